@@ -1,0 +1,37 @@
+// Package apis holds the fields of Kube-OVN's and MetalLB's custom resources
+// that ovnlb reads, in types of its own, and the annotations on them.
+package apis
+
+import "k8s.io/apimachinery/pkg/runtime/schema"
+
+// The API groups.
+var (
+	KubeOVN = schema.GroupVersion{Group: "kubeovn.io", Version: "v1"}
+	MetalLB = schema.GroupVersion{Group: "metallb.io", Version: "v1beta1"}
+)
+
+// Kube-OVN's annotations and labels.
+const (
+	AnnotationRuleVIP     = "ovn.kubernetes.io/switch_lb_vip"
+	AnnotationRouter      = "ovn.kubernetes.io/logical_router"
+	AnnotationSwitch      = "ovn.kubernetes.io/logical_switch"
+	AnnotationHealthCheck = "ovn.kubernetes.io/service_health_check"
+	AnnotationChassis     = "ovn.kubernetes.io/chassis"
+	LabelSubnet           = "ovn.kubernetes.io/subnet"
+)
+
+// ovnlb's annotations and labels.
+const (
+	// AnnotationEnabled set to "false" opts a Subnet out.
+	AnnotationEnabled = "ovnlb.io/enabled"
+	// AnnotationMarker set to "true" opts a Subnet in to the announcing-node marker.
+	AnnotationMarker = "ovnlb.io/announcing-node-marker"
+	// AnnotationRouterMAC tells the daemons the MAC of a logicalGateway Subnet's
+	// router port, which is otherwise known only to the northbound database.
+	AnnotationRouterMAC = "ovnlb.io/router-mac"
+	// LabelGenerated set to "true" marks the Services, Endpoints and Vips that ovnlb maintains.
+	LabelGenerated = "ovnlb.io/generated"
+)
+
+// VipTypeRule is the type of a Vip that answers ARP and ND for a rule's VIP.
+const VipTypeRule = "switch_lb_vip"

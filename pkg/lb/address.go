@@ -1,0 +1,103 @@
+package lb
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"strings"
+)
+
+// Protocol is a transport protocol that OVN can balance.
+type Protocol uint8
+
+// The protocols.
+const (
+	TCP Protocol = iota
+	UDP
+	SCTP
+)
+
+// String is the protocol as OVN and OpenFlow spell it.
+func (p Protocol) String() string { return [...]string{"tcp", "udp", "sctp"}[p] }
+
+// Upper is the protocol as Kubernetes spells it.
+func (p Protocol) Upper() string { return [...]string{"TCP", "UDP", "SCTP"}[p] }
+
+// ParseProtocol accepts any case and surrounding spaces. Empty means TCP.
+func ParseProtocol(text string) (Protocol, error) {
+	switch strings.ToUpper(strings.TrimSpace(text)) {
+	case "", "TCP":
+		return TCP, nil
+	case "UDP":
+		return UDP, nil
+	case "SCTP":
+		return SCTP, nil
+	}
+	return 0, fmt.Errorf("%.64q is not TCP, UDP or SCTP", text)
+}
+
+// Address is an IP address, a port and a protocol.
+type Address struct {
+	netip.AddrPort
+	Protocol Protocol
+}
+
+func (a Address) String() string { return a.AddrPort.String() + "/" + a.Protocol.Upper() }
+
+// MarshalText keeps the protocol, which the embedded method would drop.
+func (a Address) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
+
+// Compare orders addresses by IP, port and protocol.
+func (a Address) Compare(b Address) int {
+	return cmp.Or(a.AddrPort.Compare(b.AddrPort), cmp.Compare(a.Protocol, b.Protocol))
+}
+
+// ParseIP reads a unicast address that can be a VIP or a backend.
+func ParseIP(text string) (netip.Addr, error) {
+	ip, err := netip.ParseAddr(strings.TrimSpace(text))
+	if err != nil || ip.Zone() != "" {
+		return netip.Addr{}, fmt.Errorf("%.64q is not an IP address", text)
+	}
+	ip = ip.Unmap()
+	if ip.IsUnspecified() || ip.IsLoopback() || ip.IsMulticast() || ip == netip.AddrFrom4([4]byte{255, 255, 255, 255}) {
+		return netip.Addr{}, fmt.Errorf("%s is not a unicast address that a pod can reach", ip)
+	}
+	return ip, nil
+}
+
+// ParseRange reads a CIDR and clears its host bits.
+func ParseRange(text string) (netip.Prefix, error) {
+	prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
+	if err != nil || prefix.Addr().Is4In6() {
+		return netip.Prefix{}, fmt.Errorf("%.64q is not a CIDR", text)
+	}
+	return prefix.Masked(), nil
+}
+
+// Contains reports whether any of the ranges holds ip.
+func Contains(ranges []netip.Prefix, ip netip.Addr) bool {
+	for _, r := range ranges {
+		if r.Contains(ip) {
+			return true
+		}
+	}
+	return false
+}
+
+// MAC is an Ethernet address. The zero value means unknown.
+type MAC [6]byte
+
+// ParseMAC reads the colon-separated form.
+func ParseMAC(text string) (MAC, error) {
+	var mac MAC
+	text = strings.TrimSpace(text)
+	_, err := fmt.Sscanf(text, "%2x:%2x:%2x:%2x:%2x:%2x", &mac[0], &mac[1], &mac[2], &mac[3], &mac[4], &mac[5])
+	if err != nil || !strings.EqualFold(mac.String(), text) {
+		return MAC{}, fmt.Errorf("%.64q is not a MAC address", text)
+	}
+	return mac, nil
+}
+
+func (m MAC) String() string {
+	return fmt.Sprintf("%02x:%02x:%02x:%02x:%02x:%02x", m[0], m[1], m[2], m[3], m[4], m[5])
+}

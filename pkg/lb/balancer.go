@@ -1,0 +1,139 @@
+package lb
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Balancer is all that one owner asks of the network.
+type Balancer struct {
+	Owner Owner
+	// VPC is empty if the owner is gone or its VPC is not known.
+	VPC string
+	// Affinity is the ClientIP timeout, or zero without affinity.
+	Affinity  time.Duration
+	Frontends []Frontend
+	// LeftOut lists the owner's addresses that are not Frontends.
+	LeftOut []LeftOut
+	// ProbeSubnets need a source address for the owner's health checks.
+	ProbeSubnets []string
+	// Refused marks an object that cannot be served as written. What was
+	// programmed for it stays, so that a typing mistake is not an outage.
+	Refused  bool
+	Problems Problems
+}
+
+// LeftOut is an IP that ovnlb does not serve, and the reason in words.
+type LeftOut struct {
+	IP  netip.Addr
+	Why string
+}
+
+// Origin is the field that a Frontend's IP comes from. Of two claims to one
+// Address, the lower Origin wins.
+type Origin uint8
+
+// The origins, strongest first.
+const (
+	ClusterIP Origin = iota
+	RuleVIP
+	IngressIP
+	ExternalIP
+)
+
+func (o Origin) String() string {
+	return [...]string{"cluster IP", "rule VIP", "ingress IP", "external IP"}[o]
+}
+
+// Locality says how a client's node narrows the choice of backends.
+type Locality uint8
+
+// The localities. Selector.For defines them.
+const (
+	Anywhere Locality = iota
+	LocalFirst
+	LocalOnly
+	Steered
+)
+
+func (l Locality) String() string {
+	return [...]string{"any", "local-first", "local-only", "steered"}[l]
+}
+
+// Frontend is one Address that clients connect to.
+type Frontend struct {
+	Address  Address
+	Origin   Origin
+	Locality Locality
+	// Endpoints are sorted by backend, then best copy first, with one copy for
+	// each backend and node. Unusable ones are kept so that they can be explained.
+	Endpoints []Endpoint
+	// Steering is set if Locality is Steered.
+	Steering *Steering
+}
+
+// Steering describes how outside traffic for an ingress IP enters an underlay Subnet.
+type Steering struct {
+	Subnet string
+	// Restricted admits only Sources.
+	Restricted bool
+	Sources    []netip.Prefix
+	// Announcer is MetalLB's announcing node, if the Subnet opted in to the marker.
+	Announcer string
+}
+
+// State says whether an endpoint takes new connections, and if not, why.
+type State uint8
+
+// The states, best first.
+const (
+	Ready State = iota
+	Draining
+	Failing
+	NotReady
+	OtherVPC
+	OtherSubnet
+)
+
+func (s State) String() string {
+	return [...]string{"ready", "draining", "failing its health check", "not ready", "in another VPC", "outside the VIP's subnet"}[s]
+}
+
+// Endpoint is a Backend and what is known about it.
+type Endpoint struct {
+	Backend netip.AddrPort
+	State   State
+	// Node is empty for an endpoint that is local to no node.
+	Node string
+	// Port is the logical switch port, or empty outside OVN.
+	Port  string
+	Hints *Hints
+	Probe *Probe
+}
+
+// Hints are an endpoint's topology hints.
+type Hints struct {
+	Nodes, Zones []string
+}
+
+// Probe is where an endpoint's health check comes from.
+type Probe struct {
+	Subnet string
+	Source netip.Addr
+}
+
+// Target identifies one health check, as OVN's Service_Monitor does.
+type Target struct {
+	Port    string
+	Address Address
+}
+
+// Node is where a client runs.
+type Node struct {
+	Name, Zone string
+	// Chassis is empty until Kube-OVN has recorded it.
+	Chassis string
+}
+
+// NodePort is the logical switch port that Kube-OVN binds on a node.
+func NodePort(node string) string { return "node-" + node }

@@ -1,0 +1,169 @@
+package source
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// admit decides whether one of a Service's IPs goes into OVN, and with what
+// locality. A switch's balancer matches every packet to a VIP, whoever sent
+// it, so an IP that something else owns or guards must stay out.
+func (r *resolver) admit(s *Service, vip VIP) (lb.Frontend, bool) {
+	f := lb.Frontend{Origin: vip.Origin}
+	if vip.Origin == lb.ClusterIP {
+		if s.InternalLocal {
+			f.Locality = lb.LocalOnly
+			if r.options.PreferLocal && !r.options.StrictInternalTrafficPolicy {
+				f.Locality = lb.LocalFirst
+			}
+		}
+		return f, true
+	}
+	if vip.Origin == lb.ExternalIP && !r.options.ExternalIPs {
+		return f, r.leaveOut(vip, "", "external IPs are turned off")
+	}
+	if holder := r.holderOf(vip); holder != "" {
+		return f, r.leaveOut(vip, lb.AddressRefused, "it is "+holder)
+	}
+	if vip.Origin == lb.ExternalIP {
+		return f, true
+	}
+	sources := s.sourcesFor(vip.IP)
+	subnet := r.underlayAt(vip.IP)
+	switch {
+	case subnet == nil && len(sources) > 0:
+		return f, r.leaveOut(vip, "", "kube-proxy enforces its source ranges")
+	case subnet == nil:
+		return f, true
+	case !subnet.ExternalAddresses:
+		return f, r.leaveOut(vip, "", "the underlay Subnet "+subnet.Name+" does not have enableExternalLBAddress, so the host serves it")
+	case !s.ExternalLocal:
+		return f, r.leaveOut(vip, "", "externalTrafficPolicy is Cluster, so the host serves it")
+	case subnet.OptedOut:
+		return f, r.leaveOut(vip, lb.NotSteered, "the Subnet "+subnet.Name+" has opted out with "+apis.AnnotationEnabled)
+	}
+	inside, outside := r.countIn(subnet.Name, vip.IP)
+	if inside == 0 && outside > 0 {
+		return f, r.leaveOut(vip, lb.NotSteered, "no backend is in its Subnet "+subnet.Name)
+	}
+	if outside > 0 {
+		r.out.Problems.Addf(lb.NotSteered, "ingress IP %s does not use the backends that are outside its Subnet %s", vip.IP, subnet.Name)
+	}
+	f.Locality = lb.Steered
+	f.Steering = &lb.Steering{Subnet: subnet.Name, Restricted: len(sources) > 0, Sources: sources}
+	if statuses := r.announcements[s.Key()]; subnet.Marker && len(statuses) == 1 {
+		f.Steering.Announcer = statuses[0].Node
+	}
+	return f, true
+}
+
+// leaveOut records why an IP is not served, as a Problem too if it has a reason. It returns false.
+func (r *resolver) leaveOut(vip VIP, reason lb.Reason, why string) bool {
+	why = fmt.Sprintf("%s %s is not balanced by OVN: %s", vip.Origin, vip.IP, why)
+	r.out.LeftOut = append(r.out.LeftOut, lb.LeftOut{IP: vip.IP, Why: why})
+	if reason != "" {
+		r.out.Problems.Addf(reason, "%s", why)
+	}
+	return false
+}
+
+// holderOf names what an ingress or external IP would be taken from, or returns "".
+func (r *resolver) holderOf(vip VIP) string {
+	if node := r.nodeAt(vip.IP); node != "" {
+		return "an address of node " + node
+	}
+	for _, p := range r.portsAt[vip.IP] {
+		if p.Subnet == r.options.NodeSwitch || r.vpcOfPort(p) == r.out.VPC {
+			return "the address of port " + p.Name
+		}
+	}
+	for _, other := range r.claimsAt[vip.IP] {
+		if originAt(other, vip.IP) == lb.ClusterIP {
+			return "the cluster IP of " + other.owner().String()
+		}
+	}
+	if vip.Origin != lb.ExternalIP {
+		return ""
+	}
+	// Anyone who can write a Service chooses its external IPs, so they may not
+	// be where a pod or a cluster IP could come later.
+	if subnets := r.SubnetsAt(vip.IP); len(subnets) > 0 {
+		return "inside the Subnet " + subnets[0].Name
+	}
+	if r.inServiceRange(vip.IP) {
+		return "inside the Service range"
+	}
+	return ""
+}
+
+func (c *Cluster) inServiceRange(ip netip.Addr) bool {
+	for r := range All[*ServiceRange](c) {
+		if lb.Contains(r.Ranges, ip) {
+			return true
+		}
+	}
+	return lb.Contains(c.options.ServiceRanges, ip)
+}
+
+// underlayAt returns the underlay Subnet that holds ip, or nil. Of several it
+// takes the one with the most backends, then one in the owner's VPC.
+func (r *resolver) underlayAt(ip netip.Addr) *Subnet {
+	var best *Subnet
+	bestScore := -1
+	for _, s := range r.SubnetsAt(ip) {
+		if s.Vlan == "" || !s.HasSwitch {
+			continue
+		}
+		inside, _ := r.countIn(s.Name, ip)
+		score := 2 * inside
+		if r.VPCOf(s) == r.out.VPC {
+			score++
+		}
+		if score > bestScore {
+			best, bestScore = s, score
+		}
+	}
+	return best
+}
+
+// countIn counts the backends of vip's family inside and outside a Subnet.
+func (r *resolver) countIn(subnet string, vip netip.Addr) (inside, outside int) {
+	for i := range r.backends {
+		switch b := &r.backends[i]; {
+		case b.IP.Is4() != vip.Is4():
+		case r.inSubnet(b, subnet):
+			inside++
+		default:
+			outside++
+		}
+	}
+	return inside, outside
+}
+
+// inSubnet goes by the address where the port is not known. A host-network
+// backend is outside, even if the nodes share the Subnet's range.
+func (r *resolver) inSubnet(b *backend, subnet string) bool {
+	if b.port != nil {
+		return b.port.Subnet == subnet
+	}
+	return b.state != lb.OtherVPC && r.nodeAt(b.IP) == "" && lb.Contains(Get[*Subnet](r.Cluster, Name{Name: subnet}).Ranges, b.IP)
+}
+
+// checkAnswered warns of a rule's VIP that its neighbours would look for by ARP or ND in vain.
+func (r *resolver) checkAnswered(ip netip.Addr) {
+	subnet := r.subnetIn(r.out.VPC, ip)
+	if subnet == nil || r.portIn(r.out.VPC, r.portsAt[ip]) != nil {
+		return
+	}
+	for v := range All[*Vip](r.Cluster) {
+		if v.AnswersForRule && v.Subnet == subnet.Name && slices.Contains(v.IPs, ip) {
+			return
+		}
+	}
+	r.out.Problems.Addf(lb.AddressUnanswered, "spec.vip: %s is inside the Subnet %s, whose own pods reach it only if a Vip of type %s has that address",
+		ip, subnet.Name, apis.VipTypeRule)
+}
