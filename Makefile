@@ -1,0 +1,37 @@
+GO ?= go
+
+# The lab finds the programs under test through this variable.
+OVNLB_BIN_DIR ?= bin
+export OVNLB_BIN_DIR
+
+# E2E narrows the suites, and TESTFLAGS the specs:
+#   make test-e2e E2E=./test/e2e/mainjob TESTFLAGS='-ginkgo.v -ginkgo.focus=MetalLB'
+E2E ?= ./test/...
+TESTFLAGS ?=
+
+.PHONY: help setup build build-race demo test test-unit test-e2e
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+setup: ## Fetch OVN, Open vSwitch, etcd and Kubernetes for the lab
+	@hack/setup.sh
+
+build: ## Build the programs into bin/
+	$(GO) build -o $(OVNLB_BIN_DIR)/ ./cmd/...
+
+build-race:
+	$(GO) build -race -o $(OVNLB_BIN_DIR)/race/ ./cmd/...
+
+demo: setup build ## Run the examples with real packets; KEEP=1 leaves the lab up
+	$(GO) build -o $(OVNLB_BIN_DIR)/demo ./test/demo
+	@$(OVNLB_BIN_DIR)/demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+test: test-unit test-e2e ## Run every test, under the race detector
+
+test-unit: setup ## Run the tests that need no lab
+	$(GO) test -race $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/')
+
+# One lab at a time, since several specs hold ovnlb to a deadline. Without -v, go test would hide which were skipped.
+test-e2e: setup build-race ## Run the suites in the lab (needs root)
+	OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -count=1 -p=1 -timeout=20m -v $(E2E) $(TESTFLAGS)

@@ -1,0 +1,200 @@
+#!/usr/bin/env bash
+# Fetches the programs that the test lab runs into a cache directory. Packages
+# are unpacked, not installed, so no system service is started or enabled.
+#
+#   hack/setup.sh          OVN, Open vSwitch, etcd and Kubernetes
+#   hack/setup.sh tools    helm and golangci-lint
+#   hack/setup.sh path     print the directory that holds the tools
+#
+#   OVNLB_CACHE         where everything goes (default ~/.cache/ovnlb)
+#   OVN_SUITE           Debian release to take OVN from: trixie (25.03, default) or bookworm (23.03)
+#   DEBIAN_MIRROR       default: the mirror that this machine's apt uses
+#   KUBEBUILDER_ASSETS  Kubernetes programs and etcd that you already have
+#   KUBE_RELEASE_URL    where Kubernetes releases come from when there is no micromamba
+set -euo pipefail
+
+readonly KUBE_VERSION=1.34.3 HELM_VERSION=3.19.0 LINT_VERSION=2.12.2
+readonly ETCD_SUITE=trixie
+readonly KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
+readonly CACHE=${OVNLB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ovnlb}
+readonly SUITE=${OVN_SUITE:-trixie}
+
+say() { echo "setup: $*" >&2; }
+die() { say "$@"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# need COMMAND PACKAGE installs a small tool that this script cannot do without.
+need() {
+	have "$1" && return
+	[[ $EUID == 0 ]] || die "$1 is missing: install the package $2"
+	say "installing $2"
+	apt-get -qq update
+	DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$2" >/dev/null
+}
+
+debian_mirror() {
+	if [[ -n ${DEBIAN_MIRROR:-} ]]; then
+		echo "$DEBIAN_MIRROR"
+		return
+	fi
+	# The label is known only once the lists are fetched; a fresh image has none.
+	# shellcheck disable=SC2016
+	apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE) $(COMPONENT)' |
+		awk -v release="$(. /etc/os-release && echo "${VERSION_CODENAME:-}")" \
+			'($2 == release || $2 == "stable") && $3 == "main" && !found { print $1; found = 1 }'
+}
+
+# private_apt SUITE TOOL ARGS... runs an apt tool on lists of our own, as if no
+# package were installed. The machine's proxy settings apply; its state does not.
+private_apt() {
+	local state=$CACHE/apt/$1 tool=$2
+	shift 2
+	"$tool" -o Dir::State="$state" -o Dir::State::status="$state/status" -o Dir::Cache="$state" \
+		-o Dir::Etc::sourcelist="$state/sources.list" -o Dir::Etc::sourceparts="$state/none" \
+		-o Dir::Etc::preferences="$state/none/preferences" -o Dir::Etc::preferencesparts="$state/none" \
+		-o APT::Default-Release= -o APT::Sandbox::User="$(id -un)" -o Debug::NoLocking=true \
+		-o Acquire::Languages=none -o Acquire::Retries=3 "$@"
+}
+
+fetch_lists() {
+	local suite=$1 state=$CACHE/apt/$1 mirror
+	[[ -e $state/sources.list ]] && return
+	have apt-get || die "apt is needed to fetch OVN; elsewhere set OVN_BIN_DIR and KUBEBUILDER_ASSETS"
+	[[ -e $KEYRING ]] || die "$KEYRING is missing: install the package debian-archive-keyring"
+	mirror=$(debian_mirror)
+	[[ -n $mirror ]] || die "found no Debian mirror in apt's sources: set DEBIAN_MIRROR"
+	mkdir -p "$state"/{lists/partial,archives/partial,none}
+	: >"$state/status"
+	echo "deb [signed-by=$KEYRING] $mirror $suite main" >"$state/sources.list"
+	private_apt "$suite" apt-get -qq update --error-on=any
+}
+
+# unpack SUITE DIR PACKAGE... extracts packages, and the libraries they load, into DIR/root.
+unpack() {
+	local suite=$1 dir=$2 libraries deb
+	shift 2
+	say "fetching $* from Debian $suite"
+	fetch_lists "$suite"
+	rm -rf "$dir"
+	mkdir -p "$dir"/{bin,root,debs/partial}
+	mapfile -t libraries < <(private_apt "$suite" apt-cache depends --important "$@" |
+		awk '$1 ~ /Depends:$/ && $2 ~ /^lib/ { print $2 }' | sort -u)
+	private_apt "$suite" apt-get -qq -o Dir::Cache::archives="$dir/debs" \
+		install --download-only --no-install-recommends libc6 "${libraries[@]}" >/dev/null
+	(cd "$dir/debs" && private_apt "$suite" apt-get -qq download "$@")
+	for deb in "$dir"/debs/*.deb; do
+		dpkg -x "$deb" "$dir/root"
+	done
+	rm -rf "$dir/debs"
+}
+
+# wrap DIR PROGRAM... writes DIR/bin/PROGRAM, which runs it with its own release's libc.
+wrap() {
+	local dir=$1 loader libdirs program file
+	shift
+	loader=$(find "$dir/root" -type f -name 'ld-linux*.so*' -print -quit)
+	libdirs=$(find "$dir/root" -type d -regex '.*/lib/[^/]*-linux-gnu[^/]*' -printf '%p:')
+	for program; do
+		file=$(find "$dir/root/usr"/{bin,sbin,lib} -type f -perm -u+x -name "$program" -print -quit 2>/dev/null || true)
+		[[ -n $file ]] || die "the packages in $dir have no $program"
+		printf '#!/bin/sh\nexec "%s" --library-path "%s" "%s" "$@"\n' "$loader" "${libdirs%:}" "$file" >"$dir/bin/$program"
+		chmod +x "$dir/bin/$program"
+		"$dir/bin/$program" --version >/dev/null || die "$dir/bin/$program does not run"
+	done
+}
+
+setup_ovn() {
+	local dir=$CACHE/ovn-$SUITE
+	[[ -e $dir/done ]] && return
+	unpack "$SUITE" "$dir" ovn-central ovn-host ovn-common openvswitch-switch openvswitch-common
+	wrap "$dir" ovn-{northd,controller,nbctl,sbctl,appctl,trace} ovs-{vswitchd,vsctl,ofctl,appctl} ovsdb-{server,tool,client}
+	find "$dir/root/usr/share" -name '*.ovsschema' -exec cp -t "$dir/bin" {} +
+	touch "$dir/done"
+}
+
+in_assets() { [[ -n ${KUBEBUILDER_ASSETS:-} && -x $KUBEBUILDER_ASSETS/$1 ]]; }
+
+setup_etcd() {
+	local dir=$CACHE/etcd
+	if in_assets etcd || [[ -e $dir/done ]]; then return; fi
+	unpack "$ETCD_SUITE" "$dir" etcd-server
+	wrap "$dir" etcd
+	touch "$dir/done"
+}
+
+# from_conda DIR SPEC... keeps the package cache inside ours, so that removing ours frees it all.
+from_conda() {
+	local dir=$1
+	shift
+	say "fetching $* from conda-forge"
+	rm -rf "$dir"
+	CONDA_PKGS_DIRS=$CACHE/conda micromamba create -q -y -p "$dir" -c conda-forge "$@" >/dev/null
+}
+
+from_release() {
+	local program=$1 target=$2 url sum
+	url=${KUBE_RELEASE_URL:-https://dl.k8s.io/release}/v$KUBE_VERSION/bin/linux/$(dpkg --print-architecture)/$program
+	need curl curl
+	say "fetching $url"
+	curl -fsSL --retry 3 -o "$target.part" "$url"
+	sum=$(curl -fsSL --retry 3 "$url.sha256")
+	echo "${sum%% *}  $target.part" | sha256sum --check --status || die "$url does not match its checksum"
+	chmod +x "$target.part"
+	mv "$target.part" "$target"
+}
+
+setup_kubernetes() {
+	local dir=$CACHE/kubernetes-$KUBE_VERSION program missing=()
+	for program in kube-apiserver kube-controller-manager kubectl; do
+		in_assets "$program" || [[ -x $dir/bin/$program ]] || missing+=("$program")
+	done
+	if ((${#missing[@]})); then
+		if ! have micromamba || ! from_conda "$dir" "kubernetes-server=$KUBE_VERSION" "kubernetes-client=$KUBE_VERSION"; then
+			mkdir -p "$dir/bin"
+			for program in "${missing[@]}"; do
+				from_release "$program" "$dir/bin/$program"
+			done
+		fi
+	fi
+	# The lab looks here, and so need not know the version.
+	ln -sfn "kubernetes-$KUBE_VERSION" "$CACHE/kubernetes"
+}
+
+setup_tools() {
+	local dir=$CACHE/tools stamp=$CACHE/tools/helm-$HELM_VERSION-lint-$LINT_VERSION
+	[[ -e $stamp ]] && return
+	if ! have micromamba || ! from_conda "$dir" "kubernetes-helm=$HELM_VERSION" "golangci-lint=$LINT_VERSION"; then
+		say "building helm and golangci-lint"
+		GOBIN=$dir/bin go install "helm.sh/helm/v3/cmd/helm@v$HELM_VERSION"
+		GOBIN=$dir/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$LINT_VERSION"
+	fi
+	touch "$stamp"
+}
+
+main() {
+	case ${1:-lab} in
+	path)
+		echo "$CACHE/tools/bin"
+		return
+		;;
+	lab | tools) ;;
+	*) die "usage: $0 [tools|path]" ;;
+	esac
+
+	mkdir -p "$CACHE"
+	exec 9>"$CACHE/lock"
+	flock 9
+	# Stale lists name packages that the mirror no longer has.
+	rm -rf "$CACHE/apt"
+	trap 'rm -rf "$CACHE/apt"' EXIT
+
+	if [[ ${1:-} == tools ]]; then
+		setup_tools
+	else
+		setup_ovn
+		setup_etcd
+		setup_kubernetes
+	fi
+}
+
+main "$@"

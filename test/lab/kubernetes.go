@@ -1,0 +1,148 @@
+package lab
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/discovery/cached/memory"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/restmapper"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+const etcdAddr = "127.0.0.1:2379"
+
+func (l *Lab) pki(name string) string { return filepath.Join(l.Dir, "pki", name) }
+
+func (l *Lab) startKubernetes() error {
+	if err := inOrder(l.writeCredentials, l.makeClients); err != nil {
+		return err
+	}
+
+	l.Etcd = l.newProcess("etcd", nil, nil, l.Program("etcd"),
+		"--data-dir="+filepath.Join(l.Dir, "etcd"),
+		"--listen-client-urls=http://"+etcdAddr, "--advertise-client-urls=http://"+etcdAddr,
+		"--listen-peer-urls=http://127.0.0.1:2380",
+		"--heartbeat-interval=20", "--election-timeout=100",
+		"--unsafe-no-fsync", "--quota-backend-bytes=8589934592", "--log-level=warn")
+	l.Etcd.ready = func() error { return reachable("tcp", etcdAddr) }
+
+	l.APIServer = l.newProcess("kube-apiserver", nil, nil, l.Program("kube-apiserver"),
+		"--etcd-servers=http://"+etcdAddr,
+		"--bind-address="+apiServerAddr.String(), "--advertise-address="+apiServerAddr.String(),
+		"--tls-cert-file="+l.pki("cert"), "--tls-private-key-file="+l.pki("key"),
+		"--token-auth-file="+l.pki("tokens.csv"), "--authorization-mode=RBAC",
+		"--service-account-issuer=https://kubernetes.default.svc",
+		"--service-account-key-file="+l.pki("key"), "--service-account-signing-key-file="+l.pki("key"),
+		"--service-cluster-ip-range="+l.options.ServiceCIDR,
+		// There is no kubelet to mount tokens, and no node controller to lift taints.
+		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+		// Otherwise each restart of the server would change the "kubernetes" Service's endpoints.
+		"--endpoint-reconciler-type=none",
+		"--allow-privileged", "--enable-priority-and-fairness=false",
+		"--shutdown-watch-termination-grace-period=1s")
+	l.APIServer.ready = func() error {
+		ctx, cancel := context.WithTimeout(l.ctx, 5*time.Second)
+		defer cancel()
+		return l.Kube.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+	}
+
+	l.ControllerManager = l.newProcess("kube-controller-manager", nil, nil, l.Program("kube-controller-manager"),
+		"--kubeconfig="+l.Kubeconfig, "--leader-elect=false", "--secure-port=0",
+		"--controllers=endpointslice,endpointslicemirroring,endpoint,garbagecollector,serviceaccount",
+		"--kube-api-qps=5000", "--kube-api-burst=5000")
+
+	// The garbage collector looks for new kinds only every 30 s, so the CRDs come before it.
+	return inOrder(l.Etcd.Start, l.APIServer.Start, l.installChosenCRDs, l.ControllerManager.Start)
+}
+
+func (l *Lab) writeCredentials() error {
+	authority, err := NewAuthority("kubernetes")
+	if err != nil {
+		return err
+	}
+	if err := authority.issue(l.pki(""), "kube-apiserver", []net.IP{apiServerAddr.AsSlice()}); err != nil {
+		return err
+	}
+	token := rand.Text()
+	if err := os.WriteFile(l.pki("tokens.csv"), []byte(token+",admin,admin,system:masters\n"), 0o600); err != nil {
+		return err
+	}
+	return l.writeKubeconfig(l.Kubeconfig, token)
+}
+
+func (l *Lab) writeKubeconfig(path, token string) error {
+	// client-go caches an authority by its path, which the next lab of this process would share.
+	authority, err := os.ReadFile(l.pki("cacert"))
+	if err != nil {
+		return err
+	}
+	return clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters: map[string]*clientcmdapi.Cluster{
+			"lab": {Server: fmt.Sprintf("https://%s:6443", apiServerAddr), CertificateAuthorityData: authority},
+		},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"lab": {Token: token}},
+		Contexts:       map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "lab"}},
+		CurrentContext: "lab",
+	}, path)
+}
+
+func (l *Lab) makeClients() (err error) {
+	if l.Config, err = clientcmd.BuildConfigFromFlags("", l.Kubeconfig); err != nil {
+		return err
+	}
+	l.Config.QPS = -1
+	l.Config.WarningHandler = rest.NoWarnings{}
+	if l.Kube, err = kubernetes.NewForConfig(l.Config); err != nil {
+		return err
+	}
+	l.mapper = restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(l.Kube.Discovery()))
+	l.Dynamic, err = dynamic.NewForConfig(l.Config)
+	return err
+}
+
+// ServiceAccountKubeconfig applies yamls/ovnlb.yaml, the first time, and returns
+// the path of a kubeconfig for one of the ServiceAccounts in kube-system.
+func (l *Lab) ServiceAccountKubeconfig(name string) (string, error) {
+	path := filepath.Join(l.Dir, name+".kubeconfig")
+	// Reusing the file lets a program be started while the API server is away.
+	if _, err := os.Stat(path); err == nil {
+		return path, nil
+	}
+	if err := l.manifests(); err != nil {
+		return "", err
+	}
+	ctx, cancel := l.bounded()
+	defer cancel()
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(7 * 24 * 3600))}}
+	reply, err := l.Kube.CoreV1().ServiceAccounts(metav1.NamespaceSystem).CreateToken(ctx, name, request, metav1.CreateOptions{})
+	if err != nil {
+		return "", fmt.Errorf("getting a token for %s: %w", name, err)
+	}
+	return path, l.writeKubeconfig(path, reply.Status.Token)
+}
+
+// Kubectl runs kubectl as the administrator.
+func (l *Lab) Kubectl(args ...string) (string, error) { return l.Run("kubectl", args...) }
+
+func (l *Lab) bounded() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(l.ctx, patience)
+}
+
+func reachable(network, address string) error {
+	conn, err := net.DialTimeout(network, address, time.Second)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}

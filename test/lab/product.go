@@ -1,0 +1,137 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// FlowCookie marks the daemon's flows.
+const FlowCookie = "0x6f766e6c62000001"
+
+// Program is a running ovnlb-controller or ovnlb-daemon.
+type Program struct {
+	*Process
+	// ListenAddress serves /healthz, /readyz and /metrics, in the program's own network namespace.
+	ListenAddress string
+}
+
+// ProgramOptions add to what the lab passes. A flag in Args overrides the lab's, since it comes later.
+type ProgramOptions struct {
+	Args []string
+	// Env holds NAME=value pairs.
+	Env []string
+	// NoSouthbound leaves out the controller's --ovn-sb-addr.
+	NoSouthbound bool
+	// NoNorthbound leaves out its --ovn-nb-addr, for a test of the other ways to give that.
+	NoNorthbound bool
+}
+
+// StartController starts one more replica under the shipped ServiceAccount. It does not wait; see WaitReady.
+func (l *Lab) StartController(options ProgramOptions) (*Program, error) {
+	args := []string{"--service-cluster-ip-range=" + l.options.ServiceCIDR}
+	if !options.NoNorthbound {
+		args = append(args, "--ovn-nb-addr="+l.NBAddr)
+	}
+	if !options.NoSouthbound {
+		args = append(args, "--ovn-sb-addr="+l.SBAddr)
+	}
+	if l.TLSDir != "" {
+		args = append(args, "--tls-dir="+l.TLSDir)
+	}
+	return l.startProgram("ovnlb-controller", "", nil, args, options)
+}
+
+// StartDaemon starts the node's daemon under the shipped ServiceAccount, in place of any earlier one. It does not wait.
+func (n *Node) StartDaemon(options ProgramOptions) (daemon *Program, err error) {
+	if n.Switch == nil {
+		return nil, errors.New("a lab that is only a control plane cannot run daemons")
+	}
+	if n.Daemon != nil {
+		if err := n.Daemon.Kill(); err != nil {
+			return nil, err
+		}
+	}
+	n.Daemon, err = n.lab.startProgram("ovnlb-daemon", n.Name+"-", n.ns, []string{"--node-name=" + n.Name, "--ovs-run-dir=" + n.RunDir}, options)
+	return n.Daemon, err
+}
+
+// StartDaemons starts every node's daemon, and waits until they are ready.
+func (l *Lab) StartDaemons(options ProgramOptions) error {
+	for _, n := range l.Nodes {
+		if _, err := n.StartDaemon(options); err != nil {
+			return err
+		}
+	}
+	return l.onEveryNode(func(n *Node) error { return n.Daemon.WaitReady() })
+}
+
+func (l *Lab) startProgram(name, prefix string, ns *namespace, args []string, options ProgramOptions) (*Program, error) {
+	binary, err := Binary(name)
+	if err != nil {
+		return nil, err
+	}
+	kubeconfig, err := l.ServiceAccountKubeconfig(name)
+	if err != nil {
+		return nil, err
+	}
+	number := len(l.Processes())
+	instance := fmt.Sprintf("%s%s-%d", prefix, name, number)
+	p := &Program{ListenAddress: fmt.Sprintf("127.0.0.1:%d", 10000+number)}
+	argv := append([]string{binary, "--kubeconfig=" + kubeconfig, "--listen-address=" + p.ListenAddress}, args...)
+	env := append([]string{"POD_NAMESPACE=kube-system", "POD_NAME=" + instance}, options.Env...)
+	p.Process = l.newProcess(instance, ns, env, append(argv, options.Args...)...)
+	return p, p.Start()
+}
+
+// Get fetches a path from the listen address.
+func (p *Program) Get(path string) (status int, body string, err error) {
+	client := http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, address string) (conn net.Conn, err error) {
+			err = p.ns.do(func() (err error) {
+				conn, err = new(net.Dialer).DialContext(ctx, "tcp4", address)
+				return err
+			})
+			return conn, err
+		},
+	}}
+	response, err := client.Get("http://" + p.ListenAddress + path)
+	if err != nil {
+		return 0, "", err
+	}
+	data, err := io.ReadAll(response.Body)
+	return response.StatusCode, string(data), errors.Join(err, response.Body.Close())
+}
+
+// Ready returns nil if /readyz says yes.
+func (p *Program) Ready() error { return p.probe("/readyz") }
+
+// Healthy returns nil if /healthz says yes.
+func (p *Program) Healthy() error { return p.probe("/healthz") }
+
+// WaitReady waits for Ready, and gives up early if the program exits.
+func (p *Program) WaitReady() error { return p.await(patience, "to be ready", p.Ready) }
+
+func (p *Program) probe(path string) error {
+	status, body, err := p.Get(path)
+	if err == nil && status != http.StatusOK {
+		err = fmt.Errorf("%s of %s is %d: %s", path, p.Name, status, strings.TrimSpace(body))
+	}
+	return err
+}
+
+// Flows returns the daemon's flows on one of the node's bridges, in a stable order and without counters.
+func (n *Node) Flows(bridge string) ([]string, error) {
+	out, err := n.OFCtl("--no-stats", "--no-names", "--rsort", "dump-flows", bridge, "cookie="+FlowCookie+"/-1")
+	var flows []string
+	for line := range strings.Lines(out) {
+		flows = append(flows, strings.TrimSpace(line))
+	}
+	return flows, err
+}
