@@ -9,7 +9,7 @@ export OVNLB_BIN_DIR
 E2E ?= ./test/...
 TESTFLAGS ?=
 
-.PHONY: help setup build build-race demo test test-unit test-e2e
+.PHONY: help setup setup-race build build-race demo test test-unit test-e2e
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -17,10 +17,13 @@ help: ## List the targets
 setup: ## Fetch OVN, Open vSwitch, etcd and Kubernetes for the lab
 	@hack/setup.sh
 
+setup-race:
+	@hack/setup.sh race
+
 build: ## Build the programs into bin/
 	$(GO) build -o $(OVNLB_BIN_DIR)/ ./cmd/...
 
-build-race:
+build-race: setup-race
 	$(GO) build -race -o $(OVNLB_BIN_DIR)/race/ ./cmd/...
 
 demo: setup build ## Run the examples with real packets; KEEP=1 leaves the lab up
@@ -29,7 +32,7 @@ demo: setup build ## Run the examples with real packets; KEEP=1 leaves the lab u
 
 test: test-unit test-e2e ## Run every test, under the race detector
 
-test-unit: setup ## Run the tests that need no lab
+test-unit: setup setup-race ## Run the tests that need no lab
 	$(GO) test -race $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/')
 
 # One lab at a time, since several specs hold ovnlb to a deadline. Without -v, go test would hide which were skipped.

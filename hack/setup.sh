@@ -4,11 +4,13 @@
 #
 #   hack/setup.sh          OVN, Open vSwitch, etcd and Kubernetes
 #   hack/setup.sh tools    helm and golangci-lint
+#   hack/setup.sh race     install a C compiler, if there is none, for Go's race detector
 #   hack/setup.sh path     print the directory that holds the tools
 #
 #   OVNLB_CACHE         where everything goes (default ~/.cache/ovnlb)
 #   OVN_SUITE           Debian release to take OVN from: trixie (25.03, default) or bookworm (23.03)
 #   DEBIAN_MIRROR       default: the mirror that this machine's apt uses
+#   OVN_BIN_DIR         an OVN build that you already have
 #   KUBEBUILDER_ASSETS  Kubernetes programs and etcd that you already have
 #   KUBE_RELEASE_URL    where Kubernetes releases come from when there is no micromamba
 set -euo pipefail
@@ -23,13 +25,15 @@ say() { echo "setup: $*" >&2; }
 die() { say "$@"; exit 1; }
 have() { command -v "$1" >/dev/null; }
 
-# need COMMAND PACKAGE installs a small tool that this script cannot do without.
+# need COMMAND PACKAGE... installs a tool that has no service, unless it is there.
 need() {
-	have "$1" && return
-	[[ $EUID == 0 ]] || die "$1 is missing: install the package $2"
-	say "installing $2"
+	local command=$1
+	shift
+	have "$command" && return
+	[[ $EUID == 0 ]] || die "$command is missing: install $*"
+	say "installing $*"
 	apt-get -qq update
-	DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$2" >/dev/null
+	DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" >/dev/null
 }
 
 debian_mirror() {
@@ -106,6 +110,8 @@ wrap() {
 setup_ovn() {
 	local dir=$CACHE/ovn-$SUITE
 	[[ -e $dir/done ]] && return
+	# The lab takes Open vSwitch from here only if the other build has none.
+	[[ -n ${OVN_BIN_DIR:-} ]] && [[ -x $OVN_BIN_DIR/ovs-vswitchd || -x $OVN_BIN_DIR/../sbin/ovs-vswitchd ]] && return
 	unpack "$SUITE" "$dir" ovn-central ovn-host ovn-common openvswitch-switch openvswitch-common
 	wrap "$dir" ovn-{northd,controller,nbctl,sbctl,appctl,trace} ovs-{vswitchd,vsctl,ofctl,appctl} ovsdb-{server,tool,client}
 	find "$dir/root/usr/share" -name '*.ovsschema' -exec cp -t "$dir/bin" {} +
@@ -134,7 +140,7 @@ from_conda() {
 from_release() {
 	local program=$1 target=$2 url sum
 	url=${KUBE_RELEASE_URL:-https://dl.k8s.io/release}/v$KUBE_VERSION/bin/linux/$(dpkg --print-architecture)/$program
-	need curl curl
+	need curl curl ca-certificates
 	say "fetching $url"
 	curl -fsSL --retry 3 -o "$target.part" "$url"
 	sum=$(curl -fsSL --retry 3 "$url.sha256")
@@ -177,8 +183,12 @@ main() {
 		echo "$CACHE/tools/bin"
 		return
 		;;
+	race)
+		need "$(go env CC)" gcc libc6-dev
+		return
+		;;
 	lab | tools) ;;
-	*) die "usage: $0 [tools|path]" ;;
+	*) die "usage: $0 [tools|race|path]" ;;
 	esac
 
 	mkdir -p "$CACHE"

@@ -141,7 +141,7 @@ func disableChecksumOffload(link string) error {
 		name  [unix.IFNAMSIZ]byte
 		value *ethtoolValue
 		_     [16]byte
-	}{value: &ethtoolValue{command: unix.ETHTOOL_STXCSUM}}
+	}{value: &ethtoolValue{command: unix.ETHTOOL_STXCSUM, data: 0}}
 	copy(request.name[:], link)
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
 		err = fmt.Errorf("turning off checksum offload on %s: %w", link, errno)

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"syscall"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
+	"github.com/onsi/gomega/gexec"
+
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+// asDemo makes this test binary behave as the demo, which saves building that.
+const asDemo = "OVNLB_TEST_AS_DEMO"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asDemo) != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+func startDemo(t *testing.T, env []string, args ...string) *gexec.Session {
+	t.Helper()
+	self, err := os.Executable()
+	Expect(err).NotTo(HaveOccurred())
+	cmd := exec.Command(self, args...)
+	cmd.Env = append(append(os.Environ(), asDemo+"=1"), env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	session, err := gexec.Start(cmd, nil, nil)
+	Expect(err).NotTo(HaveOccurred())
+	t.Cleanup(func() {
+		session.Kill().Wait(time.Minute)
+		if t.Failed() {
+			t.Logf("%s%s", session.Out.Contents(), session.Err.Contents())
+		}
+	})
+	return session
+}
+
+// keptLab is a demo run with --keep, seen from outside as its user sees it.
+type keptLab struct {
+	*gexec.Session
+	function  string
+	examples  [][]byte
+	processes []string
+}
+
+func awaitKept(session *gexec.Session) keptLab {
+	Eventually(session, 3*time.Minute).Should(gbytes.Say("Ctrl-C ends it"))
+	out := session.Out.Contents()
+	Expect(string(out)).To(ContainSubstring("Locality holds in all three examples."))
+	function := regexp.MustCompile(`lab\(\) \{ nsenter --target (\d+) .*`).FindSubmatch(out)
+	Expect(function).NotTo(BeNil())
+	k := keptLab{Session: session, function: string(function[0]), examples: regexp.MustCompile(`(?m)^  lab .*`).FindAll(out, -1)}
+
+	namespace, err := os.Readlink(fmt.Sprintf("/proc/%s/ns/pid", function[1]))
+	Expect(err).NotTo(HaveOccurred())
+	links, err := filepath.Glob("/proc/[0-9]*/ns/pid")
+	Expect(err).NotTo(HaveOccurred())
+	for _, link := range links {
+		if target, err := os.Readlink(link); err == nil && target == namespace {
+			k.processes = append(k.processes, link)
+		}
+	}
+	Expect(len(k.processes)).To(BeNumerically(">", 20))
+	return k
+}
+
+// tryExamples runs the commands that the demo printed.
+func (k keptLab) tryExamples() {
+	script := "set -e\n" + k.function
+	for _, example := range k.examples {
+		script += "\n" + string(example)
+	}
+	session, err := gexec.Start(exec.Command("bash", "-c", script), nil, nil)
+	Expect(err).NotTo(HaveOccurred())
+	defer session.Kill()
+	Eventually(session, time.Minute).Should(gexec.Exit(0), func() string { return string(session.Err.Contents()) })
+	for _, text := range []string{"service/slr-nginx", "SwitchLBRule/nginx", lab.FlowCookie, "nginx-node-1 10.16.0.2", "ovn-northd.log"} {
+		Expect(session.Out).To(gbytes.Say(regexp.QuoteMeta(text)))
+	}
+}
+
+func (k keptLab) survivors() []string {
+	var alive []string
+	for _, link := range k.processes {
+		// A zombie has no mounts left.
+		if _, err := os.Readlink(filepath.Join(filepath.Dir(link), "mnt")); err == nil {
+			alive = append(alive, link)
+		}
+	}
+	return alive
+}
+
+func TestTwoLabsRunAtOnceAndLeaveNothing(t *testing.T) {
+	RegisterTestingT(t)
+	temp := t.TempDir()
+	sessions := []*gexec.Session{startDemo(t, []string{"TMPDIR=" + temp}, "--keep"), startDemo(t, []string{"TMPDIR=" + temp}, "--keep")}
+	interrupted, killed := awaitKept(sessions[0]), awaitKept(sessions[1])
+	interrupted.tryExamples()
+
+	// A terminal sends Ctrl-C to the whole process group.
+	Expect(syscall.Kill(-interrupted.Command.Process.Pid, syscall.SIGINT)).To(Succeed())
+	Eventually(interrupted.Session, time.Minute).Should(gexec.Exit())
+	Expect(interrupted.survivors()).To(BeEmpty())
+	Expect(string(interrupted.Err.Contents())).NotTo(ContainSubstring("data race"))
+
+	killed.tryExamples()
+	killed.Kill()
+	Eventually(killed.survivors, time.Minute).Should(BeEmpty())
+
+	Expect(os.ReadDir(temp)).To(BeEmpty())
+	Expect("/run/lab").NotTo(BeAnExistingFile())
+	Expect("/run/netns/node-1").NotTo(BeAnExistingFile())
+}
+
+func TestMissingProgramIsNamed(t *testing.T) {
+	RegisterTestingT(t)
+	session := startDemo(t, []string{"OVN_BIN_DIR=" + t.TempDir()})
+	Eventually(session, time.Minute).Should(gexec.Exit(1))
+	Expect(session.Err).To(gbytes.Say("found no ovn-northd.*make setup"))
+}
+
+func TestJudge(t *testing.T) {
+	client, node := netip.MustParseAddr("10.16.0.2"), netip.MustParseAddr("100.64.0.2")
+	a := lab.Result{Outcome: lab.Answered, Server: "a", Source: client}
+	b := lab.Result{Outcome: lab.Answered, Server: "b", Source: client}
+	local := check{want: []string{"a"}, source: client}
+	sticky := check{want: []string{"a", "b"}, source: client, sticky: true}
+	for name, test := range map[string]struct {
+		check  check
+		sample lab.Sample
+		holds  bool
+	}{
+		"all local":         {local, lab.Sample{a, a}, true},
+		"one remote answer": {local, lab.Sample{a, b}, false},
+		"one timeout":       {local, lab.Sample{a, {Outcome: lab.TimedOut}}, false},
+		"source rewritten":  {local, lab.Sample{a, {Outcome: lab.Answered, Server: "a", Source: node}}, false},
+		"sticks":            {sticky, lab.Sample{b, b}, true},
+		"wanders":           {sticky, lab.Sample{a, b}, false},
+		"always refused":    {sticky, lab.Sample{{Outcome: lab.Refused}}, false},
+	} {
+		if err := test.check.judge(test.sample); (err == nil) != test.holds {
+			t.Errorf("%s: got %v, want holds=%t", name, err, test.holds)
+		}
+	}
+}

@@ -1,0 +1,200 @@
+package mainjob_test
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+const (
+	// connections is enough that two of three backends do not get them all by chance (1 in 10^7).
+	connections = 40
+	// glance is the timeout of a connection that is only looking for a change to take effect.
+	glance = 150 * time.Millisecond
+)
+
+func must[T any](value T, err error) T {
+	GinkgoHelper()
+	Expect(err).NotTo(HaveOccurred())
+	return value
+}
+
+// apply makes objects for the length of the spec.
+func apply(manifest string) {
+	GinkgoHelper()
+	Expect(l.Apply(manifest)).To(Succeed())
+	DeferCleanup(func() {
+		Expect(l.Delete(manifest)).To(Succeed())
+	})
+}
+
+// service is the manifest of a dual-stack Service, given more of its spec in YAML's flow style.
+func service(name, spec string) string {
+	return fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {ipFamilyPolicy: RequireDualStack, %s}}", name, spec)
+}
+
+func rule(name, spec string) string {
+	return fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: SwitchLBRule, metadata: {name: %s}, spec: {%s}}", name, spec)
+}
+
+// addService makes a dual-stack Service for the length of the spec, and returns its cluster IPs.
+func addService(name, spec string) lab.Addrs {
+	GinkgoHelper()
+	apply(service(name, spec))
+	return must(l.ClusterIPs("default", name))
+}
+
+func addPods(specs ...lab.PodSpec) []*lab.Pod {
+	GinkgoHelper()
+	pods := must(l.AddPods(specs...))
+	DeferCleanup(func() error { return lab.DeletePods(pods...) })
+	return pods
+}
+
+func serviceOwner(name string) string { return "Service/default/" + name }
+func ruleOwner(name string) string    { return "SwitchLBRule/" + name }
+
+func http(vip netip.Addr) lab.Request { return lab.To(lab.TCP, vip, 80) }
+
+func on(node *lab.Node, pods []*lab.Pod) []*lab.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(p *lab.Pod) bool { return p.Node != node })
+}
+
+// expectServers waits until a client's connections reach all of the pods and nothing else.
+func expectServers(client *lab.Pod, request lab.Request, pods ...*lab.Pod) lab.Sample {
+	GinkgoHelper()
+	var sample lab.Sample
+	Eventually(func() []string {
+		sample = client.Sample(request.Within(glance), connections)
+		return sample.Servers()
+	}).Should(Equal(lab.Names(pods...)), "%s to %s/%s", client.Name, request.To, request.Protocol)
+	return sample
+}
+
+// expectLocalFirst checks from every node: its own backends if it has any, else all.
+func expectLocalFirst(request lab.Request, backends []*lab.Pod) {
+	GinkgoHelper()
+	for _, client := range clients {
+		want := on(client.Node, backends)
+		if len(want) == 0 {
+			want = backends
+		}
+		expectServers(client, request, want...)
+	}
+}
+
+func expectOutcome(client *lab.Pod, request lab.Request, want lab.Outcome) {
+	GinkgoHelper()
+	Eventually(func() lab.Outcome { return client.Connect(request.Within(glance)).Outcome }).
+		Should(Equal(want), "%s to %s/%s", client.Name, request.To, request.Protocol)
+}
+
+// programmed returns an owner's VIPs and backends as text, with every chassis' template variables expanded.
+func programmed(owner string) string {
+	GinkgoHelper()
+	var words []string
+	for _, row := range must(l.Rows(owner)) {
+		for vip, backends := range row.VIPs {
+			words = append(words, vip, backends)
+		}
+	}
+	text := strings.Join(words, " ")
+	if !strings.Contains(text, "^") {
+		return text
+	}
+	for _, record := range must(l.NBList("Chassis_Template_Var")) {
+		for name, value := range record.Map("variables") {
+			if strings.Contains(text, "^"+name) {
+				words = append(words, value)
+			}
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// awaitProgrammed waits, without sending a packet, until the nodes forward by rows that hold
+// these addresses. The first connection after it must therefore be right already.
+func awaitProgrammed(owner string, addrs ...netip.Addr) {
+	GinkgoHelper()
+	Eventually(func() []netip.Addr { return addressesIn(programmed(owner)) }).Should(ContainElements(addrs))
+	Expect(l.Sync()).To(Succeed())
+}
+
+func addressesIn(text string) []netip.Addr {
+	var addrs []netip.Addr
+	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || r == ',' }) {
+		if addrPort, err := netip.ParseAddrPort(word); err == nil {
+			addrs = append(addrs, addrPort.Addr())
+		} else if addr, err := netip.ParseAddr(word); err == nil {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
+}
+
+func addressesOf(pods []*lab.Pod) []netip.Addr {
+	var addrs []netip.Addr
+	for _, p := range pods {
+		addrs = append(addrs, p.IPs...)
+	}
+	return addrs
+}
+
+func expectNoRows(owner string) {
+	GinkgoHelper()
+	Eventually(l.Rows).WithArguments(owner).Should(BeEmpty())
+}
+
+func variableNames() []string {
+	GinkgoHelper()
+	var names []string
+	for _, record := range must(l.NBList("Chassis_Template_Var")) {
+		names = slices.AppendSeq(names, maps.Keys(record.Map("variables")))
+	}
+	return names
+}
+
+// expectNativeRows waits until the owner's rows prefer local backends, and map exactly these addresses to their ports.
+func expectNativeRows(owner string, ports map[netip.Addr]string) {
+	GinkgoHelper()
+	want := map[string]string{}
+	for addr, port := range ports {
+		if addr.Is6() {
+			want["["+addr.String()+"]"] = port
+		} else {
+			want[addr.String()] = port
+		}
+	}
+	Eventually(func(g Gomega) {
+		got := map[string]string{}
+		for _, row := range must(l.Rows(owner)) {
+			if row.Options["prefer_local_backend"] != "true" {
+				continue
+			}
+			g.Expect(row.Options).NotTo(HaveKey("template"))
+			for key, value := range row.IPPortMappings {
+				got[key], _, _ = strings.Cut(value, ":")
+			}
+		}
+		g.Expect(got).To(Equal(want))
+	}).Should(Succeed())
+}
+
+// portsOf maps the pods' addresses to their logical ports.
+func portsOf(pods []*lab.Pod) map[netip.Addr]string {
+	ports := map[netip.Addr]string{}
+	for _, p := range pods {
+		for _, addr := range p.IPs {
+			ports[addr] = p.Name + "." + p.Namespace
+		}
+	}
+	return ports
+}

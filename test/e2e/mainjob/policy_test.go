@@ -1,0 +1,110 @@
+package mainjob_test
+
+import (
+	"net/netip"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+const localPolicy = ", internalTrafficPolicy: Local"
+
+func addHostNetworkBackends() []*lab.Pod {
+	GinkgoHelper()
+	labels, ports := map[string]string{"app": "agent"}, []lab.Port{{Protocol: lab.TCP, Number: 9100}}
+	return addPods(
+		lab.PodSpec{Name: "agent-1", Node: l.Nodes[0], Labels: labels, Ports: ports, HostNetwork: true},
+		lab.PodSpec{Name: "agent-2", Node: l.Nodes[1], Labels: labels, Ports: ports, HostNetwork: true})
+}
+
+const agentSpec = "selector: {app: agent}, ports: [{port: 80, targetPort: 9100}]" + localPolicy
+
+var _ = Describe("internalTrafficPolicy: Local", func() {
+	for _, locality := range localities {
+		Context("with --locality="+locality, func() {
+			BeforeEach(func() {
+				needPackets(locality)
+				preferLocal(locality)
+			})
+
+			It("reaches the node's own backends, and any where there is none", func() {
+				for _, vip := range addService("local", "selector: {app: web}, "+allProtocols+localPolicy) {
+					for _, protocol := range protocols {
+						expectLocalFirst(lab.To(protocol, vip, 80), web)
+					}
+				}
+			})
+
+			It("follows a node's first backend as it comes and goes", func() {
+				vip := addService("local", webHTTP+localPolicy).V4()
+				expectServers(clients[2], http(vip), web...)
+				newcomer := addPods(lab.PodSpec{Name: "web-3", Node: l.Nodes[2], Labels: map[string]string{"app": "web"}})[0]
+				expectServers(clients[2], http(vip), newcomer)
+				Expect(newcomer.Delete()).To(Succeed())
+				expectServers(clients[2], http(vip), web...)
+			})
+
+			It("counts host-network backends as local", func() {
+				agents := addHostNetworkBackends()
+				for _, vip := range addService("agent", agentSpec) {
+					expectLocalFirst(http(vip), agents)
+				}
+			})
+
+			It("leaves another Service over the same pods evenly spread", func() {
+				local, plain := addService("local", webHTTP+localPolicy), addService("plain", webHTTP)
+				expectLocalFirst(http(local.V4()), web)
+				awaitProgrammed(serviceOwner("plain"), append(addressesOf(web), plain...)...)
+				for _, client := range clients {
+					counts := client.Sample(http(plain.V4()), 300).Counts()
+					Expect(counts).To(HaveLen(len(web)))
+					for _, pod := range web {
+						// Six standard deviations either way.
+						Expect(counts[pod.Name]).To(BeNumerically("~", 100, 55), "from %s: %v", client.Name, counts)
+					}
+				}
+			})
+
+			It("ends when the policy is set back to Cluster, and leaves no mapping or variable", func() {
+				vips := addService("reverted", webHTTP+localPolicy)
+				expectLocalFirst(http(vips.V4()), web)
+				if locality == template {
+					Expect(variableNames()).To(ContainElement(ContainSubstring("reverted")))
+				}
+
+				apply(service("reverted", webHTTP+", internalTrafficPolicy: Cluster"))
+				for _, client := range clients {
+					expectServers(client, http(vips.V4()), web...)
+				}
+				expectServers(clients[1], http(vips.V6()), web...)
+				Expect(l.Rows(serviceOwner("reverted"))).To(HaveEach(HaveField("IPPortMappings", BeEmpty())))
+				Expect(variableNames()).NotTo(ContainElement(ContainSubstring("reverted")))
+			})
+		})
+	}
+
+	Context("in native rows, on any OVN", func() {
+		BeforeEach(func() { preferLocal(native) })
+
+		It("maps each backend to its port, until the policy is set back to Cluster", func() {
+			addService("mapped", webHTTP+localPolicy)
+			expectNativeRows(serviceOwner("mapped"), portsOf(web))
+			apply(service("mapped", webHTTP+", internalTrafficPolicy: Cluster"))
+			Eventually(l.Rows).WithArguments(serviceOwner("mapped")).Should(HaveEach(And(
+				HaveField("IPPortMappings", BeEmpty()), HaveField("Options", Not(HaveKeyWithValue("prefer_local_backend", "true"))))))
+		})
+
+		It("maps a host-network backend to its node's port", func() {
+			ports := map[netip.Addr]string{}
+			for _, agent := range addHostNetworkBackends() {
+				for _, addr := range agent.IPs {
+					ports[addr] = "node-" + agent.Node.Name
+				}
+			}
+			addService("agent", agentSpec)
+			expectNativeRows(serviceOwner("agent"), ports)
+		})
+	})
+})
