@@ -64,6 +64,9 @@ func Build(b *lb.Balancer, nodes []lb.Node, options Options) Plan {
 		return Plan{Keep: true, Problems: p.out.Problems}
 	}
 	slices.SortFunc(p.out.Rows, func(a, b *Row) int { return cmp.Compare(a.Name, b.Name) })
+	for _, row := range p.out.Rows {
+		slices.SortFunc(row.Checks, func(a, b Check) int { return cmp.Compare(a.VIP, b.VIP) })
+	}
 	return p.out
 }
 

@@ -158,12 +158,15 @@ func (c *Cluster) Owners() iter.Seq[lb.Owner] {
 	}
 }
 
-// UID returns the UID of an owner, or "" if it does not exist.
-func (c *Cluster) UID(owner lb.Owner) types.UID {
-	if o := c.claimant(owner); o != nil {
-		return o.identity().UID
+// Revision returns an owner's UID, or "" if it does not exist, and a rule's generation.
+func (c *Cluster) Revision(owner lb.Owner) (uid types.UID, generation int64) {
+	switch o := c.claimant(owner).(type) {
+	case *Rule:
+		return o.UID, o.Generation
+	case *Service:
+		return o.UID, 0
 	}
-	return ""
+	return "", 0
 }
 
 // multimap keeps a few values for each key. The zero value is ready to use.

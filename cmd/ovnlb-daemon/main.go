@@ -1,0 +1,42 @@
+// Command ovnlb-daemon steers MetalLB's VIPs on underlay Subnets to this node's pods.
+package main
+
+import (
+	"context"
+	"os"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/bridge"
+	"github.com/ovnlb/ovnlb/pkg/config"
+	"github.com/ovnlb/ovnlb/pkg/daemon"
+	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/serve"
+)
+
+func main() {
+	settings := config.DefaultDaemon(os.Getenv)
+	os.Exit(config.Main(settings, func(ctx context.Context) error { return run(ctx, settings) }))
+}
+
+func run(ctx context.Context, settings *config.Daemon) error {
+	if err := bridge.CheckTool(); err != nil {
+		return err
+	}
+	api, err := kube.LoadConfig(settings.Kubeconfig, "ovnlb-daemon/"+serve.Version())
+	if err != nil {
+		return err
+	}
+	client, err := kube.NewClient(api)
+	if err != nil {
+		return err
+	}
+	registry := serve.NewRegistry()
+	d := daemon.New(settings, client, registry)
+	if err := serve.Start(ctx, settings.Serving(), d, registry); err != nil {
+		return err
+	}
+	klog.InfoS("Starting", "version", serve.Version(), "node", settings.NodeName)
+	d.Run(ctx)
+	return nil
+}

@@ -1,0 +1,159 @@
+package bridge
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/ovnlb/ovnlb/pkg/flow"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+)
+
+// Database is the name of Open vSwitch's schema.
+const Database = "Open_vSwitch"
+
+// columns are those of every monitored table.
+type columns struct {
+	Name        *string                 `json:"name"`
+	Type        *string                 `json:"type"`
+	Number      ovsrpc.Set[int]         `json:"ofport"`
+	ExternalIDs ovsrpc.Map              `json:"external_ids"`
+	Ports       ovsrpc.Set[ovsrpc.UUID] `json:"ports"`
+	Interfaces  ovsrpc.Set[ovsrpc.UUID] `json:"interfaces"`
+}
+
+// record is a row of any of those tables.
+type record struct {
+	name, kind  string
+	number      int
+	externalIDs map[string]string
+	children    []ovsrpc.UUID
+}
+
+// Layout is a copy of the bridges and ports in the local OVSDB.
+type Layout struct {
+	mu     sync.Mutex
+	tables map[string]map[ovsrpc.UUID]record
+}
+
+// WatchLayout loads the Layout, and calls changed after each update until conn ends.
+func WatchLayout(ctx context.Context, conn *ovsrpc.Conn, changed func()) (*Layout, error) {
+	l := &Layout{tables: map[string]map[ovsrpc.UUID]record{}}
+	err := conn.Monitor(ctx, ovsrpc.Columns{
+		"Open_vSwitch": {"external_ids"},
+		"Bridge":       {"name", "ports", "external_ids"},
+		"Port":         {"name", "interfaces", "external_ids"},
+		"Interface":    {"name", "type", "ofport"},
+	}, func(data jsontext.Value) error {
+		defer changed()
+		return l.apply(data)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Layout) apply(data jsontext.Value) error {
+	tables, err := ovsrpc.Decode[map[string]ovsrpc.Table[columns]](data)
+	if err != nil {
+		return fmt.Errorf("read the switch's update: %w", err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for name, table := range tables {
+		if l.tables[name] == nil {
+			l.tables[name] = map[ovsrpc.UUID]record{}
+		}
+		for id, update := range table {
+			in := update.Row()
+			if in == nil {
+				delete(l.tables[name], id)
+				continue
+			}
+			r := l.tables[name][id]
+			ovsrpc.Assign(&r.name, in.Name)
+			ovsrpc.Assign(&r.kind, in.Type)
+			in.Number.Assign(&r.number)
+			r.externalIDs = in.ExternalIDs.Patched(r.externalIDs)
+			r.children = in.Interfaces.Toggled(in.Ports.Toggled(r.children))
+			l.tables[name][id] = r
+		}
+	}
+	return nil
+}
+
+// Bridges returns the names of the bridges that may hold our flows: all but
+// ovn-controller's own, whose flows it alone manages.
+func (l *Layout) Bridges() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	integration := l.setting("ovn-bridge")
+	var names []string
+	for _, b := range l.tables["Bridge"] {
+		if b.name != integration && (integration != "" || b.name != "br-int") {
+			names = append(names, b.name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (l *Layout) setting(key string) string {
+	for _, root := range l.tables["Open_vSwitch"] {
+		return root.externalIDs[key]
+	}
+	return ""
+}
+
+// Providers returns the bridge of each provider network. It goes by
+// ovn-bridge-mappings, which stays right when link names are exchanged.
+func (l *Layout) Providers(links Links) map[string]flow.Bridge {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	providers := map[string]flow.Bridge{}
+	for mapping := range strings.SplitSeq(l.setting("ovn-bridge-mappings"), ",") {
+		provider, name, _ := strings.Cut(strings.TrimSpace(mapping), ":")
+		for _, b := range l.tables["Bridge"] {
+			if b.name == name {
+				providers[provider] = l.describe(b, links)
+			}
+		}
+	}
+	return providers
+}
+
+func (l *Layout) describe(b record, links Links) flow.Bridge {
+	out := flow.Bridge{Name: b.name, Patches: map[string]int{}}
+	var internal []string
+	var marked, unmarked []int
+	for _, portID := range b.children {
+		port := l.tables["Port"][portID]
+		for _, id := range port.children {
+			switch iface := l.tables["Interface"][id]; {
+			case iface.kind == "internal":
+				internal = append(internal, iface.name)
+			case iface.number <= 0:
+			case iface.kind == "patch":
+				if subnet, ok := strings.CutPrefix(port.externalIDs["ovn-localnet-port"], "localnet."); ok {
+					out.Patches[subnet] = iface.number
+				}
+			case port.externalIDs["vendor"] == "kube-ovn":
+				marked = append(marked, iface.number)
+			default:
+				unmarked = append(unmarked, iface.number)
+			}
+		}
+	}
+	// Kube-OVN marks the uplink that it adds. With the userspace datapath it adds none.
+	if out.Uplinks = marked; len(marked) == 0 {
+		out.Uplinks = unmarked
+	}
+	slices.Sort(out.Uplinks)
+	out.MACs = links.macsOn(internal)
+	return out
+}

@@ -1,0 +1,89 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+)
+
+// maxTransactionSize is where a batch stops taking owners. One owner may pass it alone.
+const maxTransactionSize = 8 << 20
+
+// commit writes jobs in one transaction. If the database refuses it, it writes
+// each half, so that one bad owner holds up no other.
+func (w *writer) commit(ctx context.Context, jobs []*job) {
+	if len(jobs) == 0 {
+		return
+	}
+	err := w.transact(ctx, jobs)
+	_, refused := errors.AsType[*ovsrpc.RefusedError](err)
+	switch {
+	case err == nil:
+		for _, j := range jobs {
+			w.finish(j)
+		}
+	case !refused:
+		// Another writer, or the end of the session. Whoever writes next checks every owner.
+		for _, j := range jobs {
+			w.queue.add(j.task, j.owner)
+		}
+	case len(jobs) == 1:
+		w.fail(jobs[0], err)
+	default:
+		w.commit(ctx, jobs[:len(jobs)/2])
+		w.commit(ctx, jobs[len(jobs)/2:])
+	}
+}
+
+// commitEach writes a job's changes one by one, going on past a refusal.
+func (w *writer) commitEach(ctx context.Context, j *job) {
+	var failed error
+	for i := range j.changes {
+		if err := w.transact(ctx, []*job{{task: j.task, changes: j.changes[i : i+1]}}); err != nil {
+			failed = err
+		}
+	}
+	if failed == nil {
+		w.finish(j)
+	} else if ctx.Err() == nil {
+		w.fail(j, failed)
+	}
+}
+
+func (w *writer) transact(ctx context.Context, jobs []*job) error {
+	if w.term.lapsed() {
+		return errDeposed
+	}
+	changes := make([]northbound.Change, 0, len(jobs))
+	owners := make(map[lb.Owner]bool, len(jobs))
+	for _, j := range jobs {
+		changes, owners[j.owner] = append(changes, j.changes...), true
+	}
+	w.watchdog.Busy()
+	w.queue.setWriting(owners)
+	began := time.Now()
+	err := w.session.Commit(ctx, changes)
+	took := time.Since(began)
+	w.queue.setWriting(nil)
+	w.metrics.observeTransaction(took, err)
+	klog.V(2).InfoS("Transaction", "owners", len(jobs), "took", took, "err", err)
+	if errors.Is(err, northbound.ErrFenced) {
+		klog.InfoS("Wrote nothing, because another controller has claimed the northbound database", "token", w.session.Token())
+	}
+	if err != nil {
+		return err
+	}
+	for _, j := range jobs {
+		if j.repair {
+			w.metrics.repairs.Inc()
+		}
+		klog.InfoS("Updated OVN", "owner", describe(j.owner), "change", j.changes[0].Summary(), "cause", j.cause)
+	}
+	return nil
+}

@@ -1,0 +1,219 @@
+// Package controller is the loop that keeps the northbound database, and the
+// objects that rules need, in line with the cluster.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/config"
+	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/serve"
+	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/southbound"
+)
+
+// Controller is one replica. Leader or not, it keeps its caches of the cluster
+// and of the databases current, so that taking over costs only a comparison.
+type Controller struct {
+	settings *config.Controller
+	api      *rest.Config
+	client   *kube.Client
+	store    *kube.Store
+	metrics  *metrics
+
+	northbound, southbound serve.Peer
+	watchdog               serve.Watchdog
+	session                latest[northbound.Session]
+	// healthTried is closed once the southbound database has answered or failed to.
+	healthTried chan struct{}
+	// writer is set while this replica leads and has a session.
+	writer atomic.Pointer[writer]
+}
+
+// New returns a Controller that has not contacted anything yet.
+func New(settings *config.Controller, api *rest.Config, registry prometheus.Registerer) (*Controller, error) {
+	client, err := kube.NewClient(api)
+	if err != nil {
+		return nil, err
+	}
+	c := &Controller{
+		settings: settings, api: api, client: client,
+		store:       kube.NewStore(source.NewCluster(settings.SourceOptions()), kube.ControllerKinds()),
+		northbound:  serve.Peer{Name: "northbound"},
+		southbound:  serve.Peer{Name: "southbound"},
+		watchdog:    serve.Watchdog{Limit: 2 * time.Duration(settings.OVN.Timeout+30) * time.Second},
+		healthTried: make(chan struct{}),
+	}
+	c.metrics = newMetrics(registry, c)
+	return c, nil
+}
+
+// Alive fails if the sync loop is stuck.
+func (c *Controller) Alive() error { return c.watchdog.Check() }
+
+// Ready fails while a cache is not current. The southbound database does not
+// count: without it only health checks are lost.
+func (c *Controller) Ready() error { return errors.Join(c.store.Current(), c.northbound.Check()) }
+
+// Run works until ctx ends, and then gives up the Lease.
+func (c *Controller) Run(ctx context.Context) error {
+	var group sync.WaitGroup
+	defer group.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for _, kind := range kube.ControllerKinds() {
+		group.Go(func() { c.client.Watch(ctx, kube.ResourceOf(kind), c.store) })
+	}
+	group.Go(func() { c.followNorthbound(ctx) })
+	group.Go(func() { c.followSouthbound(ctx) })
+	events, stopEvents, err := newRecorder(c.api)
+	if err != nil {
+		return err
+	}
+	defer stopEvents()
+
+	// A replica that could not write yet must not keep the Lease from one that can.
+	for _, ready := range []<-chan struct{}{c.store.Synced(), c.healthTried} {
+		select {
+		case <-ready:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	klog.InfoS("Caches synced")
+	return campaign(ctx, c.settings.LeaderElection, c.api, func(ctx context.Context, term *term) {
+		c.lead(ctx, term, newReporter(events, c.metrics))
+	})
+}
+
+func (c *Controller) followNorthbound(ctx context.Context) {
+	client := c.settings.OVN.Client(northbound.Database, c.settings.OVN.NorthboundAddress)
+	client.LeaderOnly = true
+	client.Follow(ctx, func(conn *ovsrpc.Conn) error {
+		session, err := northbound.Open(ctx, conn, func(touched northbound.Touched) {
+			if w := c.writer.Load(); w != nil {
+				w.queue.addTouched(touched)
+			}
+		})
+		if err != nil {
+			return fmt.Errorf("load the database: %w", err)
+		}
+		c.session.set(session)
+		defer c.session.set(nil)
+		c.northbound.Up(conn.Endpoint)
+		<-conn.Context().Done()
+		return context.Cause(conn.Context())
+	}, c.northbound.Down)
+}
+
+// followSouthbound closes healthTried at the first outcome. Waiting for that
+// keeps a restart from putting failed backends back in service.
+func (c *Controller) followSouthbound(ctx context.Context) {
+	tried := sync.OnceFunc(func() { close(c.healthTried) })
+	client := c.settings.OVN.Client(southbound.Database, c.settings.OVN.SouthboundAddress)
+	if client == nil {
+		klog.InfoS("Doing without the southbound database", "effect", "rules' backends are not health-checked", "flag", "--ovn-sb-addr")
+		tried()
+		return
+	}
+	var last map[lb.Target]bool
+	record := func(health source.Health) {
+		c.store.Update(kube.Cause{Other: "health check results changed"}, func(cluster *source.Cluster, impact *source.Impact) {
+			cluster.SetHealth(health, last, impact)
+		})
+		tried()
+	}
+	client.Follow(ctx, func(conn *ovsrpc.Conn) error {
+		err := southbound.WatchHealth(ctx, conn, func(failing map[lb.Target]bool) {
+			last = failing
+			record(source.HealthLive)
+		})
+		if err != nil {
+			return err
+		}
+		c.southbound.Up(conn.Endpoint)
+		<-conn.Context().Done()
+		return context.Cause(conn.Context())
+	}, func(err error) {
+		c.southbound.Down(err)
+		record(source.HealthStale)
+	})
+}
+
+// lead writes through one session after another until the term ends.
+func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
+	c.metrics.leader.Set(1)
+	defer c.metrics.leader.Set(0)
+	defer reporter.reset()
+	objects := newObjectWriter(c.client, c.store, reporter)
+	var group sync.WaitGroup
+	defer group.Wait()
+	group.Go(func() { objects.run(ctx) })
+
+	homes := map[lb.Owner]string{}
+	var session *northbound.Session
+	for {
+		if session = c.session.await(ctx, session); session == nil {
+			return
+		}
+		w := &writer{
+			store: c.store, session: session, term: term, options: c.settings.PlanOptions(session.HashIPv6),
+			queue: newQueue(), homes: homes, reporter: reporter, objects: objects, metrics: c.metrics, watchdog: &c.watchdog,
+		}
+		c.writer.Store(w)
+		w.run(ctx)
+		c.writer.Store(nil)
+	}
+}
+
+// latest holds the newest of a series of values.
+type latest[T any] struct {
+	mu      sync.Mutex
+	value   *T
+	changed chan struct{}
+}
+
+func (l *latest[T]) set(value *T) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.value = value; l.changed != nil {
+		close(l.changed)
+		l.changed = nil
+	}
+}
+
+func (l *latest[T]) get() (*T, <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.changed == nil {
+		l.changed = make(chan struct{})
+	}
+	return l.value, l.changed
+}
+
+// await returns a value other than nil and old, or nil when ctx ends.
+func (l *latest[T]) await(ctx context.Context, old *T) *T {
+	for ctx.Err() == nil {
+		value, changed := l.get()
+		if value != nil && value != old {
+			return value
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package controller
+
+import (
+	"errors"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/serve"
+)
+
+type metrics struct {
+	started                        time.Time
+	programming, sync, transaction prometheus.Histogram
+	transactions                   *prometheus.CounterVec
+	repairs                        prometheus.Counter
+	problems                       *prometheus.GaugeVec
+	leader                         prometheus.Gauge
+}
+
+func newMetrics(registry prometheus.Registerer, c *Controller) *metrics {
+	with := promauto.With(registry)
+	m := &metrics{
+		started: time.Now(),
+		programming: serve.NewDuration(registry, "ovnlb_programming_duration_seconds",
+			"Time from an EndpointSlice's trigger time until the northbound database has the change."),
+		sync:        serve.NewDuration(registry, "ovnlb_sync_duration_seconds", "Time to plan, compare and write one batch of owners."),
+		transaction: serve.NewDuration(registry, "ovnlb_transaction_duration_seconds", "Time of one northbound transaction."),
+		transactions: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ovnlb_transactions_total", Help: "Northbound transactions by result: committed, refused, fenced or lost.",
+		}, []string{"result"}),
+		repairs:  with.NewCounter(prometheus.CounterOpts{Name: "ovnlb_repairs_total", Help: "Writes that undid someone else's change to the northbound database."}),
+		problems: with.NewGaugeVec(prometheus.GaugeOpts{Name: "ovnlb_problems", Help: "Current problems of Services and rules, by the reason of their Events."}, []string{"reason"}),
+		leader:   with.NewGauge(prometheus.GaugeOpts{Name: "ovnlb_leader", Help: "1 on the replica that leads."}),
+	}
+	for _, result := range []string{"committed", "refused", "fenced", "lost"} {
+		m.transactions.WithLabelValues(result)
+	}
+	for _, reason := range lb.Reasons() {
+		m.problems.WithLabelValues(string(reason))
+	}
+	gauge := func(name, help string, value func() int) {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
+	}
+	count := func() (rows, variables int) {
+		if session, _ := c.session.get(); session != nil {
+			return session.Count()
+		}
+		return 0, 0
+	}
+	gauge("ovnlb_rows", "Our Load_Balancer rows in the northbound database.", func() int { rows, _ := count(); return rows })
+	gauge("ovnlb_template_variables", "Our template variables, summed over the chassis.", func() int { _, variables := count(); return variables })
+	gauge("ovnlb_queue_depth", "Owners that wait for a sync.", func() int {
+		if w := c.writer.Load(); w != nil {
+			return w.queue.depth()
+		}
+		return 0
+	})
+	serve.RegisterPeer(registry, "kubernetes", c.store.Current)
+	serve.RegisterPeer(registry, c.northbound.Name, c.northbound.Check)
+	if c.settings.OVN.SouthboundAddress != "" {
+		serve.RegisterPeer(registry, c.southbound.Name, c.southbound.Check)
+	}
+	return m
+}
+
+func (m *metrics) observeTransaction(took time.Duration, err error) {
+	result := "lost"
+	if _, refused := errors.AsType[*ovsrpc.RefusedError](err); refused {
+		result = "refused"
+	} else if errors.Is(err, northbound.ErrFenced) {
+		result = "fenced"
+	} else if err == nil {
+		result = "committed"
+	}
+	m.transactions.WithLabelValues(result).Inc()
+	m.transaction.Observe(took.Seconds())
+}

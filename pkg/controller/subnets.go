@@ -1,0 +1,53 @@
+package controller
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/source"
+)
+
+// routerMACs returns the Subnets whose router-mac annotation is wrong, each
+// with the right MAC, or with zero if it should have none.
+func routerMACs(c *source.Cluster, database *northbound.Mirror) map[string]lb.MAC {
+	wrong := map[string]lb.MAC{}
+	for s := range source.All[*source.Subnet](c) {
+		var want lb.MAC
+		if s.LogicalGateway && s.Steerable() {
+			want = database.RouterMAC(c.VPCOf(s), s.Name)
+		}
+		if want != s.GatewayMAC {
+			wrong[s.Name] = want
+		}
+	}
+	return wrong
+}
+
+func (o *objectWriter) setRouterMACs(wrong map[string]lb.MAC) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.macs = wrong; len(wrong) > 0 {
+		o.queue.Add(objectKey{kind: subnetMACs})
+	}
+}
+
+func (o *objectWriter) syncRouterMACs(ctx context.Context) error {
+	o.mu.Lock()
+	wrong := o.macs
+	o.mu.Unlock()
+	var errs []error
+	for subnet, mac := range wrong {
+		annotations := map[string]*string{apis.AnnotationRouterMAC: nil}
+		if mac != (lb.MAC{}) {
+			annotations[apis.AnnotationRouterMAC] = new(mac.String())
+		}
+		err := o.patch(source.KindSubnet, subnet, map[string]any{"metadata": map[string]any{"annotations": annotations}}).Do(ctx).Error()
+		errs = append(errs, logWrite(err, "annotate", "Subnet", klog.KRef("", subnet), "the daemons need its router port's MAC"))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,182 @@
+// Package daemon is the loop that keeps one node's provider bridges steering
+// ingress IPs into OVN. It needs neither the controller nor the OVN databases,
+// and its flows stay when it exits.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/bridge"
+	"github.com/ovnlb/ovnlb/pkg/config"
+	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/serve"
+	"github.com/ovnlb/ovnlb/pkg/source"
+)
+
+const (
+	// resyncInterval is a safety net: every input is watched.
+	resyncInterval = 30 * time.Second
+	retryInterval  = 250 * time.Millisecond
+)
+
+// Daemon is the loop of one node.
+type Daemon struct {
+	node     string
+	flows    bridge.Flows
+	client   *kube.Client
+	store    *kube.Store
+	metrics  *metrics
+	ovsdb    serve.Peer
+	watchdog serve.Watchdog
+	// layout is nil while the local OVSDB is away.
+	layout atomic.Pointer[bridge.Layout]
+	wake   chan struct{}
+
+	mu      sync.Mutex
+	pending pending
+	// failure is why the last sync did not finish.
+	failure error
+}
+
+// pending is what has happened since the last sync began.
+type pending struct {
+	// cause is the first change to the flows' inputs, or nil if there was none.
+	cause     *kube.Cause
+	triggered time.Time
+	changes   int
+}
+
+func watchedKinds() []source.Kind {
+	return []source.Kind{source.KindService, source.KindSlice, source.KindNode, source.KindSubnet, source.KindVlan}
+}
+
+// New returns a Daemon that has not contacted anything yet.
+func New(settings *config.Daemon, client *kube.Client, registry prometheus.Registerer) *Daemon {
+	cluster := source.NewCluster(source.Options{DefaultVPC: settings.ClusterRouter, NodeSwitch: settings.NodeSwitch, SteeringOnly: true})
+	d := &Daemon{
+		node: settings.NodeName, flows: bridge.Flows{RunDir: settings.OVSRunDir}, client: client,
+		store:    kube.NewStore(cluster, watchedKinds()),
+		ovsdb:    serve.Peer{Name: "ovsdb"},
+		watchdog: serve.Watchdog{Limit: 2 * time.Minute},
+		wake:     make(chan struct{}, 1),
+		failure:  errors.New("the flows have not been synced yet"),
+	}
+	d.metrics = newMetrics(registry, d)
+	return d
+}
+
+// Alive fails if the sync loop is stuck.
+func (d *Daemon) Alive() error { return d.watchdog.Check() }
+
+// Ready fails while a cache is not current or the flows could not be synced.
+func (d *Daemon) Ready() error {
+	d.mu.Lock()
+	failure := d.failure
+	d.mu.Unlock()
+	return errors.Join(d.store.Current(), d.ovsdb.Check(), failure)
+}
+
+// LocalClient returns a client of the Open vSwitch database in runDir.
+func LocalClient(runDir string) *ovsrpc.Client {
+	return &ovsrpc.Client{
+		Database: bridge.Database, Timeouts: ovsrpc.DefaultTimeouts(),
+		Endpoints: []ovsrpc.Endpoint{{Scheme: ovsrpc.Unix, Address: filepath.Join(runDir, "db.sock")}},
+	}
+}
+
+// Run works until ctx ends.
+func (d *Daemon) Run(ctx context.Context) {
+	var group sync.WaitGroup
+	defer group.Wait()
+	for _, kind := range watchedKinds() {
+		group.Go(func() { d.client.Watch(ctx, kube.ResourceOf(kind), d.store) })
+	}
+	group.Go(func() { d.followLayout(ctx) })
+	go bridge.WatchLinks(ctx, d.poke, func(err error) { klog.ErrorS(err, "Cannot watch the host's MACs; retrying") })
+	select {
+	case <-d.store.Synced():
+	case <-ctx.Done():
+		return
+	}
+	d.store.Listen(d.noteChange)
+	s := &syncer{Daemon: d, monitors: map[string]context.CancelFunc{}, background: &group}
+	for {
+		d.watchdog.Busy()
+		err := s.sync(ctx)
+		d.watchdog.Idle()
+		d.setFailure(ctx, err)
+		wake, delay := d.wake, resyncInterval
+		if err != nil {
+			wake, delay = nil, retryInterval
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-wake:
+		case <-time.After(delay):
+		}
+	}
+}
+
+func (d *Daemon) setFailure(ctx context.Context, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errWaiting) && (d.failure == nil || d.failure.Error() != err.Error()) {
+		klog.ErrorS(err, "Cannot sync the flows; retrying")
+	}
+	d.failure = err
+}
+
+func (d *Daemon) followLayout(ctx context.Context) {
+	LocalClient(d.flows.RunDir).Follow(ctx, func(conn *ovsrpc.Conn) error {
+		layout, err := bridge.WatchLayout(ctx, conn, d.poke)
+		if err != nil {
+			return err
+		}
+		d.layout.Store(layout)
+		defer d.layout.Store(nil)
+		d.ovsdb.Up(conn.Endpoint)
+		d.poke()
+		<-conn.Context().Done()
+		return context.Cause(conn.Context())
+	}, d.ovsdb.Down)
+}
+
+func (d *Daemon) poke() {
+	select {
+	case d.wake <- struct{}{}:
+	default:
+	}
+}
+
+// noteChange wakes the loop, unless the change is to the endpoints of a Service that cannot be steered.
+func (d *Daemon) noteChange(c *source.Cluster, impact *source.Impact, cause kube.Cause) {
+	relevant := cause.Kind != source.KindSlice
+	for i := 0; i < len(impact.Owners) && !relevant; i++ {
+		owner := impact.Owners[i]
+		s := source.Get[*source.Service](c, source.Name{Namespace: owner.Namespace, Name: owner.Name})
+		relevant = owner.Kind == lb.Service && s != nil && s.ExternalLocal && s.Has(lb.IngressIP)
+	}
+	if !relevant {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.pending.changes++; d.pending.cause == nil {
+		d.pending.cause = &cause
+	}
+	if d.pending.triggered.IsZero() {
+		d.pending.triggered = cause.Triggered
+	}
+	d.poke()
+}

@@ -1,0 +1,154 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/source"
+)
+
+// Cause is the event behind a change. After a list its Name is empty.
+type Cause struct {
+	Kind source.Kind
+	Name source.Name
+	// Triggered is an EndpointSlice's trigger time, or zero.
+	Triggered time.Time
+	// Other describes an event that is not about an object.
+	Other string
+}
+
+func (c Cause) String() string {
+	switch {
+	case c.Other != "":
+		return c.Other
+	case c.Name.Name == "":
+		return c.Kind.String() + " list read"
+	case c.Name.Namespace == "":
+		return c.Kind.String() + " " + c.Name.Name + " changed"
+	}
+	return c.Kind.String() + " " + c.Name.String() + " changed"
+}
+
+// Store is a Cluster that watches write and loops read.
+type Store struct {
+	mu       sync.Mutex
+	cluster  *source.Cluster
+	unsynced []source.Kind
+	synced   chan struct{}
+	failures map[source.Kind]error
+	listener Listener
+	// nextList holds the channels that NextList gave out.
+	nextList map[source.Kind]chan struct{}
+}
+
+// Listener hears what a change affected. It runs with the Store locked, and must only enqueue.
+type Listener func(*source.Cluster, *source.Impact, Cause)
+
+// NewStore returns a Store that is synced once each of kinds has been listed.
+func NewStore(cluster *source.Cluster, kinds []source.Kind) *Store {
+	return &Store{
+		cluster: cluster, unsynced: slices.Clone(kinds), synced: make(chan struct{}), failures: map[source.Kind]error{},
+		nextList: map[source.Kind]chan struct{}{},
+	}
+}
+
+// Listen replaces the Listener, which may be nil.
+func (s *Store) Listen(listener Listener) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listener = listener
+}
+
+// Read runs f with the Cluster locked. Objects may be kept afterwards: they never change.
+func (s *Store) Read(f func(*source.Cluster)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f(s.cluster)
+}
+
+// Update runs f with the Cluster locked, and tells the Listener what it affected.
+func (s *Store) Update(cause Cause, f func(*source.Cluster, *source.Impact)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.listener == nil {
+		f(s.cluster, nil)
+		return
+	}
+	var impact source.Impact
+	if f(s.cluster, &impact); len(impact.Owners) > 0 || impact.Everything || impact.NodesChanged || impact.VipsChanged {
+		s.listener(s.cluster, &impact, cause)
+	}
+}
+
+// Synced is closed once every kind has been listed. Until then the Cluster is
+// partial, and acting on it would delete what is still wanted.
+func (s *Store) Synced() <-chan struct{} { return s.synced }
+
+// NextList is closed when a kind is next listed.
+func (s *Store) NextList(kind source.Kind) <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.nextList[kind] == nil {
+		s.nextList[kind] = make(chan struct{})
+	}
+	return s.nextList[kind]
+}
+
+// Current returns nil if every kind has been listed and is being watched.
+func (s *Store) Current() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for kind, err := range s.failures {
+		return fmt.Errorf("cannot read %s objects from the API server: %w", kind, err)
+	}
+	if len(s.unsynced) > 0 {
+		return fmt.Errorf("caches not synced: %v", s.unsynced)
+	}
+	return nil
+}
+
+// replace does nothing for a watch that has been stopped, whose list may arrive after its successor's.
+func (s *Store) replace(ctx context.Context, kind source.Kind, objects []source.Object) {
+	s.Update(Cause{Kind: kind}, func(c *source.Cluster, impact *source.Impact) {
+		if ctx.Err() != nil {
+			return
+		}
+		c.Replace(kind, objects, impact)
+		if listed := s.nextList[kind]; listed != nil {
+			close(listed)
+			delete(s.nextList, kind)
+		}
+		if at := slices.Index(s.unsynced, kind); at >= 0 {
+			if s.unsynced = slices.Delete(s.unsynced, at, at+1); len(s.unsynced) == 0 {
+				close(s.synced)
+			}
+		}
+	})
+	s.setReachable(ctx, kind, nil)
+}
+
+// Forget empties a kind that is no longer watched.
+func (s *Store) Forget(ctx context.Context, kind source.Kind) { s.replace(ctx, kind, nil) }
+
+// setReachable logs when the first watch fails and when the last one recovers.
+func (s *Store) setReachable(ctx context.Context, kind source.Kind, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	failing := len(s.failures) > 0
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		if s.failures[kind] = err; !failing {
+			klog.ErrorS(err, "Cannot read from the API server; retrying", "kind", kind)
+		}
+	case failing:
+		if delete(s.failures, kind); len(s.failures) == 0 {
+			klog.InfoS("Reading from the API server again")
+		}
+	}
+}

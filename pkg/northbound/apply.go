@@ -1,0 +1,329 @@
+package northbound
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unique"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+// monitored leaves out a switch's ports, which change with every pod. It takes
+// in the rows of others, so that one of ours is not lost along with its mark.
+func monitored() ovsrpc.Columns {
+	return ovsrpc.Columns{
+		tableGlobal:   {"external_ids", "options"},
+		tableBalancer: {"name", "protocol", "vips", "options", "ip_port_mappings", "external_ids", "selection_fields", "health_check"},
+		tableCheck:    {"vip", "options", "external_ids"},
+		tableGroup:    {"name", "load_balancer"},
+		tableSwitch:   {"name", "load_balancer", "load_balancer_group"},
+		tableChassis:  {"chassis", "variables", "external_ids"},
+		tableRouter:   {"name", "mac"},
+	}
+}
+
+// columns are those of every monitored table.
+type columns struct {
+	Name            *string            `json:"name"`
+	VIP             *string            `json:"vip"`
+	Chassis         *string            `json:"chassis"`
+	MAC             *string            `json:"mac"`
+	Protocol        ovsrpc.Set[string] `json:"protocol"`
+	SelectionFields ovsrpc.Set[string] `json:"selection_fields"`
+	VIPs            ovsrpc.Map         `json:"vips"`
+	Options         ovsrpc.Map         `json:"options"`
+	Mappings        ovsrpc.Map         `json:"ip_port_mappings"`
+	ExternalIDs     ovsrpc.Map         `json:"external_ids"`
+	Variables       ovsrpc.Map         `json:"variables"`
+	Checks          ovsrpc.Set[uuid]   `json:"health_check"`
+	Rows            ovsrpc.Set[uuid]   `json:"load_balancer"`
+	Groups          ovsrpc.Set[uuid]   `json:"load_balancer_group"`
+}
+
+// Touched says what a notification changed.
+type Touched struct {
+	Owners map[lb.Owner]struct{}
+	// Attachments is set if DiffAttachments, RouterMAC, Foreign or GlobalOptions may have a new answer.
+	Attachments bool
+	// Token is set if the leader's token may have changed.
+	Token bool
+}
+
+func (t *Touched) owner(o lb.Owner) {
+	if o == (lb.Owner{}) {
+		t.Attachments = true
+		return
+	}
+	t.Owners[o] = struct{}{}
+}
+
+// Apply takes in a dump or a notification.
+func (m *Mirror) Apply(data jsontext.Value) (Touched, error) {
+	tables, err := ovsrpc.Decode[map[string]ovsrpc.Table[columns]](data)
+	if err != nil {
+		return Touched{}, fmt.Errorf("read the database's update: %w", err)
+	}
+	t := Touched{Owners: make(map[lb.Owner]struct{}, len(tables[tableBalancer]))}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	// What is referred to comes before what refers to it.
+	for _, table := range []struct {
+		name  string
+		apply func(uuid, *columns, *Touched)
+	}{
+		{tableGlobal, m.applyGlobal}, {tableCheck, m.applyCheck}, {tableBalancer, m.applyRow}, {tableGroup, m.applyGroup},
+		{tableSwitch, m.applySwitch}, {tableChassis, m.applyChassis}, {tableRouter, m.applyRouterPort},
+	} {
+		// Deletions come first, since a new row may take over a name.
+		for id, update := range tables[table.name] {
+			if update.Row() == nil {
+				table.apply(id, nil, &t)
+			}
+		}
+		for id, update := range tables[table.name] {
+			if update.Row() != nil {
+				table.apply(id, update.Row(), &t)
+			}
+		}
+	}
+	return t, nil
+}
+
+func (m *Mirror) applyGlobal(id uuid, in *columns, t *Touched) {
+	if in == nil {
+		m.globalID, m.globalIDs, m.globalOptions, t.Token = uuid{}, nil, nil, true
+		return
+	}
+	m.globalID, m.globalIDs, m.globalOptions = id, in.ExternalIDs.Patched(m.globalIDs), in.Options.Patched(m.globalOptions)
+	t.Token = t.Token || len(in.ExternalIDs) > 0
+	t.Attachments = t.Attachments || len(in.Options) > 0
+}
+
+// entry returns m[id], which it makes if need be.
+func entry[T any](m map[uuid]*T, id uuid) *T {
+	if m[id] == nil {
+		m[id] = new(T)
+	}
+	return m[id]
+}
+
+func (m *Mirror) applyCheck(id uuid, in *columns, t *Touched) {
+	c := entry(m.checks, id)
+	if c.owner != (lb.Owner{}) {
+		t.owner(c.owner)
+	}
+	if in == nil {
+		delete(m.checks, id)
+		return
+	}
+	ovsrpc.Assign(&c.VIP, in.VIP)
+	c.Options, c.ExternalIDs = in.Options.Patched(c.Options), in.ExternalIDs.Patched(c.ExternalIDs)
+}
+
+func (m *Mirror) applyRow(id uuid, in *columns, t *Touched) {
+	r, known := m.rows[id]
+	if known {
+		t.owner(r.owner)
+		m.indexRow(r, false)
+	} else {
+		r = &row{id: id}
+	}
+	if in == nil {
+		return
+	}
+	ovsrpc.Assign(&r.name, in.Name)
+	in.Protocol.Assign(&r.protocol)
+	r.vips, r.options = in.VIPs.Patched(r.vips), in.Options.Patched(r.options)
+	r.mappings, r.externalIDs = in.Mappings.Patched(r.mappings), in.ExternalIDs.Patched(r.externalIDs)
+	r.checks = in.Checks.Toggled(r.checks)
+	if len(in.SelectionFields) > 0 {
+		r.selectionFields = in.SelectionFields.Toggled(r.selectionFields)
+		slices.Sort(r.selectionFields)
+	}
+	// A row that loses its mark stays ours, and gets it back.
+	if owner, marked := lb.ParseOwner(r.externalIDs[plan.KeyOwner]); marked {
+		r.owner = owner
+	}
+	for _, checkID := range r.checks {
+		if c := m.checks[checkID]; c != nil {
+			c.owner = r.owner
+		}
+	}
+	m.indexRow(r, true)
+	t.owner(r.owner)
+}
+
+func (m *Mirror) indexRow(r *row, present bool) {
+	switch ours := r.owner != (lb.Owner{}); {
+	case present && ours:
+		m.rows[r.id], m.owned[r.owner] = r, append(m.owned[r.owner], r)
+	case present:
+		m.rows[r.id], m.foreign[r.id] = r, r
+	default:
+		delete(m.rows, r.id)
+		delete(m.foreign, r.id)
+		if m.owned[r.owner] = without(m.owned[r.owner], r); len(m.owned[r.owner]) == 0 {
+			delete(m.owned, r.owner)
+		}
+	}
+}
+
+func without[T comparable](values []T, value T) []T {
+	return slices.DeleteFunc(values, func(v T) bool { return v == value })
+}
+
+func (m *Mirror) applyGroup(id uuid, in *columns, t *Touched) {
+	g := entry(m.groups, id)
+	if m.groupNamed[g.name] == g {
+		delete(m.groupNamed, g.name)
+	}
+	g.isGroup = true
+	if m.applyHolder(m.groups, id, in, t); in != nil {
+		m.groupNamed[g.name] = g
+	}
+	t.Attachments = t.Attachments || len(g.rows) == 0
+}
+
+func (m *Mirror) applySwitch(id uuid, in *columns, t *Touched) {
+	s := entry(m.switches, id)
+	if m.applyHolder(m.switches, id, in, t); in == nil {
+		return
+	}
+	s.groups = in.Groups.Toggled(s.groups)
+	t.Attachments = t.Attachments || len(in.Groups) > 0
+	if in.Name == nil {
+		return
+	}
+	// Rows that belong on this switch alone may have been waiting for it.
+	suffix := "@" + s.name
+	for _, r := range m.rows {
+		if strings.HasSuffix(r.name, suffix) {
+			t.owner(r.owner)
+		}
+	}
+}
+
+func (m *Mirror) applyHolder(holders map[uuid]*holder, id uuid, in *columns, t *Touched) {
+	h := holders[id]
+	if h.rows == nil {
+		h.id, h.rows = id, map[uuid]struct{}{}
+	}
+	if in == nil || in.Name != nil {
+		t.Attachments = true
+		for rowID := range h.rows {
+			if r := m.rows[rowID]; r != nil {
+				t.owner(r.owner)
+				if in == nil {
+					r.holders = without(r.holders, h)
+				}
+			}
+		}
+	}
+	if in == nil {
+		delete(holders, id)
+		return
+	}
+	ovsrpc.Assign(&h.name, in.Name)
+	for _, rowID := range in.Rows {
+		_, had := h.rows[rowID]
+		if had {
+			delete(h.rows, rowID)
+		} else {
+			h.rows[rowID] = struct{}{}
+		}
+		if r := m.rows[rowID]; r != nil {
+			t.owner(r.owner)
+			if r.holders = without(r.holders, h); !had {
+				r.holders = append(r.holders, h)
+			}
+		}
+	}
+}
+
+func (m *Mirror) applyChassis(id uuid, in *columns, t *Touched) {
+	c := entry(m.chassis, id)
+	if c.others == nil {
+		c.id, c.others = id, map[string]string{}
+	}
+	if m.chassisNamed[c.name] == c {
+		delete(m.chassisNamed, c.name)
+	}
+	if in == nil {
+		m.takeVariables(c, t)
+		delete(m.chassis, id)
+		return
+	}
+	if in.Chassis != nil {
+		moved := m.takeVariables(c, t)
+		c.name = *in.Chassis
+		m.toggleVariables(c, moved, t)
+	}
+	m.chassisNamed[c.name] = c
+	c.externalIDs = in.ExternalIDs.Patched(c.externalIDs)
+	m.toggleVariables(c, in.Variables, t)
+	t.Attachments = t.Attachments || c.ourCount+len(c.others) == 0
+}
+
+// takeVariables removes our variables from a chassis, and returns them.
+func (m *Mirror) takeVariables(c *chassis, t *Touched) ovsrpc.Map {
+	if c.ourCount == 0 {
+		return nil
+	}
+	taken := ovsrpc.Map{}
+	for _, variables := range m.variables {
+		for v, value := range variables {
+			if v.Chassis == c.name {
+				taken[v.Name] = value
+			}
+		}
+	}
+	m.toggleVariables(c, taken, t)
+	return taken
+}
+
+func (m *Mirror) toggleVariables(c *chassis, diff ovsrpc.Map, t *Touched) {
+	for name, value := range diff {
+		owner, ours := plan.VariableOwner(name)
+		if !ours {
+			toggle(c.others, name, value)
+			continue
+		}
+		t.owner(owner)
+		if m.variables[owner] == nil {
+			m.variables[owner] = map[plan.Variable]string{}
+		}
+		// Most chassis have the same names and values.
+		v := plan.Variable{Chassis: c.name, Name: unique.Make(name).Value()}
+		c.ourCount += toggle(m.variables[owner], v, unique.Make(value).Value())
+		if len(m.variables[owner]) == 0 {
+			delete(m.variables, owner)
+		}
+	}
+}
+
+// toggle applies one pair of a map's difference, and returns the change in size.
+func toggle[K comparable](m map[K]string, key K, value string) int {
+	before := len(m)
+	if had, ok := m[key]; ok && had == value {
+		delete(m, key)
+	} else {
+		m[key] = value
+	}
+	return len(m) - before
+}
+
+func (m *Mirror) applyRouterPort(id uuid, in *columns, t *Touched) {
+	t.Attachments = true
+	if in == nil {
+		delete(m.routerPorts, id)
+		return
+	}
+	p := entry(m.routerPorts, id)
+	ovsrpc.Assign(&p.name, in.Name)
+	ovsrpc.Assign(&p.mac, in.MAC)
+}

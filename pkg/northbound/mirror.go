@@ -1,0 +1,222 @@
+// Package northbound keeps a copy of what the OVN northbound database holds,
+// compares it with plans, and writes the difference.
+package northbound
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+// Database is the name of the northbound schema.
+const Database = "OVN_Northbound"
+
+const (
+	tableGlobal   = "NB_Global"
+	tableBalancer = "Load_Balancer"
+	tableCheck    = "Load_Balancer_Health_Check"
+	tableGroup    = "Load_Balancer_Group"
+	tableSwitch   = "Logical_Switch"
+	tableChassis  = "Chassis_Template_Var"
+	tableRouter   = "Logical_Router_Port"
+)
+
+type uuid = ovsrpc.UUID
+
+// Mirror is a copy of the northbound tables that concern us. Maps and slices
+// inside its rows are replaced, never changed, so they can be handed out. It is
+// safe for concurrent use.
+type Mirror struct {
+	mu sync.Mutex
+
+	globalID      uuid
+	globalIDs     map[string]string
+	globalOptions map[string]string
+
+	rows    map[uuid]*row
+	owned   map[lb.Owner][]*row
+	foreign map[uuid]*row
+	checks  map[uuid]*check
+
+	groups, switches map[uuid]*holder
+	groupNamed       map[string]*holder
+
+	chassis      map[uuid]*chassis
+	chassisNamed map[string]*chassis
+	variables    map[lb.Owner]map[plan.Variable]string
+
+	routerPorts map[uuid]*routerPort
+}
+
+// row is a Load_Balancer.
+type row struct {
+	id uuid
+	// owner is zero for a row of someone else's.
+	owner                                lb.Owner
+	name, protocol                       string
+	vips, options, mappings, externalIDs map[string]string
+	selectionFields                      []string
+	checks                               []uuid
+	holders                              []*holder
+}
+
+type check struct {
+	plan.Check
+	// owner is that of the row that refers to it.
+	owner lb.Owner
+}
+
+// holder is a Load_Balancer_Group or a Logical_Switch.
+type holder struct {
+	id      uuid
+	name    string
+	isGroup bool
+	rows    map[uuid]struct{}
+	// groups is for a switch.
+	groups []uuid
+}
+
+// ours reports whether ovnlb decides which of its rows the holder has.
+func (h *holder) ours() bool { return !h.isGroup || plan.IsGroup(h.name) }
+
+// chassis is a Chassis_Template_Var. Our variables are kept by owner instead.
+type chassis struct {
+	id          uuid
+	name        string
+	externalIDs map[string]string
+	others      map[string]string
+	ourCount    int
+}
+
+type routerPort struct {
+	name, mac string
+}
+
+// NewMirror returns the Mirror of an empty database.
+func NewMirror() *Mirror {
+	return &Mirror{
+		rows: map[uuid]*row{}, owned: map[lb.Owner][]*row{}, foreign: map[uuid]*row{}, checks: map[uuid]*check{},
+		groups: map[uuid]*holder{}, switches: map[uuid]*holder{}, groupNamed: map[string]*holder{},
+		chassis: map[uuid]*chassis{}, chassisNamed: map[string]*chassis{},
+		variables: map[lb.Owner]map[plan.Variable]string{}, routerPorts: map[uuid]*routerPort{},
+	}
+}
+
+// Owners returns, in no order and perhaps twice, each owner that has rows or variables.
+func (m *Mirror) Owners() []lb.Owner {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.AppendSeq(slices.Collect(maps.Keys(m.owned)), maps.Keys(m.variables))
+}
+
+// Home returns the VPC that an owner's rows are in, or "".
+func (m *Mirror) Home(owner lb.Owner) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	home := ""
+	for _, r := range m.owned[owner] {
+		home = max(home, r.externalIDs[plan.KeyVPC])
+	}
+	return home
+}
+
+// Stored returns what the database holds for an owner.
+func (m *Mirror) Stored(owner lb.Owner) plan.Plan {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	stored := plan.Plan{Variables: maps.Clone(m.variables[owner])}
+	for _, r := range m.owned[owner] {
+		stored.Rows = append(stored.Rows, m.export(r))
+	}
+	slices.SortFunc(stored.Rows, func(a, b *plan.Row) int { return cmp.Compare(a.Name, b.Name) })
+	return stored
+}
+
+// Foreign returns the rows that are not ours, by name.
+func (m *Mirror) Foreign() []*plan.Row {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var rows []*plan.Row
+	for _, r := range m.foreign {
+		rows = append(rows, m.export(r))
+	}
+	slices.SortFunc(rows, func(a, b *plan.Row) int { return cmp.Compare(a.Name, b.Name) })
+	return rows
+}
+
+// export names at most one group and one switch, however many hold the row.
+func (m *Mirror) export(r *row) *plan.Row {
+	protocol, _ := lb.ParseProtocol(r.protocol) // The schema allows no other values.
+	out := &plan.Row{
+		Name: r.name, Protocol: protocol, VIPs: r.vips, Options: r.options, Mappings: r.mappings,
+		ExternalIDs: r.externalIDs, SelectionFields: r.selectionFields,
+	}
+	for _, id := range r.checks {
+		if c := m.checks[id]; c != nil {
+			out.Checks = append(out.Checks, c.Check)
+		}
+	}
+	slices.SortFunc(out.Checks, func(a, b plan.Check) int { return cmp.Compare(a.VIP, b.VIP) })
+	for _, h := range r.holders {
+		switch {
+		case !h.isGroup:
+			out.Switch = max(out.Switch, h.name)
+		case h.ours():
+			out.Group = max(out.Group, h.name)
+		}
+	}
+	return out
+}
+
+// Switches returns the names of our groups on each logical switch.
+func (m *Mirror) Switches() map[string][]string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switches := map[string][]string{}
+	for _, s := range m.switches {
+		names := switches[s.name]
+		for _, id := range s.groups {
+			if g := m.groups[id]; g != nil && g.ours() {
+				names = append(names, g.name)
+			}
+		}
+		slices.Sort(names)
+		switches[s.name] = names
+	}
+	return switches
+}
+
+// GlobalOptions returns NB_Global's options.
+func (m *Mirror) GlobalOptions() map[string]string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.globalOptions
+}
+
+// RouterMAC returns the MAC of the port that joins a VPC's router to a Subnet, or zero.
+func (m *Mirror) RouterMAC(vpc, subnet string) lb.MAC {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.routerPorts {
+		if p.name == vpc+"-"+subnet {
+			mac, _ := lb.ParseMAC(p.mac)
+			return mac
+		}
+	}
+	return lb.MAC{}
+}
+
+// Count returns the number of our rows and of our template variables.
+func (m *Mirror) Count() (rows, variables int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, c := range m.chassis {
+		variables += c.ourCount
+	}
+	return len(m.rows) - len(m.foreign), variables
+}

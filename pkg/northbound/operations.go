@@ -1,0 +1,199 @@
+package northbound
+
+import (
+	guuid "github.com/google/uuid"
+	"github.com/ovn-kubernetes/libovsdb/ovsdb"
+
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+// transaction gathers the operations of several changes. Each mutation of a set
+// or a map costs the server the size of that column, so there is one for each
+// group, switch and chassis, however many owners take part.
+type transaction struct {
+	*Mirror
+	operations []ovsdb.Operation
+	newGroups  map[string]uuid
+	links      map[linkColumn]*linkEdit
+	variables  map[string]*variableEdit
+}
+
+type linkColumn struct {
+	table, column string
+	id            uuid
+}
+
+type linkEdit struct{ attach, detach []uuid }
+
+type variableEdit struct {
+	remove []string
+	set    map[string]string
+}
+
+// appendOperations adds the operations that make changes.
+func (m *Mirror) appendOperations(operations []ovsdb.Operation, changes []Change) []ovsdb.Operation {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	t := transaction{m, operations, map[string]uuid{}, map[linkColumn]*linkEdit{}, map[string]*variableEdit{}}
+	for i := range changes {
+		for _, r := range changes[i].Rows {
+			t.writeRow(r)
+		}
+		for _, l := range changes[i].Links {
+			t.noteLink(l)
+		}
+		for _, v := range changes[i].Variables {
+			t.noteVariable(v)
+		}
+	}
+	t.writeLinks()
+	t.writeVariables()
+	// The conditions keep a deletion from taking along what was added meanwhile.
+	for i := range changes {
+		if name := changes[i].DropGroup; name != "" {
+			t.delete(tableGroup, equals("name", name), equals("load_balancer", ovsrpc.EncodeUUIDs(nil)))
+		}
+		for _, name := range changes[i].DropChassis {
+			t.delete(tableChassis, equals("chassis", name), equals("variables", ovsrpc.EncodeMap(nil)))
+		}
+	}
+	return t.operations
+}
+
+func equals[T string | ovsrpc.Encoded](column string, value T) ovsdb.Condition {
+	return ovsdb.NewCondition(column, ovsdb.ConditionEqual, value)
+}
+
+func byID(id uuid) []ovsdb.Condition {
+	return []ovsdb.Condition{equals("_uuid", ovsrpc.EncodeUUID(id))}
+}
+
+func (t *transaction) insert(table string, id uuid, row ovsdb.Row) {
+	t.operations = append(t.operations, ovsdb.Operation{Op: ovsdb.OperationInsert, Table: table, UUID: id.String(), Row: row})
+}
+
+func (t *transaction) delete(table string, where ...ovsdb.Condition) {
+	t.operations = append(t.operations, ovsdb.Operation{Op: ovsdb.OperationDelete, Table: table, Where: where})
+}
+
+// mutation takes remove out of a column and then puts add in.
+func mutation(table string, id uuid, column string, remove, add ovsrpc.Encoded) ovsdb.Operation {
+	return ovsdb.Operation{Op: ovsdb.OperationMutate, Table: table, Where: byID(id), Mutations: []ovsdb.Mutation{
+		{Column: column, Mutator: ovsdb.MutateOperationDelete, Value: remove},
+		{Column: column, Mutator: ovsdb.MutateOperationInsert, Value: add},
+	}}
+}
+
+// writeRow need not check that an update found its row: if someone deleted it,
+// the notification brings the owner round again.
+func (t *transaction) writeRow(change RowChange) {
+	switch {
+	case change.After == nil:
+		t.delete(tableBalancer, byID(change.id)...)
+	case change.Before == nil:
+		row := t.encode(change.After, changedColumns(&plan.Row{}, change.After))
+		row["name"], row["protocol"] = change.After.Name, change.After.Protocol.String()
+		t.insert(tableBalancer, change.id, row)
+	default:
+		row := t.encode(change.After, changedColumns(change.Before, change.After))
+		t.operations = append(t.operations, ovsdb.Operation{Op: ovsdb.OperationUpdate, Table: tableBalancer, Where: byID(change.id), Row: row})
+	}
+}
+
+func (t *transaction) encode(r *plan.Row, columns []string) ovsdb.Row {
+	row := ovsdb.Row{}
+	for _, column := range columns {
+		switch column {
+		case "protocol":
+			row[column] = r.Protocol.String()
+		case "vips":
+			row[column] = ovsrpc.EncodeMap(r.VIPs)
+		case "options":
+			row[column] = ovsrpc.EncodeMap(r.Options)
+		case "ip_port_mappings":
+			row[column] = ovsrpc.EncodeMap(r.Mappings)
+		case "external_ids":
+			row[column] = ovsrpc.EncodeMap(r.ExternalIDs)
+		case "selection_fields":
+			row[column] = ovsrpc.EncodeStrings(r.SelectionFields)
+		case "health_check":
+			// The server removes the checks that nothing refers to any more.
+			ids := make([]uuid, len(r.Checks))
+			for i, c := range r.Checks {
+				ids[i] = guuid.New()
+				t.insert(tableCheck, ids[i], ovsdb.Row{"vip": c.VIP, "options": ovsrpc.EncodeMap(c.Options), "external_ids": ovsrpc.EncodeMap(c.ExternalIDs)})
+			}
+			row[column] = ovsrpc.EncodeUUIDs(ids)
+		}
+	}
+	return row
+}
+
+// group returns a group's UUID, and creates the group if there is none.
+func (t *transaction) group(name string) uuid {
+	if g := t.groupNamed[name]; g != nil {
+		return g.id
+	}
+	if _, created := t.newGroups[name]; !created {
+		t.newGroups[name] = guuid.New()
+		t.insert(tableGroup, t.newGroups[name], ovsdb.Row{"name": name})
+	}
+	return t.newGroups[name]
+}
+
+func (t *transaction) noteLink(l Link) {
+	column, member := linkColumn{tableSwitch, "load_balancer", l.switchID}, l.rowID
+	switch {
+	case l.Group == "":
+	case l.rowID == uuid{}:
+		column.column, member = "load_balancer_group", t.group(l.Group)
+	default:
+		column.table, column.id = tableGroup, t.group(l.Group)
+	}
+	if t.links[column] == nil {
+		t.links[column] = &linkEdit{}
+	}
+	if edit := t.links[column]; l.Attach {
+		edit.attach = append(edit.attach, member)
+	} else {
+		edit.detach = append(edit.detach, member)
+	}
+}
+
+func (t *transaction) writeLinks() {
+	for at, edit := range t.links {
+		op := mutation(at.table, at.id, at.column, ovsrpc.EncodeUUIDs(edit.detach), ovsrpc.EncodeUUIDs(edit.attach))
+		if len(edit.detach) == 0 {
+			op.Mutations = op.Mutations[1:]
+		}
+		t.operations = append(t.operations, op)
+	}
+}
+
+func (t *transaction) noteVariable(v VariableChange) {
+	edit := t.variables[v.Chassis]
+	if edit == nil {
+		edit = &variableEdit{set: map[string]string{}}
+		t.variables[v.Chassis] = edit
+	}
+	// Inserting into a map keeps an existing key, so every key is removed first.
+	edit.remove = append(edit.remove, v.Name)
+	if v.After != "" {
+		edit.set[v.Name] = v.After
+	}
+}
+
+// writeVariables mutates only our keys: a chassis' row is shared by all writers.
+func (t *transaction) writeVariables() {
+	for name, edit := range t.variables {
+		if c := t.chassisNamed[name]; c != nil {
+			t.operations = append(t.operations, mutation(tableChassis, c.id, "variables", ovsrpc.EncodeStrings(edit.remove), ovsrpc.EncodeMap(edit.set)))
+		} else if len(edit.set) > 0 {
+			t.insert(tableChassis, guuid.New(), ovsdb.Row{
+				"chassis": name, "variables": ovsrpc.EncodeMap(edit.set),
+				"external_ids": ovsrpc.EncodeMap(map[string]string{plan.KeyFormat: plan.Format}),
+			})
+		}
+	}
+}
