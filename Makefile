@@ -9,7 +9,7 @@ export OVNLB_BIN_DIR
 E2E ?= ./test/...
 TESTFLAGS ?=
 
-.PHONY: help setup setup-race build build-race demo test test-unit test-e2e
+.PHONY: help setup setup-race build build-race demo test test-unit test-e2e fuzz soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -30,7 +30,7 @@ demo: setup build ## Run the examples with real packets; KEEP=1 leaves the lab u
 	$(GO) build -o $(OVNLB_BIN_DIR)/demo ./test/demo
 	@$(OVNLB_BIN_DIR)/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-test: test-unit test-e2e ## Run every test, under the race detector
+test: test-unit fuzz test-e2e ## Run every test, under the race detector
 
 test-unit: setup setup-race ## Run the tests that need no lab
 	$(GO) test -race $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/')
@@ -38,3 +38,14 @@ test-unit: setup setup-race ## Run the tests that need no lab
 # One lab at a time, since several specs hold ovnlb to a deadline. Without -v, go test would hide which were skipped.
 test-e2e: setup build-race ## Run the suites in the lab (needs root)
 	OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -count=1 -p=1 -timeout=20m -v $(E2E) $(TESTFLAGS)
+
+FUZZTIME ?= 2s
+
+fuzz: ## Fuzz each parser for FUZZTIME
+	@GO=$(GO) hack/fuzz.sh $(FUZZTIME)
+
+FAULTS ?= 1000
+SEED ?= 1
+
+soak: setup build ## Inject FAULTS faults, chosen by SEED, under churn and traffic (needs root)
+	$(GO) test -count=1 -timeout=0 -v ./test/soak -faults=$(FAULTS) -seed=$(SEED)

@@ -21,8 +21,8 @@ func (l *Lab) SBList(table string, conditions ...string) ([]Record, error) {
 	return l.list("ovn-sbctl", table, conditions)
 }
 
-func (l *Lab) list(program, table string, conditions []string) ([]Record, error) {
-	out, err := l.Run(program, append([]string{"--format=json", "find", table}, conditions...)...)
+func (l *Lab) list(program, table string, conditions []string, options ...string) ([]Record, error) {
+	out, err := l.Run(program, slices.Concat(options, []string{"--format=json", "find", table}, conditions)...)
 	if err != nil {
 		return nil, err
 	}

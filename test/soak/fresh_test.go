@@ -1,0 +1,118 @@
+package soak_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+// expectFreshRows waits until the database equals what a new controller writes into an empty copy
+// of it. The replicas are left alone, so nothing but their own work can get it there.
+func (c *cluster) expectFreshRows() (lines int, err error) {
+	// This comes first, since the new controller would mend generated objects too.
+	if err := lab.Poll(patience, func() error { return errors.Join(c.checkPrograms(), c.checkOwners()) }); err != nil {
+		return 0, err
+	}
+	server, address, err := c.ForkNorthbound()
+	if err != nil {
+		return 0, err
+	}
+	reference, err := c.StartController(lab.ProgramOptions{Args: slices.Concat(c.flags, []string{"--leader-elect=false", "--ovn-nb-addr=" + address})})
+	if err != nil {
+		return 0, err
+	}
+	if err := reference.WaitReady(); err != nil {
+		return 0, err
+	}
+	err = lab.Poll(patience, func() error {
+		want, wantErr := c.Balancing(address)
+		got, gotErr := c.Balancing(c.NBSocket)
+		lines = len(got)
+		return errors.Join(wantErr, gotErr, differ("the database and a fresh sync", want, got))
+	})
+	return lines, errors.Join(err, reference.Stop(), server.Kill())
+}
+
+func differ(what string, want, got []string) error {
+	if slices.Equal(want, got) {
+		return nil
+	}
+	return fmt.Errorf("%s differ (-want +got):\n%s", what, cmp.Diff(want, got))
+}
+
+func (c *cluster) checkPrograms() error {
+	programs := slices.Clone(c.controllers)
+	for _, n := range c.Nodes {
+		programs = append(programs, n.Daemon)
+	}
+	var errs []error
+	for _, p := range programs {
+		errs = append(errs, p.Healthy(), p.Ready())
+	}
+	return errors.Join(errs...)
+}
+
+// checkOwners needs none of ovnlb's code: each Service has rows, each rule its Service, and nothing else has either.
+func (c *cluster) checkOwners() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	services, servicesErr := c.Kube.CoreV1().Services("default").List(ctx, metav1.ListOptions{})
+	rules, rulesErr := c.Dynamic.Resource(lab.SwitchLBRules).List(ctx, metav1.ListOptions{})
+	rows, rowsErr := c.Rows("")
+	if err := errors.Join(servicesErr, rulesErr, rowsErr); err != nil {
+		return err
+	}
+	want, got := sets.New[string](), sets.New[string]()
+	for _, row := range rows {
+		got.Insert("rows of " + row.Owner())
+	}
+	for _, s := range services.Items {
+		if s.Spec.ClusterIP == corev1.ClusterIPNone {
+			got.Insert("generated " + s.Name)
+		} else {
+			want.Insert("rows of Service/default/" + s.Name)
+		}
+	}
+	for _, r := range rules.Items {
+		want.Insert("generated slr-" + r.GetName())
+		// One that has lost its address to another has no rows.
+		got.Delete("rows of SwitchLBRule/" + r.GetName())
+	}
+	return differ("the objects and what was made for them", sets.List(want), sets.List(got))
+}
+
+// expectFreshFlows compares each node's flows with what a new daemon writes to an empty table.
+func (c *cluster) expectFreshFlows() error {
+	bridge := c.Provider(c.underlay.Provider).Bridge
+	for _, n := range c.Nodes {
+		if err := n.Daemon.Kill(); err != nil {
+			return err
+		}
+		got, err := n.Flows(bridge)
+		if err != nil {
+			return err
+		}
+		if _, err := n.OFCtl("del-flows", bridge, "cookie="+lab.FlowCookie+"/-1"); err != nil {
+			return err
+		}
+		if err := errors.Join(n.Daemon.Start(), n.Daemon.WaitReady()); err != nil {
+			return err
+		}
+		want, err := n.Flows(bridge)
+		slices.Sort(want)
+		slices.Sort(got)
+		if err := errors.Join(err, differ("the flows of "+n.Name+" and a fresh sync", want, got)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
