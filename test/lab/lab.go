@@ -177,7 +177,7 @@ func (l *Lab) Processes() []*Process {
 	return slices.Clone(l.processes)
 }
 
-// DumpLogs writes the last lines of every running program's log.
+// DumpLogs writes the last lines of every running program's log, and then any crashes.
 func (l *Lab) DumpLogs(w io.Writer, lines int) error {
 	for _, p := range l.Processes() {
 		if !p.Running() {
@@ -187,7 +187,22 @@ func (l *Lab) DumpLogs(w io.Writer, lines int) error {
 			return err
 		}
 	}
+	if crashes := l.Crashes(); crashes != nil {
+		_, err := fmt.Fprintln(w, crashes)
+		return err
+	}
 	return nil
+}
+
+// Crashes returns an error for each program that lies dead of a segmentation fault or an abort.
+func (l *Lab) Crashes() error {
+	var errs []error
+	for _, p := range l.Processes() {
+		if signal, crashed := p.crashed(); crashed {
+			errs = append(errs, fmt.Errorf("%s crashed (%s); its log ends:\n%s", p.Name, signal, p.Tail(5)))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // Races returns an error that quotes the first race report in each log.
@@ -202,7 +217,7 @@ func (l *Lab) Races() error {
 	return errors.Join(errs...)
 }
 
-// Close ends the lab and removes its files. Its error includes that of Races.
+// Close ends the lab and removes its files. Its error includes those of Crashes and Races.
 // If OVNLB_LAB_LOGS names a directory, the logs are first copied into it.
 func (l *Lab) Close() error {
 	if l.closed.Swap(true) {
@@ -220,7 +235,7 @@ func (l *Lab) Close() error {
 	for _, closer := range slices.Backward(closers) {
 		errs = append(errs, closer())
 	}
-	return errors.Join(append(errs, l.Races(), l.keepLogs(), os.RemoveAll(l.Dir))...)
+	return errors.Join(append(errs, l.Crashes(), l.Races(), l.keepLogs(), os.RemoveAll(l.Dir))...)
 }
 
 func (l *Lab) keepLogs() error {

@@ -147,8 +147,12 @@ func (l *Lab) Sync() error {
 	if !l.hasDataplane() {
 		return errOnly(l.NBCtl("--wait=sb", "sync"))
 	}
-	if _, err := l.NBCtl("--wait=hv", "sync"); err != nil {
+	// A crashed ovn-controller would keep this waiting.
+	if err := l.Crashes(); err != nil {
 		return err
+	}
+	if _, err := l.NBCtl("--wait=hv", "sync"); err != nil {
+		return errors.Join(err, l.Crashes())
 	}
 	// The datapath's cache trails the OpenFlow tables.
 	return l.onEveryNode(func(n *Node) error { return errOnly(n.AppCtl("revalidator/purge")) })

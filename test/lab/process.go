@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -135,6 +136,16 @@ func (p *Process) current() *run {
 func (p *Process) Running() bool {
 	r := p.current()
 	return r != nil && !r.ended()
+}
+
+// crashed reports whether the latest run was ended by a fault of its own.
+func (p *Process) crashed() (signal syscall.Signal, crashed bool) {
+	r := p.current()
+	if r == nil || !r.ended() {
+		return 0, false
+	}
+	status, _ := r.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	return status.Signal(), slices.Contains([]syscall.Signal{unix.SIGSEGV, unix.SIGABRT, unix.SIGBUS, unix.SIGILL, unix.SIGFPE}, status.Signal())
 }
 
 // PID is the id of the latest run, valid in the lab's /proc.

@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 
 func TestMainJob(t *testing.T) {
 	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(45 * time.Second)
+	SetDefaultEventuallyTimeout(30 * time.Second)
 	SetDefaultEventuallyPollingInterval(25 * time.Millisecond)
 	SetDefaultConsistentlyDuration(time.Second)
 	SetDefaultConsistentlyPollingInterval(100 * time.Millisecond)
@@ -67,6 +67,9 @@ var _ = JustAfterEach(func() {
 	if CurrentSpecReport().Failed() {
 		GinkgoWriter.Println(l.NBCtl("list", "Load_Balancer", "--", "list", "Chassis_Template_Var"))
 		Expect(l.DumpLogs(GinkgoWriter, 8)).To(Succeed())
+	}
+	if err := l.Crashes(); err != nil {
+		AbortSuite(err.Error())
 	}
 })
 
