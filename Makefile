@@ -12,7 +12,7 @@ TESTFLAGS ?=
 .PHONY: help setup setup-race build build-race demo test test-unit test-e2e fuzz soak
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 setup: ## Fetch OVN, Open vSwitch, etcd and Kubernetes for the lab
 	@hack/setup.sh
@@ -36,7 +36,7 @@ test-unit: setup setup-race ## Run the tests that need no lab
 	$(GO) test -race $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/')
 
 # One lab at a time, since several specs hold ovnlb to a deadline. Without -v, go test would hide which were skipped.
-test-e2e: setup build-race ## Run the suites in the lab (needs root)
+test-e2e: setup setup-tools build-race ## Run the suites in the lab (needs root)
 	OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -count=1 -p=1 -timeout=20m -v $(E2E) $(TESTFLAGS)
 
 FUZZTIME ?= 2s
@@ -49,3 +49,21 @@ SEED ?= 1
 
 soak: setup build ## Inject FAULTS faults, chosen by SEED, under churn and traffic (needs root)
 	$(GO) test -count=1 -timeout=0 -v ./test/soak -faults=$(FAULTS) -seed=$(SEED)
+
+# A release takes its version from the tag. Between tags it is a pre-release that names the commit.
+VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-g$$(git rev-parse --short HEAD)")
+DIST_DIR ?= bin/dist
+
+.PHONY: setup-tools manifests check-manifests dist
+
+setup-tools:
+	@hack/setup.sh tools
+
+manifests: setup-tools ## Generate yamls/ from the chart
+	@hack/manifests.sh
+
+check-manifests: setup-tools ## Lint the chart, and fail if yamls/ differs from it
+	@hack/manifests.sh check
+
+dist: setup-tools ## Build the release archives, the chart and their checksums into bin/dist/
+	@GO=$(GO) hack/dist.sh $(VERSION) $(DIST_DIR)

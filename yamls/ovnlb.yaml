@@ -1,16 +1,50 @@
-apiVersion: v1
-kind: ServiceAccount
-metadata: {name: ovnlb-controller, namespace: kube-system}
+# Generated from dist/chart by `make manifests`. See docs/install.md before applying it.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: ovnlb-controller
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: controller
+spec:
+  maxUnavailable: 1
+  # Replicas are unready while OVN is away, and that must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ovnlb
+      app.kubernetes.io/component: controller
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: ovnlb-daemon, namespace: kube-system}
+metadata:
+  name: ovnlb-controller
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: controller
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ovnlb-daemon
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: daemon
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: ovnlb-controller}
+metadata:
+  name: ovnlb-controller
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: controller
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  # It writes only the slr-* Services and Endpoints, but RBAC cannot match a prefix.
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [endpoints], verbs: [list, watch, create, update]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
@@ -18,39 +52,245 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
   - {apiGroups: [kubeovn.io], resources: [switch-lb-rules, ips], verbs: [list, watch]}
   - {apiGroups: [kubeovn.io], resources: [switch-lb-rules/status], verbs: [patch]}
+  # The patch sets the annotation ovnlb.io/router-mac.
   - {apiGroups: [kubeovn.io], resources: [subnets], verbs: [list, watch, patch]}
+  # Health checks take their source addresses from Vips.
   - {apiGroups: [kubeovn.io], resources: [vips], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [metallb.io], resources: [servicel2statuses], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: ovnlb-daemon}
+metadata:
+  name: ovnlb-daemon
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: daemon
 rules:
   - {apiGroups: [""], resources: [nodes, services], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [kubeovn.io], resources: [subnets, vlans, ips], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ovnlb-controller
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ovnlb-controller}
+subjects:
+  - {kind: ServiceAccount, name: ovnlb-controller, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ovnlb-daemon
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: daemon
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ovnlb-daemon}
+subjects:
+  - {kind: ServiceAccount, name: ovnlb-daemon, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: ovnlb-controller, namespace: kube-system}
+metadata:
+  name: ovnlb-controller
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: controller
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ovnlb-controller], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: ovnlb-controller}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ovnlb-controller}
-subjects: [{kind: ServiceAccount, name: ovnlb-controller, namespace: kube-system}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: ovnlb-daemon}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ovnlb-daemon}
-subjects: [{kind: ServiceAccount, name: ovnlb-daemon, namespace: kube-system}]
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: ovnlb-controller, namespace: kube-system}
+metadata:
+  name: ovnlb-controller
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: controller
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ovnlb-controller}
-subjects: [{kind: ServiceAccount, name: ovnlb-controller, namespace: kube-system}]
+subjects:
+  - {kind: ServiceAccount, name: ovnlb-controller, namespace: kube-system}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: ovnlb-daemon
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: daemon
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ovnlb
+      app.kubernetes.io/component: daemon
+  updateStrategy:
+    type: RollingUpdate
+    # The old pod must free the host port first. Its flows stay meanwhile.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: ovnlb
+        app.kubernetes.io/component: daemon
+    spec:
+      serviceAccountName: ovnlb-daemon
+      priorityClassName: "system-node-critical"
+      # The pod network and the cluster's DNS can both depend on a Service VIP.
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: daemon
+          command: [ovnlb-daemon]
+          args:
+            - --listen-address=[$(POD_IP)]:10681
+            - --cluster-router=ovn-cluster
+            - --node-switch=join
+          image: "ovnlb:v0.1.0"
+          imagePullPolicy: IfNotPresent
+          ports:
+            - {name: metrics, containerPort: 10681, hostPort: 10681, protocol: TCP}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          resources:
+            requests:
+              cpu: 20m
+              memory: 48Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 65534
+            runAsGroup: 65534
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            # Without these keys the pod does not start, rather than fall back to the "kubernetes" Service.
+            - name: KUBERNETES_SERVICE_HOST
+              valueFrom: {configMapKeyRef: {name: ovnlb, key: KUBERNETES_SERVICE_HOST}}
+            - name: KUBERNETES_SERVICE_PORT
+              valueFrom: {configMapKeyRef: {name: ovnlb, key: KUBERNETES_SERVICE_PORT}}
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          volumeMounts:
+            # Connecting to a socket is not a write to its file system.
+            - {name: ovs-run, mountPath: /var/run/openvswitch, readOnly: true}
+      volumes:
+        - name: ovs-run
+          hostPath: {path: /run/openvswitch, type: Directory}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ovnlb-controller
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: ovnlb
+    app.kubernetes.io/component: controller
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ovnlb
+      app.kubernetes.io/component: controller
+  strategy:
+    type: RollingUpdate
+    # The host port keeps replicas on different nodes, so a surge could wait for ever for a free one.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: ovnlb
+        app.kubernetes.io/component: controller
+    spec:
+      serviceAccountName: ovnlb-controller
+      priorityClassName: "system-cluster-critical"
+      # The pod network and the cluster's DNS can both depend on a Service VIP.
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - key: CriticalAddonsOnly
+          operator: Exists
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+        - effect: NoSchedule
+          key: node.kubernetes.io/not-ready
+          operator: Exists
+      containers:
+        - name: controller
+          command: [ovnlb-controller]
+          args:
+            - --listen-address=[$(POD_IP)]:10680
+            - --cluster-router=ovn-cluster
+            - --node-switch=join
+            - --service-cluster-ip-range=10.96.0.0/12
+            - --enable-ovn-lb-prefer-local=false
+            - --strict-internal-traffic-policy=false
+            - --locality=native
+          image: "ovnlb:v0.1.0"
+          imagePullPolicy: IfNotPresent
+          ports:
+            - {name: metrics, containerPort: 10680, hostPort: 10680, protocol: TCP}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 65534
+            runAsGroup: 65534
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            # Without these keys the pod does not start, rather than fall back to the "kubernetes" Service.
+            - name: KUBERNETES_SERVICE_HOST
+              valueFrom: {configMapKeyRef: {name: ovnlb, key: KUBERNETES_SERVICE_HOST}}
+            - name: KUBERNETES_SERVICE_PORT
+              valueFrom: {configMapKeyRef: {name: ovnlb, key: KUBERNETES_SERVICE_PORT}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          envFrom:
+            - configMapRef: {name: ovnlb}
+          volumeMounts:
+            - {name: tls, mountPath: /var/run/tls, readOnly: true}
+      volumes:
+        - name: tls
+          secret: {secretName: kube-ovn-tls, optional: true}

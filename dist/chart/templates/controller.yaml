@@ -1,0 +1,57 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ovnlb-controller
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "ovnlb.labels" "controller" | nindent 4 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  selector:
+    matchLabels:
+      {{- include "ovnlb.labels" "controller" | nindent 6 }}
+  strategy:
+    type: RollingUpdate
+    # The host port keeps replicas on different nodes, so a surge could wait for ever for a free one.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  template:
+    {{- include "ovnlb.pod" (list . "controller") | nindent 4 }}
+      containers:
+        - name: controller
+          command: [ovnlb-controller]
+          args:
+            - --listen-address=[$(POD_IP)]:{{ .Values.controller.port }}
+            - --cluster-router={{ .Values.clusterRouter }}
+            - --node-switch={{ .Values.nodeSwitch }}
+            - --service-cluster-ip-range={{ .Values.serviceClusterIPRange }}
+            - --enable-ovn-lb-prefer-local={{ .Values.preferLocal }}
+            - --strict-internal-traffic-policy={{ .Values.strictInternalTrafficPolicy }}
+            - --locality={{ .Values.locality }}
+            {{- range .Values.controller.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- include "ovnlb.container" (list . "controller" 65534) | nindent 10 }}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          envFrom:
+            - configMapRef: {name: {{ include "ovnlb.configMap" . }}}
+          volumeMounts:
+            - {name: tls, mountPath: /var/run/tls, readOnly: true}
+      volumes:
+        - name: tls
+          secret: {secretName: {{ .Values.ovn.tlsSecret }}, optional: true}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: ovnlb-controller
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "ovnlb.labels" "controller" | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  # Replicas are unready while OVN is away, and that must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "ovnlb.labels" "controller" | nindent 6 }}

@@ -1,0 +1,75 @@
+image:
+  # Build it from the Dockerfile, and push it where the nodes can pull it.
+  repository: ovnlb
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The API server as a node reaches it: never the cluster IP of the "kubernetes" Service.
+apiServer:
+  host: ""
+  port: 6443
+
+ovn:
+  # The node addresses of ovn-central, as in kube-ovn-controller's OVN_DB_IPS.
+  dbIPs: []
+  northboundPort: 6641
+  southboundPort: 6642
+  # Kube-OVN's ENABLE_SSL. The Secret must be in the release's namespace.
+  tls: false
+  tlsSecret: kube-ovn-tls
+
+# A ConfigMap of your own to use in place of apiServer and ovn. docs/install.md lists its keys.
+existingConfigMap: ""
+
+# These must equal kube-ovn-controller's flags of the same names.
+clusterRouter: ovn-cluster
+nodeSwitch: join
+serviceClusterIPRange: 10.96.0.0/12
+
+# --enable-ovn-lb-prefer-local, --strict-internal-traffic-policy and --locality.
+preferLocal: false
+strictInternalTrafficPolicy: false
+locality: native
+
+controller:
+  # Each needs a node of its own. Use 1 on a cluster of one node.
+  replicas: 2
+  # Probes and metrics, on the node's address.
+  port: 10680
+  extraArgs: []
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+
+daemon:
+  # Only MetalLB addresses on underlay Subnets need it.
+  enabled: true
+  port: 10681
+  extraArgs: []
+  ovsRunDir: /run/openvswitch
+  # The owner of the sockets in ovsRunDir. Kube-OVN runs Open vSwitch as 65534, or as 0 with IPsec.
+  runAsUser: 65534
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 20m, memory: 48Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - {operator: Exists}
+
+# Refuses a malformed SwitchLBRule when it is applied. Needs Kubernetes 1.31.
+admissionPolicy:
+  enabled: false
+
+# Needs the Prometheus Operator.
+podMonitor:
+  enabled: false
+  labels: {}

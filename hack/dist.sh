@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Builds a release: an archive for each architecture, the chart, and their checksums.
+#
+#   hack/dist.sh VERSION DIRECTORY
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly version=$1 out=$2
+if [[ ! $version =~ ^v[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?$ ]]; then
+	echo "dist: the version \"$version\" is not like v1.2.3 or v1.2.3-rc.1" >&2
+	exit 1
+fi
+mkdir -p "$out"
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+# The commit's time, and not the clock's, makes two builds of a commit's archives equal.
+epoch=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
+
+files=()
+for arch in ${ARCHES:-amd64 arm64}; do
+	name=ovnlb-$version-linux-$arch
+	CGO_ENABLED=0 GOOS=linux GOARCH=$arch "${GO:-go}" build -trimpath -buildvcs=false \
+		-ldflags "-s -w -X github.com/ovnlb/ovnlb/pkg/serve.version=$version" -o "$stage/$name/" ./cmd/...
+	cp -r LICENSE docs dist yamls "$stage/$name/"
+	sed -i -E "s|(image: \"ovnlb):[^\"]*|\1:$version|" "$stage/$name/yamls/ovnlb.yaml"
+	sed -i -E "s|^version: .*|version: ${version#v}|; s|^appVersion: .*|appVersion: $version|" "$stage/$name/dist/chart/Chart.yaml"
+	tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner --mode=u+w,go-w,a+rX --mtime="@$epoch" -c "$name" | gzip -n >"$out/$name.tar.gz"
+	files+=("$name.tar.gz")
+done
+"$(hack/setup.sh path)/helm" package "$stage/$name/dist/chart" --destination "$out" >/dev/null
+files+=("ovnlb-${version#v}.tgz")
+cd "$out"
+sha256sum "${files[@]}" | tee SHA256SUMS
