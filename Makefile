@@ -67,3 +67,16 @@ check-manifests: setup-tools ## Lint the chart, and fail if yamls/ differs from 
 
 dist: setup-tools ## Build the release archives, the chart and their checksums into bin/dist/
 	@GO=$(GO) hack/dist.sh $(VERSION) $(DIST_DIR)
+
+# For example BENCHFLAGS='-shapes=services -services=1000'; -h lists them.
+BENCHFLAGS ?=
+
+.PHONY: bench lint
+
+bench: setup build ## Measure the programs against the floor (needs root, and a quiet machine)
+	$(GO) build -o $(OVNLB_BIN_DIR)/bench ./test/bench
+	$(OVNLB_BIN_DIR)/bench $(BENCHFLAGS)
+
+lint: setup-tools ## Run go vet and golangci-lint on all code
+	$(GO) vet ./...
+	"$$(hack/setup.sh path)/golangci-lint" run ./...

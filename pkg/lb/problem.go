@@ -46,7 +46,7 @@ type Problem struct {
 type Problems []Problem
 
 // maxProblemsPerReason keeps one bad object from flooding Events.
-const maxProblemsPerReason = 5
+const maxProblemsPerReason = 10
 
 // Addf adds a Problem, unless it is a repeat or its Reason already has several.
 func (ps *Problems) Addf(reason Reason, format string, args ...any) {

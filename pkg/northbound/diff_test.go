@@ -1,0 +1,109 @@
+package northbound
+
+import (
+	"encoding/json"
+	"fmt"
+	"testing"
+
+	guuid "github.com/google/uuid"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+type object = map[string]any
+
+func nthOwner(i int) lb.Owner { return lb.ServiceOwner("default", fmt.Sprintf("web-%d", i)) }
+
+func nthID(i int) uuid { return guuid.NewSHA1(guuid.Nil, fmt.Append(nil, i)) }
+
+func planOf(i int, backends string) *plan.Plan {
+	return &plan.Plan{Rows: []*plan.Row{{
+		Name: "ovnlb/" + nthOwner(i).String() + "/tcp", Group: plan.GroupName("vpc"),
+		VIPs: map[string]string{"192.0.2.1:80": backends}, Options: map[string]string{"reject": "true"},
+		ExternalIDs: map[string]string{plan.KeyOwner: nthOwner(i).String(), plan.KeyFormat: plan.Format, plan.KeyVPC: "vpc"},
+	}}}
+}
+
+const someBackends = "10.16.0.1:8080,10.16.0.2:8080,10.16.0.3:8080,10.16.0.4:8080,10.16.0.5:8080"
+
+func apply(tb testing.TB, m *Mirror, tables object) Touched {
+	data, err := json.Marshal(tables)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	touched, err := m.Apply(data)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return touched
+}
+
+// mirrorOf holds the rows of planOf for n owners, in one group.
+func mirrorOf(tb testing.TB, n int) *Mirror {
+	rows := object{}
+	var ids []uuid
+	for i := range n {
+		r := planOf(i, someBackends).Rows[0]
+		ids = append(ids, nthID(i))
+		rows[nthID(i).String()] = object{"initial": object{
+			"name": r.Name, "protocol": "tcp", "vips": ovsrpc.EncodeMap(r.VIPs), "options": ovsrpc.EncodeMap(r.Options), "external_ids": ovsrpc.EncodeMap(r.ExternalIDs),
+		}}
+	}
+	m := NewMirror()
+	apply(tb, m, object{tableBalancer: rows, tableGroup: object{
+		nthID(-1).String(): object{"initial": object{"name": plan.GroupName("vpc"), "load_balancer": ovsrpc.EncodeUUIDs(ids)}},
+	}})
+	return m
+}
+
+func TestDiffUndoesWhatOthersDid(t *testing.T) {
+	const name = "ovnlb/Service/default/web-0/tcp"
+	row := func(update object) object { return object{tableBalancer: object{nthID(0).String(): update}} }
+	for _, c := range []struct {
+		name   string
+		update object
+		want   string
+	}{
+		{"a backend changed", row(object{"modify": object{"vips": ovsrpc.EncodeMap(map[string]string{"192.0.2.1:80": "10.0.0.9:80"})}}), "set vips of " + name},
+		{"the mark removed", row(object{"modify": object{"external_ids": ovsrpc.EncodeMap(map[string]string{plan.KeyOwner: nthOwner(0).String()})}}), "set external_ids of " + name},
+		{"the row renamed", row(object{"modify": object{"name": "other"}}), "add " + name + ", delete other"},
+		{"the row deleted", row(object{"delete": nil}), "add " + name},
+		{"the group deleted", object{tableGroup: object{nthID(-1).String(): object{"delete": nil}}}, "attach row " + name + " to group ovnlb_vpc"},
+		{"a stray variable", object{tableChassis: object{nthID(-2).String(): object{"insert": object{
+			"chassis": "c1", "variables": ovsrpc.EncodeMap(map[string]string{"ovnlb.s.default.web_0.x": "1", "theirs": "2"}),
+		}}}}, "write 1 template variables"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			m := mirrorOf(t, 2)
+			if change := m.Diff(nthOwner(0), planOf(0, someBackends)); !change.Empty() {
+				t.Fatalf("a converged owner needs: %s", change.Summary())
+			}
+			if _, told := apply(t, m, c.update).Owners[nthOwner(0)]; !told {
+				t.Error("the owner was not named as touched")
+			}
+			if change := m.Diff(nthOwner(0), planOf(0, someBackends)); change.Summary() != c.want {
+				t.Errorf("got %q, want %q", change.Summary(), c.want)
+			}
+		})
+	}
+}
+
+// BenchmarkDiff shows that an owner's cost does not depend on how many there are.
+func BenchmarkDiff(b *testing.B) {
+	for _, owners := range []int{100, 10_000} {
+		m := mirrorOf(b, owners)
+		for name, backends := range map[string]string{"converged": someBackends, "changed": "10.16.0.9:8080"} {
+			b.Run(fmt.Sprintf("%d-owners/%s", owners, name), func(b *testing.B) {
+				owner, want := nthOwner(0), planOf(0, backends)
+				b.ReportAllocs()
+				for b.Loop() {
+					if change := m.Diff(owner, want); change.Empty() != (name == "converged") {
+						b.Fatal("wrong difference")
+					}
+				}
+			})
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+func TestVariableNamesLeadBackToTheirOwners(t *testing.T) {
+	address := lb.Address{AddrPort: netip.MustParseAddrPort("[2001:db8::1]:80")}
+	seen := map[string]lb.Owner{}
+	for _, owner := range []lb.Owner{lb.ServiceOwner("a-b", "c"), lb.ServiceOwner("a", "b-c"), lb.ServiceOwner("0", "r"), lb.RuleOwner("a-b-c")} {
+		name := variableName(owner, address, "b")
+		if got, ok := VariableOwner(name); !ok || got != owner {
+			t.Errorf("%s leads to %v, not %v", name, got, owner)
+		}
+		if other, taken := seen[name]; taken {
+			t.Errorf("%v and %v share the variable %s", owner, other, name)
+		}
+		seen[name] = owner
+	}
+	for _, foreign := range []string{"NODEIP_IPv4_0", "ovnlb", "ovnlb.x.a.b", "ovnlbs.r.a.b"} {
+		if owner, ok := VariableOwner(foreign); ok {
+			t.Errorf("%s was taken for a variable of %v", foreign, owner)
+		}
+	}
+}
+
+func TestIPv6ClientsHashByMACOnAnOldSchema(t *testing.T) {
+	b, nodes := balancerOf(lb.LocalFirst, 2, 2)
+	b.Affinity, b.Frontends[0].Address.AddrPort = lb.MaxAffinity, netip.MustParseAddrPort("[2001:db8::1]:80")
+	if got := fmt.Sprint(Build(b, nodes, Options{Mode: Native}).Rows[0].SelectionFields); got != "[eth_src ip_src]" {
+		t.Errorf("selection_fields are %s", got)
+	}
+}
+
+// balancerOf spreads one Frontend's endpoints over nodes.
+func balancerOf(locality lb.Locality, endpoints, nodeCount int) (*lb.Balancer, []lb.Node) {
+	var nodes []lb.Node
+	for i := range nodeCount {
+		nodes = append(nodes, lb.Node{Name: fmt.Sprintf("node-%03d", i), Chassis: fmt.Sprintf("chassis-%03d", i)})
+	}
+	f := lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort("192.0.2.1:80")}, Locality: locality}
+	for i, ip := 0, netip.MustParseAddr("10.16.0.1"); i < endpoints; i, ip = i+1, ip.Next() {
+		f.Endpoints = append(f.Endpoints, lb.Endpoint{Backend: netip.AddrPortFrom(ip, 8080), Node: nodes[i%nodeCount].Name, Port: fmt.Sprintf("web-%d.default", i)})
+	}
+	return &lb.Balancer{Owner: lb.ServiceOwner("default", "web"), VPC: "ovn-cluster", Frontends: []lb.Frontend{f}}, nodes
+}
+
+func BenchmarkBuild(b *testing.B) {
+	for _, c := range []struct {
+		mode      Mode
+		locality  lb.Locality
+		endpoints int
+	}{
+		{Native, lb.Anywhere, 5}, {Native, lb.Anywhere, 5000}, {Native, lb.LocalFirst, 5}, {Native, lb.LocalFirst, 5000},
+		{Template, lb.LocalFirst, 5}, {Template, lb.LocalFirst, 5000}, {Template, lb.LocalOnly, 5},
+	} {
+		b.Run(fmt.Sprintf("%s/%s/%d-endpoints", c.mode, c.locality, c.endpoints), func(b *testing.B) {
+			balancer, nodes := balancerOf(c.locality, c.endpoints, 500)
+			b.ReportAllocs()
+			for b.Loop() {
+				if len(Build(balancer, nodes, Options{Mode: c.mode}).Rows) == 0 {
+					b.Fatal("no rows")
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+// fedRun is a controller's cold start on a feed.
+type fedRun struct {
+	*feeder
+	lab   *lab.Lab
+	north *observer
+	cold  time.Duration
+	peak  float64
+}
+
+// withFeed cold-starts a controller on a feed in a new lab, and then runs f.
+func withFeed(s *settings, in feed, f func(*fedRun)) {
+	withLab(lab.Options{ControlPlaneOnly: true}, func(l *lab.Lab) {
+		check(l.ControllerManager.Kill())
+		must(l.ServiceAccountKubeconfig("ovnlb-controller"))
+		switches := []string{"--may-exist", "ls-add", lab.DefaultSubnet}
+		for name := range in.subnets {
+			switches = append(switches, "--", "--may-exist", "ls-add", name)
+		}
+		must(l.NBCtl(append([]string{"--"}, switches...)...))
+		run := &fedRun{feeder: newFeeder(in), lab: l, north: observeNorth(l)}
+		defer run.Close()
+		defer run.CloseClientConnections()
+		runtime.GC()
+		quiesce(l, 300*time.Millisecond)
+		began := time.Now()
+		controller := must(l.StartController(lab.ProgramOptions{Args: run.args(l)}))
+		run.cold = run.north.awaitAll(in.apps).Sub(began)
+		awaitDrained(controller, 0)
+		run.peak = peakMiB(controller.Process)
+		figure("Cold start, until northbound has every VIP", "%s, of which the controller's CPU %s", short(run.cold), short(cpuTime(controller.Process)))
+		figure("Peak memory", "%.0f MiB", run.peak)
+		s.saveProfile(controller, "heap?gc=1", fmt.Sprintf("fed-%d-heap", len(in.apps)))
+		f(run)
+		check(controller.Stop())
+	})
+}
+
+// timeChanges replaces a backend in an app's first slice again and again.
+func (r *fedRun) timeChanges(a app, n int) samples {
+	var took samples
+	for i := range n {
+		changed, backend := a.replaced(i)
+		slice := &changed.splitSlices()[0]
+		quiesce(r.lab, 5*settleWindow)
+		began := time.Now()
+		r.events <- slice
+		took = append(took, r.north.awaitBackend(a.key(), backend).Sub(began))
+	}
+	return took
+}
+
+func benchScale(s *settings) {
+	var runs []*fedRun
+	for _, services := range []int{s.services, 10 * s.services} {
+		heading("%d Services, fed in without the API server", services)
+		apps := newApps(0, services)
+		withFeed(s, feed{apps: apps, subnets: map[string]string{lab.DefaultSubnet: lab.DefaultVPC}}, func(r *fedRun) {
+			figure("Endpoint change to northbound", "%v", r.timeChanges(apps[0], 15))
+			runs = append(runs, r)
+		})
+	}
+	bound("Time at ten times the Services", ratio(runs[1].cold, runs[0].cold), 12, "x")
+	bound("Memory at ten times the Services", runs[1].peak/runs[0].peak, 12, "x")
+}
+
+// benchWide gives every VPC the same pod addresses, which is the hard case for finding a backend's port.
+func benchWide(s *settings) {
+	const vpcs, endpoints = 100, 5000
+	ips := 15 * s.services
+	heading("%d Services in %d VPCs, one more with %d endpoints, %d IP objects; fed in", s.services, vpcs, endpoints, ips)
+	in := feed{subnets: map[string]string{lab.DefaultSubnet: lab.DefaultVPC}}
+	for i := range s.services {
+		a, subnet := newApp(i), fmt.Sprintf("subnet-%d", i%vpcs)
+		in.subnets[subnet] = fmt.Sprintf("vpc-%d", i%vpcs)
+		for k := range a.pods {
+			a.pods[k].subnet, a.pods[k].ip = subnet, offset("10.16.1.0", i/vpcs*backendsPer+k)
+		}
+		in.apps = append(in.apps, a)
+	}
+	big := app{name: "big", vip: offset("198.18.0.0", 100)}
+	for i := range max(endpoints, ips-backendsPer*s.services) {
+		p := pod{fmt.Sprintf("pod-%d", i), "node-1", lab.DefaultSubnet, offset("10.32.0.0", i)}
+		if i < endpoints {
+			big.pods = append(big.pods, p)
+		} else {
+			in.idle = append(in.idle, p)
+		}
+	}
+	in.apps = append(in.apps, big)
+	withFeed(s, in, func(r *fedRun) {
+		figure("Endpoint change to northbound, a small Service", "%v", r.timeChanges(in.apps[0], 15))
+		figure("Endpoint change to northbound, the large Service", "%v", r.timeChanges(big, 15))
+	})
+}
