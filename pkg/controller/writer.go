@@ -192,7 +192,7 @@ func (w *writer) plan(t task) *job {
 	j := &job{task: t}
 	if t.owner == attachments {
 		w.store.Read(func(c *source.Cluster) {
-			j.changes = w.session.DiffAttachments(c.Switches())
+			j.changes = w.session.DiffAttachments(c.Switches(), c.Nodes())
 			w.objects.setRouterMACs(routerMACs(c, w.session.Mirror))
 		})
 		return j

@@ -22,7 +22,7 @@ type Change struct {
 	Links     []Link
 	// DropGroup names a group that is no longer needed.
 	DropGroup string
-	// DropChassis names empty Chassis_Template_Var rows that we created.
+	// DropChassis names empty Chassis_Template_Var rows that we created, and whose node has gone.
 	DropChassis []string
 }
 
@@ -218,7 +218,7 @@ func diffVariables(have, want map[plan.Variable]string) []VariableChange {
 
 // DiffAttachments compares our groups with vpcs, the VPC of each switch that
 // should balance. The changes must commit in order, but can fail one by one.
-func (m *Mirror) DiffAttachments(vpcs map[string]string) []Change {
+func (m *Mirror) DiffAttachments(vpcs map[string]string, nodes []lb.Node) []Change {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var first Change
@@ -249,8 +249,14 @@ func (m *Mirror) DiffAttachments(vpcs map[string]string) []Change {
 			}
 		}
 	}
+	// A node keeps its row even when that is empty. An ovn-controller that sees its
+	// row go with variables still in it aborts when it gets the next one.
+	inUse := map[string]bool{}
+	for _, node := range nodes {
+		inUse[node.Chassis] = true
+	}
 	for _, c := range m.chassis {
-		if c.ourCount+len(c.others) == 0 && c.externalIDs[plan.KeyFormat] != "" {
+		if !inUse[c.name] && c.ourCount+len(c.others) == 0 && c.externalIDs[plan.KeyFormat] != "" {
 			first.DropChassis = append(first.DropChassis, c.name)
 		}
 	}

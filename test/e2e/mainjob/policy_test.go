@@ -85,6 +85,28 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 		})
 	}
 
+	It("survives the last template variable going and another coming while an ovn-controller is busy", func() {
+		preferLocal(template)
+		expectLocalFirst(http(addService("before", webHTTP+localPolicy).V4()), web)
+		rows := func() string {
+			return must(l.NBCtl("--bare", "--columns=_uuid", "find", "Chassis_Template_Var", "chassis="+l.Nodes[0].Chassis))
+		}
+		row := rows()
+
+		busy := l.Nodes[0].OVNController
+		DeferCleanup(busy.Resume)
+		Expect(busy.Pause()).To(Succeed())
+		Expect(l.Delete(service("before", webHTTP))).To(Succeed())
+		Eventually(variableNames).Should(BeEmpty())
+		vip := addService("after", webHTTP+localPolicy).V4()
+		Eventually(variableNames).ShouldNot(BeEmpty())
+		must(l.NBCtl("--wait=sb", "sync"))
+		Expect(busy.Resume()).To(Succeed())
+
+		Expect(rows()).To(Equal(row), "ovn-controller can abort when its chassis' row is replaced")
+		expectLocalFirst(http(vip), web)
+	})
+
 	Context("in native rows, on any OVN", func() {
 		BeforeEach(func() { preferLocal(native) })
 
