@@ -15,6 +15,7 @@ import (
 )
 
 func main() {
+	serve.DefaultGCPercent(25)
 	settings := config.DefaultDaemon(os.Getenv)
 	os.Exit(config.Main(settings, func(ctx context.Context) error { return run(ctx, settings) }))
 }

@@ -79,7 +79,7 @@ var ErrNotServed = errors.New("the API server does not have this resource")
 
 const (
 	// pageSize bounds the memory that unconverted objects take.
-	pageSize    = 1000
+	pageSize    = 500
 	pageTimeout = 2 * time.Minute
 )
 

@@ -2,6 +2,7 @@ package northbound
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unique"
@@ -138,7 +139,7 @@ func (m *Mirror) applyRow(id uuid, in *columns, t *Touched) {
 	}
 	ovsrpc.Assign(&r.name, in.Name)
 	in.Protocol.Assign(&r.protocol)
-	r.vips, r.options = in.VIPs.Patched(r.vips), in.Options.Patched(r.options)
+	r.vips, r.options = in.VIPs.Patched(r.vips), m.shareOptions(in.Options.Patched(r.options))
 	r.mappings, r.externalIDs = in.Mappings.Patched(r.mappings), in.ExternalIDs.Patched(r.externalIDs)
 	r.checks = in.Checks.Toggled(r.checks)
 	if len(in.SelectionFields) > 0 {
@@ -156,6 +157,21 @@ func (m *Mirror) applyRow(id uuid, in *columns, t *Touched) {
 	}
 	m.indexRow(r, true)
 	t.owner(r.owner)
+}
+
+// shareOptions returns an equal map that another row has already, if it knows
+// one. Nearly all rows have one of a few sets of options.
+func (m *Mirror) shareOptions(options map[string]string) map[string]string {
+	const most = 16
+	for _, known := range m.commonOptions {
+		if maps.Equal(known, options) {
+			return known
+		}
+	}
+	if len(m.commonOptions) < most {
+		m.commonOptions = append(m.commonOptions, options)
+	}
+	return options
 }
 
 func (m *Mirror) indexRow(r *row, present bool) {

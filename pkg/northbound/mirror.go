@@ -43,6 +43,8 @@ type Mirror struct {
 	foreign map[uuid]*row
 	checks  map[uuid]*check
 
+	commonOptions []map[string]string
+
 	groups, switches map[uuid]*holder
 	groupNamed       map[string]*holder
 
