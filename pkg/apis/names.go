@@ -29,6 +29,9 @@ const (
 	// AnnotationRouterMAC tells the daemons the MAC of a logicalGateway Subnet's
 	// router port, which is otherwise known only to the northbound database.
 	AnnotationRouterMAC = "ovnlb.io/router-mac"
+	// AnnotationHashAffinity set to "true" on a Service or a rule makes its ClientIP
+	// affinity a hash of the source, since affinity_timeout loses a client's first connection.
+	AnnotationHashAffinity = "ovnlb.io/affinity-by-hash"
 	// LabelGenerated set to "true" marks the Services, Endpoints and Vips that ovnlb maintains.
 	LabelGenerated = "ovnlb.io/generated"
 )

@@ -11,8 +11,10 @@ type Balancer struct {
 	// VPC is empty if the owner is gone or its VPC is not known.
 	VPC string
 	// Affinity is the ClientIP timeout, or zero without affinity.
-	Affinity  time.Duration
-	Frontends []Frontend
+	Affinity time.Duration
+	// HashAffinity asks for affinity by source hash, with no timeout, even without locality.
+	HashAffinity bool
+	Frontends    []Frontend
 	// LeftOut lists the owner's addresses that are not Frontends.
 	LeftOut []LeftOut
 	// ProbeSubnets need a source address for the owner's health checks.

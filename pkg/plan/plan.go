@@ -85,7 +85,11 @@ func (p *planner) serve(f *lb.Frontend) {
 	selector := lb.NewSelector(f)
 	if !selector.DependsOnNode() {
 		backends, _ := selector.For(lb.Node{})
-		p.row(f, plain).VIPs[f.Address.AddrPort.String()] = join(backends)
+		s := plain
+		if p.Affinity > 0 && p.HashAffinity {
+			s = hashed
+		}
+		p.row(f, s).VIPs[f.Address.AddrPort.String()] = join(backends)
 		return
 	}
 	if p.options.Mode == Native && (f.Locality == lb.LocalFirst || f.Locality == lb.Steered) && p.serveNatively(f, &selector) {

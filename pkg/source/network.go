@@ -43,7 +43,7 @@ func newSubnet(in *apis.Subnet) *Subnet {
 		Vlan:              in.Spec.Vlan,
 		ExternalAddresses: in.Spec.EnableExternalLBAddress,
 		OptedOut:          strings.EqualFold(strings.TrimSpace(in.Annotations[apis.AnnotationEnabled]), "false"),
-		Marker:            strings.EqualFold(strings.TrimSpace(in.Annotations[apis.AnnotationMarker]), "true"),
+		Marker:            isTrue(in.Annotations[apis.AnnotationMarker]),
 		U2O:               in.Spec.U2OInterconnection,
 		LogicalGateway:    in.Spec.LogicalGateway,
 		ExcludeIPs:        in.Spec.ExcludeIPs,
@@ -53,6 +53,8 @@ func newSubnet(in *apis.Subnet) *Subnet {
 	s.GatewayMAC, _ = lb.ParseMAC(in.Annotations[apis.AnnotationRouterMAC])
 	return s
 }
+
+func isTrue(annotation string) bool { return strings.EqualFold(strings.TrimSpace(annotation), "true") }
 
 // parseRanges skips what does not parse: an underlay Subnet may have no range.
 func parseRanges(texts []string) []netip.Prefix {

@@ -43,6 +43,7 @@ type backend struct {
 
 func (r *resolver) service(s *Service) {
 	r.out.Problems, r.out.Refused, r.out.Affinity = s.Problems, s.Refused, s.Affinity
+	r.out.HashAffinity = s.HashAffinity
 	if s.Refused || len(s.VIPs) == 0 {
 		return
 	}
@@ -63,6 +64,7 @@ func (r *resolver) service(s *Service) {
 
 func (r *resolver) rule(rule *Rule) {
 	r.out.Problems, r.out.Refused, r.out.Affinity = rule.Problems, len(rule.Problems) > 0, rule.Affinity
+	r.out.HashAffinity = rule.HashAffinity
 	if r.out.Refused {
 		return
 	}

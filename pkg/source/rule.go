@@ -27,9 +27,10 @@ type Rule struct {
 	// Targets has the backend port of each of Ports.
 	Targets []uint16
 	// Selector is nil if the rule has Endpoints.
-	Selector  map[string]string
-	Endpoints []netip.Addr
-	Affinity  time.Duration
+	Selector     map[string]string
+	Endpoints    []netip.Addr
+	Affinity     time.Duration
+	HashAffinity bool
 	// Annotations are the ones that Kube-OVN defines for a rule.
 	Annotations map[string]string
 	Status      apis.RuleStatus
@@ -48,6 +49,7 @@ func newRule(in *apis.SwitchLBRule) *Rule {
 		BackendNamespace: cmp.Or(strings.TrimSpace(in.Spec.Namespace), corev1.NamespaceDefault),
 		Annotations:      map[string]string{},
 		Status:           in.Status,
+		HashAffinity:     isTrue(in.Annotations[apis.AnnotationHashAffinity]),
 	}
 	r.Namespace = ""
 	for _, key := range ruleAnnotationKeys() {

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
@@ -21,6 +22,7 @@ type Service struct {
 	VIPs                         []VIP
 	Ports                        []ServicePort
 	InternalLocal, ExternalLocal bool
+	HashAffinity                 bool
 	Affinity                     time.Duration
 	SourceRanges                 []netip.Prefix
 	// Ignored says why the Service is not balanced, if it is not.
@@ -64,6 +66,7 @@ func newService(in *corev1.Service) *Service {
 	s.ExternalLocal = in.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	s.readVIPs(in)
 	s.readPorts(in.Spec.Ports)
+	s.HashAffinity = isTrue(in.Annotations[apis.AnnotationHashAffinity])
 	s.readAffinity(&in.Spec)
 	s.readSourceRanges(in.Spec.LoadBalancerSourceRanges)
 	if n := len(s.VIPs) * len(s.Ports); n > lb.MaxFrontends {
@@ -138,7 +141,7 @@ func (s *Service) readAffinity(spec *corev1.ServiceSpec) {
 	if c := spec.SessionAffinityConfig; c != nil && c.ClientIP != nil && c.ClientIP.TimeoutSeconds != nil && *c.ClientIP.TimeoutSeconds > 0 {
 		s.Affinity = time.Duration(*c.ClientIP.TimeoutSeconds) * time.Second
 	}
-	if s.Affinity > lb.MaxAffinity {
+	if s.Affinity > lb.MaxAffinity && !s.HashAffinity {
 		s.Problems.Addf(lb.AffinityClamped, "spec.sessionAffinityConfig.clientIP.timeoutSeconds: %.0f is more than OVN allows; using %.0f",
 			s.Affinity.Seconds(), lb.MaxAffinity.Seconds())
 		s.Affinity = lb.MaxAffinity
