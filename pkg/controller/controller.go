@@ -93,7 +93,8 @@ func (c *Controller) Run(ctx context.Context) error {
 		}
 	}
 	klog.InfoS("Caches synced")
-	return campaign(ctx, c.settings.LeaderElection, c.api, func(ctx context.Context, term *term) {
+	connected := func(ctx context.Context) bool { return c.session.await(ctx, nil) != nil }
+	return campaign(ctx, c.settings.LeaderElection, c.api, connected, func(ctx context.Context, term *term) {
 		c.lead(ctx, term, newReporter(events, c.metrics))
 	})
 }
@@ -165,7 +166,7 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 	homes := map[lb.Owner]string{}
 	var session *northbound.Session
 	for {
-		if session = c.session.await(ctx, session); session == nil {
+		if session = c.nextSession(ctx, session); session == nil {
 			return
 		}
 		w := &writer{
@@ -176,6 +177,21 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 		w.run(ctx)
 		c.writer.Store(nil)
 	}
+}
+
+// nextSession returns nil to end the term. That includes a long wait: a standby
+// may reach the database that this replica cannot.
+func (c *Controller) nextSession(ctx context.Context, old *northbound.Session) *northbound.Session {
+	if election := c.settings.LeaderElection; election.LeaderElect {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, election.LeaseDuration.Duration)
+		defer cancel()
+	}
+	session := c.session.await(ctx, old)
+	if session == nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		klog.InfoS("Giving up the Lease until the northbound database can be reached")
+	}
+	return session
 }
 
 // latest holds the newest of a series of values.

@@ -59,6 +59,16 @@ type lease struct {
 	settings config.LeaderElection
 	client   coordinationv1.LeasesGetter
 	renewed  atomic.Pointer[time.Time]
+	// readHolder is whom the Lease named when it was last read. Only the elector's goroutine uses it.
+	readHolder string
+}
+
+func (l *lease) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
+	if err == nil {
+		l.readHolder = record.HolderIdentity
+	}
+	return record, raw, err
 }
 
 func (l *lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
@@ -66,7 +76,20 @@ func (l *lease) Create(ctx context.Context, record resourcelock.LeaderElectionRe
 }
 
 func (l *lease) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	if record.HolderIdentity == "" {
+		return l.release(ctx, record)
+	}
 	return l.timed(func() error { return l.Interface.Update(ctx, record) })
+}
+
+// release makes up for two things that the elector does after a failed renewal. It releases
+// before it ends the term; and it reads the Lease first, but does not look at who holds it by now.
+func (l *lease) release(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	l.renewed.Store(new(time.Time))
+	if l.readHolder != l.Identity() {
+		return nil
+	}
+	return l.Interface.Update(ctx, record)
 }
 
 func (l *lease) timed(write func() error) error {
@@ -79,8 +102,9 @@ func (l *lease) timed(write func() error) error {
 }
 
 // campaign runs lead for each term that this replica wins, until ctx ends.
-// Losing the Lease does not end the process: the caches stay warm.
-func campaign(ctx context.Context, settings config.LeaderElection, api *rest.Config, lead func(context.Context, *term)) error {
+// Losing the Lease does not end the process: the caches stay warm. fit waits
+// until the replica could write, and returns false if ctx ends first.
+func campaign(ctx context.Context, settings config.LeaderElection, api *rest.Config, fit func(context.Context) bool, lead func(context.Context, *term)) error {
 	host, _ := os.Hostname() // The suffix alone makes the name unique.
 	t := &term{holder: host + "_" + rand.Text()[:10]}
 	if !settings.LeaderElect {
@@ -98,7 +122,7 @@ func campaign(ctx context.Context, settings config.LeaderElection, api *rest.Con
 		Client:     client,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: t.holder},
 	}}
-	for ctx.Err() == nil {
+	for fit(ctx) {
 		if err := t.serve(ctx, lead); err != nil {
 			return fmt.Errorf("set up leader election: %w", err)
 		}
