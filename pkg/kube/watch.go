@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"strconv"
 	"time"
 
@@ -91,7 +92,12 @@ func (w *watcher) WatchWithContext(ctx context.Context, options metav1.ListOptio
 	if options.TimeoutSeconds != nil {
 		request.Param("timeoutSeconds", strconv.FormatInt(*options.TimeoutSeconds, 10))
 	}
-	stream, err := request.Watch(ctx)
+	// Without retries of its own, a request fails in time for the probe to say so.
+	stream, err := request.MaxRetries(0).Watch(ctx)
+	// client-go turns a timeout or a broken connection into an empty watch and no error.
+	if reflect.TypeOf(stream) == reflect.TypeOf(watch.NewEmptyWatch()) {
+		stream, err = nil, fmt.Errorf("watch %s: the connection timed out or broke", w.resource.Plural)
+	}
 	w.store.setReachable(ctx, w.resource.Kind, err)
 	return stream, err
 }

@@ -3,6 +3,7 @@ package ovsrpc
 import (
 	"context"
 	"fmt"
+	"math/bits"
 	"strconv"
 	"time"
 
@@ -18,7 +19,13 @@ type Columns map[string][]string
 func (c *Conn) Monitor(ctx context.Context, columns Columns, handle Handler) error {
 	c.dumping.Store(true)
 	defer c.dumping.Store(false)
-	return c.monitor(ctx, 0, c.database, columns, handle)
+	began := time.Now()
+	err := c.monitor(ctx, 0, c.database, columns, handle)
+	if err == nil {
+		// The next dump gets the patience that this one needed, and none that a silent member earned.
+		c.client.slowDumps.Store(int32(bits.Len64(uint64(time.Since(began) / c.client.Timeouts.Inactivity))))
+	}
+	return err
 }
 
 func (c *Conn) monitor(ctx context.Context, timeout time.Duration, database string, columns Columns, handle Handler) error {
@@ -97,8 +104,8 @@ func transact[R any](ctx context.Context, c *Conn, operations []ovsdb.Operation)
 	for i, r := range results {
 		switch r.Error {
 		case "":
-		case "cluster error", "not leader", "I/O error", "unknown database", "canceled":
-			// These are about the member, and may follow a commit.
+		case "cluster error", "not leader", "I/O error", "unknown database", "canceled", "not allowed":
+			// These are about the member, and may follow a commit. The last is that of a read-only one.
 			err := fmt.Errorf("transact: %s: %s", r.Error, r.Details)
 			c.cancel(err)
 			return nil, err
