@@ -61,14 +61,16 @@ func (c *cluster) checkPrograms() error {
 	return errors.Join(errs...)
 }
 
-// checkOwners needs none of ovnlb's code: each Service has rows, each rule its Service, and nothing else has either.
+// checkOwners needs none of ovnlb's code: each Service has rows, each rule its Service, and nothing outlives its object.
 func (c *cluster) checkOwners() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	services, servicesErr := c.Kube.CoreV1().Services("default").List(ctx, metav1.ListOptions{})
 	rules, rulesErr := c.Dynamic.Resource(lab.SwitchLBRules).List(ctx, metav1.ListOptions{})
 	rows, rowsErr := c.Rows("")
-	if err := errors.Join(servicesErr, rulesErr, rowsErr); err != nil {
+	nodes, nodesErr := c.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	templates, templatesErr := c.NBList("Chassis_Template_Var")
+	if err := errors.Join(servicesErr, rulesErr, rowsErr, nodesErr, templatesErr); err != nil {
 		return err
 	}
 	want, got := sets.New[string](), sets.New[string]()
@@ -86,6 +88,12 @@ func (c *cluster) checkOwners() error {
 		want.Insert("generated slr-" + r.GetName())
 		// One that has lost its address to another has no rows.
 		got.Delete("rows of SwitchLBRule/" + r.GetName())
+	}
+	for _, r := range templates {
+		got.Insert("variables of " + r.Text("chassis"))
+	}
+	for _, n := range nodes.Items {
+		got.Delete("variables of " + n.Annotations["ovn.kubernetes.io/chassis"])
 	}
 	return differ("the objects and what was made for them", sets.List(want), sets.List(got))
 }
