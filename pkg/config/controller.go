@@ -154,6 +154,12 @@ func (c *Controller) validate() []error {
 	var m mistakes
 	c.check(&m)
 	c.OVN.check(&m)
+	c.checkBalancing(&m)
+	c.LeaderElection.check(&m)
+	return m
+}
+
+func (c *Controller) checkBalancing(m *mistakes) {
 	m.unless(c.Locality == plan.Native || c.Locality == plan.Template, "locality", "locality", "%q is not native or template", c.Locality)
 	_, err := parseRanges(c.ServiceClusterIPRange)
 	m.add("service-cluster-ip-range", "serviceClusterIPRange", err)
@@ -166,8 +172,9 @@ func (c *Controller) validate() []error {
 	m.unless(whole(h.Timeout), "health-check-timeout", "healthCheck.timeout", "must be whole seconds, from 1s to 1h")
 	m.unless(h.SuccessCount > 0 && h.SuccessCount <= 100, "health-check-success-count", "healthCheck.successCount", "must be from 1 to 100")
 	m.unless(h.FailureCount > 0 && h.FailureCount <= 100, "health-check-failure-count", "healthCheck.failureCount", "must be from 1 to 100")
+}
 
-	l := c.LeaderElection
+func (l *LeaderElection) check(m *mistakes) {
 	m.name("leader-elect-resource-namespace", "leaderElection.resourceNamespace", l.ResourceNamespace)
 	m.name("leader-elect-resource-name", "leaderElection.resourceName", l.ResourceName)
 	m.unless(l.RetryPeriod.Duration > 0, "leader-elect-retry-period", "leaderElection.retryPeriod", "must be more than zero")
@@ -175,7 +182,6 @@ func (c *Controller) validate() []error {
 	// A Lease records whole seconds.
 	m.unless(l.LeaseDuration.Truncate(time.Second) > l.RenewDeadline.Duration, "leader-elect-lease-duration", "leaderElection.leaseDuration",
 		"must be, in whole seconds, more than the renew deadline")
-	return m
 }
 
 func (o *OVN) check(m *mistakes) {

@@ -17,7 +17,8 @@ func DefaultDaemon(getenv func(string) string) *Daemon {
 }
 
 func (*Daemon) program() program {
-	return program{"ovnlb-daemon", "DaemonConfiguration", "ovnlb-daemon steers MetalLB's VIPs on underlay Subnets to this node's pods, keeping the client's address."}
+	return program{"ovnlb-daemon", "DaemonConfiguration", "ovnlb-daemon steers MetalLB's VIPs on underlay Subnets to this node's pods, keeping the client's address.\n" +
+		"Its flows stay when it exits; \"ovnlb-daemon cleanup\" removes them."}
 }
 
 func (d *Daemon) groups() []group {

@@ -8,25 +8,8 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
-
-// routerMACs returns the Subnets whose router-mac annotation is wrong, each
-// with the right MAC, or with zero if it should have none.
-func routerMACs(c *source.Cluster, database *northbound.Mirror) map[string]lb.MAC {
-	wrong := map[string]lb.MAC{}
-	for s := range source.All[*source.Subnet](c) {
-		var want lb.MAC
-		if s.LogicalGateway && s.Steerable() {
-			want = database.RouterMAC(c.VPCOf(s), s.Name)
-		}
-		if want != s.GatewayMAC {
-			wrong[s.Name] = want
-		}
-	}
-	return wrong
-}
 
 func (o *objectWriter) setRouterMACs(wrong map[string]lb.MAC) {
 	o.mu.Lock()

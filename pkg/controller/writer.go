@@ -193,7 +193,7 @@ func (w *writer) plan(t task) *job {
 	if t.owner == attachments {
 		w.store.Read(func(c *source.Cluster) {
 			j.changes = w.session.DiffAttachments(c.Switches(), c.Nodes())
-			w.objects.setRouterMACs(routerMACs(c, w.session.Mirror))
+			w.objects.setRouterMACs(c.WrongRouterMACs(w.session.RouterMAC))
 		})
 		return j
 	}

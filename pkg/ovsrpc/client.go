@@ -37,6 +37,8 @@ type Client struct {
 	LeaderOnly bool
 	// TLSDir is read at each connection, so rotated files take effect.
 	TLSDir string
+	// TLS replaces TLSDir, if set.
+	TLS *tls.Config
 	// Dial replaces the network, if set.
 	Dial func(context.Context, Endpoint) (net.Conn, error)
 
@@ -105,7 +107,9 @@ func (c *Client) dial(ctx context.Context, endpoint Endpoint) (socket net.Conn, 
 	ctx, cancel := context.WithTimeout(ctx, c.Timeouts.Connect)
 	defer cancel()
 	var config *tls.Config
-	if endpoint.Scheme == SSL {
+	if endpoint.Scheme == SSL && c.TLS != nil {
+		config = c.TLS
+	} else if endpoint.Scheme == SSL {
 		if config, err = LoadTLS(c.TLSDir); err != nil {
 			return nil, err
 		}

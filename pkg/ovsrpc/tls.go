@@ -21,6 +21,11 @@ func LoadTLS(dir string) (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the CA: %w", err)
 	}
+	return NewTLS(pair, authority, path)
+}
+
+// NewTLS is LoadTLS for what is in memory. path names the authority in errors.
+func NewTLS(pair tls.Certificate, authority []byte, path string) (*tls.Config, error) {
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(authority) {
 		return nil, fmt.Errorf("%s holds no certificate", path)
