@@ -17,6 +17,9 @@ import (
 func main() {
 	serve.DefaultGCPercent(25)
 	settings := config.DefaultDaemon(os.Getenv)
+	if len(os.Args) > 1 && os.Args[1] == "cleanup" {
+		os.Exit(cleanup(settings.OVSRunDir, os.Args[2:]))
+	}
 	os.Exit(config.Main(settings, func(ctx context.Context) error { return run(ctx, settings) }))
 }
 

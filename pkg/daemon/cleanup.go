@@ -1,0 +1,59 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ovnlb/ovnlb/pkg/bridge"
+	"github.com/ovnlb/ovnlb/pkg/flow"
+)
+
+// repairTime is ample for a running daemon to put its flows back.
+const repairTime = time.Second
+
+// FindFlows returns our flows on each bridge that has any. It needs no API server.
+func FindFlows(ctx context.Context, runDir string) (map[string]flow.Table, error) {
+	conn, err := LocalClient(runDir).Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	layout, err := bridge.WatchLayout(ctx, conn, func() {})
+	if err != nil {
+		return nil, err
+	}
+	found := map[string]flow.Table{}
+	for _, name := range layout.Bridges() {
+		table, err := bridge.Flows{RunDir: runDir}.Dump(ctx, name)
+		if err != nil {
+			return nil, fmt.Errorf("bridge %s: %w", name, err)
+		}
+		if len(table) > 0 {
+			found[name] = table
+		}
+	}
+	return found, nil
+}
+
+// RemoveFlows deletes what FindFlows found, and fails if it comes back.
+func RemoveFlows(ctx context.Context, runDir string, found map[string]flow.Table) error {
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		if err := (bridge.Flows{RunDir: runDir}).Apply(ctx, name, flow.Diff(found[name], nil)); err != nil {
+			return fmt.Errorf("bridge %s: %w", name, err)
+		}
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(repairTime):
+	}
+	left, err := FindFlows(ctx, runDir)
+	if err == nil && len(left) > 0 {
+		err = errors.New("the flows came back: stop this node's ovnlb-daemon, and run this again")
+	}
+	return err
+}
