@@ -93,7 +93,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		}
 	}
 	klog.InfoS("Caches synced")
-	connected := func(ctx context.Context) bool { return c.session.await(ctx, nil) != nil }
+	connected := func(ctx context.Context) bool { return c.session.await(ctx, isOpen) != nil }
 	return campaign(ctx, c.settings.LeaderElection, c.api, connected, func(ctx context.Context, term *term) {
 		c.lead(ctx, term, newReporter(events, c.metrics))
 	})
@@ -164,9 +164,9 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 	group.Go(func() { objects.run(ctx) })
 
 	homes := map[lb.Owner]string{}
-	var session *northbound.Session
 	for {
-		if session = c.nextSession(ctx, session); session == nil {
+		session := c.nextSession(ctx)
+		if session == nil {
 			return
 		}
 		w := &writer{
@@ -181,18 +181,20 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 
 // nextSession returns nil to end the term. That includes a long wait: a standby
 // may reach the database that this replica cannot.
-func (c *Controller) nextSession(ctx context.Context, old *northbound.Session) *northbound.Session {
+func (c *Controller) nextSession(ctx context.Context) *northbound.Session {
 	if election := c.settings.LeaderElection; election.LeaderElect {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, election.LeaseDuration.Duration)
 		defer cancel()
 	}
-	session := c.session.await(ctx, old)
+	session := c.session.await(ctx, isOpen)
 	if session == nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		klog.InfoS("Giving up the Lease until the northbound database can be reached")
 	}
 	return session
 }
+
+func isOpen(s *northbound.Session) bool { return s.Context().Err() == nil }
 
 // latest holds the newest of a series of values.
 type latest[T any] struct {
@@ -219,11 +221,11 @@ func (l *latest[T]) get() (*T, <-chan struct{}) {
 	return l.value, l.changed
 }
 
-// await returns a value other than nil and old, or nil when ctx ends.
-func (l *latest[T]) await(ctx context.Context, old *T) *T {
+// await returns a value that is usable, or nil when ctx ends.
+func (l *latest[T]) await(ctx context.Context, usable func(*T) bool) *T {
 	for ctx.Err() == nil {
 		value, changed := l.get()
-		if value != nil && value != old {
+		if value != nil && usable(value) {
 			return value
 		}
 		select {

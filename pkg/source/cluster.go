@@ -27,8 +27,8 @@ type Options struct {
 	NodeSwitch                  string
 	// ServiceRanges add to the cluster's ServiceCIDR objects.
 	ServiceRanges []netip.Prefix
-	// SteeringOnly saves the memory that finds the users of a backend's address.
-	// A change to an IP object then affects every owner.
+	// SteeringOnly saves memory where only flows are planned. Services without an
+	// ingress IP are not kept, and a change to an IP object affects every owner.
 	SteeringOnly bool
 }
 
@@ -84,6 +84,9 @@ func (c *Cluster) Put(o Object, impact *Impact) {
 		return
 	}
 	c.Delete(o.Kind(), o.Key(), impact)
+	if s, isService := o.(*Service); isService && c.options.SteeringOnly && !s.Has(lb.IngressIP) {
+		return
+	}
 	c.objects[o.Kind()][o.Key()] = o
 	o.index(c, true)
 	if impact != nil {
