@@ -161,6 +161,8 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 	objects := newObjectWriter(c.client, c.store, reporter)
 	var group sync.WaitGroup
 	defer group.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	group.Go(func() { objects.run(ctx) })
 
 	homes := map[lb.Owner]string{}

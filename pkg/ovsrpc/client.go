@@ -127,7 +127,8 @@ func (c *Client) dial(ctx context.Context, endpoint Endpoint) (socket net.Conn, 
 	}
 	secure := tls.Client(socket, config)
 	if err := secure.HandshakeContext(ctx); err != nil {
-		return nil, errors.Join(err, socket.Close())
+		_ = socket.Close() // A handshake that timed out has closed it already.
+		return nil, err
 	}
 	return secure, nil
 }
