@@ -1,0 +1,198 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ovnlb/ovnlb/pkg/confirm"
+	"github.com/ovnlb/ovnlb/pkg/install"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+const settleTimeout = 10 * time.Second
+
+type cleanupOptions struct {
+	dryRun, yes, force, keepGenerated bool
+}
+
+func (a *app) cleanupCommand() *cobra.Command {
+	var o cleanupOptions
+	cmd := &cobra.Command{
+		Use: "cleanup", Args: cobra.NoArgs,
+		Short: "Remove all that ovnlb owns, and nothing else",
+		Long: `Remove all that ovnlb owns in OVN and in Kubernetes, and nothing else. VIPs that nothing else serves stop answering.
+Stop the controller first. Each node's flows are removed there, by "ovnlb-daemon cleanup".`,
+		Example: "  kubectl ovnlb cleanup --dry-run\n  kubectl ovnlb cleanup --keep-generated",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if *a.kube.Namespace != "" {
+				return errors.New("cleanup covers the whole cluster, and takes no -n; --ovnlb-namespace says where ovnlb is installed")
+			}
+			return a.cleanup(cmd.Context(), o)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&o.dryRun, "dry-run", false, "List what would be removed, and remove nothing.")
+	flags.BoolVarP(&o.yes, "yes", "y", false, "Do not ask.")
+	flags.BoolVar(&o.force, "force", false, "Go on although a controller seems to be running.")
+	flags.BoolVar(&o.keepGenerated, "keep-generated", false, "Leave the slr-* Services and the probe Vips for Kube-OVN, without ovnlb's marks.")
+	return cmd
+}
+
+func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
+	s, err := a.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	lease, err := s.idle(ctx)
+	if err != nil && !o.dryRun && !o.force {
+		return fmt.Errorf("%w; nothing was removed (--force goes on regardless)", err)
+	} else if err != nil {
+		a.notef("%v", err)
+	}
+	steps, err := s.objectSteps(ctx, o.keepGenerated, lease)
+	if err != nil {
+		return err
+	}
+	inOVN := s.ownedInOVN()
+	lines := slices.Clone(inOVN)
+	for _, step := range steps {
+		lines = append(lines, step.text)
+	}
+	say := func(lines ...string) error {
+		return a.print(nil, func(p *page) {
+			for _, line := range lines {
+				p.linef("%s", line)
+			}
+		})
+	}
+	switch {
+	case len(lines) == 0:
+		return say("Nothing to remove.")
+	case o.dryRun:
+		return say(append(lines, "Would make "+count(len(lines), "change")+" (dry run).")...)
+	}
+	if err := say(lines...); err != nil {
+		return err
+	}
+	if !o.yes {
+		if err := confirm.Ask(a.In, a.ErrOut, fmt.Sprintf("Make these changes to the cluster at %s?", s.finder.Config.Host)); err != nil {
+			return err
+		}
+		// The question may have been open for a long time.
+		if _, err := s.idle(ctx); err != nil && !o.force {
+			return fmt.Errorf("%w; nothing was removed", err)
+		}
+	}
+	if len(inOVN) > 0 {
+		if err := s.emptyOVN(ctx); err != nil {
+			return fmt.Errorf("the northbound database: %w; it is safe to run this again", err)
+		}
+	}
+	var errs []error
+	for _, step := range steps {
+		if err := step.do(ctx); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", step.text, err))
+		}
+	}
+	if len(errs) > 0 {
+		return errors.Join(errs...)
+	}
+	return say("Made " + count(len(lines), "change") + ". Flows stay on each node until \"ovnlb-daemon cleanup\" runs there.")
+}
+
+// idle fails if a controller would put everything back.
+func (s *snapshot) idle(ctx context.Context) (install.Lease, error) {
+	lease, err := s.finder.Lease(ctx, s.controller)
+	switch d := s.controller.Deployment; {
+	case err != nil:
+		return lease, fmt.Errorf("cannot tell whether a controller is running: %w", err)
+	case lease.Holder != "":
+		return lease, fmt.Errorf("the controller %s holds the Lease, and would put everything back: stop it first", lease.Holder)
+	case d != nil && d.Status.Replicas > 0:
+		return lease, fmt.Errorf("the Deployment %s still has pods, which would put everything back: scale it to zero first", d.Name)
+	}
+	return lease, nil
+}
+
+func (s *state) ownedInOVN() []string {
+	var lines []string
+	for _, owner := range s.owners() {
+		stored := s.mirror.Stored(owner)
+		for _, row := range stored.Rows {
+			lines = append(lines, "delete row "+row.Name)
+		}
+		if len(stored.Variables) > 0 {
+			lines = append(lines, fmt.Sprintf("delete %s of %s", count(len(stored.Variables), "template variable"), owner))
+		}
+	}
+	for _, change := range s.mirror.DiffAttachments(nil, nil) {
+		lines = append(lines, texts(change.Links)...)
+		for _, chassis := range change.DropChassis {
+			lines = append(lines, "delete the empty template row of chassis "+chassis)
+		}
+	}
+	for _, group := range s.mirror.Groups() {
+		lines = append(lines, "delete group "+group)
+	}
+	if s.mirror.Token() != "" {
+		lines = append(lines, "delete "+northbound.KeyLeader+" from NB_Global")
+	}
+	return lines
+}
+
+// emptyOVN writes under the same fence as a controller, so it stops if one starts meanwhile.
+func (s *snapshot) emptyOVN(ctx context.Context) error {
+	if err := s.session.Claim(ctx, "kubectl-ovnlb", func(context.Context) error { return nil }); err != nil {
+		return err
+	}
+	const batch = 500
+	for owners := range slices.Chunk(s.owners(), batch) {
+		var changes []northbound.Change
+		for _, owner := range owners {
+			changes = append(changes, s.mirror.Diff(owner, &plan.Plan{}))
+		}
+		if err := s.session.Commit(ctx, changes); err != nil {
+			return err
+		}
+	}
+	// A group that held someone else's row is empty only after the first round.
+	for range 2 {
+		if err := s.detach(ctx, s.cluster.Nodes()); err != nil {
+			return err
+		}
+	}
+	// An ovn-controller whose template row is deleted before it has seen it empty aborts when a new one comes.
+	if len(s.mirror.DiffAttachments(nil, nil)) > 0 {
+		settled, err := s.session.Settle(ctx, settleTimeout)
+		if err == nil && settled {
+			err = s.detach(ctx, nil)
+		} else if err == nil {
+			s.finder.Notef("the empty template rows stay, because a chassis did not catch up in %s; they do no harm, and running this again removes them", settleTimeout)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if rows, variables := s.mirror.Count(); rows+variables+len(s.mirror.Groups()) > 0 {
+		return errors.New("something else is writing ovnlb's rows")
+	}
+	return s.session.Release(ctx)
+}
+
+// detach removes our groups, and the empty template rows of all but the spared nodes.
+func (s *snapshot) detach(ctx context.Context, spared []lb.Node) error {
+	for _, change := range s.mirror.DiffAttachments(nil, spared) {
+		if err := s.session.Commit(ctx, []northbound.Change{change}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

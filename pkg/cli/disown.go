@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/install"
+	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/source"
+)
+
+// step is one write of cleanup to the Kubernetes API.
+type step struct {
+	text string
+	do   func(context.Context) error
+}
+
+// target is an object that cleanup writes to.
+type target struct {
+	client      dynamic.ResourceInterface
+	name, title string
+}
+
+func (s *snapshot) target(kind source.Kind, name source.Name) target {
+	r, title := kube.ResourceOf(kind), name.Name
+	if name.Namespace != "" {
+		title = name.String()
+	}
+	return target{s.finder.Dynamic.Resource(r.Group.WithResource(r.Plural)).Namespace(name.Namespace), name.Name, kind.String() + " " + title}
+}
+
+// objectSteps goes by our label and, for a rule's objects, the owner reference
+// too: a label alone is copied along with a manifest.
+func (s *snapshot) objectSteps(ctx context.Context, keep bool, lease install.Lease) ([]step, error) {
+	var steps []step
+	release := func(t target, uid types.UID, keep bool) {
+		if keep {
+			steps = append(steps, t.disown())
+		} else {
+			steps = append(steps, t.delete(uid))
+		}
+	}
+	deleted := map[string]bool{}
+	for service := range source.All[*source.Service](s.cluster) {
+		if service.ForRule != nil && service.ForRule.Generated() {
+			release(s.target(source.KindService, service.Key()), service.UID, keep)
+			deleted[service.Key().String()] = !keep
+		}
+	}
+	endpoints, err := s.finder.Dynamic.Resource(core("endpoints")).List(ctx, metav1.ListOptions{LabelSelector: kube.ResourceOf(source.KindRuleEndpoints).Selector})
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range endpoints.Items {
+		if slices.ContainsFunc(e.GetOwnerReferences(), isRule) {
+			release(s.target(source.KindRuleEndpoints, source.Name{Namespace: e.GetNamespace(), Name: e.GetName()}), e.GetUID(), keep)
+		}
+	}
+	for vip := range source.All[*source.Vip](s.cluster) {
+		if vip.Generated && !vip.Deleting && slices.Contains(source.ProbeVipNames(vip.Subnet), vip.Name) {
+			// Kube-OVN uses only the Vip that is named after its Subnet.
+			release(s.target(source.KindVip, vip.Key()), vip.UID, keep && vip.Name == vip.Subnet)
+		}
+	}
+	for subnet := range source.All[*source.Subnet](s.cluster) {
+		if subnet.GatewayMAC != (lb.MAC{}) {
+			patch := map[string]any{"metadata": map[string]any{"annotations": map[string]any{apis.AnnotationRouterMAC: nil}}}
+			steps = append(steps, s.target(source.KindSubnet, subnet.Key()).patch("remove "+apis.AnnotationRouterMAC+" from ", patch))
+		}
+	}
+	for rule := range source.All[*source.Rule](s.cluster) {
+		if status := statusWithoutUs(rule.Status, deleted[rule.Status.Service]); len(status) > 0 {
+			steps = append(steps, s.target(source.KindRule, rule.Key()).patch("clear ovnlb's status of ", map[string]any{"status": status}, "status"))
+		}
+	}
+	slices.SortFunc(steps, func(a, b step) int { return cmp.Compare(a.text, b.text) })
+	if l := lease.Object; l != nil && lease.Holder == "" {
+		steps = append(steps, step{"delete Lease " + l.Namespace + "/" + l.Name, func(ctx context.Context) error {
+			only := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &l.ResourceVersion}}
+			return ignoreGone(s.finder.Kube.CoordinationV1().Leases(l.Namespace).Delete(ctx, l.Name, only))
+		}})
+	}
+	return steps, nil
+}
+
+// statusWithoutUs returns a merge patch of a rule's status. Kube-OVN writes no conditions, so Ready is ours.
+func statusWithoutUs(status apis.RuleStatus, serviceDeleted bool) map[string]any {
+	patch := map[string]any{}
+	if others := slices.DeleteFunc(slices.Clone(status.Conditions), func(c apis.Condition) bool { return c.Type == "Ready" }); len(others) < len(status.Conditions) {
+		patch["conditions"] = append([]apis.Condition(nil), others...)
+	}
+	if serviceDeleted {
+		patch["service"], patch["ports"] = "", ""
+	}
+	return patch
+}
+
+func isRule(ref metav1.OwnerReference) bool { return ref.Kind == lb.Rule.String() }
+
+func ignoreGone(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (t target) delete(uid types.UID) step {
+	return step{"delete " + t.title, func(ctx context.Context) error {
+		return ignoreGone(t.client.Delete(ctx, t.name, *metav1.NewPreconditionDeleteOptions(string(uid))))
+	}}
+}
+
+func (t target) disown() step {
+	return step{"keep " + t.title + ", without ovnlb's marks", func(ctx context.Context) error {
+		return ignoreGone(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+			object, err := t.client.Get(ctx, t.name, metav1.GetOptions{})
+			if err != nil {
+				return err
+			}
+			labels := object.GetLabels()
+			delete(labels, apis.LabelGenerated)
+			object.SetLabels(labels)
+			object.SetOwnerReferences(slices.DeleteFunc(object.GetOwnerReferences(), isRule))
+			_, err = t.client.Update(ctx, object, metav1.UpdateOptions{})
+			return err
+		}))
+	}}
+}
+
+func (t target) patch(verb string, body map[string]any, subresource ...string) step {
+	return step{verb + t.title, func(ctx context.Context) error {
+		data, err := json.Marshal(body)
+		if err == nil {
+			_, err = t.client.Patch(ctx, t.name, types.MergePatchType, data, metav1.PatchOptions{}, subresource...)
+		}
+		return ignoreGone(err)
+	}}
+}

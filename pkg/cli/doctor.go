@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/southbound"
+)
+
+// checkup is the doctor's output.
+type checkup struct {
+	Findings []doctor.Finding `json:"findings"`
+	Passed   []doctor.Check   `json:"passed"`
+	// Unchecked says why a check lacked some of its facts.
+	Unchecked unchecked `json:"unchecked,omitempty"`
+}
+
+type unchecked map[doctor.Check]string
+
+func (u unchecked) note(err error, checks ...doctor.Check) {
+	for _, check := range checks {
+		if err != nil {
+			u[check] = err.Error()
+		}
+	}
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	var strict bool
+	cmd := &cobra.Command{
+		Use: "doctor", Args: cobra.NoArgs,
+		Short: "Check the installation, and give the fix for each finding",
+		Long:  "Check the whole installation, and give the fix for each finding. The exit status is 1 if there is an error.",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s, err := a.openWithHealth(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer s.close()
+			c := s.checkup(cmd.Context())
+			failed := slices.ContainsFunc(c.Findings, func(f doctor.Finding) bool { return strict || f.Severity == doctor.Error })
+			return foundIf(failed, a.print(c, func(p *page) { p.checkup(c) }))
+		},
+	}
+	cmd.Flags().BoolVar(&strict, "strict", false, "Exit with 1 for a warning too.")
+	a.outputFlag(cmd)
+	return cmd
+}
+
+// trafficFacts gathers what can keep a VIP from answering. Balancers are left to the caller.
+func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) {
+	facts, unread := &doctor.Facts{Cluster: s.cluster, GlobalOptions: s.mirror.GlobalOptions(), Foreign: s.mirror.Foreign()}, unchecked{}
+	var err error
+	facts.Locality, err = s.locality(ctx)
+	unread.note(err, doctor.NorthdLocality)
+	if err = errNoSouthbound; s.south != nil {
+		facts.Chassis, err = southbound.Chassis(ctx, s.south)
+	}
+	unread.note(err, doctor.NodeChassis)
+	facts.Workloads, err = s.finder.Workloads(ctx, s.controller)
+	unread.note(err, doctor.Controller, doctor.NodeDaemon)
+	return facts, unread
+}
+
+func (s *snapshot) checkup(ctx context.Context) *checkup {
+	facts, unread := s.trafficFacts(ctx)
+	if facts.Locality == doctor.LocalityUnknown && s.options.Mode == plan.Native && unread[doctor.NorthdLocality] == "" {
+		unread.note(errors.New("no row with prefer_local_backend has a running backend yet"), doctor.NorthdLocality)
+	}
+	if facts.Locality == doctor.LocalityIgnored && s.options.Mode == plan.Template {
+		facts.Locality = doctor.LocalityUnknown // Only Kube-OVN's rows, or ours from before, ask for it.
+	}
+	var err error
+	facts.KubeOVN, err = s.finder.KubeOVN(ctx)
+	unread.note(err, doctor.KubeOVNBalancer, doctor.KubeOVNCollector, doctor.Unserved)
+	facts.VpcDNSes, err = s.finder.Names(ctx, "vpc-dnses")
+	unread.note(err, doctor.Unserved)
+	facts.RouterLBRules, err = s.finder.Names(ctx, "router-lb-rules")
+	unread.note(err, doctor.Unserved)
+	facts.Pools, err = s.finder.Pools(ctx)
+	unread.note(err, doctor.PoolExcluded)
+	facts.Leftovers, err = s.finder.Leftovers(ctx)
+	unread.note(err, doctor.KubeOVNLeftovers)
+	for _, owner := range s.owners() {
+		assessed := s.assess(owner)
+		if facts.Balancers = append(facts.Balancers, assessed.Balancer); !assessed.change.Empty() {
+			facts.Stale = append(facts.Stale, owner.String())
+		}
+	}
+	if len(s.mirror.DiffAttachments(s.cluster.Switches(), s.cluster.Nodes())) > 0 {
+		facts.Stale = append(facts.Stale, "the switches")
+	}
+	c := &checkup{Findings: append([]doctor.Finding{}, doctor.Examine(facts)...), Passed: []doctor.Check{}, Unchecked: unread}
+	for _, check := range doctor.Checks() {
+		if unread[check] == "" && !slices.ContainsFunc(c.Findings, func(f doctor.Finding) bool { return f.Check == check }) {
+			c.Passed = append(c.Passed, check)
+		}
+	}
+	return c
+}
+
+func (p *page) checkup(c *checkup) {
+	const most = 10
+	tally := map[doctor.Severity]int{}
+	for _, check := range doctor.Checks() {
+		if slices.Contains(c.Passed, check) {
+			p.linef("%s %s", p.paint(green, "ok     "), check)
+		}
+		seen := 0
+		for _, f := range c.Findings {
+			if f.Check != check {
+				continue
+			}
+			label := p.paint(yellow, "warning")
+			if tally[f.Severity]++; f.Severity == doctor.Error {
+				label = p.paint(red, "error  ")
+			}
+			if seen++; seen <= most {
+				p.linef("%s %s: %s\n        Fix: %s", label, check, f.Message, f.Fix)
+			}
+		}
+		if seen > most {
+			p.linef("        and %d more, which -o yaml lists", seen-most)
+		}
+		if why := c.Unchecked[check]; why != "" {
+			p.linef("%s %s: %s", p.paint(yellow, "unknown"), check, why)
+		}
+	}
+	p.linef("\n%s, %s, %d not fully checked.", count(tally[doctor.Error], "error"), count(tally[doctor.Warning], "warning"), len(c.Unchecked))
+}

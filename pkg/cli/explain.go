@@ -1,0 +1,223 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/explain"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/source"
+)
+
+func (a *app) explainCommand() *cobra.Command {
+	var from string
+	cmd := &cobra.Command{
+		Use:   "explain (svc/NAME | slr/NAME)",
+		Short: "Say which backends a client reaches, and what is broken",
+		Long: "Say which backends a client reaches and why the others are left out, the rows behind that,\n" +
+			"and the first thing that is broken. The exit status is 1 if something is.",
+		Example:           "  kubectl ovnlb explain svc/web -n shop --from pod/client\n  kubectl ovnlb explain slr/db --from node/node-3",
+		ValidArgsFunction: a.completeOwners,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			namespace, err := a.namespace()
+			if err != nil {
+				return err
+			}
+			owner, err := parseOwner(strings.Join(args, "/"), namespace)
+			if err != nil {
+				return err
+			}
+			asker, err := parseClient(from, namespace)
+			if err != nil {
+				return err
+			}
+			report, err := a.explain(cmd.Context(), owner, asker)
+			if err != nil {
+				return err
+			}
+			return foundIf(report.Broken != nil, a.print(report, func(p *page) { p.report(report) }))
+		},
+	}
+	cmd.Flags().StringVar(&from, "from", "", "The `client`: pod/NAME, pod/NAMESPACE/NAME, or node/NAME for any pod there. The default is every node.")
+	_ = cmd.RegisterFlagCompletionFunc("from", a.completeClients)
+	a.outputFlag(cmd)
+	return cmd
+}
+
+// parseOwner takes kubectl's names for the two kinds, and the form in rows and logs.
+func parseOwner(text, namespace string) (lb.Owner, error) {
+	if owner, ok := lb.ParseOwner(text); ok {
+		return owner, nil
+	}
+	kind, name, _ := strings.Cut(text, "/")
+	if name != "" && !strings.Contains(name, "/") {
+		switch strings.TrimSuffix(strings.ToLower(kind), ".kubeovn.io") {
+		case "svc", "service", "services":
+			return lb.ServiceOwner(namespace, name), nil
+		case "slr", "switchlbrule", "switch-lb-rule", "switch-lb-rules":
+			return lb.RuleOwner(name), nil
+		}
+	}
+	return lb.Owner{}, fmt.Errorf("expected svc/NAME or slr/NAME, and got %q", text)
+}
+
+// clientName is a pod, a node, or neither.
+type clientName struct {
+	node string
+	pod  source.Name
+}
+
+func parseClient(text, namespace string) (clientName, error) {
+	parts := strings.Split(text, "/")
+	kind := strings.ToLower(parts[0])
+	isPod := kind == "pod" || kind == "pods" || kind == "po"
+	switch {
+	case text == "":
+		return clientName{}, nil
+	case slices.Contains(parts, ""):
+	case len(parts) == 2 && (kind == "node" || kind == "nodes" || kind == "no"):
+		return clientName{node: parts[1]}, nil
+	case len(parts) == 2 && isPod:
+		return clientName{pod: source.Name{Namespace: namespace, Name: parts[1]}}, nil
+	case len(parts) == 3 && isPod:
+		return clientName{pod: source.Name{Namespace: parts[1], Name: parts[2]}}, nil
+	}
+	return clientName{}, fmt.Errorf("--from: expected node/NAME, pod/NAME or pod/NAMESPACE/NAME, and got %q", text)
+}
+
+func (a *app) explain(ctx context.Context, owner lb.Owner, asker clientName) (*explain.Report, error) {
+	s, err := a.openWithHealth(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	if !s.exists(owner) {
+		return nil, fmt.Errorf("%s not found", owner)
+	}
+	assessed := s.assess(owner)
+	q := explain.Question{Balancer: &assessed.Balancer, Stored: &assessed.stored, Want: &assessed.want, Pending: assessed.change.Summary()}
+	if asker != (clientName{}) {
+		if q.From, err = s.client(ctx, asker, assessed.VPC); err != nil {
+			return nil, err
+		}
+	}
+	facts, unread := s.trafficFacts(ctx)
+	if len(unread) > 0 && s.south != nil {
+		a.notef("some causes could not be checked; kubectl ovnlb doctor says which")
+	}
+	facts.Balancers = []lb.Balancer{assessed.Balancer}
+	q.Findings = doctor.Examine(facts)
+	return new(s.world(facts.Locality).Explain(q)), nil
+}
+
+func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*explain.Client, error) {
+	c := &explain.Client{Name: "node/" + name.node}
+	if name.node == "" {
+		pod, err := s.finder.Kube.CoreV1().Pods(name.pod.Namespace).Get(ctx, name.pod.Name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		c.Name, c.HostNetwork, name.node = "pod/"+name.pod.String(), pod.Spec.HostNetwork, pod.Spec.NodeName
+		if c.Subnet = s.subnetOf(name.pod, pod.Status.PodIP, vpc); name.node == "" || c.Subnet == "" && !c.HostNetwork {
+			return nil, fmt.Errorf("%s has no Kube-OVN port; is it running?", c.Name)
+		}
+	}
+	node := source.Get[*source.Node](s.cluster, source.Name{Name: name.node})
+	if node == nil {
+		return nil, fmt.Errorf("node %s not found", name.node)
+	}
+	c.Node = node.Node
+	return c, nil
+}
+
+// subnetOf chooses among a pod's networks: one in the VIP's VPC, and then the primary one.
+func (s *state) subnetOf(pod source.Name, primary, vpc string) string {
+	best, bestScore := "", -1
+	for port := range source.All[*source.Port](s.cluster) {
+		isPrimary := slices.Contains(texts(port.IPs), primary)
+		// A VM's port has the VM's name, not that of its launcher pod.
+		if port.Namespace != pod.Namespace || port.Pod != pod.Name && !(isPrimary && strings.HasPrefix(pod.Name, "virt-launcher-"+port.Pod+"-")) {
+			continue
+		}
+		score := 0
+		if subnet := source.Get[*source.Subnet](s.cluster, source.Name{Name: port.Subnet}); subnet != nil && s.cluster.VPCOf(subnet) == vpc {
+			score += 2
+		}
+		if isPrimary {
+			score++
+		}
+		if score > bestScore || score == bestScore && port.Subnet < best {
+			best, bestScore = port.Subnet, score
+		}
+	}
+	return best
+}
+
+func (p *page) report(r *explain.Report) {
+	head := r.Owner
+	if r.VPC != "" {
+		head += " in VPC " + r.VPC
+	}
+	if r.From != "" {
+		head += ", from " + r.From
+	}
+	p.linef("%s", p.paint(bold, head))
+	for _, f := range r.Frontends {
+		p.frontend(f)
+	}
+	for _, why := range r.LeftOut {
+		p.linef("\n%s", why)
+	}
+	for _, row := range r.Rows {
+		where := "on switch " + doctor.Some(row.Switches)
+		if len(row.Switches) == 0 {
+			where = "on no switch"
+		}
+		if row.Group != "" {
+			where = "in group " + row.Group + ", " + where
+		}
+		p.linef("\nRow %s, %s", row.Name, where)
+		for _, line := range slices.Concat(pairs("vip ", row.VIPs, " -> "), pairs("variable ", row.Variables, " = "), pairs("port of ", row.Mappings, " = ")) {
+			p.linef("  %s", line)
+		}
+		if len(row.Options) > 0 {
+			p.linef("  options %s", strings.Join(pairs("", row.Options, "="), " "))
+		}
+	}
+	if r.Broken == nil {
+		p.linef("\n%s", p.paint(green, "Nothing is broken."))
+	} else {
+		p.linef("\n%s %s\n   Fix: %s", p.paint(red, "Broken:"), r.Broken.What, r.Broken.Fix)
+	}
+	for _, fault := range r.Also {
+		p.linef("  %s %s\n   Fix: %s", p.paint(yellow, "Also:"), fault.What, fault.Fix)
+	}
+}
+
+func (p *page) frontend(f explain.Frontend) {
+	p.linef("\n%s (%s, locality %s)", f.Address, f.Origin, f.Locality)
+	if f.Affinity {
+		p.linef("  each client keeps to one backend")
+	}
+	if f.Locality == lb.Steered.String() {
+		p.linef("  outside traffic is let in at: %s", cmp.Or(doctor.Some(f.Entries), "no node"))
+	}
+	for _, path := range f.Paths {
+		p.linef("  from %s: %s", doctor.Some(path.Nodes), path.Outcome)
+		var rows [][]string
+		for _, b := range path.Backends {
+			rows = append(rows, []string{b.String(), p.paint(green, "reached")})
+		}
+		for _, u := range path.Unused {
+			rows = append(rows, []string{u.Backend.String(), "left out: " + u.Why})
+		}
+		p.table("    ", rows)
+	}
+}

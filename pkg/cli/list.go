@@ -1,0 +1,196 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ovnlb/ovnlb/pkg/explain"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+// match says whether OVN holds what it should for a VIP's owner.
+type match string
+
+const (
+	inSync   match = "in-sync"
+	missing  match = "missing"
+	differs  match = "differs"
+	detached match = "detached"
+	// stale is in OVN, and no longer wanted.
+	stale match = "stale"
+	// kept is in OVN from before its owner was refused.
+	kept    match = "kept"
+	leftOut match = "left-out"
+	refused match = "refused"
+)
+
+// listItem is one VIP.
+type listItem struct {
+	Namespace string    `json:"namespace,omitempty"`
+	Owner     string    `json:"owner"`
+	VIP       string    `json:"vip,omitempty"`
+	Origin    string    `json:"origin,omitempty"`
+	VPC       string    `json:"vpc,omitempty"`
+	Locality  string    `json:"locality,omitempty"`
+	Backends  []backend `json:"backends"`
+	OVN       match     `json:"ovn"`
+	Problems  []string  `json:"problems,omitempty"`
+}
+
+type backend struct {
+	Address string `json:"address"`
+	Node    string `json:"node,omitempty"`
+	State   string `json:"state"`
+}
+
+func (a *app) listCommand() *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use: "list", Aliases: []string{"ls", "get"}, Args: cobra.NoArgs,
+		Short:   "List the VIPs, and whether OVN matches",
+		Long:    "List each VIP with its owner, VPC, locality and ready backends, and whether OVN matches.\nA SwitchLBRule is listed in the namespace of its backends.",
+		Example: "  kubectl ovnlb list -A -o wide",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			namespace, err := a.namespace()
+			if err != nil {
+				return err
+			}
+			s, err := a.openWithHealth(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer s.close()
+			items, switches, vpcs := []listItem{}, s.mirror.Switches(), s.cluster.Switches()
+			loose := map[string]bool{}
+			for name, groups := range switches {
+				if vpc, balances := vpcs[name]; balances && !slices.Contains(groups, plan.GroupName(vpc)) {
+					loose[vpc] = true
+				}
+			}
+			for _, owner := range s.owners() {
+				if all || s.namespaceOf(owner) == namespace {
+					items = append(items, s.items(s.assess(owner), loose)...)
+				}
+			}
+			slices.SortStableFunc(items, func(x, y listItem) int { return cmp.Compare(x.Namespace, y.Namespace) })
+			if len(items) == 0 && all {
+				a.notef("no VIPs found")
+			} else if len(items) == 0 {
+				a.notef("no VIPs found in namespace %s", namespace)
+			}
+			return a.print(map[string][]listItem{"items": items}, func(p *page) { p.list(items, all, a.output == "wide") })
+		},
+	}
+	cmd.Flags().BoolVarP(&all, "all-namespaces", "A", false, "List every namespace.")
+	a.outputFlag(cmd, "wide")
+	return cmd
+}
+
+func shortName(owner lb.Owner) string {
+	if owner.Kind == lb.Rule {
+		return "slr/" + owner.Name
+	}
+	return "svc/" + owner.Name
+}
+
+// items lists what an owner wants, and what OVN has beyond that. loose holds the VPCs with a switch that lacks its group.
+func (s *state) items(a *assessment, loose map[string]bool) []listItem {
+	base := listItem{Namespace: s.namespaceOf(a.Owner), Owner: shortName(a.Owner), VPC: cmp.Or(a.VPC, s.home(a.Owner)), Backends: []backend{}}
+	for _, p := range a.Problems {
+		base.Problems = append(base.Problems, string(p.Reason))
+	}
+	base.Problems = slices.Compact(slices.Sorted(slices.Values(base.Problems)))
+	var items []listItem
+	add := func(vip string, m match) *listItem {
+		items = append(items, base)
+		item := &items[len(items)-1]
+		item.VIP, item.OVN = vip, m
+		return item
+	}
+	stored := map[lb.Address]bool{}
+	had := explain.Addresses(&a.stored)
+	for _, address := range had {
+		stored[address] = true
+	}
+	for i := 0; i < len(a.Frontends) && !a.want.Keep; i++ {
+		f := &a.Frontends[i]
+		item := add(f.Address.String(), inSync)
+		switch {
+		case !a.change.Empty() && !stored[f.Address]:
+			item.OVN = missing
+		case !a.change.Empty():
+			item.OVN = differs
+		case loose[a.VPC]:
+			item.OVN = detached
+		}
+		delete(stored, f.Address)
+		item.Origin, item.Locality = f.Origin.String(), f.Locality.String()
+		for j, e := range f.Endpoints {
+			if j == 0 || f.Endpoints[j-1].Backend != e.Backend {
+				item.Backends = append(item.Backends, backend{e.Backend.String(), e.Node, e.State.String()})
+			}
+		}
+	}
+	for _, address := range had {
+		if stored[address] && a.want.Keep {
+			add(address.String(), kept)
+		} else if stored[address] {
+			add(address.String(), stale)
+		}
+	}
+	for i, out := range a.LeftOut {
+		if i == 0 || a.LeftOut[i-1].IP != out.IP {
+			add(out.IP.String(), leftOut)
+		}
+	}
+	if len(items) == 0 && len(a.Problems) > 0 {
+		add("", refused)
+	}
+	return items
+}
+
+func (p *page) list(items []listItem, namespaces, wide bool) {
+	if len(items) == 0 {
+		return
+	}
+	rows := [][]string{{"NAMESPACE", "OWNER", "VIP", "VPC", "LOCALITY", "BACKENDS", "ORIGIN", "READY-ADDRESSES", "PROBLEMS", "OVN"}}
+	for _, item := range items {
+		var ready []string
+		for _, b := range item.Backends {
+			if b.State == lb.Ready.String() {
+				ready = append(ready, b.Address)
+			}
+		}
+		tally, shade := fmt.Sprintf("%d/%d", len(ready), len(item.Backends)), red
+		if item.Locality == "" {
+			tally = ""
+		}
+		if item.OVN == inSync {
+			shade = green
+		} else if item.OVN == leftOut {
+			shade = yellow
+		}
+		rows = append(rows, []string{
+			item.Namespace, item.Owner, item.VIP, item.VPC, item.Locality, tally,
+			item.Origin, strings.Join(ready, ","), strings.Join(item.Problems, ","), p.paint(shade, string(item.OVN)),
+		})
+	}
+	for i, row := range rows {
+		for j := range row {
+			row[j] = cmp.Or(row[j], "<none>")
+		}
+		if !wide {
+			row = slices.Delete(row, 6, 9)
+		}
+		if !namespaces {
+			row = row[1:]
+		}
+		rows[i] = row
+	}
+	p.table("", rows)
+}

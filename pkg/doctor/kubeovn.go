@@ -1,0 +1,110 @@
+package doctor
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+// AnnotationLeftover on a Service makes Kube-OVN's daemon keep flows for it.
+const AnnotationLeftover = "ovn.kubernetes.io/service_external_ip_from_subnet"
+
+// KubeOVN is how kube-ovn-controller is started.
+type KubeOVN struct {
+	Image string
+	Args  []string
+}
+
+// flag returns the last value given to a flag, or fallback.
+func (k *KubeOVN) flag(name, fallback string) string {
+	for i, arg := range k.Args {
+		key, value, hasValue := strings.Cut(arg, "=")
+		switch {
+		case key != "--"+name:
+		case hasValue:
+			fallback = value
+		case i+1 < len(k.Args) && !strings.HasPrefix(k.Args[i+1], "-"):
+			fallback = k.Args[i+1]
+		default:
+			fallback = "true"
+		}
+	}
+	return fallback
+}
+
+func (k *KubeOVN) on(name string, fallback bool) bool {
+	on, err := strconv.ParseBool(k.flag(name, ""))
+	return on || err != nil && fallback
+}
+
+var (
+	sharedRowName = regexp.MustCompile(`^(cluster-(tcp|udp|sctp)(-session)?-loadbalancer|vpc-.+-(tcp|udp|sctp)-(sess-)?load)$`)
+	// oldImage matches the releases that collect every row, whoever made it.
+	oldImage = regexp.MustCompile(`:v1\.1[0-4]\.`)
+)
+
+// IsKubeOVNs reports whether a row is one of those that Kube-OVN's balancer
+// shares among Services. Its rows for DNAT rules are on routers only.
+func IsKubeOVNs(row *plan.Row) bool {
+	return sharedRowName.MatchString(row.Name) || row.ExternalIDs["vendor"] == "kube-ovn" && row.Switch != ""
+}
+
+func (e *examiner) kubeOVNBalancer() {
+	var rows []string
+	for _, row := range e.Foreign {
+		if IsKubeOVNs(row) && row.Switch != "" {
+			rows = append(rows, row.Name)
+		}
+	}
+	const turnOff = "Run kube-ovn-controller with --enable-lb=false; docs/migrate.md has the steps."
+	switch {
+	case e.KubeOVN != nil && e.KubeOVN.on("enable-lb", true):
+		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's balancer is on: it programs the same VIPs, and its clean-up at each start deletes ovnlb's rows")
+	case len(rows) == 0:
+	case e.KubeOVN == nil:
+		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's rows are on the switches (%s), so its balancer is on or has left stale VIPs", Some(rows))
+	default:
+		e.add(KubeOVNBalancer, Error, "Delete each with: kubectl ko nbctl lb-del NAME",
+			"Kube-OVN's balancer is off, but its rows are still on the switches, with stale backends: %s", Some(rows))
+	}
+}
+
+func (e *examiner) collector() {
+	if k := e.KubeOVN; k != nil && oldImage.MatchString(k.Image) && k.flag("gc-interval", "") != "0" {
+		e.add(KubeOVNCollector, Warning, "Upgrade to v1.15 or later, or set --gc-interval=0, which also stops Kube-OVN's port clean-up.",
+			"kube-ovn-controller before v1.15 deletes ovnlb's rows each time it starts, until ovnlb puts them back")
+	}
+}
+
+func (e *examiner) leftovers() {
+	if len(e.Leftovers) > 0 && (e.KubeOVN == nil || !e.KubeOVN.on("enable-lb", true)) {
+		e.add(KubeOVNLeftovers, Warning, "Once Kube-OVN's balancer is off: kubectl annotate service NAME "+AnnotationLeftover+"-",
+			"an annotation keeps Kube-OVN's bridge flows alive for Service %s", Some(e.Leftovers))
+	}
+}
+
+func (e *examiner) unserved() {
+	severity, when := Error, "is not served while Kube-OVN's balancer is off"
+	if e.KubeOVN != nil && e.KubeOVN.on("enable-lb", true) {
+		severity, when = Warning, "stops being served when Kube-OVN's balancer is turned off"
+	}
+	if len(e.VpcDNSes) > 0 {
+		e.add(Unserved, severity, "Keep the Deployment and the SwitchLBRule that it made as objects of your own; ovnlb serves the rule.",
+			"VpcDns %s %s", Some(e.VpcDNSes), when)
+	}
+	if len(e.RouterLBRules) > 0 {
+		e.add(Unserved, severity, "Replace it, for example by an OvnDnatRule, or stay on Kube-OVN's balancer.", "RouterLBRule %s %s", Some(e.RouterLBRules), when)
+	}
+	if e.KubeOVN == nil {
+		return
+	}
+	if e.KubeOVN.on("enable-lb-svc", false) {
+		e.add(Unserved, severity, "Give those Services their addresses through MetalLB, and drop the flag.", "a LoadBalancer Service made by --enable-lb-svc %s", when)
+	}
+	if e.KubeOVN.on("non-primary-cni-mode", false) {
+		e.add(Unserved, severity, "Write EndpointSlices with the pods' Kube-OVN addresses, or list them in a rule's spec.endpoints.",
+			"under --non-primary-cni-mode, a Service that needs its pods' addresses swapped for their Kube-OVN ones %s", when)
+	}
+}

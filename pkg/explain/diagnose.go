@@ -1,0 +1,207 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/source"
+)
+
+const fixController = "kubectl ovnlb plan shows the difference. If it lasts, the controller's log says why it cannot write."
+
+type diagnosis struct {
+	*World
+	Question
+	nodes            []lb.Node
+	faults, warnings []Fault
+}
+
+// diagnose goes from the object to the packet, so the first fault is the one to mend first.
+func (w *World) diagnose(q Question, nodes []lb.Node, r *Report) (faults, warnings []Fault) {
+	d := diagnosis{World: w, Question: q, nodes: nodes}
+	d.object()
+	if len(q.Balancer.Frontends) > 0 {
+		d.client()
+	}
+	for i := range q.Balancer.Frontends {
+		d.backends(&q.Balancer.Frontends[i])
+	}
+	d.rows()
+	d.installation()
+	for _, f := range r.Frontends {
+		d.announcers(f)
+	}
+	return d.faults, d.warnings
+}
+
+func (d *diagnosis) add(severity doctor.Severity, fix, format string, args ...any) {
+	to := &d.faults
+	if severity == doctor.Warning {
+		to = &d.warnings
+	}
+	// One of a kind is enough: the ports and families of an owner mostly fail alike.
+	if !slices.ContainsFunc(*to, func(f Fault) bool { return f.Fix == fix }) {
+		*to = append(*to, Fault{fmt.Sprintf(format, args...), fix})
+	}
+}
+
+func (d *diagnosis) name() source.Name {
+	return source.Name{Namespace: d.Balancer.Owner.Namespace, Name: d.Balancer.Owner.Name}
+}
+
+func (d *diagnosis) object() {
+	if s := source.Get[*source.Service](d.Cluster, d.name()); s != nil && s.Ignored != "" {
+		fix := "There is no VIP for ovnlb here. Give the Service a cluster IP, or leave it to DNS or to its own proxy."
+		if s.ForRule != nil && s.ForRule.Generated() {
+			fix = "It only finds a rule's backends: explain slr/" + s.Name[len("slr-"):] + " instead."
+		}
+		d.add(doctor.Error, fix, "ovnlb does not balance this Service: %s", s.Ignored)
+	}
+	if d.Balancer.Owner.Kind == lb.Rule {
+		rule := source.Get[*source.Rule](d.Cluster, d.name())
+		if len(rule.Problems) == 0 && rule.Selector != nil && d.Cluster.ServiceOf(rule) == nil {
+			d.add(doctor.Error, "See that the namespace exists and that a controller leads; the rule's Events say why it cannot create the Service.",
+				"the Service %s, through which the rule finds its backends, does not exist", rule.ServiceName())
+		}
+	}
+	for _, p := range d.Want.Problems {
+		if severity, fix := doctor.Advise(p.Reason); p.Reason != lb.NoBackends {
+			d.add(severity, fix, "%s", p.Message)
+		}
+	}
+}
+
+func (d *diagnosis) client() {
+	c, vpc := d.From, d.Balancer.VPC
+	if c != nil && c.HostNetwork {
+		d.add(doctor.Error, "Look at kube-proxy on that node, or ask from a pod on the pod network.",
+			"%s is on the host's network, whose traffic ovnlb does not balance", c.Name)
+	}
+	if c == nil || c.Subnet == "" {
+		return
+	}
+	switch subnet := source.Get[*source.Subnet](d.Cluster, source.Name{Name: c.Subnet}); {
+	case subnet == nil:
+		d.add(doctor.Error, "Create the Subnet, or recreate the pod.", "the Subnet %s of %s does not exist", c.Subnet, c.Name)
+	case d.Cluster.VPCOf(subnet) != vpc:
+		d.add(doctor.Error, "A VIP exists only in its backends' VPC. Move the client, or run backends in its VPC.",
+			"%s is in VPC %s, and the VIP in VPC %s", c.Name, d.Cluster.VPCOf(subnet), vpc)
+	case subnet.OptedOut:
+		d.add(doctor.Error, fmt.Sprintf("kubectl annotate subnet %s %s-", subnet.Name, apis.AnnotationEnabled),
+			"the Subnet %s of %s has opted out of load balancing", subnet.Name, c.Name)
+	}
+}
+
+func (d *diagnosis) backends(f *lb.Frontend) {
+	selector := lb.NewSelector(f)
+	var dropping []string
+	for _, node := range d.nodes {
+		if _, verdict := selector.For(node); verdict == lb.Drop {
+			dropping = append(dropping, node.Name)
+		}
+	}
+	switch _, verdict := selector.For(lb.Node{}); {
+	case len(f.Endpoints) == 0:
+		d.add(doctor.Error, "Check that the selector matches running pods, and that they have the target port and this address family.",
+			"%s has no endpoints, so connections are refused", f.Address)
+	case verdict == lb.Reject:
+		var states []string
+		for _, e := range f.Endpoints {
+			states = append(states, e.State.String())
+		}
+		_, fix := doctor.Advise(lb.NoBackends)
+		d.add(doctor.Error, fix, "every backend of %s is %s, so connections are refused", f.Address, doctor.Some(states))
+	case len(dropping) > 0:
+		// A Local Service is often meant for some nodes only, so this is a fault just for a named client.
+		severity := doctor.Warning
+		if d.From != nil {
+			severity = doctor.Error
+		}
+		d.add(severity, "Run a backend there, set internalTrafficPolicy: Cluster, or run the controller with --enable-ovn-lb-prefer-local and without --strict-internal-traffic-policy.",
+			"%s has no backend on %s, and internalTrafficPolicy is Local, so connections from there are dropped", f.Address, doctor.Some(dropping))
+	}
+	if f.Steering != nil && f.Steering.Restricted && d.From != nil && d.From.Subnet != "" && d.From.Subnet != f.Steering.Subnet {
+		d.add(doctor.Warning, "Use the cluster IP from pods.", "%s has source ranges, so only the switch %s balances it", f.Address, f.Steering.Subnet)
+	}
+}
+
+func (d *diagnosis) rows() {
+	fix := fixController
+	if at := slices.IndexFunc(d.Findings, func(f doctor.Finding) bool { return f.Check == doctor.Controller }); at >= 0 {
+		fix = "No controller leads. " + d.Findings[at].Fix
+	}
+	if d.Pending != "" {
+		d.add(doctor.Error, fix, "OVN is not up to date; the controller has yet to %s", d.Pending)
+	}
+	var missing, detached []string
+	for name, vpc := range d.Cluster.Switches() {
+		if vpc != d.Balancer.VPC || len(d.Want.Rows) == 0 || !d.From.sees([]string{name}) {
+			continue
+		}
+		if groups, exists := d.Switches[name]; !exists {
+			missing = append(missing, name)
+		} else if !slices.Contains(groups, plan.GroupName(vpc)) {
+			detached = append(detached, name)
+		}
+	}
+	if len(missing) > 0 {
+		d.add(doctor.Error, "See the Subnet's status and kube-ovn-controller's log.", "Subnet %s has no logical switch", doctor.Some(missing))
+	}
+	if len(detached) > 0 {
+		d.add(doctor.Error, fix, "the group %s is not on the switch %s", plan.GroupName(d.Balancer.VPC), doctor.Some(detached))
+	}
+	foreign := d.foreignIn(d.Balancer.VPC)
+	for _, f := range d.Balancer.Frontends {
+		if row := holding(foreign, f.Address); row != nil {
+			d.add(doctor.Error, "Remove the VIP from that row. If it is Kube-OVN's, turn its balancer off; docs/migrate.md has the steps.",
+				"the row %s, which is not ovnlb's, has %s too, and either may take a connection", row.Name, f.Address)
+		}
+	}
+}
+
+// installation takes the doctor's findings that bear on this owner and client.
+func (d *diagnosis) installation() {
+	templated := slices.ContainsFunc(d.Want.Rows, func(r *plan.Row) bool { return r.Options["template"] == "true" })
+	here := func(name string) bool {
+		return slices.ContainsFunc(d.nodes, func(n lb.Node) bool { return n.Name == name })
+	}
+	for _, finding := range d.Findings {
+		bears := false
+		switch finding.Check {
+		case doctor.NorthdLocality:
+			bears = slices.ContainsFunc(d.Want.Rows, (*plan.Row).PrefersLocal)
+		case doctor.ConntrackSkip:
+			bears = slices.Contains(finding.Owners, d.Balancer.Owner)
+		case doctor.NodeChassis:
+			bears = templated && slices.ContainsFunc(finding.Nodes, here)
+		case doctor.UnderlayDNAT:
+			bears = d.From != nil && slices.Contains(finding.Subnets, d.From.Subnet) ||
+				d.steered(func(f *lb.Frontend) bool { return slices.Contains(finding.Subnets, f.Steering.Subnet) })
+		case doctor.NodeDaemon:
+			bears = (d.From == nil || d.From.Subnet == "") && d.steered(func(f *lb.Frontend) bool {
+				return slices.ContainsFunc(f.Endpoints, func(e lb.Endpoint) bool { return here(e.Node) && slices.Contains(finding.Nodes, e.Node) })
+			})
+		default:
+		}
+		if bears {
+			d.add(finding.Severity, finding.Fix, "%s", finding.Message)
+		}
+	}
+}
+
+func (d *diagnosis) steered(meets func(*lb.Frontend) bool) bool {
+	return slices.ContainsFunc(d.Balancer.Frontends, func(f lb.Frontend) bool { return f.Steering != nil && meets(&f) })
+}
+
+func (d *diagnosis) announcers(f Frontend) {
+	for a := range source.All[*source.Announcement](d.Cluster) {
+		if len(f.Entries) > 0 && a.Service == d.name() && a.Node != "" && !slices.Contains(f.Entries, a.Node) {
+			d.add(doctor.Error, "Check the MetalLB speaker's log. If that node no longer announces, delete its ServiceL2Status.",
+				"MetalLB says that %s announces %s, but it has no backend, so it drops outside traffic", a.Node, f.Address)
+		}
+	}
+}

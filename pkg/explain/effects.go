@@ -1,0 +1,141 @@
+package explain
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+// Effects says what clients will notice when want replaces stored. Where we
+// have no row yet, the comparison is with Kube-OVN's.
+func (w *World) Effects(b *lb.Balancer, stored, want *plan.Plan) []string {
+	if want.Keep {
+		return nil
+	}
+	var effects []string
+	foreign, had, will := w.foreignIn(b.VPC), Addresses(stored), Addresses(want)
+	for i := range b.Frontends {
+		f := &b.Frontends[i]
+		say := func(format string, args ...any) {
+			effects = append(effects, f.Address.String()+": "+fmt.Sprintf(format, args...))
+		}
+		before := w.route(slices.Concat(stored.Rows, foreign), stored.Variables, f.Address)
+		drops := w.compare(before, w.route(want.Rows, want.Variables, f.Address), say)
+		old := holding(slices.Concat(stored.Rows, foreign), f.Address)
+		if next := holding(want.Rows, f.Address); old != nil && next != nil && affinityOf(old) != affinityOf(next) {
+			say("affinity will be %s (now %s)", affinityOf(next), affinityOf(old))
+		}
+		if _, ours := slices.BinarySearchFunc(had, f.Address, lb.Address.Compare); ours {
+			continue
+		}
+		if f.Locality == lb.LocalOnly && !drops {
+			say("connections will be dropped on any node without a backend, as internalTrafficPolicy: Local asks")
+		}
+		if old == nil && (f.Origin == lb.IngressIP || f.Origin == lb.ExternalIP) {
+			say("OVN will start to balance this %s for pods", f.Origin)
+		}
+		if f.Steering != nil && f.Steering.Restricted {
+			say("only loadBalancerSourceRanges will be let in from outside")
+		}
+	}
+	for _, address := range had {
+		if _, stays := slices.BinarySearchFunc(will, address, lb.Address.Compare); !stays {
+			effects = append(effects, address.String()+": will no longer be balanced"+whyLeftOut(b, address))
+		}
+	}
+	return effects
+}
+
+// compare tells each change once, with the nodes that see it, and reports whether any will drop.
+func (w *World) compare(before, after route, say func(string, ...any)) (drops bool) {
+	nodes := w.Cluster.Nodes()
+	changes := map[string][]string{}
+	for _, node := range nodes {
+		old, next := before(node), after(node)
+		// A new VIP that simply works needs no warning.
+		if old.equal(next) || old.Outcome == Unbalanced && next.Outcome == Forwarded {
+			continue
+		}
+		text := fmt.Sprintf("will be %s (now %s)", next, old)
+		if next.Outcome == Dropped {
+			text, drops = fmt.Sprintf("will start to be dropped, for lack of a local backend (now %s)", old), true
+		} else if old.String() == next.String() {
+			text = "will be forwarded to other backends"
+		}
+		changes[text] = append(changes[text], node.Name)
+	}
+	for _, text := range slices.Sorted(maps.Keys(changes)) {
+		if len(changes[text]) == len(nodes) {
+			say("connections %s", text)
+		} else {
+			say("connections from %s %s", doctor.Some(changes[text]), text)
+		}
+	}
+	return drops
+}
+
+func affinityOf(row *plan.Row) string {
+	switch timeout := row.Options["affinity_timeout"]; {
+	case timeout != "":
+		return timeout + " s"
+	case len(row.SelectionFields) > 0:
+		return "by source hash"
+	}
+	return "off"
+}
+
+func whyLeftOut(b *lb.Balancer, address lb.Address) string {
+	for _, out := range b.LeftOut {
+		if out.IP == address.Addr() {
+			return " (" + out.Why + ")"
+		}
+	}
+	return ""
+}
+
+// Orphan is a VIP that only Kube-OVN balances.
+type Orphan struct {
+	// Owner is zero if no Service or rule asks ovnlb for the address.
+	Owner  lb.Owner
+	Effect string
+}
+
+// Orphans returns the VIPs of Kube-OVN's rows that none of balancers takes over.
+func (w *World) Orphans(balancers []lb.Balancer) []Orphan {
+	type place struct {
+		vpc     string
+		address lb.Address
+	}
+	served := map[place]bool{}
+	var leaving []*lb.Balancer
+	for i := range balancers {
+		b := &balancers[i]
+		for _, f := range b.Frontends {
+			served[place{b.VPC, f.Address}] = true
+		}
+		if len(b.LeftOut) > 0 {
+			leaving = append(leaving, b)
+		}
+	}
+	var orphans []Orphan
+	for _, row := range w.Foreign {
+		if !doctor.IsKubeOVNs(row) {
+			continue
+		}
+		for _, address := range Addresses(&plan.Plan{Rows: []*plan.Row{row}}) {
+			if served[place{w.vpcOf(row.Switch), address}] {
+				continue
+			}
+			o := Orphan{Effect: fmt.Sprintf("%s: will no longer be balanced once Kube-OVN's row %s is gone", address, row.Name)}
+			if at := slices.IndexFunc(leaving, func(b *lb.Balancer) bool { return whyLeftOut(b, address) != "" }); at >= 0 {
+				o.Owner, o.Effect = leaving[at].Owner, o.Effect+whyLeftOut(leaving[at], address)
+			}
+			orphans = append(orphans, o)
+		}
+	}
+	return orphans
+}

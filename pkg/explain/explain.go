@@ -1,0 +1,233 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+// Client is a pod, or any pod on a node.
+type Client struct {
+	// Name is as the user wrote it.
+	Name string
+	Node lb.Node
+	// Subnet is empty for any pod on the node.
+	Subnet      string
+	HostNetwork bool
+}
+
+// Question is one owner, and who asks.
+type Question struct {
+	Balancer *lb.Balancer
+	// Stored is what OVN holds, and Want what it should.
+	Stored, Want *plan.Plan
+	// Pending summarises the difference, and is empty if there is none.
+	Pending string
+	// From is nil for every node.
+	From *Client
+	// Findings are the doctor's, for the whole installation.
+	Findings []doctor.Finding
+}
+
+// Report is the answer to a Question.
+type Report struct {
+	Owner     string     `json:"owner"`
+	VPC       string     `json:"vpc,omitempty"`
+	From      string     `json:"from,omitempty"`
+	Frontends []Frontend `json:"frontends"`
+	// LeftOut says which addresses are not balanced, and why.
+	LeftOut []string `json:"leftOut,omitempty"`
+	Rows    []Row    `json:"rows"`
+	// Broken is the first thing that keeps connections from their backends.
+	Broken *Fault `json:"broken,omitempty"`
+	// Also holds what else is wrong.
+	Also []Fault `json:"also,omitempty"`
+}
+
+// Fault is something wrong, and what to do.
+type Fault struct {
+	What string `json:"what"`
+	Fix  string `json:"fix"`
+}
+
+// Frontend is what becomes of connections to one Address.
+type Frontend struct {
+	Address  string `json:"address"`
+	Origin   string `json:"origin"`
+	Locality string `json:"locality"`
+	// Affinity says that one client keeps to one of its backends.
+	Affinity bool `json:"affinity,omitempty"`
+	// Entries are the nodes where outside traffic for a steered IP is let in.
+	Entries []string `json:"entries,omitempty"`
+	Paths   []Path   `json:"paths"`
+}
+
+// Path is the Answer that OVN, as it is now, gives to the clients on some nodes.
+type Path struct {
+	Nodes []string `json:"nodes"`
+	Answer
+	Unused []Unused `json:"unused,omitempty"`
+}
+
+// Unused is a backend that a Path does not reach.
+type Unused struct {
+	Backend netip.AddrPort `json:"backend"`
+	Node    string         `json:"node,omitempty"`
+	Port    string         `json:"port,omitempty"`
+	Why     string         `json:"why"`
+}
+
+// Row is a stored row and the switches that it is on.
+type Row struct {
+	Name     string            `json:"name"`
+	VIPs     map[string]string `json:"vips"`
+	Options  map[string]string `json:"options,omitempty"`
+	Mappings map[string]string `json:"mappings,omitempty"`
+	Group    string            `json:"group,omitempty"`
+	Switches []string          `json:"switches,omitempty"`
+	// Variables are those of the client's chassis.
+	Variables map[string]string `json:"variables,omitempty"`
+}
+
+// Explain answers a Question.
+func (w *World) Explain(q Question) Report {
+	b := q.Balancer
+	r := Report{Owner: b.Owner.String(), VPC: b.VPC, Frontends: []Frontend{}, Rows: []Row{}}
+	nodes := w.Cluster.Nodes()
+	if q.From != nil {
+		r.From, nodes = q.From.Name, []lb.Node{q.From.Node}
+	}
+	var seen []*plan.Row
+	for _, row := range q.Stored.Rows {
+		shown := w.describeRow(row, q)
+		if r.Rows = append(r.Rows, shown); q.From.sees(shown.Switches) {
+			seen = append(seen, row)
+		}
+	}
+	// A row of someone else's answers where we have none.
+	if q.From == nil || !q.From.HostNetwork && (q.From.Subnet == "" || w.vpcOf(q.From.Subnet) == b.VPC) {
+		seen = append(seen, w.foreignIn(b.VPC)...)
+	}
+	for i := range b.Frontends {
+		f := &b.Frontends[i]
+		r.Frontends = append(r.Frontends, w.follow(f, b, nodes, w.route(seen, q.Stored.Variables, f.Address)))
+	}
+	if q.Want.Keep {
+		// A refused object has no Frontends, and its old rows go on serving.
+		for _, address := range Addresses(q.Stored) {
+			kept := w.follow(&lb.Frontend{Address: address}, b, nodes, w.route(seen, q.Stored.Variables, address))
+			kept.Origin, kept.Locality = "kept from before", "as it was"
+			r.Frontends = append(r.Frontends, kept)
+		}
+	}
+	for _, out := range b.LeftOut {
+		r.LeftOut = append(r.LeftOut, out.Why)
+	}
+	faults, warnings := w.diagnose(q, nodes, &r)
+	if len(faults) > 0 {
+		r.Broken, faults = &faults[0], faults[1:]
+	}
+	r.Also = slices.Concat(faults, warnings)
+	return r
+}
+
+// sees reports whether the client's packets pass one of switches.
+func (c *Client) sees(switches []string) bool {
+	if c != nil && (c.HostNetwork || c.Subnet != "") {
+		return !c.HostNetwork && slices.Contains(switches, c.Subnet)
+	}
+	return len(switches) > 0
+}
+
+func (w *World) describeRow(row *plan.Row, q Question) Row {
+	out := Row{Name: row.Name, VIPs: row.VIPs, Options: row.Options, Mappings: row.Mappings, Group: row.Group}
+	for name, groups := range w.Switches {
+		if name == row.Switch || slices.Contains(groups, row.Group) {
+			out.Switches = append(out.Switches, name)
+		}
+	}
+	slices.Sort(out.Switches)
+	if q.From == nil {
+		return out
+	}
+	for v, value := range q.Stored.Variables {
+		if v.Chassis == q.From.Node.Chassis && row.Uses(v.Name) {
+			if out.Variables == nil {
+				out.Variables = map[string]string{}
+			}
+			out.Variables[v.Name] = value
+		}
+	}
+	return out
+}
+
+func (w *World) follow(f *lb.Frontend, b *lb.Balancer, nodes []lb.Node, actual route) Frontend {
+	out := Frontend{Address: f.Address.String(), Origin: f.Origin.String(), Locality: f.Locality.String(), Affinity: b.Affinity > 0, Paths: []Path{}}
+	selector := lb.NewSelector(f)
+	var intents [][]netip.AddrPort
+	for _, node := range nodes {
+		answer, path := actual(node), -1
+		asked := node
+		if f.Steering != nil && selector.HasLocal(f.Steering.Announcer) {
+			asked = lb.Node{Name: f.Steering.Announcer}
+		}
+		intended, _ := selector.For(asked)
+		for i := range out.Paths {
+			if out.Paths[i].equal(answer) && slices.Equal(intents[i], intended) {
+				path = i
+			}
+		}
+		if path < 0 {
+			path, intents = len(out.Paths), append(intents, intended)
+			out.Paths = append(out.Paths, Path{Answer: answer, Unused: unused(f, asked, intended, answer)})
+		}
+		out.Paths[path].Nodes = append(out.Paths[path].Nodes, node.Name)
+	}
+	for _, node := range w.Cluster.Nodes() {
+		if f.Locality == lb.Steered && selector.HasLocal(node.Name) {
+			out.Entries = append(out.Entries, node.Name)
+		}
+	}
+	return out
+}
+
+func unused(f *lb.Frontend, node lb.Node, intended []netip.AddrPort, answer Answer) []Unused {
+	has := func(backends []netip.AddrPort, b netip.AddrPort) bool {
+		_, found := slices.BinarySearchFunc(backends, b, netip.AddrPort.Compare)
+		return found
+	}
+	var out []Unused
+	for i, e := range f.Endpoints {
+		if has(answer.Backends, e.Backend) || i > 0 && f.Endpoints[i-1].Backend == e.Backend {
+			continue
+		}
+		why := "should be used, but OVN does not send this client there"
+		if !has(intended, e.Backend) {
+			why = whyNot(f, &e, node)
+		}
+		out = append(out, Unused{e.Backend, e.Node, e.Port, why})
+	}
+	return out
+}
+
+// whyNot words the rule of lb.Selector that left an endpoint out.
+func whyNot(f *lb.Frontend, e *lb.Endpoint, node lb.Node) string {
+	switch {
+	case e.State > lb.Draining:
+		return e.State.String()
+	case f.Locality == lb.LocalOnly && e.Node != node.Name:
+		return fmt.Sprintf("on %s, and internalTrafficPolicy is Local", cmp.Or(e.Node, "no node"))
+	case e.State == lb.Draining:
+		return "draining, while others are ready"
+	case f.Steering != nil && f.Steering.Announcer == node.Name:
+		return "not on the announcing node " + node.Name
+	case f.Locality == lb.Anywhere:
+		return "its topology hints are for another node or zone"
+	}
+	return fmt.Sprintf("on %s, and the client's node has its own", cmp.Or(e.Node, "no node"))
+}

@@ -1,0 +1,181 @@
+// Package manifest reads Kubernetes manifests as people keep them, and says
+// where each object, and each mistake, is.
+package manifest
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	kjson "sigs.k8s.io/json"
+)
+
+// Position is a line of a file.
+type Position struct {
+	File string
+	Line int
+}
+
+func (p Position) String() string { return fmt.Sprintf("%s:%d", p.File, p.Line) }
+
+// Object is an API object, and where it starts.
+type Object struct {
+	runtime.Object
+	Position
+}
+
+// Reader gathers the objects of some kinds from any number of files.
+type Reader struct {
+	// Scheme has the types of Kinds. Objects of other kinds are only counted.
+	Scheme *runtime.Scheme
+	Kinds  []schema.GroupVersionKind
+	// Strict are the kinds whose types have every field of their spec, so that any other is a misspelling.
+	Strict []string
+
+	Objects  []Object
+	Skipped  int
+	Warnings []string
+	// Errors name the file and the line. One bad object does not hide the next.
+	Errors []error
+
+	file string
+}
+
+// Read takes YAML documents or JSON values, in UTF-8 or UTF-16.
+func (r *Reader) Read(file string, data []byte) {
+	r.file = file
+	roots, mistakes := parse(data)
+	for _, m := range mistakes {
+		r.failf(m.line, "%s", m.message)
+	}
+	for _, root := range roots {
+		r.visit(root, metav1.TypeMeta{}, 0)
+	}
+}
+
+func (r *Reader) failf(line int, format string, args ...any) {
+	r.Errors = append(r.Errors, fmt.Errorf("%s: %s", Position{r.file, line}, fmt.Sprintf(format, args...)))
+}
+
+func (r *Reader) warnf(line int, format string, args ...any) {
+	r.Warnings = append(r.Warnings, fmt.Sprintf("%s: %s", Position{r.file, line}, fmt.Sprintf(format, args...)))
+}
+
+// maxListDepth also ends a List that holds itself through an alias.
+const maxListDepth = 4
+
+// visit reads an object or a list. implied is the type that a typed list gives its items.
+func (r *Reader) visit(node *yaml.Node, implied metav1.TypeMeta, depth int) {
+	if node.Alias != nil {
+		node = node.Alias
+	}
+	switch {
+	case node.Tag == "!!null" || node.Kind == 0:
+		return
+	case depth > 2*maxListDepth:
+		r.failf(node.Line, "Lists are nested more than %d deep", maxListDepth)
+		return
+	case node.Kind == yaml.SequenceNode:
+		for _, item := range node.Content {
+			if r.visit(item, implied, depth+1); len(r.Errors) > 100 {
+				break
+			}
+		}
+		return
+	case node.Kind != yaml.MappingNode:
+		r.failf(node.Line, "expected an object with apiVersion and kind, and found %.40q", node.Value)
+		return
+	}
+	var head struct {
+		APIVersion string    `yaml:"apiVersion"`
+		Kind       string    `yaml:"kind"`
+		Items      yaml.Node `yaml:"items"`
+	}
+	if err := node.Decode(&head); err != nil {
+		m := mistakeOf(err, 0, node.Line)
+		r.failf(m.line, "%s", m.message)
+		return
+	}
+	version, kind := cmp.Or(head.APIVersion, implied.APIVersion), cmp.Or(head.Kind, implied.Kind)
+	switch item, isList := strings.CutSuffix(kind, "List"); {
+	case isList && head.Items.Kind != 0 && item == "":
+		r.visit(&head.Items, metav1.TypeMeta{}, depth+1)
+	case isList && head.Items.Kind != 0:
+		r.visit(&head.Items, metav1.TypeMeta{APIVersion: version, Kind: item}, depth+1)
+	case version == "" && kind == "":
+		r.warnf(node.Line, "skipped, since it has neither apiVersion nor kind")
+	case version == "":
+		r.failf(node.Line, "apiVersion is missing")
+	case kind == "":
+		r.failf(node.Line, "kind is missing")
+	default:
+		r.object(node, schema.FromAPIVersionAndKind(version, kind))
+	}
+}
+
+func (r *Reader) object(node *yaml.Node, given schema.GroupVersionKind) {
+	for _, known := range r.Kinds {
+		switch {
+		case known == given:
+			r.decode(node, known)
+			return
+		// Another project's group may have a kind of the same name.
+		case strings.EqualFold(known.Kind, strings.TrimSpace(given.Kind)) && (known.Group == given.Group || !strings.Contains(given.Group, ".")):
+			r.failf(node.Line, "%q of %q does not exist; write kind: %s and apiVersion: %s", given.Kind, given.GroupVersion(), known.Kind, known.GroupVersion())
+			return
+		}
+	}
+	r.Skipped++
+}
+
+func (r *Reader) decode(node *yaml.Node, kind schema.GroupVersionKind) {
+	var tree any
+	if err := node.Decode(&tree); err != nil {
+		m := mistakeOf(err, 0, node.Line)
+		r.failf(m.line, "%s", m.message)
+		return
+	}
+	try := func(tree any) (runtime.Object, []error, error) {
+		object, err := r.Scheme.New(kind)
+		if err != nil {
+			return nil, nil, err
+		}
+		data, err := json.Marshal(tree)
+		if err != nil {
+			return nil, nil, err
+		}
+		unknown, err := kjson.UnmarshalStrict(data, object, kjson.DisallowUnknownFields)
+		return object, unknown, err
+	}
+	object, unknown, err := try(tree)
+	if err != nil {
+		at, path := blame(node, func(part any) bool { _, _, err := try(part); return err != nil })
+		r.failf(at.Line, "%s: %s: %s", kind.Kind, path, wording(at, err))
+		return
+	}
+	for _, u := range unknown {
+		if field, ok := errors.AsType[kjson.FieldError](u); ok && r.strict(kind.Kind, field.FieldPath()) {
+			r.failf(find(node, field.FieldPath()).Line, "%s: unknown field %s", kind.Kind, field.FieldPath())
+		}
+	}
+	if meta, ok := object.(metav1.Object); !ok || meta.GetName() == "" {
+		r.failf(node.Line, "%s: metadata.name is missing", kind.Kind)
+		return
+	}
+	r.Objects = append(r.Objects, Object{object, Position{r.file, node.Line}})
+}
+
+func (r *Reader) strict(kind, path string) bool {
+	for _, name := range r.Strict {
+		if name == kind {
+			return !strings.HasPrefix(path, "status.") && !strings.HasPrefix(path, "metadata.")
+		}
+	}
+	return false
+}

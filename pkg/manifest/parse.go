@@ -1,0 +1,182 @@
+package manifest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+)
+
+type mistake struct {
+	line    int
+	message string
+}
+
+// parse returns a file's documents as trees whose lines are the file's.
+func parse(data []byte) ([]*yaml.Node, []mistake) {
+	text := normalize(data)
+	if at := strings.IndexFunc(text, func(r rune) bool { return r < ' ' && r != '\n' && r != '\t' }); at >= 0 {
+		return nil, []mistake{{1 + strings.Count(text[:at], "\n"), fmt.Sprintf("the control character %q; this is not a YAML or JSON file", text[at])}}
+	}
+	start := strings.TrimLeft(text, " \t\n")
+	if !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
+		return parseYAML(text)
+	}
+	roots, notJSON := parseJSON(text)
+	if notJSON == nil {
+		return roots, nil
+	}
+	// YAML's flow style starts as JSON does, but seldom with a quoted key.
+	roots, mistakes := parseYAML(text)
+	if len(mistakes) > 0 && strings.HasPrefix(strings.TrimLeft(start, "{[ \t\n"), `"`) {
+		return nil, []mistake{*notJSON}
+	}
+	return roots, mistakes
+}
+
+// normalize returns UTF-8 with Unix line ends, and no marks from the files that were joined into it.
+func normalize(data []byte) string {
+	var from encoding.Encoding = encoding.Nop
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 1 && data[0] != 0 && data[1] == 0:
+		from = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 1 && data[0] == 0 && data[1] != 0:
+		from = unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
+	case !utf8.Valid(data):
+		// Only comments and annotations can have such bytes, and we read neither.
+		from = charmap.Windows1252
+	}
+	if decoded, err := from.NewDecoder().Bytes(data); err == nil {
+		data = decoded
+	}
+	return strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(strings.TrimRight(string(data), "\x1a\x00"))
+}
+
+var (
+	separator = regexp.MustCompile(`(?m)^---([ \t]|$)`)
+	directive = regexp.MustCompile(`(?m)^%YAML .*$`)
+	yamlLine  = regexp.MustCompile(`line (\d+): (.*)`)
+	template  = regexp.MustCompile(`(?m)^[^#'"\n]*\{\{`)
+)
+
+// parseYAML parses each document apart, so that a bad one does not hide those after it.
+func parseYAML(text string) (roots []*yaml.Node, mistakes []mistake) {
+	text = directive.ReplaceAllString(text, "")
+	from, before := 0, 0
+	for _, next := range append(separator.FindAllStringIndex(text, -1), []int{len(text)}) {
+		document := text[from:next[0]]
+		for decoder := yaml.NewDecoder(strings.NewReader(document)); ; {
+			var root yaml.Node
+			if err := decoder.Decode(&root); err != nil {
+				if !errors.Is(err, io.EOF) {
+					mistakes = append(mistakes, syntaxMistake(err, document, before))
+				}
+				break
+			}
+			adjust(&root, before)
+			roots = append(roots, root.Content...)
+		}
+		from, before = next[0], before+strings.Count(document, "\n")
+	}
+	return roots, mistakes
+}
+
+// syntaxMistake finds the first line with which a document stops parsing: the
+// parser names the start of the enclosing block, or no line at all.
+func syntaxMistake(err error, document string, before int) mistake {
+	m := mistakeOf(err, before, before+1)
+	if at := template.FindStringIndex(document); at != nil {
+		return mistake{before + 1 + strings.Count(document[:at[0]], "\n"), "this is a template; render it first, as with: helm template CHART | kubectl ovnlb plan -f -"}
+	}
+	const mostLines = 300
+	lines := strings.SplitAfter(document, "\n")
+	first := max(1, m.line-before)
+	for end := first; end <= min(len(lines), first+mostLines); end++ {
+		if again := yaml.Unmarshal([]byte(strings.Join(lines[:end], "")), new(yaml.Node)); again != nil && again.Error() == err.Error() {
+			m.line = before + end
+			break
+		}
+	}
+	if at := m.line - before - 1; at < len(lines) && strings.HasPrefix(strings.TrimLeft(lines[at], " "), "\t") {
+		m.message = "a tab in the indentation; YAML needs spaces"
+	} else if at < len(lines) && strings.Contains(lines[at], "\u00a0") {
+		m.message = "a no-break space; replace it by a plain one"
+	}
+	return m
+}
+
+// mistakeOf takes the line out of an error of the YAML library.
+func mistakeOf(err error, before, fallback int) mistake {
+	found := yamlLine.FindStringSubmatch(err.Error())
+	if found == nil {
+		return mistake{fallback, strings.TrimPrefix(err.Error(), "yaml: ")}
+	}
+	line, _ := strconv.Atoi(found[1])
+	return mistake{before + line, found[2]}
+}
+
+// adjust moves a tree to its place in the file, and types its scalars as kubectl does.
+func adjust(node *yaml.Node, before int) {
+	node.Line += before
+	for i, child := range node.Content {
+		isKey := node.Kind == yaml.MappingNode && i%2 == 0
+		switch word := strings.ToLower(child.Value); {
+		case child.Kind != yaml.ScalarNode || child.Tag == "!!merge":
+		case isKey || child.Tag == "!!timestamp":
+			child.Tag = "!!str"
+		case child.Style != 0:
+		case word == "yes" || word == "on":
+			child.Tag, child.Value = "!!bool", "true"
+		case word == "no" || word == "off":
+			child.Tag, child.Value = "!!bool", "false"
+		}
+		adjust(child, before)
+	}
+}
+
+// parseJSON takes a stream of values, as jq prints, and escapes that YAML lacks.
+func parseJSON(text string) ([]*yaml.Node, *mistake) {
+	decoder := jsontext.NewDecoder(strings.NewReader(text), jsontext.AllowInvalidUTF8(true))
+	line, counted := 1, int64(0)
+	lineAt := func(offset int64) int {
+		offset = min(max(offset, counted), int64(len(text)))
+		line, counted = line+strings.Count(text[counted:offset], "\n"), offset
+		return line
+	}
+	open := []*yaml.Node{{}}
+	for {
+		token, err := decoder.ReadToken()
+		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+			return nil, &mistake{lineAt(syntax.ByteOffset), "bad JSON: " + syntax.Err.Error()}
+		} else if err != nil {
+			return open[0].Content, nil
+		}
+		node := &yaml.Node{Kind: yaml.ScalarNode, Value: token.String(), Line: lineAt(decoder.InputOffset())}
+		parent := open[len(open)-1]
+		switch token.Kind() {
+		case '}', ']':
+			open = open[:len(open)-1]
+			continue
+		case '{':
+			node.Kind, open = yaml.MappingNode, append(open, node)
+		case '[':
+			node.Kind, open = yaml.SequenceNode, append(open, node)
+		case '"':
+			node.Tag = "!!str"
+		case 'n':
+			node.Tag = "!!null"
+		default:
+		}
+		parent.Content = append(parent.Content, node)
+	}
+}

@@ -1,0 +1,41 @@
+package northbound
+
+import (
+	"context"
+	"time"
+
+	"github.com/ovn-kubernetes/libovsdb/ovsdb"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+)
+
+// Settle waits, as "ovn-nbctl --wait=hv sync" does, until every chassis has
+// acted on what the database holds now. It returns false if the time runs out.
+func (s *Session) Settle(ctx context.Context, timeout time.Duration) (bool, error) {
+	fence := s.fence()
+	count := ovsdb.Mutation{Column: "nb_cfg", Mutator: ovsdb.MutateOperationAdd, Value: 1}
+	if err := s.transact(ctx, []ovsdb.Operation{fence, {Op: ovsdb.OperationMutate, Table: tableGlobal, Where: fence.Where, Mutations: []ovsdb.Mutation{count}}}); err != nil {
+		return false, err
+	}
+	type counters struct {
+		Wanted  int64 `json:"nb_cfg"`
+		Reached int64 `json:"hv_cfg"`
+	}
+	var goal int64
+	// The reads take the outer context: one that is cut short would end the session.
+	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
+		rows, err := ovsrpc.Select[counters](ctx, s.conn, tableGlobal, []string{"nb_cfg", "hv_cfg"})
+		if err != nil || len(rows) == 0 {
+			return false, err
+		}
+		if goal == 0 {
+			goal = rows[0].Wanted
+		}
+		return rows[0].Reached >= goal, nil
+	})
+	if wait.Interrupted(err) && ctx.Err() == nil {
+		return false, nil
+	}
+	return err == nil, err
+}
