@@ -164,6 +164,7 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	group.Go(func() { objects.run(ctx) })
+	group.Go(func() { c.examine(ctx) })
 
 	homes := map[lb.Owner]string{}
 	for {

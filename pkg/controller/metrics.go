@@ -18,7 +18,7 @@ type metrics struct {
 	programming, sync, transaction prometheus.Histogram
 	transactions                   *prometheus.CounterVec
 	repairs                        prometheus.Counter
-	problems                       *prometheus.GaugeVec
+	problems, findings             *prometheus.GaugeVec
 	leader                         prometheus.Gauge
 }
 
@@ -35,6 +35,7 @@ func newMetrics(registry prometheus.Registerer, c *Controller) *metrics {
 		}, []string{"result"}),
 		repairs:  with.NewCounter(prometheus.CounterOpts{Name: "ovnlb_repairs_total", Help: "Writes that undid someone else's change to the northbound database."}),
 		problems: with.NewGaugeVec(prometheus.GaugeOpts{Name: "ovnlb_problems", Help: "Current problems of Services and rules, by the reason of their Events."}, []string{"reason"}),
+		findings: newFindingsGauge(registry),
 		leader:   with.NewGauge(prometheus.GaugeOpts{Name: "ovnlb_leader", Help: "1 on the replica that leads."}),
 	}
 	for _, result := range []string{"committed", "refused", "fenced", "lost"} {
