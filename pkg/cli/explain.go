@@ -27,15 +27,9 @@ func (a *app) explainCommand() *cobra.Command {
 		ValidArgsFunction: a.completeOwners,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			namespace, err := a.namespace()
-			if err != nil {
-				return err
-			}
-			owner, err := parseOwner(strings.Join(args, "/"), namespace)
-			if err != nil {
-				return err
-			}
-			asker, err := parseClient(from, namespace)
-			if err != nil {
+			owner, ownerErr := parseOwner(strings.Join(args, "/"), namespace)
+			asker, fromErr := parseClient(from, namespace)
+			if err := cmp.Or(ownerErr, fromErr, err); err != nil {
 				return err
 			}
 			report, err := a.explain(cmd.Context(), owner, asker)

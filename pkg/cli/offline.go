@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
 
 	"github.com/ovnlb/ovnlb/pkg/config"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
@@ -52,7 +56,7 @@ func (a *app) readManifests(paths []string, recursive bool) ([]manifest.Object, 
 	if err != nil {
 		return nil, err
 	}
-	reader := manifest.Reader{Scheme: scheme, Strict: []string{source.KindService.String(), source.KindRule.String()}}
+	reader := manifest.Reader{Scheme: scheme, Validate: validate, Strict: []string{source.KindService.String(), source.KindRule.String()}}
 	for _, kind := range kube.ControllerKinds() {
 		reader.Kinds = append(reader.Kinds, kube.ResourceOf(kind).Group.WithKind(kind.String()))
 	}
@@ -72,6 +76,40 @@ func (a *app) readManifests(paths []string, recursive bool) ([]manifest.Object, 
 		a.notef("skipped %s of other kinds", count(reader.Skipped, "object"))
 	}
 	return reader.Objects, nil
+}
+
+// validate refuses what the API server would, where the planner counts on that.
+func validate(object runtime.Object) (path, problem string) {
+	s, ok := object.(*corev1.Service)
+	meta := object.(metav1.Object)
+	const notName = "%.64q is not a valid name: use lower-case letters, digits and dashes"
+	if name := meta.GetName(); len(content.IsDNS1123Subdomain(name)) > 0 || ok && len(content.IsDNS1123Label(name)) > 0 {
+		return "metadata.name", fmt.Sprintf(notName, name)
+	}
+	if namespace := meta.GetNamespace(); namespace != "" && len(content.IsDNS1123Label(namespace)) > 0 {
+		return "metadata.namespace", fmt.Sprintf(notName, namespace)
+	}
+	if !ok {
+		return "", ""
+	}
+	for _, field := range []struct {
+		name, value string
+		allowed     []string
+	}{
+		{"type", string(s.Spec.Type), []string{"ClusterIP", "NodePort", "LoadBalancer", "ExternalName"}},
+		{"sessionAffinity", string(s.Spec.SessionAffinity), []string{"None", "ClientIP"}},
+		{"externalTrafficPolicy", string(s.Spec.ExternalTrafficPolicy), []string{"Cluster", "Local"}},
+		{"internalTrafficPolicy", string(ptr.Deref(s.Spec.InternalTrafficPolicy, "")), []string{"Cluster", "Local"}},
+	} {
+		if field.value != "" && !slices.Contains(field.allowed, field.value) {
+			return "spec." + field.name, fmt.Sprintf("%.64q is not one of %s", field.value, strings.Join(field.allowed, ", "))
+		}
+	}
+	headless := s.Spec.ClusterIP == corev1.ClusterIPNone || slices.Contains(s.Spec.ClusterIPs, corev1.ClusterIPNone)
+	if len(s.Spec.Ports) == 0 && !headless && s.Spec.Type != corev1.ServiceTypeExternalName {
+		return "spec.ports", "at least one port is required"
+	}
+	return "", ""
 }
 
 // load does what the API server would on applying objects. It returns where each owner is defined.
@@ -100,6 +138,9 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 		positions[name], hasSlices = o.Position.String(), hasSlices || kind == source.KindSlice
 		cluster.Put(object, nil)
 	}
+	if inventNodes(cluster) {
+		a.notef("nodes that only the EndpointSlices name are given a chassis of the same name")
+	}
 	if invented {
 		a.notef("addresses in 240.0.0.0/4 and 100::/64 stand for cluster IPs that are not allocated yet")
 	}
@@ -107,6 +148,19 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 		a.notef("the files hold no EndpointSlice, so selectors find no backends")
 	}
 	return positions, hasSlices
+}
+
+// inventNodes keeps a Local Service from being planned for a cluster of no nodes.
+func inventNodes(cluster *source.Cluster) (invented bool) {
+	for slice := range source.All[*source.Slice](cluster) {
+		for _, m := range slice.Members {
+			if m.Node != "" && source.Get[*source.Node](cluster, source.Name{Name: m.Node}) == nil {
+				cluster.Put(&source.Node{Node: lb.Node{Name: m.Node, Chassis: m.Node}}, nil)
+				invented = true
+			}
+		}
+	}
+	return invented
 }
 
 // allocate gives a Service the next stand-in of each of its families, if it needs cluster IPs.

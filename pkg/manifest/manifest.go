@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -35,8 +36,10 @@ type Reader struct {
 	// Scheme has the types of Kinds. Objects of other kinds are only counted.
 	Scheme *runtime.Scheme
 	Kinds  []schema.GroupVersionKind
-	// Strict are the kinds whose types have every field of their spec, so that any other is a misspelling.
+	// Strict are the kinds whose types have every field of their spec, so that any other outside the status is a misspelling.
 	Strict []string
+	// Validate, which may be nil, stands in for the API server. It returns a field's path and what is wrong there.
+	Validate func(runtime.Object) (path, problem string)
 
 	Objects  []Object
 	Skipped  int
@@ -168,14 +171,15 @@ func (r *Reader) decode(node *yaml.Node, kind schema.GroupVersionKind) {
 		r.failf(node.Line, "%s: metadata.name is missing", kind.Kind)
 		return
 	}
+	if r.Validate != nil {
+		if path, problem := r.Validate(object); problem != "" {
+			r.failf(find(node, path).Line, "%s: %s: %s", kind.Kind, path, problem)
+			return
+		}
+	}
 	r.Objects = append(r.Objects, Object{object, Position{r.file, node.Line}})
 }
 
 func (r *Reader) strict(kind, path string) bool {
-	for _, name := range r.Strict {
-		if name == kind {
-			return !strings.HasPrefix(path, "status.") && !strings.HasPrefix(path, "metadata.")
-		}
-	}
-	return false
+	return slices.Contains(r.Strict, kind) && !strings.HasPrefix(path, "status.")
 }

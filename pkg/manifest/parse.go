@@ -84,6 +84,11 @@ func parseYAML(text string) (roots []*yaml.Node, mistakes []mistake) {
 				break
 			}
 			adjust(&root, before)
+			// A value in double braces parses, as a map whose key is a map.
+			if line := templateLine(&root); line > 0 {
+				mistakes = append(mistakes, mistake{line, renderFirst})
+				break
+			}
 			roots = append(roots, root.Content...)
 		}
 		from, before = next[0], before+strings.Count(document, "\n")
@@ -91,12 +96,26 @@ func parseYAML(text string) (roots []*yaml.Node, mistakes []mistake) {
 	return roots, mistakes
 }
 
+const renderFirst = "this is a template; render it first, as with: helm template CHART | kubectl ovnlb plan -f -"
+
+func templateLine(node *yaml.Node) int {
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 && child.Kind == yaml.MappingNode {
+			return child.Line
+		}
+		if line := templateLine(child); line > 0 {
+			return line
+		}
+	}
+	return 0
+}
+
 // syntaxMistake finds the first line with which a document stops parsing: the
 // parser names the start of the enclosing block, or no line at all.
 func syntaxMistake(err error, document string, before int) mistake {
 	m := mistakeOf(err, before, before+1)
 	if at := template.FindStringIndex(document); at != nil {
-		return mistake{before + 1 + strings.Count(document[:at[0]], "\n"), "this is a template; render it first, as with: helm template CHART | kubectl ovnlb plan -f -"}
+		return mistake{before + 1 + strings.Count(document[:at[0]], "\n"), renderFirst}
 	}
 	const mostLines = 300
 	lines := strings.SplitAfter(document, "\n")
@@ -107,10 +126,19 @@ func syntaxMistake(err error, document string, before int) mistake {
 			break
 		}
 	}
-	if at := m.line - before - 1; at < len(lines) && strings.HasPrefix(strings.TrimLeft(lines[at], " "), "\t") {
-		m.message = "a tab in the indentation; YAML needs spaces"
-	} else if at < len(lines) && strings.Contains(lines[at], "\u00a0") {
-		m.message = "a no-break space; replace it by a plain one"
+	// What was pasted from a page can break a later line than its own.
+	for i, line := range lines[:min(len(lines), m.line-before)] {
+		text, _, _ := strings.Cut(strings.TrimLeft(line, " "), "#")
+		switch last := before+i+1 == m.line; {
+		case strings.HasPrefix(text, "```"):
+			return mistake{before + i + 1, "a Markdown fence; remove the line"}
+		case strings.HasPrefix(text, "//"):
+			return mistake{before + i + 1, "a // comment, which neither YAML nor JSON has"}
+		case strings.HasPrefix(text, "\u00a0") || strings.Contains(text, ":\u00a0") || strings.HasPrefix(text, "-\u00a0"):
+			return mistake{before + i + 1, "a no-break space; replace it by a plain one"}
+		case last && strings.HasPrefix(text, "\t"):
+			m.message = "a tab in the indentation; YAML needs spaces"
+		}
 	}
 	return m
 }

@@ -1,0 +1,57 @@
+package cli_test
+
+import (
+	"bytes"
+	"regexp"
+	"strings"
+	"testing"
+
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+
+	"github.com/ovnlb/ovnlb/pkg/cli"
+)
+
+const (
+	local = `{apiVersion: v1, kind: Service, metadata: {name: cache}, spec: {internalTrafficPolicy: Local, ports: [{port: 80}]}}`
+	slice = `{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: cache-1, labels: {kubernetes.io/service-name: cache}},
+  addressType: IPv4, ports: [{port: 8080}], endpoints: [{addresses: [10.16.0.5], nodeName: n1}]}`
+	rule = `{apiVersion: kubeovn.io/v1, kind: SwitchLBRule, metadata: {name: db}, spec: {vip: 203.0.113.1, endpoints: [10.16.0.9], ports: [{port: 80, targetPort: 8080}]}}`
+)
+
+// None of these may need a cluster: the kubeconfig does not exist.
+func TestOffline(t *testing.T) {
+	for _, c := range []struct {
+		args, input string
+		status      int
+		want        string
+	}{
+		{"plan -f - -n shop", local, 0, `Service/shop/cache: 240.0.0.1:80/TCP: connections will be dropped on any node without a backend`},
+		{"plan -f - --enable-ovn-lb-prefer-local", local, 0, `option prefer_local_backend=true(?s:.*) 0 changes of behaviour`},
+		{"plan -f - -o json", rule, 0, `"\+   vip 203.0.113.1:80 -> 10.16.0.9:8080"`},
+		{"plan -f -", local + "\n---\n" + local, 0, `<stdin>:3: Service/default/cache replaces the one at <stdin>:1`},
+		{"plan -f -", local + "\n---\n" + strings.Replace(rule, "113.1", "113.300", 1), 1, `<stdin>:3: SwitchLBRule/db: spec.vip: "203.0.113.300" is not an IP address`},
+		{"plan -f -", rule + "\n---\n" + strings.Replace(rule, "db", "dc", 1), 1, `<stdin>:3: SwitchLBRule/dc: .* belongs to the rule VIP of SwitchLBRule/db`},
+		{"plan -f -", strings.Replace(rule, "endpoints: [10.16.0.9]", "\n selector: [app: db]", 1), 2, `<stdin>:2: SwitchLBRule: spec.selector\[0\]: found a map, and expected a string`},
+		{"plan -f -", strings.Replace(local, "Local", "local", 1), 2, `<stdin>:1: Service: spec.internalTrafficPolicy: "local" is not one of`},
+		{"plan -f -", strings.Replace(local, "[{port: 80}]", "[]", 1), 2, `<stdin>:1: Service: spec.ports: at least one`},
+		{"plan -f -", strings.Replace(local, "cache", "cache, namespace: Shop", 1), 2, `<stdin>:1: Service: metadata.namespace: "Shop" is not a valid name`},
+		{"plan -f -", local + "\n---\n" + slice, 0, `vip 240.0.0.1:80 -> 10.16.0.5:8080`},
+		{"plan -f -", "# nothing", 2, "no Kubernetes object"},
+		{"plan -f ../../yamls/examples", "", 0, "row ovnlb/SwitchLBRule/nginx/tcp"},
+		{"plan -f absent.yaml", "", 2, "absent.yaml: no such file"},
+		{"plan -f - --locality=near", local, 2, `"near" is not native or template`},
+		{"plan manifests.yaml", "", 2, "must follow -f"},
+		{"list -o xml", "", 2, "the formats are json, yaml, wide"},
+		{"explain deploy/web -n a", "", 2, "svc/NAME or slr/NAME"},
+		{"explain svc/web --from=n1 -n a", "", 2, "node/NAME, pod/NAME"},
+		{"list", "", 2, "absent.kubeconfig"},
+		{"doctr", "", 2, "Did you mean"},
+	} {
+		var out bytes.Buffer
+		argv := append(strings.Fields("kubectl-ovnlb "+c.args), "--kubeconfig=absent.kubeconfig")
+		status := cli.Main(t.Context(), argv, genericiooptions.IOStreams{In: strings.NewReader(c.input), Out: &out, ErrOut: &out})
+		if status != c.status || !regexp.MustCompile(c.want).Match(out.Bytes()) {
+			t.Errorf("%s: want status %d and %q, got %d and:\n%s", c.args, c.status, c.want, status, &out)
+		}
+	}
+}

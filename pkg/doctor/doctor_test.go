@@ -1,0 +1,115 @@
+package doctor_test
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/source"
+)
+
+// sound is an installation with one node and one underlay, and nothing wrong.
+func sound() *doctor.Facts {
+	c := source.NewCluster(source.Options{DefaultVPC: "ovn-cluster"})
+	c.Put(source.Convert(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Annotations: map[string]string{apis.AnnotationChassis: "c1"}}}), nil)
+	c.Put(source.Convert(&apis.Subnet{ObjectMeta: metav1.ObjectMeta{Name: "wire"}, Spec: apis.SubnetSpec{
+		Vlan: "v", CIDRBlock: "198.51.100.0/24,2001:db8::/64", EnableExternalLBAddress: true,
+		ExcludeIPs: []string{"198.51.100.1..198.51.100.31", "198.51.100.34", "2001:db8::1..2001:db8::f"},
+	}}), nil)
+	frontend := lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort("203.0.113.1:80")}}
+	return &doctor.Facts{
+		Cluster:       c,
+		Balancers:     []lb.Balancer{{Owner: lb.RuleOwner("r"), VPC: "ovn-cluster", Frontends: []lb.Frontend{frontend}}},
+		GlobalOptions: map[string]string{"ls_dnat_mod_dl_dst": "true"},
+		// A DNAT rule's row is on a router, and does not count as the balancer's.
+		Foreign:   []*plan.Row{{Name: "dnat", ExternalIDs: map[string]string{"vendor": "kube-ovn"}}},
+		Chassis:   map[string]bool{"c1": true},
+		Pools:     []doctor.Pool{{Name: "fits", Addresses: []string{"198.51.100.0/27", "2001:db8::/124", "203.0.113.0/24", "nonsense"}}},
+		KubeOVN:   &doctor.KubeOVN{Image: "kube-ovn:v1.15.2", Args: []string{"--enable-lb=true", "--enable-lb=false", "--enable-lb-svc=false"}},
+		Workloads: &doctor.Workloads{Leading: true, Daemons: map[string]bool{"n1": true}},
+	}
+}
+
+func TestExamine(t *testing.T) {
+	shared := []*plan.Row{{Name: "vpc-a-tcp-sess-load", Switch: "wire"}}
+	for _, c := range []struct {
+		// want starts the one finding, or is empty for none.
+		want  string
+		spoil func(*doctor.Facts)
+	}{
+		{"", func(*doctor.Facts) {}},
+		{"", func(f *doctor.Facts) { f.KubeOVN, f.Workloads, f.Chassis = nil, nil, nil }},
+		{"error controller: no controller leads", func(f *doctor.Facts) { f.Workloads.Leading = false }},
+		{"error kube-ovn-balancer: Kube-OVN's balancer is on", func(f *doctor.Facts) { f.KubeOVN.Args = nil }},
+		{"error kube-ovn-balancer: Kube-OVN's balancer is off, but", func(f *doctor.Facts) { f.Foreign = shared }},
+		{"error kube-ovn-balancer: Kube-OVN's rows are on", func(f *doctor.Facts) { f.Foreign, f.KubeOVN = shared, nil }},
+		{"warning kube-ovn-gc", func(f *doctor.Facts) { f.KubeOVN.Image = "kube-ovn:v1.14.41" }},
+		{"", func(f *doctor.Facts) {
+			f.KubeOVN = &doctor.KubeOVN{Image: "kube-ovn:v1.14.41", Args: []string{"--gc-interval", "0", "--enable-lb=false"}}
+		}},
+		{"warning kube-ovn-leftovers", func(f *doctor.Facts) { f.Leftovers = []string{"a/b"} }},
+		{"error unserved: RouterLBRule r is not served", func(f *doctor.Facts) { f.RouterLBRules = []string{"r"} }},
+		{"error northd-locality", func(f *doctor.Facts) { f.Locality = doctor.LocalityIgnored }},
+		{"warning conntrack-skip", func(f *doctor.Facts) { f.GlobalOptions["ls_ct_skip_dst_lport_ips"] = "true" }},
+		{"error conntrack-skip: skip_conntrack_dst_cidrs has 203.0.113.0/30", func(f *doctor.Facts) {
+			f.GlobalOptions["skip_conntrack_dst_cidrs"] = "192.0.2.0/24, 203.0.113.0/30"
+		}},
+		{"error underlay-dnat", func(f *doctor.Facts) { f.GlobalOptions = nil }},
+		{"error node-chassis", func(f *doctor.Facts) { f.Chassis = map[string]bool{} }},
+		{"error node-daemon", func(f *doctor.Facts) { f.Workloads.Daemons["n1"] = false }},
+		{"error in-sync", func(f *doctor.Facts) { f.Stale = []string{"x"} }},
+		{"warning objects: SwitchLBRule/r: long", func(f *doctor.Facts) { f.Balancers[0].Problems.Addf(lb.AffinityClamped, "long") }},
+		{
+			"warning pool-excluded: IPAddressPool p is not within the excludeIps of Subnet wire, so a pod can be given " +
+				"198.51.100.32..198.51.100.33, 198.51.100.35..198.51.100.254, 2001:db8::10",
+			func(f *doctor.Facts) {
+				f.Pools = []doctor.Pool{{Name: "p", Addresses: []string{"198.51.0.0/16", "2001:db8::5 - 2001:db8::10"}}}
+			},
+		},
+	} {
+		facts := sound()
+		c.spoil(facts)
+		var got []string
+		for _, f := range doctor.Examine(facts) {
+			if got = append(got, string(f.Severity)+" "+string(f.Check)+": "+f.Message); f.Fix == "" {
+				t.Errorf("%s has no fix", f.Check)
+			}
+		}
+		if len(got) != min(len(c.want), 1) || !strings.HasPrefix(strings.Join(got, ""), c.want) {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
+	}
+}
+
+func TestJudgeLocality(t *testing.T) {
+	row := plan.Row{
+		Group: "g", Options: map[string]string{"prefer_local_backend": "true"},
+		VIPs: map[string]string{"[2001:db8::1]:80": "[fd00::1]:80,[fd00::2]:80"}, Mappings: map[string]string{"[fd00::2]": "pod.ns:0.0.0.0"},
+	}
+	unattached := row
+	unattached.Group = ""
+	vip, bound := netip.MustParseAddr("2001:db8::1"), map[string]bool{"pod.ns": true}
+	for name, c := range map[string]struct {
+		row   *plan.Row
+		flows map[netip.Addr]bool
+		bound map[string]bool
+		want  doctor.Locality
+	}{
+		"a flow for a chassis": {&row, map[netip.Addr]bool{vip: true}, bound, doctor.LocalityHonoured},
+		"only a general flow":  {&row, map[netip.Addr]bool{vip: false}, bound, doctor.LocalityIgnored},
+		"northd is behind":     {&row, nil, bound, doctor.LocalityUnknown},
+		"the port is unbound":  {&row, map[netip.Addr]bool{vip: false}, nil, doctor.LocalityUnknown},
+		"the row is unused":    {&unattached, map[netip.Addr]bool{vip: false}, bound, doctor.LocalityUnknown},
+	} {
+		if got := doctor.JudgeLocality(doctor.Witnesses([]*plan.Row{c.row}), c.flows, c.bound); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}

@@ -1,0 +1,101 @@
+package explain_test
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/ovnlb/ovnlb/pkg/explain"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/source"
+)
+
+func newWorld() *explain.World {
+	c := source.NewCluster(source.Options{DefaultVPC: "vpc"})
+	for i, zone := range []string{"a", "a", "b"} {
+		c.Put(&source.Node{Node: lb.Node{Name: fmt.Sprint("n", i), Chassis: fmt.Sprint("c", i), Zone: zone}}, nil)
+	}
+	c.Put(&source.Subnet{Name: "net", HasSwitch: true}, nil)
+	return &explain.World{Cluster: c, Switches: map[string][]string{"net": {plan.GroupName("vpc")}}}
+}
+
+func balancer(f lb.Frontend) *lb.Balancer {
+	return &lb.Balancer{Owner: lb.ServiceOwner("ns", "web"), VPC: "vpc", Frontends: []lb.Frontend{f}}
+}
+
+// The rows that the planner writes, read back as northd would, must give each node what the Selector chose.
+func TestRowsSayWhatTheSelectorSays(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld()
+		nodes := w.Cluster.Nodes()
+		ip := netip.MustParseAddr(rapid.SampledFrom([]string{"192.0.2.1", "2001:db8::1"}).Draw(t, "vip"))
+		f := lb.Frontend{Address: lb.Address{AddrPort: netip.AddrPortFrom(ip, 80)}, Locality: lb.Locality(rapid.IntRange(0, 3).Draw(t, "locality"))}
+		for i := range rapid.IntRange(0, 5).Draw(t, "endpoints") {
+			ip = ip.Next()
+			node := rapid.SampledFrom(nodes).Draw(t, "node")
+			e := lb.Endpoint{Backend: netip.AddrPortFrom(ip, 8080), Node: node.Name, Port: fmt.Sprint("p", i), State: lb.State(rapid.IntRange(0, 3).Draw(t, "state"))}
+			if f.Locality == lb.Anywhere && rapid.Bool().Draw(t, "hinted") {
+				e.Hints = &lb.Hints{Zones: []string{node.Zone}}
+			}
+			w.Cluster.Put(&source.Port{Name: e.Port, Node: e.Node}, nil)
+			f.Endpoints = append(f.Endpoints, e)
+		}
+		b := balancer(f)
+		rows := plan.Build(b, nodes, plan.Options{Mode: rapid.SampledFrom([]plan.Mode{plan.Native, plan.Template}).Draw(t, "mode")})
+		if got := explain.Addresses(&rows); !slices.Equal(got, []lb.Address{f.Address}) {
+			t.Fatalf("the rows serve %v", got)
+		}
+		selector := lb.NewSelector(&f)
+		for _, node := range nodes {
+			report := w.Explain(explain.Question{Balancer: b, Stored: &rows, Want: &rows, From: &explain.Client{Node: node, Subnet: "net"}})
+			path := report.Frontends[0].Paths[0]
+			backends, verdict := selector.For(node)
+			outcome := map[lb.Verdict]explain.Outcome{lb.Forward: explain.Forwarded, lb.Reject: explain.Refused, lb.Drop: explain.Dropped}[verdict]
+			if path.Outcome != outcome || !slices.Equal(path.Backends, backends) {
+				t.Fatalf("%s: got %v, want %v %v", node.Name, path.Answer, verdict, backends)
+			}
+			if len(path.Backends)+len(path.Unused) != len(f.Endpoints) || (report.Broken == nil) != (verdict == lb.Forward) {
+				t.Fatalf("%s: unused %v, broken %v", node.Name, path.Unused, report.Broken)
+			}
+		}
+	})
+}
+
+func TestEffects(t *testing.T) {
+	const vip = "192.0.2.1:80"
+	endpoints := []lb.Endpoint{{Backend: netip.MustParseAddrPort("10.0.0.1:80"), Node: "n0"}, {Backend: netip.MustParseAddrPort("10.0.0.2:80"), Node: "n1"}}
+	for name, c := range map[string]struct {
+		change func(b *lb.Balancer, theirs *plan.Row)
+		want   []string
+	}{
+		"none": {func(*lb.Balancer, *plan.Row) {}, nil},
+		"Local": {func(b *lb.Balancer, _ *plan.Row) { b.Frontends[0].Locality = lb.LocalOnly }, []string{
+			"from n0 will be forwarded to 10.0.0.1:80 (now forwarded to 2 backends)", "from n1 will be forwarded to 10.0.0.2:80", "from n2 will start to be dropped",
+		}},
+		"no backends": {func(b *lb.Balancer, theirs *plan.Row) { b.Frontends[0].Endpoints, theirs.VIPs = nil, nil }, []string{"will be refused (now not balanced)"}},
+		"affinity": {func(b *lb.Balancer, theirs *plan.Row) {
+			b.Affinity, theirs.Options = time.Minute, map[string]string{"affinity_timeout": "10800"}
+		}, []string{"affinity will be 60 s (now 10800 s)"}},
+		"external IP": {func(b *lb.Balancer, theirs *plan.Row) { b.Frontends[0].Origin, theirs.VIPs = lb.ExternalIP, nil }, []string{"start to balance this external IP"}},
+		"left out": {func(b *lb.Balancer, _ *plan.Row) {
+			b.Frontends, b.LeftOut = nil, []lb.LeftOut{{IP: b.Frontends[0].Address.Addr(), Why: "the host serves it"}}
+		}, []string{"once Kube-OVN's row cluster-tcp-loadbalancer is gone (the host serves it)"}},
+	} {
+		w, b := newWorld(), balancer(lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort(vip)}, Endpoints: endpoints})
+		w.Foreign = []*plan.Row{{Name: "cluster-tcp-loadbalancer", Switch: "net", VIPs: map[string]string{vip: "10.0.0.2:80,10.0.0.1:80"}}}
+		c.change(b, w.Foreign[0])
+		got := w.Effects(b, &plan.Plan{}, new(plan.Build(b, w.Cluster.Nodes(), plan.Options{})))
+		for _, orphan := range w.Orphans([]lb.Balancer{*b}) {
+			got = append(got, orphan.Effect)
+		}
+		if !slices.EqualFunc(got, c.want, strings.Contains) {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}

@@ -1,0 +1,61 @@
+package cli_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"sigs.k8s.io/yaml"
+
+	h "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+const nearLine = `slr/near +203.0.113.10:80/TCP +ovn-cluster +local-first +3/4 +in-sync`
+
+func accessSpecs() {
+	It("lists the VIPs through the API server, by the controller's own settings", func() {
+		before := kubelet.served.Load()
+		r := ovnlb("list")
+		Expect(r).To(exit(0, nearLine,
+			`svc/local +192.0.2.\d+:80/TCP +ovn-cluster +local-only +3/4 +in-sync`,
+			`svc/web +\[2001:db8:96::\w+\]:80/TCP +ovn-cluster +any +3/4 +in-sync`,
+			`svc/shop +198.51.100.16:80/TCP +ovn-cluster +steered +2/2 +in-sync`))
+		Expect(r.ErrOut).To(BeEmpty())
+		Expect(kubelet.served.Load() - before).To(BeEquivalentTo(2))
+	})
+
+	It("takes -n, -A and -o, and lets a flag override a setting", func() {
+		Expect(ovnlb("list", "-n", "kube-public")).To(And(exit(0, "no VIPs found in namespace kube-public"), HaveField("Out", "")))
+		Expect(ovnlb("list", "-n", "kube-public", "-A", "-o", "wide", "--enable-ovn-lb-prefer-local=false")).
+			To(exit(0, `^NAMESPACE `, fmt.Sprintf(`default +slr/near .* any .* rule VIP .*%s:80.* differs`, web[0].IPs.V4())))
+		asJSON := ovnlb("list", "-o", "json")
+		Expect(asJSON.Out).To(ContainSubstring(`"owner": "slr/near"`))
+		Expect(yaml.YAMLToJSON([]byte(ovnlb("list", "-o", "yaml").Out))).To(MatchJSON(asJSON.Out))
+	})
+
+	It("falls back to the databases' addresses, with the certificate in Kube-OVN's Secret", func() {
+		kubelet.broken.Store(true)
+		defer kubelet.broken.Store(false)
+		Expect(ovnlb("list")).To(exit(2, "give --ovn-nb-addr", "through the API server: pod:ovn-central-0: .*cannot run", `directly: .*"kube-ovn-tls" not found`))
+		Expect(ovnlb("list", "--ovn-nb-addr", l.NBAddr, "--ovn-sb-addr", l.SBAddr, "--tls-dir", l.TLSDir)).To(exit(0, nearLine))
+		Expect(ovnlb("list", "--ovn-nb-addr", l.NBSocket)).To(exit(0, nearLine, "assuming that every health check passes"))
+
+		h.Must(l.Kubectl("-n", "kube-system", "create", "secret", "generic", "kube-ovn-tls", "--from-file="+l.TLSDir))
+		Expect(ovnlb("list")).To(And(exit(0, nearLine), HaveField("ErrOut", "")))
+		By("finding the addresses in ovn-central's pods when no controller is installed")
+		Expect(ovnlb("list", "--ovnlb-namespace=kube-public")).To(exit(0, "no controller is installed in namespace kube-public", `svc/web .* in-sync`))
+	})
+
+	It("completes names through kubectl", func() {
+		dir := GinkgoT().TempDir()
+		h.Do(os.Symlink(h.Must(lab.Binary("kubectl-ovnlb")), filepath.Join(dir, "kubectl_complete-ovnlb")))
+		complete := func(words string) result {
+			return run("", "/bin/sh", "-c", fmt.Sprintf("PATH=%s:$PATH %s __complete ovnlb %s", dir, l.Program("kubectl"), words))
+		}
+		Expect(complete("explain sl")).To(exit(0, `(?m)^slr/listed\nslr/near\n:`))
+		Expect(complete("explain svc/web --from pod/cl")).To(exit(0, `(?m)^pod/client-0\npod/client-1\npod/client-2\n:`))
+	})
+}

@@ -1,0 +1,95 @@
+package cli_test
+
+import (
+	"fmt"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	h "github.com/ovnlb/ovnlb/test/e2e/harness"
+)
+
+type checkup struct {
+	Findings  []doctor.Finding
+	Passed    []doctor.Check
+	Unchecked map[doctor.Check]string
+}
+
+func kubeOVNController(args string) string {
+	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: kube-ovn-controller, namespace: kube-system}, spec: {
+		selector: {matchLabels: {app: kube-ovn-controller}}, template: {metadata: {labels: {app: kube-ovn-controller}},
+		spec: {containers: [{name: kube-ovn-controller, image: "kube-ovn:v1.15.0", args: [/kube-ovn/start-controller.sh, %s]}]}}}}`, args)
+}
+
+func finding(check doctor.Check, message string) OmegaMatcher {
+	return And(HaveField("Check", check), HaveField("Message", MatchRegexp(message)), HaveField("Fix", Not(BeEmpty())))
+}
+
+func healthySpec() {
+	It("finds nothing wrong with a sound installation", func() {
+		Expect(ovnlb("doctor")).To(exit(0, `unknown unserved: .*"kube-ovn-controller" not found`))
+		l.Given(kubeOVNController("--enable-lb=false"))
+		r := ovnlb("doctor", "--strict", "-o", "json")
+		Expect(r).To(exit(0))
+		Expect(decode[checkup](r).Passed).To(Equal(doctor.Checks()))
+	})
+}
+
+func nativeSpec() {
+	It("judges northd by its flows, and explains native rows on either build", func() {
+		expectTrueOfPackets("slr/near", "svc/shop")
+		found := decode[checkup](ovnlb("doctor", "-o", "json"))
+		if l.NativeLocality {
+			Expect(found.Passed).To(ContainElement(doctor.NorthdLocality))
+			return
+		}
+		Expect(found.Findings).To(ContainElement(finding(doctor.NorthdLocality, "ignores prefer_local_backend")))
+		Expect(ovnlb("explain", "slr/near")).To(exit(1, "Broken: northd ignores", "Fix: .*--locality=template"))
+	})
+}
+
+func faultySpec() {
+	It("gives a fix for each fault, and the controller warns once of those that it can see", func() {
+		h.Must(l.NBCtl("set", "NB_Global", ".", "options:ls_ct_skip_dst_lport_ips=true", "options:ls_dnat_mod_dl_dst=false",
+			"--", "lb-add", "cluster-tcp-loadbalancer", "203.0.113.99:80", "10.16.0.99:80", "--", "ls-lb-add", "ovn-default", "cluster-tcp-loadbalancer"))
+		DeferCleanup(l.NBCtl, "set", "NB_Global", ".", "options:ls_ct_skip_dst_lport_ips=false", "options:ls_dnat_mod_dl_dst=true", "--", "lb-del", "cluster-tcp-loadbalancer")
+		l.Given(kubeOVNController("--enable-lb-svc=true, --non-primary-cni-mode"),
+			`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: vpc-dnses.kubeovn.io}, spec: {group: kubeovn.io, scope: Cluster,
+			names: {kind: VpcDns, plural: vpc-dnses}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`,
+			`{apiVersion: kubeovn.io/v1, kind: VpcDns, metadata: {name: tenant-dns}}`,
+			`{apiVersion: v1, kind: Node, metadata: {name: node-new}}`,
+			`{apiVersion: v1, kind: Node, metadata: {name: node-reborn, annotations: {ovn.kubernetes.io/chassis: former}}}`,
+			`{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: bare}, spec: {vlan: bare, cidrBlock: 10.40.0.0/24}}`,
+			`{apiVersion: metallb.io/v1beta1, kind: IPAddressPool, metadata: {name: wide, namespace: default}, spec: {addresses: [198.51.100.16-198.51.100.35]}}`,
+			h.Service("astray", "selector: {app: web}, type: LoadBalancer, externalTrafficPolicy: Local, "+h.HTTPPort))
+		h.Do(l.SetIngress("default", "astray", h.IPs("198.51.100.35")...))
+
+		Eventually(func() []doctor.Finding { return decode[checkup](ovnlb("doctor", "-o", "json")).Findings }).Should(ContainElements(
+			finding(doctor.KubeOVNBalancer, "balancer is on"),
+			finding(doctor.ConntrackSkip, "198.51.100.16 of Service/default/shop"),
+			finding(doctor.UnderlayDNAT, "Subnet bare$"),
+			finding(doctor.PoolExcluded, `default/wide .* Subnet wire.* 198.51.100.32\.\.198.51.100.35`),
+			finding(doctor.BackendSubnet, "astray.*no backend is in its Subnet wire"),
+			finding(doctor.NodeChassis, "no chassis is recorded on node node-new,"),
+			finding(doctor.NodeChassis, "southbound .* node-reborn$"),
+			finding(doctor.NodeDaemon, "node node-new, node-reborn,"),
+			finding(doctor.Unserved, "VpcDns tenant-dns stops being served"),
+			finding(doctor.Unserved, "--enable-lb-svc"),
+			finding(doctor.Unserved, "--non-primary-cni-mode")))
+		Expect(ovnlb("doctor")).To(exit(1, `error +conntrack-skip: .*\n +Fix: Run kube-ovn-controller with --ls-ct-skip-dst-lport-ips=false`))
+
+		for _, check := range doctor.ControllerChecks() {
+			want := 1
+			if check == doctor.NorthdLocality && l.NativeLocality {
+				want = 0
+			}
+			Eventually(func() (string, error) {
+				_, body, err := l.Controller.Get("/metrics")
+				return body, err
+			}).WithPolling(h.Patience / 100).Should(ContainSubstring("ovnlb_findings{check=%q} %d\n", check, want))
+			Expect(strings.Count(l.Controller.Log(), fmt.Sprintf(`"Installation problem" check=%q`, check))).To(Equal(want), "lines about %s", check)
+		}
+	})
+}

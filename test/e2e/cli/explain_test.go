@@ -1,0 +1,125 @@
+package cli_test
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/ovnlb/ovnlb/pkg/explain"
+	h "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+// claims asks about an owner, and turns each answer into a check on packets from the given clients.
+func claims(owner, from string, clients ...*lab.Pod) (explain.Report, []h.Check) {
+	GinkgoHelper()
+	r := ovnlb("explain", owner, "--from="+from, "-o", "json")
+	report := decode[explain.Report](r)
+	Expect(r.Status == 1).To(Equal(report.Broken != nil))
+	var checks []h.Check
+	for _, f := range report.Frontends {
+		vip := netip.MustParseAddrPort(strings.TrimSuffix(f.Address, "/TCP"))
+		for _, client := range clients {
+			at := slices.IndexFunc(f.Paths, func(p explain.Path) bool { return slices.Contains(p.Nodes, client.Node.Name) })
+			Expect(at).NotTo(Equal(-1), "no path from %s", client.Node.Name)
+			check := h.From(client.Host, h.Port80([]netip.Addr{vip.Addr()}))
+			var reached []*lab.Pod
+			for _, backend := range f.Paths[at].Backends {
+				reached = append(reached, pods[backend.Addr().String()])
+			}
+			checks = append(checks, map[explain.Outcome]h.Check{
+				explain.Forwarded: check.Reaches(reached...), explain.Refused: check.IsRefused(), explain.Dropped: check.IsDropped(),
+				explain.Unbalanced: check.Misses(slices.Concat(web, shop)...),
+			}[f.Paths[at].Outcome])
+		}
+	}
+	Expect(checks).NotTo(BeEmpty())
+	return report, checks
+}
+
+func expectTrueOfPackets(owners ...string) {
+	GinkgoHelper()
+	var checks []h.Check
+	for _, owner := range owners {
+		_, more := claims(owner, "", clients...)
+		checks = append(checks, more...)
+	}
+	h.Verify(checks...)
+}
+
+func broken(what string) OmegaMatcher {
+	return HaveField("Broken", HaveValue(And(HaveField("What", MatchRegexp(what)), HaveField("Fix", Not(BeEmpty())))))
+}
+
+func explainSpecs() {
+	It("explains what packets do, from every node", func() {
+		expectTrueOfPackets("svc/web", "svc/local", "svc/empty", "svc/shop", "slr/near", "slr/listed")
+	})
+
+	It("says why backends are left out, and shows the rows", func() {
+		Expect(ovnlb("explain", "slr/near", "--from", "pod/client-1")).To(exit(0,
+			fmt.Sprintf(`%s:80 +reached`, web[2].IPs.V4()),
+			fmt.Sprintf(`%s:80 +left out: on node-1, and the client's node has its own`, web[0].IPs.V4()),
+			fmt.Sprintf(`%s:80 +left out: not ready`, web[3].IPs.V4()),
+			`Row ovnlb/SwitchLBRule/near/tcp/nodes-ipv4, in group ovnlb_ovn-cluster, on switch ovn-default, wire`,
+			fmt.Sprintf(`variable \S+ = %s:80\n`, web[2].IPs.V4()), "Nothing is broken"))
+		Expect(ovnlb("explain", "svc", "shop")).To(exit(0, "outside traffic is let in at: node-1, node-2\n"))
+		Expect(ovnlb("explain", "svc/absent")).To(exit(2, "Service/default/absent not found"))
+		Expect(ovnlb("explain", "svc/web", "--from=node/absent")).To(exit(2, "node absent not found"))
+	})
+
+	It("names the first thing that is broken for a client", func() {
+		var checks []h.Check
+		for _, c := range []struct {
+			owner, from, fault string
+			client             *lab.Pod
+		}{
+			{"svc/local", "node/node-3", "no backend on node-3, and internalTrafficPolicy is Local", clients[2]},
+			{"svc/empty", "pod/client-0", "has no endpoints", clients[0]},
+			{"svc/web", "pod/default/stranger", "is in VPC tenant, and the VIP in VPC ovn-cluster", stranger},
+			{"svc/web", "pod/outcast", "Subnet plain .* has opted out", outcast},
+		} {
+			report, more := claims(c.owner, c.from, c.client)
+			Expect(report).To(broken(c.fault))
+			checks = append(checks, more...)
+		}
+		h.Verify(checks...)
+	})
+}
+
+// staleSpecs run with no controller.
+func staleSpecs() {
+	It("follows the rows, not the intent, when OVN is stale", func() {
+		h.Must(l.NBCtl("--may-exist", "lb-add", "ovnlb/Service/default/web/tcp", h.Must(l.ClusterIPs("default", "web")).V4().String()+":80", web[3].IPs.V4().String()+":80"))
+		h.Must(l.NBCtl("clear", "Logical_Switch", "wire", "load_balancer_group"))
+		h.Do(l.Sync())
+		report, checks := claims("svc/web", "pod/client-0", clients[0])
+		Expect(report).To(broken("OVN is not up to date.*set vips of ovnlb/Service/default/web/tcp"))
+		Expect(report.Broken.Fix).To(HavePrefix("No controller leads"))
+		report, more := claims("slr/listed", "pod/shop-0", shop[0])
+		Expect(report).To(broken("the group ovnlb_ovn-cluster is not on the switch wire"))
+		h.Verify(append(checks, more...)...)
+		Expect(ovnlb("list")).To(exit(0, `svc/web .* differs`, `slr/near .* detached`))
+	})
+
+	It("plans the repair, calls out what will start to drop, and writes nothing", func() {
+		cache := l.GivenService("cache", "selector: {app: web}, internalTrafficPolicy: Local, "+h.HTTPPort).V4()
+		// This is how Kube-OVN has such a Service, and a VIP that ovnlb knows nothing of.
+		const theirs = "cluster-tcp-loadbalancer"
+		backends := fmt.Sprintf("%s:80,%s:80,%s:80", web[0].IPs.V4(), web[1].IPs.V4(), web[2].IPs.V4())
+		h.Must(l.NBCtl("lb-add", theirs, cache.String()+":80", backends, "--", "--may-exist", "lb-add", theirs, "203.0.113.99:80", backends, "--", "ls-lb-add", lab.DefaultSubnet, theirs))
+		DeferCleanup(l.NBCtl, "lb-del", theirs)
+		before := database()
+		Eventually(ovnlb).WithArguments("plan").Should(exit(1,
+			fmt.Sprintf(`~ row ovnlb/Service/default/web/tcp\n-   vip \S+ -> %s:80\n\+   vip \S+ -> \S+,\S+,\S+\n`, web[3].IPs.V4()),
+			`\+ attach group ovnlb_ovn-cluster to switch wire`, `\+ row ovnlb/Service/default/cache/tcp/nodes-ipv4`,
+			fmt.Sprintf(`Service/default/cache: %s:80/TCP: connections from node-3 will start to be dropped.*\(now forwarded to 3 backends\)`, cache),
+			`203.0.113.99:80/TCP: will no longer be balanced once Kube-OVN's row`))
+		Expect(ovnlb("plan", "-n", "kube-public")).To(exit(0, "No changes."))
+		Expect(database()).To(Equal(before))
+	})
+}

@@ -1,0 +1,36 @@
+package cli_test
+
+import (
+	. "github.com/onsi/ginkgo/v2"
+
+	h "github.com/ovnlb/ovnlb/test/e2e/harness"
+)
+
+// The specs follow one installation through its life, since the last of them destroy it.
+var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
+	Context("with --locality=template", func() {
+		BeforeAll(func() { install(h.Template) })
+		accessSpecs()
+		explainSpecs()
+		healthySpec()
+	})
+	Context("with the controller stopped", func() {
+		BeforeAll(func() {
+			install(h.Template)
+			stop()
+		})
+		staleSpecs()
+	})
+	Context("with --locality=native", func() {
+		BeforeAll(func() { install(h.Native) })
+		nativeSpec()
+		faultySpec()
+	})
+	Context("cleanup", func() {
+		BeforeAll(func() {
+			install(h.Native)
+			converge()
+		})
+		cleanupSpecs()
+	})
+})
