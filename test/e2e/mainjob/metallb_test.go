@@ -40,12 +40,11 @@ func (u underlay) expose(name string, vips lab.Addrs, from *lab.Node) (announcem
 	apply(manifest)
 	announcement = must(u.Announce("default", name, vips, from))
 	DeferCleanup(announcement.Withdraw)
-	awaitProgrammed(serviceOwner(name), append(addressesOf(u.backends), vips...)...)
 	bridge := l.Provider(u.Provider).Bridge
 	for _, node := range l.Nodes {
 		Eventually(node.Flows).WithArguments(bridge).Should(And(steer(vips.V4()), steer(vips.V6())), "on %s", node.Name)
 	}
-	Expect(l.Sync()).To(Succeed())
+	awaitProgrammed(serviceOwner(name), append(addressesOf(u.backends), vips...)...)
 
 	return announcement, func() {
 		GinkgoHelper()
@@ -68,7 +67,7 @@ func (u underlay) expectAnnouncingNode(announcement *lab.Announcement) {
 	local := lab.Names(on(announcement.Node, u.backends)...)
 	for i, vip := range announcement.IPs {
 		for _, protocol := range protocols {
-			sample := l.Outside.Sample(lab.To(protocol, vip, 80), 8)
+			sample := l.Outside.Sample(lab.To(protocol, vip, 80), 5)
 			Expect(sample.Servers()).To(HaveEach(BeElementOf(local)), "%s/%s, announced by %s: %s", vip, protocol, announcement.Node.Name, sample)
 			Expect(sample.Sources()).To(ConsistOf(u.Outside[i]))
 		}

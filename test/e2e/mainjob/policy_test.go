@@ -57,7 +57,8 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 				local, plain := addService("local", webHTTP+localPolicy), addService("plain", webHTTP)
 				expectLocalFirst(http(local.V4()), web)
 				awaitProgrammed(serviceOwner("plain"), append(addressesOf(web), plain...)...)
-				for _, client := range clients {
+				// These two have local backends, and so would show a preference.
+				for _, client := range clients[:2] {
 					counts := client.Sample(http(plain.V4()), 300).Counts()
 					Expect(counts).To(HaveLen(len(web)))
 					for _, pod := range web {

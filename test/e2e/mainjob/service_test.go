@@ -89,7 +89,7 @@ var _ = Describe("A Service", func() {
 		awaitProgrammed(serviceOwner("sticky"), append(addressesOf(web), vips...)...)
 		for _, vip := range vips {
 			for _, client := range clients {
-				// OVN learns the choice from the first connection, which the userspace datapath may leave unanswered.
+				// OVN learns the choice from a first connection, which it may leave unanswered.
 				expectOutcome(client, http(vip), lab.Answered)
 				Expect(l.Sync()).To(Succeed())
 				Expect(client.Sample(http(vip), connections).Servers()).To(HaveExactElements(BeElementOf(lab.Names(web...))))

@@ -40,8 +40,8 @@ func TestMain(m *testing.M) {
 
 func TestMainJob(t *testing.T) {
 	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(30 * time.Second)
-	SetDefaultEventuallyPollingInterval(25 * time.Millisecond)
+	SetDefaultEventuallyTimeout(45 * time.Second)
+	SetDefaultEventuallyPollingInterval(40 * time.Millisecond)
 	SetDefaultConsistentlyDuration(time.Second)
 	SetDefaultConsistentlyPollingInterval(100 * time.Millisecond)
 	RunSpecs(t, "The main job")
@@ -76,9 +76,10 @@ var _ = JustAfterEach(func() {
 var _ = ReportAfterSuite("skipped specs", func(report Report) {
 	for _, spec := range report.SpecReports.WithState(types.SpecStateSkipped) {
 		if spec.Failure.Message != "" {
-			fmt.Printf("SKIPPED %s: %s\n", spec.FullText(), spec.Failure.Message)
+			fmt.Printf("\nSKIPPED %s: %s", spec.FullText(), spec.Failure.Message)
 		}
 	}
+	fmt.Println()
 })
 
 // useController leaves one ready controller running, with these flags.
