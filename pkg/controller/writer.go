@@ -136,6 +136,8 @@ func (w *writer) enqueue(c *source.Cluster, impact *source.Impact, cause kube.Ca
 		w.queue.add(task{lane: bulk, cause: &cause}, slices.Collect(c.Owners())...)
 	} else if impact.NodesChanged {
 		w.queue.add(task{lane: urgent, cause: &cause}, c.NodeDependent()...)
+		// A node that has gone may have left an empty template row.
+		w.queue.add(task{lane: urgent, cause: &cause}, attachments)
 	}
 	if impact.VipsChanged {
 		w.objects.queue.Add(objectKey{kind: probeVips})
