@@ -71,6 +71,13 @@ groups:
         annotations:
           summary: Services or rules are not served as written ({{ $labels.reason }}).
           description: Their Events say why, as does kubectl ovnlb explain.
+      - alert: OvnlbInstallationProblem
+        expr: sum by (check) (ovnlb_findings) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The installation fails the check {{ $labels.check }}.
+          description: Run kubectl ovnlb doctor for the cause and the fix.
       - alert: OvnlbFlowsFailing
         expr: rate(ovnlb_daemon_bundles_total{result="failed"}[5m]) > 0
         for: 10m

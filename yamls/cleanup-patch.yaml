@@ -13,4 +13,4 @@ spec:
           lifecycle:
             postStart:
               exec:
-                command: [ovnlb-daemon, cleanup]
+                command: [ovnlb-daemon, cleanup, --yes]

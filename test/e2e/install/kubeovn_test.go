@@ -1,0 +1,178 @@
+package install_test
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+const (
+	annotationFromSubnet = "ovn.kubernetes.io/service_external_ip_from_subnet"
+	kubeOVNCookie        = "cookie=0x1000"
+)
+
+// kubeOVNFlags are the flags of kube-ovn-controller that a move changes.
+type kubeOVNFlags struct{ balancer, collect bool }
+
+// kubeOVN is a kube-ovn-controller: the real one if the environment names it, or else played by the test.
+type kubeOVN struct {
+	// v114 makes the played one delete every row when its balancer is off, as that version does.
+	v114    bool
+	process *lab.Process
+	// seen is the version of the LoadBalancer Service when the played one started.
+	seen string
+}
+
+// restart returns once the start-up garbage collection is over.
+func (k *kubeOVN) restart(ctx context.Context, flags kubeOVNFlags) {
+	GinkgoHelper()
+	By(fmt.Sprintf("restarting kube-ovn-controller with %+v", flags))
+	if !lab.HasKubeOVN() {
+		k.play(ctx, flags)
+		return
+	}
+	k.stop()
+	interval := 0
+	if flags.collect {
+		interval = 360
+	}
+	k.process = Must(l.StartKubeOVN(fmt.Sprint("--enable-lb=", flags.balancer), fmt.Sprint("--gc-interval=", interval), PreferLocal))
+}
+
+func (k *kubeOVN) stop() {
+	GinkgoHelper()
+	if k.process != nil {
+		Do(k.process.Stop())
+	}
+}
+
+func sharedRow(protocol corev1.Protocol) string {
+	return "cluster-" + strings.ToLower(string(protocol)) + "-loadbalancer"
+}
+
+// play does what one start of kube-ovn-controller does, as far as balancing goes.
+func (k *kubeOVN) play(ctx context.Context, flags kubeOVNFlags) {
+	GinkgoHelper()
+	if flags.balancer {
+		k.seen = shopService(ctx).ResourceVersion
+		playRule()
+		playRows(ctx)
+		nameRowsInStatus(ctx, sharedRow(lab.TCP), sharedRow(lab.UDP))
+	}
+	if !flags.collect {
+		return
+	}
+	var command []string
+	for _, row := range Must(l.Rows("")) {
+		own := row.ExternalIDs["vendor"] == "kube-ovn"
+		if flags.balancer && !own || !flags.balancer && (own || k.v114) {
+			command = append(command, "--", "--if-exists", "destroy", "Load_Balancer", row.UUID)
+		}
+	}
+	if len(command) > 0 {
+		Must(l.NBCtl(command...))
+	}
+	if !flags.balancer {
+		nameRowsInStatus(ctx, "", "")
+	}
+}
+
+// noticeUpdates has the played one annotate the LoadBalancer Service if that has changed. A start alone does not.
+func (k *kubeOVN) noticeUpdates(ctx context.Context) {
+	GinkgoHelper()
+	if !lab.HasKubeOVN() && shopService(ctx).ResourceVersion != k.seen {
+		Must(l.Kubectl("annotate", "--overwrite", "service/shop", annotationFromSubnet+"="+underlay.Name))
+	}
+}
+
+func shopService(ctx context.Context) *corev1.Service {
+	GinkgoHelper()
+	return Must(l.Kube.CoreV1().Services("default").Get(ctx, "shop", metav1.GetOptions{}))
+}
+
+func nameRowsInStatus(ctx context.Context, tcp, udp string) {
+	GinkgoHelper()
+	patch := fmt.Appendf(nil, `{"status": {"tcpLoadBalancer": %q, "udpLoadBalancer": %q}}`, tcp, udp)
+	Must(l.Dynamic.Resource(lab.Vpcs).Patch(ctx, lab.DefaultVPC, types.MergePatchType, patch, metav1.PatchOptions{}, "status"))
+}
+
+// playRule makes the Service and the probe Vip of the rule "moved", with no label and no owner.
+func playRule() {
+	GinkgoHelper()
+	Do(l.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: slr-moved, annotations: {%s: %s}},
+		spec: {clusterIP: None, selector: {app: web}, %s}}`, apis.AnnotationRuleVIP, ruleVIP, HTTPPort)))
+	Do(l.Apply(fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: %s}, spec: {subnet: %[1]s}}", lab.DefaultSubnet)))
+}
+
+// playRows fills the shared rows from the IPv4 Services, and attaches them where spec.enableLb is true.
+func playRows(ctx context.Context) {
+	GinkgoHelper()
+	vips := map[corev1.Protocol][]string{}
+	for _, service := range Must(l.Kube.CoreV1().Services("default").List(ctx, metav1.ListOptions{})).Items {
+		addresses := []string{service.Spec.ClusterIP}
+		if vip := service.Annotations[apis.AnnotationRuleVIP]; vip != "" {
+			addresses = []string{vip}
+		}
+		for _, ingress := range service.Status.LoadBalancer.Ingress {
+			addresses = append(addresses, ingress.IP)
+		}
+		for _, port := range service.Spec.Ports {
+			var backends []string
+			for _, pod := range map[string][]*lab.Pod{"web": web, "shop": shop}[service.Spec.Selector["app"]] {
+				backends = append(backends, netip.AddrPortFrom(pod.IPs.V4(), uint16(port.Port)).String())
+			}
+			for _, address := range addresses {
+				if len(backends) > 0 {
+					vips[port.Protocol] = append(vips[port.Protocol], fmt.Sprintf(`"%s:%d"=%q`, address, port.Port, strings.Join(backends, ",")))
+				}
+			}
+		}
+	}
+	subnets := Must(l.Dynamic.Resource(lab.Subnets).List(ctx, metav1.ListOptions{})).Items
+	for protocol, entries := range vips {
+		name := sharedRow(protocol)
+		if len(Must(l.NBList("Load_Balancer", "name="+name))) == 0 {
+			Must(l.NBCtl("create", "Load_Balancer", "name="+name, "protocol="+strings.ToLower(string(protocol)), "external_ids:vendor=kube-ovn"))
+		}
+		command := []string{"set", "Load_Balancer", name, "vips={" + strings.Join(entries, ",") + "}"}
+		for _, subnet := range subnets {
+			if enabled, _, _ := unstructured.NestedBool(subnet.Object, "spec", "enableLb"); enabled {
+				command = append(command, "--", "--may-exist", "ls-lb-add", subnet.GetName(), name)
+			}
+		}
+		Must(l.NBCtl(command...))
+	}
+}
+
+// playCNI does what kube-ovn-cni does on every node, whatever --enable-lb is: it steers the Services that have the annotation.
+func playCNI(ctx context.Context) {
+	GinkgoHelper()
+	service := shopService(ctx)
+	provider := l.Provider(underlay.Provider)
+	for _, node := range l.Nodes {
+		if service.Annotations[annotationFromSubnet] == "" {
+			Must(node.OFCtl("del-flows", provider.Bridge, kubeOVNCookie+"/-1"))
+			continue
+		}
+		if !slices.Contains(strings.Fields(Must(node.VSCtl("list-ports", provider.Bridge))), underlay.PatchPort()) {
+			continue
+		}
+		patch := Must(node.VSCtl("get", "Interface", underlay.PatchPort(), "ofport"))
+		for _, protocol := range []string{"tcp", "udp"} {
+			Must(node.OFCtl("add-flow", provider.Bridge, fmt.Sprintf("%s,priority=10000,in_port=%s,%s,nw_dst=%s,tp_dst=80,actions=mod_dl_dst:%s,output:%s",
+				kubeOVNCookie, provider.Uplink, protocol, ingressIP(), underlay.RouterMAC, patch)))
+		}
+	}
+}

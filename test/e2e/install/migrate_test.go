@@ -1,0 +1,265 @@
+package install_test
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+var (
+	gapServices = flag.Int("gap-services", 0, "how many more Services exist while the gap is measured")
+	gapRounds   = flag.Int("gap-rounds", 1, "how often the gap is measured")
+)
+
+const tcpAndUDP = "ports: [{name: http, port: 80, protocol: TCP}, {name: udp, port: 80, protocol: UDP}]"
+
+var (
+	ruleVIP  = netip.MustParseAddr("203.0.113.20")
+	underlay *lab.Subnet
+	// shop is behind a MetalLB address.
+	shop []*lab.Pod
+)
+
+func ingressIP() netip.Addr { return underlay.Pool(0).V4() }
+
+// cluster is one that Kube-OVN balances, to begin with.
+type cluster struct {
+	kubeOVN
+	clusterIP netip.Addr
+	// optedOut is a pod in a Subnet that is not to be balanced.
+	optedOut *lab.Pod
+}
+
+func migrationSpecs() {
+	var c cluster
+	BeforeAll(func(ctx context.Context) { c.setUp(ctx) })
+
+	for i, version := range []string{"v1.15", "v1.14"} {
+		It("moves to ovnlb and back by the steps for "+version+", and loses no connection", func(ctx context.Context) {
+			c.v114 = version == "v1.14"
+			generated := generatedObjects(ctx, (*unstructured.Unstructured).GetUID)
+			there := c.steadyTraffic()
+			c.moveToOvnlb(ctx, there)
+
+			// Kube-OVN stamps enableLb=false on a Subnet that is made now, and so does the lab.
+			stamped := Must(l.AddSubnet(lab.SubnetSpec{Name: fmt.Sprint("stamped-", i), CIDR: fmt.Sprintf("10.%d.0.0/24", 30+i)}))
+			Eventually(l.NBCtl).WithArguments("get", "Logical_Switch", stamped.Name, "load_balancer_group").ShouldNot(Equal("[]"))
+			there.expectNoLoss()
+			// A node of the lab can lose a packet while it gains a port.
+			there.stop()
+			late := Must(l.AddPod(lab.PodSpec{Name: stamped.Name, Subnet: stamped.Name, Node: l.Nodes[2]}))
+			l.Await(From(late.Host, Port80(lab.Addrs{c.clusterIP})).Reaches(web...))
+
+			back := c.steadyTraffic()
+			back.add(late.Host, Port80(lab.Addrs{c.clusterIP}), web...)
+			c.moveBack(ctx, back)
+			Expect(generatedObjects(ctx, (*unstructured.Unstructured).GetUID)).To(Equal(generated), "the rule's Service and the probe Vip were replaced")
+			AddReportEntry("requests answered, with no connection lost", there.total()+back.total())
+		})
+	}
+
+	It("sees a gap, and a repair, when a start of kube-ovn-controller deletes the rows", func(ctx context.Context) {
+		// Kube-OVN does not balance external IPs, so its rows cannot hide the gap.
+		external := IPs("203.0.113.21")
+		manifests := []string{Service("only-ours", "selector: {app: web}, externalIPs: [203.0.113.21], "+tcpAndUDP)}
+		for i := range *gapServices {
+			manifests = append(manifests, fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: more-%d}, spec: {ipFamilies: [IPv6], selector: {app: web}, %s}}", i, HTTPPort))
+		}
+		Do(l.Apply(strings.Join(manifests, "\n---\n")))
+		follow("kubectl-install")
+		served := From(client.Host, Port80(external, lab.UDP)).Reaches(web...)
+		l.Await(served)
+		Eventually(ourRows).Should(ContainElement("ovnlb/SwitchLBRule/moved/tcp/probe"))
+		Eventually(valueOf).WithArguments(kubelet.leader(), "ovnlb_queue_depth").Should(BeZero())
+		rows := ourRows()
+		for range *gapRounds {
+			before := Must(l.Rows(ServiceOwner("only-ours")))
+			gap := gapDuring(client.Host, lab.To(lab.UDP, external[0], 80), func() {
+				c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
+				Eventually(ourRows).Should(Equal(rows))
+				l.Await(served)
+			})
+			Expect(Must(l.Rows(ServiceOwner("only-ours")))[0].UUID).NotTo(Equal(before[0].UUID), "the row was not deleted")
+			AddReportEntry("gap", gap.Round(10*time.Millisecond))
+		}
+	})
+}
+
+func (c *cluster) setUp(ctx context.Context) {
+	underlay = Must(l.AddSubnet(lab.SubnetSpec{Name: "underlay", CIDR: "198.51.100.0/24", Provider: "provider", U2O: true, EnableExternalLBAddress: true}))
+	Must(l.AddSubnet(lab.SubnetSpec{Name: "opted-out", CIDR: "10.20.0.0/24"}))
+	// One backend, on the announcing node, needs no prefer_local_backend.
+	pods := Must(l.AddPods(append(Replicas("shop", lab.PodSpec{Subnet: underlay.Name}, l.Nodes[0]), lab.PodSpec{Name: "opted-out", Subnet: "opted-out", Node: l.Nodes[2]})...))
+	shop, c.optedOut = pods[:1], pods[1]
+	// The specs before these end with rows in the database, as an uninstall alone does.
+	Must(shell("kubectl ovnlb cleanup --yes"))
+	for _, name := range []string{lab.DefaultSubnet, underlay.Name} {
+		Must(l.Kubectl("patch", "subnet", name, "--type=merge", "--patch", `{"spec": {"enableLb": true}}`))
+	}
+	Do(l.Apply(strings.Join([]string{
+		"{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, " + tcpAndUDP + "}}",
+		"{apiVersion: v1, kind: Service, metadata: {name: shop}, spec: {type: LoadBalancer, externalTrafficPolicy: Local, selector: {app: shop}, " + tcpAndUDP + "}}",
+		Rule("moved", fmt.Sprintf("vip: %s, namespace: default, selector: ['app:web'], ports: [{name: http, port: 80, targetPort: 80, protocol: TCP}]", ruleVIP)),
+	}, "\n---\n")))
+	c.clusterIP = Must(l.ClusterIPs("default", "web")).V4()
+	Must(underlay.Announce("default", "shop", lab.Addrs{ingressIP()}, l.Nodes[0]))
+
+	c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
+	DeferCleanup(c.stop)
+	c.awaitRows()
+	Must(l.Kubectl("label", "service/shop", "updated=yes"))
+	c.awaitFlows(ctx)
+	l.Await(
+		From(client.Host, Port80(lab.Addrs{c.clusterIP, ruleVIP})).Reaches(web...),
+		From(l.Outside, Port80(lab.Addrs{ingressIP()}, lab.TCP, lab.UDP)).Reaches(shop...),
+		c.optOutHolds())
+}
+
+func (c *cluster) steadyTraffic() *traffic {
+	GinkgoHelper()
+	t := newTraffic()
+	t.add(client.Host, append(Port80(lab.Addrs{c.clusterIP}, lab.TCP, lab.UDP), lab.To(lab.TCP, ruleVIP, 80)), web...)
+	t.add(l.Outside, Port80(lab.Addrs{ingressIP()}, lab.TCP, lab.UDP), shop...)
+	return t
+}
+
+func (c *cluster) moveToOvnlb(ctx context.Context, t *traffic) {
+	GinkgoHelper()
+	preview, err := shell(commandsOf("preview")[0])
+	Expect(err).To(MatchError(ContainSubstring("exit status 1")))
+	Expect(preview).To(ContainSubstring("ovnlb/SwitchLBRule/moved/tcp"))
+	Expect(ourRows()).To(BeEmpty())
+	Expect(findings()).To(ContainElement(doctor.KubeOVNBalancer))
+	follow("convert-opt-outs")
+	follow("kubectl-install")
+	Eventually(shell).WithArguments(commandsOf("await-ovnlb")[0]).ShouldNot(BeEmpty())
+	follow("await-ovnlb")
+	c.awaitOvnlb()
+	t.expectNoLoss()
+
+	By("serving side by side, with no fight over the generated objects")
+	Eventually(generatedObjects[map[string]string]).WithArguments(ctx, (*unstructured.Unstructured).GetLabels).Should(HaveEach(HaveKeyWithValue(apis.LabelGenerated, "true")))
+	if !c.v114 {
+		c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
+		c.awaitOvnlb()
+		t.expectOnlyAFlush()
+	}
+	versions := generatedObjects(ctx, (*unstructured.Unstructured).GetResourceVersion)
+	Consistently(generatedObjects[string], time.Second, 200*time.Millisecond).WithArguments(ctx, (*unstructured.Unstructured).GetResourceVersion).Should(Equal(versions))
+
+	c.restart(ctx, kubeOVNFlags{balancer: false, collect: !c.v114})
+	if c.v114 {
+		follow("remove-rows")
+	}
+	t.expectOnlyAFlush()
+	follow("clear-annotation")
+	playCNI(ctx)
+	t.expectNoLoss()
+
+	Expect(findings()).NotTo(ContainElement(BeElementOf(doctor.KubeOVNBalancer, doctor.KubeOVNLeftovers, doctor.InSync)))
+	Expect(l.Rows("")).To(HaveEach(HaveField("Name", HavePrefix("ovnlb/"))))
+	Expect(l.Kubectl("get", "vpc", lab.DefaultVPC, "--output=jsonpath={.status.tcpLoadBalancer}")).To(BeEmpty())
+	Expect(l.Nodes[0].OFCtl("dump-flows", l.Provider(underlay.Provider).Bridge)).NotTo(ContainSubstring(kubeOVNCookie + ","))
+	Verify(c.optOutHolds())
+}
+
+func (c *cluster) moveBack(ctx context.Context, t *traffic) {
+	GinkgoHelper()
+	follow("restore-enable-lb")
+	c.restart(ctx, kubeOVNFlags{balancer: true, collect: false})
+	c.awaitRows()
+	follow("await-kube-ovn")
+	follow("touch-services")
+	c.awaitFlows(ctx)
+	t.expectNoLoss()
+
+	follow("stop")
+	t.expectNoLoss()
+	follow("cleanup")
+	t.expectOnlyAFlush()
+	follow("kubectl-uninstall")
+	Expect(ourRows()).To(BeEmpty())
+	Expect(l.NBList("Load_Balancer_Group")).To(BeEmpty())
+	for _, node := range l.Nodes {
+		Expect(node.Flows(l.Provider(underlay.Provider).Bridge)).To(BeEmpty(), "on %s", node.Name)
+	}
+
+	c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
+	t.expectNoLoss()
+	Verify(c.optOutHolds())
+}
+
+func (c *cluster) optOutHolds() Check {
+	return From(c.optedOut.Host, Port80(lab.Addrs{c.clusterIP})).Misses(web...)
+}
+
+func (c *cluster) awaitOvnlb() {
+	GinkgoHelper()
+	l.AwaitAddresses(ServiceOwner("web"), lab.Addrs{c.clusterIP}, web...)
+	l.AwaitAddresses(RuleOwner("moved"), lab.Addrs{ruleVIP}, web...)
+	l.AwaitAddresses(ServiceOwner("shop"), append(Must(l.ClusterIPs("default", "shop")), ingressIP()), shop...)
+	Eventually(l.Nodes[0].Flows).WithArguments(l.Provider(underlay.Provider).Bridge).Should(ContainElement(ContainSubstring("output:")))
+}
+
+// awaitRows waits until Kube-OVN's rows list the VIPs.
+func (c *cluster) awaitRows() {
+	GinkgoHelper()
+	for row, vips := range map[string]lab.Addrs{sharedRow(lab.TCP): {c.clusterIP, ingressIP(), ruleVIP}, sharedRow(lab.UDP): {c.clusterIP, ingressIP()}} {
+		for _, vip := range vips {
+			Eventually(l.NBCtl).WithArguments("get", "Load_Balancer", row, "vips").Should(ContainSubstring(`"%s:80"`, vip))
+		}
+	}
+}
+
+// awaitFlows waits until Kube-OVN's daemons steer the MetalLB address.
+func (c *cluster) awaitFlows(ctx context.Context) {
+	GinkgoHelper()
+	c.noticeUpdates(ctx)
+	Eventually(shopService).WithArguments(ctx).Should(HaveField("Annotations", HaveKey(annotationFromSubnet)))
+	playCNI(ctx)
+}
+
+// findings returns the checks of `kubectl ovnlb doctor` that fail.
+func findings() (checks []doctor.Check) {
+	GinkgoHelper()
+	var report struct{ Findings []doctor.Finding }
+	Do(json.Unmarshal([]byte(Must(shell("kubectl ovnlb doctor --output=json || [ $? = 1 ]"))), &report))
+	for _, finding := range report.Findings {
+		checks = append(checks, finding.Check)
+	}
+	return checks
+}
+
+func ourRows() (names []string) {
+	GinkgoHelper()
+	for _, row := range Must(l.Rows("")) {
+		if row.Owner() != "" {
+			names = append(names, row.Name)
+		}
+	}
+	return names
+}
+
+// generatedObjects returns something about the rule's Service and the probe Vip, which both balancers use.
+func generatedObjects[T any](ctx context.Context, about func(*unstructured.Unstructured) T) []T {
+	GinkgoHelper()
+	return []T{
+		about(Must(l.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("services")).Namespace("default").Get(ctx, "slr-moved", metav1.GetOptions{}))),
+		about(Must(l.Dynamic.Resource(lab.Vips).Get(ctx, lab.DefaultSubnet, metav1.GetOptions{}))),
+	}
+}
