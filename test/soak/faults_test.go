@@ -44,6 +44,24 @@ type fault struct {
 	length time.Duration
 }
 
+// history is when each fault struck, for setting beside the times of failed requests.
+type history struct {
+	mu    sync.Mutex
+	lines []string
+}
+
+func (h *history) add(line string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lines = append(h.lines, time.Now().Format(clock)+" "+line)
+}
+
+func (h *history) lastRound() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return strings.Join(h.lines[max(0, len(h.lines)-faultsPerRound):], "\n")
+}
+
 // victim finds the process that a fault is for.
 type victim func(*cluster, fault) (*lab.Process, error)
 
@@ -61,7 +79,7 @@ func kinds() []*kind {
 		{"stop the leading controller", controllers, 8, brief, terminate(leadingController)},
 		{"pause the leading controller", controllers, 8, pastTimeouts, pause(leadingController)},
 		{"kill any controller", controllers, 6, brief, kill(replica)},
-		{"kill a daemon", daemons, 16, brief, kill(daemon)},
+		{"kill a daemon", daemons, 18, brief, kill(daemon)},
 		{"pause a daemon", daemons, 10, 2 * time.Second, pause(daemon)},
 		{"kill the northbound leader", databases, 5, time.Second, kill(leadingMember)},
 		{"pause the northbound leader", databases, 5, pastTimeouts, pause(leadingMember)},
@@ -71,7 +89,8 @@ func kinds() []*kind {
 		{"kill ovs-vswitchd", switches, 3, brief, killSwitch(kill(vswitchd))},
 		// The userspace datapath stops with the process. Clients must ride this out.
 		{"pause ovs-vswitchd", switches, 4, brief, pause(vswitchd)},
-		{"kill a node's ovsdb-server", switches, 5, brief, kill(localDB)},
+		// ovs-vswitchd does nothing until it has its database back, which stops that datapath for 1 s or 3 s.
+		{"kill a node's ovsdb-server", switches, 3, brief, killSwitch(kill(localDB))},
 		{"kill the API server", apiServer, 1, brief, kill(api)},
 		{"pause the API server", apiServer, 5, pastTimeouts, pause(api)},
 	}
@@ -153,6 +172,7 @@ func interrupt(find victim, do, undo func(*lab.Process) error) func(*cluster, fa
 		if err := do(p); err != nil {
 			return err
 		}
+		c.history.add(fmt.Sprintf("%s: %s, for %s", f.name, p.Name, f.length.Round(time.Millisecond)))
 		time.Sleep(f.length)
 		return undo(p)
 	}

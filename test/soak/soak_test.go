@@ -42,6 +42,7 @@ type cluster struct {
 	// overlayPods and underlayPods have one pod on each node.
 	overlayPods, underlayPods []*lab.Pod
 	traffic                   *traffic
+	history                   history
 }
 
 func TestSoak(t *testing.T) {
@@ -77,6 +78,9 @@ func TestSoak(t *testing.T) {
 		if lines, err = c.expectFreshRows(); err != nil {
 			break
 		}
+		if c.traffic.verdict() != nil {
+			break
+		}
 		done += len(round)
 		t.Logf("%d faults in %s: %d lines of state equal a fresh sync %s after the last; %s", done, time.Since(began).Round(time.Second),
 			lines, time.Since(quiet).Round(100*time.Millisecond), c.traffic.tally())
@@ -86,7 +90,7 @@ func TestSoak(t *testing.T) {
 	t.Logf("%d changes to objects, and %d that the API server did not take", churn.made, churn.missed)
 	t.Logf("%s; a switch was down for %s of %s", c.traffic.tally(), c.traffic.downtime().Round(time.Second), time.Since(began).Round(time.Second))
 	if err := errors.Join(err, c.traffic.verdict()); err != nil {
-		t.Fatal(err)
+		t.Fatalf("%v\nthe last faults:\n%s", err, c.history.lastRound())
 	}
 	if churn.made == 0 {
 		t.Error("nothing was churned")

@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	clock           = "15:04:05.000"
 	requestInterval = 100 * time.Millisecond
 	// retransmitted is how long an answer takes when a packet was lost on the way.
 	retransmitted = time.Second
@@ -161,7 +162,7 @@ func (t *traffic) record(r route, began time.Time, result lab.Result) (answered 
 	case excused:
 		t.excused++
 	default:
-		t.failures = append(t.failures, fmt.Errorf("%s: %w", began.Format("15:04:05.000"), err))
+		t.failures = append(t.failures, fmt.Errorf("%s: %w", began.Format(clock), err))
 	}
 	return err == nil
 }
