@@ -114,7 +114,7 @@ func (w *World) Explain(q Question) Report {
 		seen = append(seen, w.foreignIn(b.VPC)...)
 	}
 	for i := range b.Frontends {
-		f := &b.Frontends[i]
+		f := q.From.meets(b.Frontends[i])
 		r.Frontends = append(r.Frontends, w.follow(f, b, nodes, w.route(seen, q.Stored.Variables, f.Address)))
 	}
 	if q.Want.Keep {
@@ -134,6 +134,15 @@ func (w *World) Explain(q Question) Report {
 	}
 	r.Also = slices.Concat(faults, warnings)
 	return r
+}
+
+// meets returns a Frontend as it is for the client: a marker holds on its own Subnet alone.
+func (c *Client) meets(f lb.Frontend) *lb.Frontend {
+	if f.Steering != nil && !c.sees([]string{f.Steering.Subnet}) {
+		steering := *f.Steering
+		steering.Announcer, f.Steering = "", &steering
+	}
+	return &f
 }
 
 // sees reports whether the client's packets pass one of switches.

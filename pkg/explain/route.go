@@ -69,6 +69,9 @@ func (w *World) route(rows []*plan.Row, variables map[plan.Variable]string, to l
 		if row.Options["template"] == "true" {
 			routes = append(routes, templateRoute(row, variables, to.AddrPort))
 		} else if list, has := row.VIPs[to.AddrPort.String()]; has {
+			if row.MarkedPort(to.AddrPort) != "" {
+				return w.fixedRoute(row, list, to.AddrPort) // Its flows outrank those of other rows.
+			}
 			routes = append(routes, w.fixedRoute(row, list, to.AddrPort))
 		}
 	}

@@ -9,15 +9,16 @@ import (
 
 // serveNatively uses prefer_local_backend, under which a node gets the row's
 // backends that are mapped to it, or all of them if there are none. It returns
-// false, having done nothing, if that is not what some node should get.
+// false if that is not what some node should get, or if other switches still
+// need a row.
 func (p *planner) serveNatively(f *lb.Frontend, selector *lb.Selector) bool {
 	backends, _ := selector.For(lb.Node{})
 	// With a marker for a node that has no backend, no node would balance the VIP.
 	marked := f.Steering != nil && selector.HasLocal(f.Steering.Announcer)
 	if marked {
 		// Only the announcing node balances, so its draining backends reach nobody else.
-		announced, _ := selector.For(lb.Node{Name: f.Steering.Announcer})
-		backends = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(backends, announced)), netip.AddrPort.Compare))
+		own, _ := selector.For(lb.Node{Name: f.Steering.Announcer})
+		backends = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(backends, own)), netip.AddrPort.Compare))
 	}
 	var mapped []*lb.Endpoint
 	byNode := map[string][]netip.AddrPort{}
@@ -32,7 +33,11 @@ func (p *planner) serveNatively(f *lb.Frontend, selector *lb.Selector) bool {
 	if !marked && !nativeIsExact(f, selector, backends, byNode) {
 		return false
 	}
-	row, vip := p.row(f, local), f.Address.AddrPort.String()
+	s := local
+	if marked {
+		s = announced
+	}
+	row, vip := p.row(f, s), f.Address.AddrPort.String()
 	row.VIPs[vip] = join(backends)
 	for _, e := range mapped {
 		// Without a health check northd reads only the port, whatever the family.
@@ -45,6 +50,9 @@ func (p *planner) serveNatively(f *lb.Frontend, selector *lb.Selector) bool {
 	}
 	if marked {
 		row.ExternalIDs[keyMarker+vip] = lb.NodePort(f.Steering.Announcer)
+		// The marker stops all other nodes from balancing, which would cut off their
+		// overlay pods. Those get an ordinary row, whose flows the marker's outrank.
+		return f.Steering.Restricted
 	}
 	return true
 }

@@ -45,6 +45,8 @@ const (
 	hashed shape = "/hashed"
 	// local has prefer_local_backend.
 	local shape = "/local"
+	// announced is local with the announcing-node marker, on the underlay's switch alone.
+	announced shape = "/announced"
 	// dropping has no backends and does not reject.
 	dropping shape = "/drop"
 	// A template row serves one family, whose suffix is added to these two.
@@ -120,8 +122,8 @@ func (p *planner) row(f *lb.Frontend, s shape) *Row {
 	if s == perNode || s == perNodeDrop {
 		suffix += "-" + family
 	}
-	if f.Steering != nil && f.Steering.Restricted {
-		// On other switches the row would let pods round the source ranges.
+	if s == announced || f.Steering != nil && f.Steering.Restricted {
+		// On other switches a restricted row would let pods round the source ranges.
 		only = f.Steering.Subnet
 		suffix += "@" + only
 	}
@@ -141,7 +143,7 @@ func (p *planner) row(f *lb.Frontend, s shape) *Row {
 	}
 	row := p.out.Rows[at]
 	// OVN's affinity flows outrank its local ones and do not work with templates.
-	if p.Affinity > 0 && (s == hashed || s == local || s == perNode) {
+	if p.Affinity > 0 && (s == hashed || s == local || s == announced || s == perNode) {
 		row.SelectionFields = p.hashFields(row.SelectionFields, f.Address.Addr())
 	}
 	return row
@@ -160,7 +162,7 @@ func (p *planner) rowOptions(s shape, protocol lb.Protocol, family string) map[s
 		// Without it a client with a fixed source port stays on a backend that is gone.
 		options["ct_flush"] = "true"
 	}
-	if s == local {
+	if s == local || s == announced {
 		options["prefer_local_backend"] = "true"
 	}
 	if s == plain && p.Affinity > 0 {
