@@ -1,0 +1,169 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/onsi/ginkgo/v2"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+const (
+	// connections is enough that one of three backends is not missed by chance (1 in 190,000).
+	connections = 30
+	// glance is the timeout of a connection that is looking for a change to take effect.
+	glance = 400 * time.Millisecond
+)
+
+// Requests are several ways to one place, all of which are to fare alike.
+type Requests []lab.Request
+
+// Port80 is port 80 of each address, by each protocol, or by TCP if none is given.
+func Port80(addrs []netip.Addr, protocols ...corev1.Protocol) Requests {
+	if len(protocols) == 0 {
+		protocols = []corev1.Protocol{lab.TCP}
+	}
+	var requests Requests
+	for _, addr := range addrs {
+		for _, protocol := range protocols {
+			requests = append(requests, lab.To(protocol, addr, 80))
+		}
+	}
+	return requests
+}
+
+// AllProtocols is Port80 for a Service with AllPorts.
+func AllProtocols(addrs []netip.Addr) Requests { return Port80(addrs, lab.TCP, lab.UDP, lab.SCTP) }
+
+// Check is an expectation about a client's new connections.
+type Check struct {
+	client   *lab.Host
+	requests Requests
+	count    int
+	// silent checks pass before anything is programmed, so they are made last.
+	silent bool
+	judge  func(lab.Sample) error
+}
+
+// From starts a Check, which one of its methods completes.
+func From(client *lab.Host, requests Requests) Check {
+	return Check{client: client, requests: requests, count: connections}
+}
+
+// Reaches expects answers from all of the pods, and nothing else.
+func (c Check) Reaches(pods ...*lab.Pod) Check { return c.AnsweredBy(lab.Names(pods...)...) }
+
+// AnsweredBy is Reaches for the sorted names of any hosts.
+func (c Check) AnsweredBy(names ...string) Check {
+	c.judge = func(s lab.Sample) error {
+		if !slices.Equal(s.Servers(), names) {
+			return fmt.Errorf("got %s, want %v", s, names)
+		}
+		return nil
+	}
+	return c
+}
+
+// SticksToOneOf expects all answers from a single one of the pods.
+func (c Check) SticksToOneOf(pods ...*lab.Pod) Check {
+	c.judge = func(s lab.Sample) error {
+		if servers := s.Servers(); len(servers) != 1 || !slices.Contains(lab.Names(pods...), servers[0]) {
+			return fmt.Errorf("got %s, want one of %v", s, lab.Names(pods...))
+		}
+		return nil
+	}
+	return c
+}
+
+// IsRefused expects every connection to be refused.
+func (c Check) IsRefused() Check {
+	c.count = 2
+	return c.AnsweredBy(string(lab.Refused))
+}
+
+// IsDropped expects no reply of any kind.
+func (c Check) IsDropped() Check {
+	c.silent = true
+	return c.AnsweredBy(string(lab.TimedOut))
+}
+
+// Misses expects that none of the pods answers, whatever else happens.
+func (c Check) Misses(pods ...*lab.Pod) Check {
+	c.silent, c.count = true, 3
+	c.judge = func(s lab.Sample) error {
+		if slices.ContainsFunc(lab.Names(pods...), func(name string) bool { return s.Counts()[name] > 0 }) {
+			return fmt.Errorf("got %s, want none of %v", s, lab.Names(pods...))
+		}
+		return nil
+	}
+	return c
+}
+
+// SeenAs also expects that the servers saw the client's address as one of sources.
+func (c Check) SeenAs(sources lab.Addrs) Check {
+	judge := c.judge
+	c.judge = func(s lab.Sample) error {
+		if err := judge(s); err != nil {
+			return err
+		}
+		if seen := s.Sources(); len(seen) != 1 || !slices.Contains(sources, seen[0]) {
+			return fmt.Errorf("the servers saw %v, want %s", seen, sources)
+		}
+		return nil
+	}
+	return c
+}
+
+// Await waits until each check passes. Those that expect silence start once the others have
+// passed and the nodes have caught up.
+func (l *Lab) Await(checks ...Check) {
+	ginkgo.GinkgoHelper()
+	Do(run(checks, false, Patience, glance))
+	if slices.ContainsFunc(checks, func(c Check) bool { return c.silent }) {
+		Do(l.Sync())
+		Do(run(checks, true, Patience, glance))
+	}
+}
+
+// Verify allows no second try: every connection must be right already.
+func Verify(checks ...Check) {
+	ginkgo.GinkgoHelper()
+	Do(run(checks, false, 0, 0))
+	Do(run(checks, true, 0, glance))
+}
+
+// run makes the silent checks or the others, all at once. A timeout of zero is the lab's default.
+func run(checks []Check, silent bool, patience, timeout time.Duration) error {
+	var (
+		running sync.WaitGroup
+		mu      sync.Mutex
+		errs    []error
+	)
+	for _, c := range checks {
+		if c.silent != silent {
+			continue
+		}
+		for _, request := range c.requests {
+			running.Go(func() {
+				try := func() error { return c.judge(c.client.Sample(request.Within(timeout), c.count)) }
+				err := try()
+				if err != nil && patience > 0 {
+					err = lab.Poll(patience, try)
+				}
+				if err != nil {
+					mu.Lock()
+					defer mu.Unlock()
+					errs = append(errs, fmt.Errorf("%s to %s/%s: %w", c.client.Name, request.To, request.Protocol, err))
+				}
+			})
+		}
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}

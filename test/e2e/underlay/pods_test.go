@@ -1,0 +1,153 @@
+package underlay_test
+
+import (
+	"slices"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+const marker = "ovnlb.io/announcing-node-marker"
+
+// awaitMarker waits until the nodes forward by rows whose markers name exactly these nodes.
+func awaitMarker(service string, nodes ...*lab.Node) {
+	GinkgoHelper()
+	want := []string{}
+	for _, node := range nodes {
+		want = append(want, node.Port())
+	}
+	Eventually(func() (ports []string) {
+		for _, row := range Must(l.Rows(ServiceOwner(service))) {
+			for key, port := range row.ExternalIDs {
+				if strings.HasPrefix(key, "kube-ovn.io/local-external-vip/") && !slices.Contains(ports, port) {
+					ports = append(ports, port)
+				}
+			}
+		}
+		return ports
+	}).Should(ConsistOf(want))
+	Do(l.Sync())
+}
+
+// localFirst expects of clients on n1, n2 and n3 that each uses its node's backend, or any.
+func (n *network) localFirst(clients []*lab.Pod, requests Requests) []Check {
+	return []Check{
+		From(clients[0].Host, requests).Reaches(n.pods[0]).SeenAs(clients[0].IPs),
+		From(clients[1].Host, requests).Reaches(n.pods[1]).SeenAs(clients[1].IPs),
+		From(clients[2].Host, requests).Reaches(n.pods...).SeenAs(clients[2].IPs),
+	}
+}
+
+var _ = Describe("Pods that call a MetalLB address", func() {
+	InBothModes(func(mode, _ string) {
+		BeforeEach(func() { steerIn(mode) })
+
+		It("are answered on the overlay, from every node", func() {
+			l.Await(slices.Concat(
+				u2o.localFirst(overlay, Port80(u2o.expose(n1, "").IPs)), gateway.localFirst(overlay, Port80(gateway.expose(n1, "").IPs)))...)
+		})
+
+		It("are answered on a plain underlay, from every node and from the backends", func() {
+			l.NeedPlainUnderlay()
+			requests := Port80(plain.expose(n1, "").IPs)
+			clients := l.GivenPods(Replicas("neighbour", lab.PodSpec{Subnet: plain.Name}, n1, n2, n3)...)
+			l.Await(append(plain.localFirst(clients, requests),
+				From(plain.pods[0].Host, requests).Reaches(plain.pods[0]), From(plain.pods[1].Host, requests).Reaches(plain.pods[1]))...)
+		})
+	})
+
+	for _, kind := range []string{"U2O", "a logical gateway"} {
+		It("are answered under "+kind+" by the announcing node, given the marker, which leaves overlay pods as they were", func() {
+			steerIn(Native)
+			n := u2o
+			if kind != "U2O" {
+				n = gateway
+			}
+			n.annotate(marker, "true")
+			a := n.expose(n1, "")
+			clients := slices.Concat(l.GivenPods(Replicas("neighbour", lab.PodSpec{Subnet: n.Name}, n1, n2, n3)...), n.pods)
+			for i, node := range []*lab.Node{n1, n2} {
+				Do(a.MoveTo(node))
+				awaitMarker(n.Name, node)
+				checks := append(n.localFirst(overlay, Port80(a.IPs)), n.serves(a, n.pods[i]))
+				for _, client := range clients {
+					checks = append(checks, From(client.Host, Port80(a.IPs)).Reaches(n.pods[i]))
+				}
+				l.Await(checks...)
+			}
+		})
+	}
+})
+
+var _ = Describe("The announcing-node marker", func() {
+	It("is written only for an opted-in Subnet and exactly one status", func() {
+		l.Use()
+		a := tagged.expose(n1, "")
+		l.AwaitAddresses(ServiceOwner(tagged.Name), slices.Concat(a.IPs, Must(l.ClusterIPs("default", tagged.Name))), tagged.pods...)
+		awaitMarker(tagged.Name)
+		tagged.annotate(marker, "true")
+		// No node would balance for a marker that names one without a backend.
+		for _, statuses := range [][]*lab.Node{{}, {n1, n2}, {n3}} {
+			Do(a.SetStatuses(n2))
+			awaitMarker(tagged.Name, n2)
+			Do(a.SetStatuses(statuses...))
+			awaitMarker(tagged.Name)
+		}
+	})
+
+	It("is done without while MetalLB's CRD is missing", func() {
+		tagged.annotate(marker, "true")
+		a := tagged.expose(n1, "")
+		l.Use()
+		awaitMarker(tagged.Name, n1)
+		l.StopController()
+		Do(a.SetStatuses())
+		Must(l.Kubectl("delete", "crd", lab.ServiceL2Statuses.GroupResource().String()))
+		DeferCleanup(func() {
+			Do(l.InstallCRDs("ServiceL2Status"))
+			l.StopController()
+		})
+		l.Use()
+		awaitMarker(tagged.Name)
+		Expect(l.Addresses(ServiceOwner(tagged.Name))).To(ContainElements(a.IPs))
+	})
+
+	It("is not needed for a move, whatever the statuses say", func() {
+		steer()
+		a := tagged.expose(n1, "")
+		l.Await(tagged.serves(a, tagged.pods[0]))
+		tagged.awaitGuards(a)
+		a.NoStatus = true
+		for _, statuses := range [][]*lab.Node{{}, {n1, n2}, {n1}} {
+			Do(a.MoveTo(n1))
+			Do(a.SetStatuses(statuses...))
+			Do(a.MoveTo(n2))
+			Verify(tagged.serves(a, tagged.pods[1]))
+		}
+	})
+
+	It("cuts off outside clients for as long as it is stale", func() {
+		steerIn(Native)
+		tagged.annotate(marker, "true")
+		a := tagged.expose(n1, "")
+		awaitMarker(tagged.Name, n1)
+		l.Await(tagged.serves(a, tagged.pods[0]))
+		a.NoStatus = true
+		Do(a.MoveTo(n2))
+		Verify(From(l.Outside, Port80(a.IPs)).Misses(tagged.pods...))
+		Do(a.SetStatuses(n1, n2))
+		l.Await(tagged.serves(a, tagged.pods[1]))
+	})
+
+	It("is reported as unavailable with --locality=template", func() {
+		steerIn(Template)
+		tagged.annotate(marker, "true")
+		a := tagged.expose(n1, "")
+		l.AwaitEvent(ServiceOwner(tagged.Name), "MarkerUnavailable", "--locality=native")
+		l.Await(tagged.serves(a, tagged.pods[0]))
+	})
+})
