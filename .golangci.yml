@@ -20,12 +20,14 @@ linters:
             - {pkg: github.com/kubeovn, desc: Kube-OVN's module is not a dependency}
             - {pkg: go.universe.tf/metallb, desc: MetalLB's module is not a dependency}
         pure:
-          files: ["**/pkg/lb/*.go", "**/pkg/source/*.go", "**/pkg/plan/*.go", "**/pkg/flow/*.go", "!$test"]
+          files: ["**/pkg/lb/*.go", "**/pkg/source/*.go", "**/pkg/plan/*.go", "**/pkg/flow/*.go", "**/pkg/doctor/*.go", "**/pkg/explain/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/ovnlb/ovnlb/pkg/apis
             - github.com/ovnlb/ovnlb/pkg/lb
             - github.com/ovnlb/ovnlb/pkg/source
+            - github.com/ovnlb/ovnlb/pkg/plan
+            - github.com/ovnlb/ovnlb/pkg/doctor
           deny:
             - {pkg: github.com/, desc: the pure layer uses only itself and API types}
             - {pkg: k8s.io/client-go, desc: the pure layer has no clients}
@@ -50,7 +52,7 @@ linters:
             - {pkg: github.com/ovnlb/ovnlb/test, desc: the programs do not use test code}
   exclusions:
     rules:
-      - path-except: ^pkg/(lb|source|plan|flow)/
+      - path-except: ^pkg/(lb|source|plan|flow|doctor|explain)/
         linters: [forbidigo]
       # Ginkgo and Gomega are made to be imported with a dot.
       - path: ^test/

@@ -139,6 +139,9 @@ func (s *state) ownedInOVN() []string {
 			lines = append(lines, "delete the empty template row of chassis "+chassis)
 		}
 	}
+	if _, variables := s.mirror.Count(); variables > 0 {
+		lines = append(lines, "delete the template rows that ovnlb made and that this leaves empty")
+	}
 	for _, group := range s.mirror.Groups() {
 		lines = append(lines, "delete group "+group)
 	}

@@ -67,9 +67,22 @@ func explainSpecs() {
 			fmt.Sprintf(`%s:80 +left out: not ready`, web[3].IPs.V4()),
 			`Row ovnlb/SwitchLBRule/near/tcp/nodes-ipv4, in group ovnlb_ovn-cluster, on switch ovn-default, wire`,
 			fmt.Sprintf(`variable \S+ = %s:80\n`, web[2].IPs.V4()), "Nothing is broken"))
-		Expect(ovnlb("explain", "svc", "shop")).To(exit(0, "outside traffic is let in at: node-1, node-2\n"))
+		Expect(ovnlb("explain", "svc", "shop", "--from", "node/node-1")).To(exit(0,
+			fmt.Sprintf(`outside traffic is let in at: node-1, node-2\n +from node-1: forwarded\n +%s:80 +reached\n.*left out`, shop[0].IPs.V4())))
+		h.Verify(h.From(l.Outside, h.Port80(underlay.Pool(0))).Reaches(shop[0]))
 		Expect(ovnlb("explain", "svc/absent")).To(exit(2, "Service/default/absent not found"))
 		Expect(ovnlb("explain", "svc/web", "--from=node/absent")).To(exit(2, "node absent not found"))
+	})
+
+	It("leaves out a backend that fails its health check", func() {
+		h.Do(web[2].StopServing())
+		DeferCleanup(func() {
+			h.Do(web[2].ResumeServing())
+			Eventually(ovnlb).WithArguments("list").Should(exit(0, nearLine, `slr/listed .* 1/1 +in-sync`))
+		})
+		Eventually(ovnlb).WithArguments("explain", "slr/near", "--from=pod/client-1").Should(exit(0, web[2].IPs.V4().String()+":80 +left out: failing its health check"))
+		h.Do(l.Sync())
+		expectTrueOfPackets("slr/near")
 	})
 
 	It("names the first thing that is broken for a client", func() {

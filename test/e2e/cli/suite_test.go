@@ -79,7 +79,8 @@ func install(mode string) {
 	stop()
 	h.Do(l.Apply(fmt.Sprintf(`
 {apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: kube-system}, data: {nb: %q, file: %q}}`, l.NBAddr,
-		"{apiVersion: ovnlb.io/v1, kind: ControllerConfiguration, preferLocal: true, strictInternalTrafficPolicy: false, ovn: {southboundAddress: '"+l.SBAddr+"'}}")))
+		"{apiVersion: ovnlb.io/v1, kind: ControllerConfiguration, preferLocal: true, strictInternalTrafficPolicy: false,"+
+			" healthCheck: {interval: 1s, successCount: 1, failureCount: 1}, ovn: {southboundAddress: '"+l.SBAddr+"'}}")))
 	h.Must(l.Kubectl("-n", "kube-system", "patch", "deployment", "ovnlb-controller", "--type=merge", "-p", fmt.Sprintf(`
 spec: {template: {spec: {
   volumes: [{name: settings, configMap: {name: settings, items: [{key: file, path: config.yaml}]}}],
@@ -88,7 +89,10 @@ spec: {template: {spec: {
     args: [--config=/etc/ovnlb/config.yaml, --strict-internal-traffic-policy, "--locality=$(MODE)"],
     env: [{name: MODE, value: %s}, {name: OVN_NB_ADDR, valueFrom: {configMapKeyRef: {name: settings, key: nb}}}],
     volumeMounts: [{name: settings, mountPath: /etc/ovnlb}]}]}}}`, mode)))
-	l.Controller = h.Must(l.StartController(lab.ProgramOptions{Args: []string{h.PreferLocal, "--strict-internal-traffic-policy", "--locality=" + mode}}))
+	l.Controller = h.Must(l.StartController(lab.ProgramOptions{Args: []string{
+		h.PreferLocal, "--strict-internal-traffic-policy", "--locality=" + mode,
+		"--health-check-interval=1s", "--health-check-success-count=1", "--health-check-failure-count=1",
+	}}))
 	installed = mode
 	h.Do(l.Controller.WaitReady())
 	// The probe row comes last: it takes the rule's Service, its slices and a Vip.
