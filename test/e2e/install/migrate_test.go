@@ -167,7 +167,7 @@ func (c *cluster) moveToOvnlb(ctx context.Context, t *traffic) {
 		follow("remove-rows")
 	}
 	t.expectOnlyAFlush()
-	follow("clear-annotation")
+	follow("clear-leftovers")
 	playCNI(ctx)
 	t.expectNoLoss()
 
