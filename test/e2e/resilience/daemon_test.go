@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -106,7 +107,10 @@ var _ = Describe("The daemon", Ordered, ContinueOnFailure, func() {
 		ports := list(lb.MaxSourceRules/lb.MaxSourceRanges, func(i int) string { return fmt.Sprintf("{name: p%d, port: 80}", i+1) })
 		l.Given(strings.Replace(slice("wide", "wide", "nodeName: "+node.Name, pod.IPs.V4()), `[{name: "", port: 80}]`, ports, 1), wide)
 		Expect(l.SetIngress("default", "wide", subnet.Pool(2)...)).To(Succeed())
-		size := func() int { return len(Must(flows())) }
+		size := func() (int, error) {
+			_, n, _ := strings.Cut(Must(node.OFCtl("dump-aggregate", provider.Bridge, "cookie="+lab.FlowCookie+"/-1")), "flow_count=")
+			return strconv.Atoi(n)
+		}
 		Eventually(size).WithPolling(250 * time.Millisecond).Should(BeNumerically(">", lb.MaxSourceRules))
 		expectSteered()
 		Expect(l.Delete(wide)).To(Succeed())

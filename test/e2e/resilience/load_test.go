@@ -107,7 +107,7 @@ var _ = Describe("Under load", func() {
 		}
 		l.Given(slice("zoned-a", "zoned", "hints: {forZones: [{name: zone-a}]}", addresses(firstOfMany, 1000)...),
 			slice("zoned-b", "zoned", "hints: {forZones: [{name: zone-b}]}", addresses("10.16.103.1", 1)...),
-			service("zoned", manyPorts(1)+", externalIPs: "+list(149, func(i int) string { return fmt.Sprint("203.0.113.", 100+i) })))
+			service("zoned", "ports: [{port: 80}], externalIPs: "+list(149, func(i int) string { return fmt.Sprint("203.0.113.", 100+i) })))
 		start(alone)
 		l.AwaitEvent(ServiceOwner("zoned"), "LimitExceeded", "template variables")
 		Expect(balancing()).NotTo(ContainElement(ContainSubstring("zoned")))
