@@ -66,7 +66,8 @@ func rowLines(r *plan.Row) []string {
 	}
 	lines := slices.Concat(pairs("vip ", r.VIPs, " -> "), pairs("option ", r.Options, "="), pairs("port of ", r.Mappings, " = "))
 	for _, id := range pairs("", r.ExternalIDs, "=") {
-		if owner, isOwner := strings.CutPrefix(id, plan.KeyOwner+"="); id != plan.KeyFormat+"="+plan.Format && !(isOwner && strings.Contains(r.Name, owner+"/")) {
+		owner, isOwner := strings.CutPrefix(id, plan.KeyOwner+"=")
+		if implied := id == plan.KeyFormat+"="+plan.Format || isOwner && strings.Contains(r.Name, owner+"/"); !implied {
 			lines = append(lines, "external_id "+id)
 		}
 	}

@@ -137,7 +137,8 @@ func (s *state) subnetOf(pod source.Name, primary, vpc string) string {
 	for port := range source.All[*source.Port](s.cluster) {
 		isPrimary := slices.Contains(texts(port.IPs), primary)
 		// A VM's port has the VM's name, not that of its launcher pod.
-		if port.Namespace != pod.Namespace || port.Pod != pod.Name && !(isPrimary && strings.HasPrefix(pod.Name, "virt-launcher-"+port.Pod+"-")) {
+		isVMs := isPrimary && strings.HasPrefix(pod.Name, "virt-launcher-"+port.Pod+"-")
+		if port.Namespace != pod.Namespace || port.Pod != pod.Name && !isVMs {
 			continue
 		}
 		score := 0

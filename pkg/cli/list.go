@@ -170,9 +170,10 @@ func (p *page) list(items []listItem, namespaces, wide bool) {
 		if item.Locality == "" {
 			tally = ""
 		}
-		if item.OVN == inSync {
+		switch item.OVN {
+		case inSync:
 			shade = green
-		} else if item.OVN == leftOut {
+		case leftOut:
 			shade = yellow
 		}
 		rows = append(rows, []string{

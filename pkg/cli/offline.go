@@ -135,7 +135,7 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 		if earlier, repeated := positions[name]; repeated {
 			a.notef("%s: %s replaces the one at %s", o.Position, name, earlier)
 		}
-		positions[name], hasSlices = o.Position.String(), hasSlices || kind == source.KindSlice
+		positions[name], hasSlices = o.String(), hasSlices || kind == source.KindSlice
 		cluster.Put(object, nil)
 	}
 	if inventNodes(cluster) {

@@ -46,7 +46,7 @@ func parse(data []byte) ([]*yaml.Node, []mistake) {
 
 // normalize returns UTF-8 with Unix line ends, and no marks from the files that were joined into it.
 func normalize(data []byte) string {
-	var from encoding.Encoding = encoding.Nop
+	from := encoding.Nop
 	switch {
 	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 1 && data[0] != 0 && data[1] == 0:
 		from = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
