@@ -121,6 +121,9 @@ func playRows(ctx context.Context) {
 	GinkgoHelper()
 	vips := map[corev1.Protocol][]string{}
 	for _, service := range Must(l.Kube.CoreV1().Services("default").List(ctx, metav1.ListOptions{})).Items {
+		if service.Spec.IPFamilies[0] != corev1.IPv4Protocol {
+			continue
+		}
 		addresses := []string{service.Spec.ClusterIP}
 		if vip := service.Annotations[apis.AnnotationRuleVIP]; vip != "" {
 			addresses = []string{vip}
