@@ -97,6 +97,12 @@ var _ = Describe("ClientIP affinity", Ordered, ContinueOnFailure, func() {
 			}
 			return packets
 		}).Should(Equal(4), "two for TCP and two for UDP")
+
+		By("asking for a hash, after which a new client is answered at once")
+		Must(l.Kubectl("annotate", "service", "learning", "ovnlb.io/affinity-by-hash=true"))
+		Eventually(learning).Should(BeEmpty())
+		Do(l.Sync())
+		Verify(From(c2, requests).SticksToOneOf(web...))
 	})
 
 	It("loses none if the Service asks for a hash instead", func() {

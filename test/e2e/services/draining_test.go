@@ -123,7 +123,11 @@ var _ = Describe("Endpoints that go", func() {
 			}
 			expect("Outcome", lab.Refused)
 			expect("Server", pods[0].Name, pods[0])
-			expect("Server", pods[0].Name, pods...)
+			// The local Service's VIPs may move to template rows here, which can flush its flows too.
+			expect("Server", BeElementOf(pods[0].Name, pods[1].Name), pods...)
+			for _, conn := range sockets[:len(services["cluster"])] {
+				Expect(conn.Ask()).To(HaveField("Server", pods[0].Name))
+			}
 			expect("Server", BeElementOf(pods[1].Name, pods[2].Name), pods[1:]...)
 			expect("Server", pods[2].Name, pods[2])
 			expect("Outcome", lab.Refused)

@@ -28,17 +28,18 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 				From(web[2].Host, Port80(plain, lab.TCP, lab.UDP)).Reaches(web[2]).SeenAs(plain))
 		})
 
-		It("falls back to any backend with prefer-local, unless it is strict", func() {
+		It("still drops with prefer-local, if it is strict", func() {
 			l.Use(flag, PreferLocal, "--strict-internal-traffic-policy")
 			vips := l.GivenService("strict", selectWeb+localPolicy+HTTPPort)
 			l.GivenKubeProxy(vips...)
 			l.Await(From(c2, Port80(vips)).Reaches(web[2]), From(c3, Port80(vips)).IsDropped())
+		})
 
+		It("falls back to any backend with prefer-local alone", func() {
+			l.NeedLocalFirst(mode)
 			l.Use(flag, PreferLocal)
-			l.Await(From(c3, Port80(vips)).Reaches(web...))
-			if mode == Template || l.NativeLocality {
-				Verify(From(c2, Port80(vips)).Reaches(web[2]))
-			}
+			requests := Port80(l.GivenService("lenient", "type: NodePort, "+selectWeb+localPolicy+HTTPPort))
+			l.Await(From(c2, requests).Reaches(web[2]), From(c3, requests).Reaches(web...))
 		})
 	})
 })
