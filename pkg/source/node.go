@@ -24,6 +24,10 @@ func newNode(in *corev1.Node) *Node {
 		Zone:    shared(in.Labels[corev1.LabelTopologyZone]),
 		Chassis: strings.TrimSpace(in.Annotations[apis.AnnotationChassis]),
 	}}
+	// OVSDB answers a NUL by closing the connection, which would stop the writes of every owner.
+	if strings.ContainsRune(n.Chassis, 0) {
+		n.Chassis = ""
+	}
 	for _, address := range in.Status.Addresses {
 		if ip, err := lb.ParseIP(address.Address); err == nil {
 			n.IPs = append(n.IPs, ip)

@@ -113,6 +113,13 @@ var _ = Describe("Under load", func() {
 		Expect(balancing()).NotTo(ContainElement(ContainSubstring("zoned")))
 	})
 
+	It("a Node whose chassis name the database cannot store holds up no Service", func() {
+		l.Given(`{apiVersion: v1, kind: Node, metadata: {name: odd, annotations: {ovn.kubernetes.io/chassis: "a\0b"}}}`,
+			service("local", "selector: {app: web}, internalTrafficPolicy: Local, ports: [{port: 80}]"))
+		start(alone)
+		Eventually(entries).WithArguments("local").WithTimeout(10 * time.Second).ShouldNot(BeEmpty())
+	})
+
 	It("a Service past another limit is told so, and holds up no other", func() {
 		start(alone)
 		const endpoints = 1000
