@@ -62,7 +62,7 @@ func parseEndpoint(text string) (Endpoint, error) {
 		return Endpoint{Unix, address}, nil
 	case TCP, SSL:
 	default:
-		return Endpoint{}, errors.New("must start with tcp:, ssl: or unix:")
+		return Endpoint{}, errors.New("must start with tcp:, ssl: or unix:") //nolint:staticcheck // The colon is part of the scheme.
 	}
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {

@@ -74,7 +74,8 @@ func TestSoak(t *testing.T) {
 		if err = c.play(t.Context(), round, churn); err != nil {
 			break
 		}
-		quiet, lines := time.Now(), 0
+		quiet := time.Now()
+		var lines int
 		if lines, err = c.expectFreshRows(); err != nil {
 			break
 		}
