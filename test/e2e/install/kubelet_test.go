@@ -96,16 +96,10 @@ func (k *playedKubelet) roll(name string, pod corev1.PodSpec, nodes []*lab.Node)
 
 func (k *playedKubelet) stop(name string) {
 	GinkgoHelper()
-	programs := k.programs(name)
+	for _, p := range k.programs(name) {
+		Do(p.Stop())
+	}
 	delete(k.running, name)
-	// A program built with the race detector lingers for a second, so all are told at once.
-	stopped := make(chan error, len(programs))
-	for _, p := range programs {
-		go func() { stopped <- p.Stop() }()
-	}
-	for range programs {
-		Do(<-stopped)
-	}
 }
 
 func (k *playedKubelet) leader() *lab.Program {

@@ -36,6 +36,8 @@ func TestInstall(t *testing.T) { Run(t, "Install and migrate") }
 
 // The lab starts a real kube-ovn-controller without certificates.
 var _ = l.Register(lab.Options{TLS: !lab.HasKubeOVN()}, func() {
+	// The steps start many programs, and under the race detector each would linger for a second.
+	Do(os.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0"))
 	web = Must(l.AddPods(append(Replicas("web", lab.PodSpec{}, l.Nodes[0], l.Nodes[1]), lab.PodSpec{Name: "client", Node: l.Nodes[2]})...))
 	web, client = web[:2], web[2]
 	if l.TLSDir != "" {
