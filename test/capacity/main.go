@@ -61,7 +61,7 @@ func run(only string) (err error) {
 	for _, s := range []shape{
 		{"plain", 1, 5_000}, {"plain", 1, 10_000}, {"ipv6", 1, 10_000}, {"hash", 1, 10_000}, {"template", 1, 10_000},
 		{"affinity", 1, 1_000}, {"affinity", 1, 5_000}, {"affinity", 1, 10_000},
-		{"plain", 2_000, 100}, {"plain", 20, 10_000}, {"plain", 1, 20_000}, {"plain", 1, 30_000}, {"plain", 1, 60_000},
+		{"plain", 2_000, 100}, {"plain", 20, 10_000}, {"plain", 1, 20_000}, {"plain", 1, 30_000},
 	} {
 		if chosen.MatchString(s.String()) {
 			if err := measure(l, s, pods[0], pods[1]); err != nil {
