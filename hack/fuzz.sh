@@ -6,5 +6,5 @@ cd "$(dirname "$0")/.."
 grep -roE --include='*_test.go' '^func Fuzz\w+' pkg | sort | while IFS=: read -r file declaration; do
 	target=${declaration#func }
 	echo "$target"
-	"${GO:-go}" test -run='^$' -fuzz="^$target\$" -fuzztime="${1:-2s}" "./${file%/*}"
+	"${GO:-go}" test -vet=off -run='^$' -fuzz="^$target\$" -fuzztime="${1:-2s}" "./${file%/*}"
 done

@@ -1,30 +1,37 @@
 package ovsrpc
 
 import (
+	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
-
-	"github.com/ovnlb/ovnlb/test/lab"
+	"time"
 )
 
+// newSecret writes a certificate without SANs that is its own CA. The lab's
+// would do, but importing it makes the fuzzer instrument all of client-go.
 func newSecret(t *testing.T, dir string) tls.ConnectionState {
 	t.Helper()
-	authority, err := lab.NewAuthority("ovn-ca")
-	if err == nil {
-		err = authority.WriteSecret(dir)
+	public, private, keyErr := ed25519.GenerateKey(rand.Reader)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "ovn"}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true}
+	der, createErr := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	certificate, parseErr := x509.ParseCertificate(der)
+	key, marshalErr := x509.MarshalPKCS8PrivateKey(private)
+	write := func(name, kind string, der []byte) error {
+		return os.WriteFile(filepath.Join(dir, name), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600)
 	}
+	err := errors.Join(keyErr, createErr, parseErr, marshalErr,
+		write("cacert", "CERTIFICATE", der), write("cert", "CERTIFICATE", der), write("key", "PRIVATE KEY", key))
 	if err != nil {
 		t.Fatal(err)
 	}
-	pair, err := tls.LoadX509KeyPair(filepath.Join(dir, "cert"), filepath.Join(dir, "key"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	var state tls.ConnectionState
-	state.PeerCertificates = append(state.PeerCertificates, pair.Leaf)
-	return state
+	return tls.ConnectionState{PeerCertificates: []*x509.Certificate{certificate}}
 }
 
 func TestLoadTLS(t *testing.T) {
