@@ -86,13 +86,17 @@ func (c *Cluster) vpcOfPort(p *Port) string {
 // VPCs, so the address alone never decides: the port must be in the member's
 // namespace, and the targetRef or the node chooses among several.
 func (c *Cluster) candidatePorts(namespace string, m *Member) []*Port {
-	ports := narrow(c.portsAt[m.IP], func(p *Port) bool { return p.Namespace == namespace && c.vpcOfPort(p) != "" })
+	usable := func(p *Port) bool { return p.Namespace == namespace && c.vpcOfPort(p) != "" }
+	// The name is compared first: every VPC may have a port at this address.
 	if m.Pod != "" {
-		if named := narrow(ports, func(p *Port) bool { return p.Pod == m.Pod }); len(named) > 0 {
+		if named := narrow(c.portsAt[m.IP], func(p *Port) bool { return p.Pod == m.Pod && usable(p) }); len(named) > 0 {
 			return named
 		}
-		// A VM's port has the VM's name, not that of its launcher pod.
-		if vm := narrow(ports, func(p *Port) bool { return strings.HasPrefix(m.Pod, "virt-launcher-"+p.Pod+"-") }); len(vm) > 0 {
+	}
+	ports := narrow(c.portsAt[m.IP], usable)
+	// A VM's port has the VM's name, not that of its launcher pod.
+	if launcher, ok := strings.CutPrefix(m.Pod, "virt-launcher-"); ok {
+		if vm := narrow(ports, func(p *Port) bool { return strings.HasPrefix(launcher, p.Pod+"-") }); len(vm) > 0 {
 			return vm
 		}
 	}
@@ -116,9 +120,15 @@ func (c *Cluster) portIn(vpc string, ports []*Port) *Port {
 
 // narrow filters ports, and allocates only if it drops some.
 func narrow(ports []*Port, keep func(*Port) bool) []*Port {
-	drop := func(p *Port) bool { return !keep(p) }
-	if !slices.ContainsFunc(ports, drop) {
+	first := slices.IndexFunc(ports, func(p *Port) bool { return !keep(p) })
+	if first < 0 {
 		return ports
 	}
-	return slices.DeleteFunc(slices.Clone(ports), drop)
+	kept := slices.Clip(ports[:first])
+	for _, p := range ports[first+1:] {
+		if keep(p) {
+			kept = append(kept, p)
+		}
+	}
+	return kept
 }
