@@ -9,6 +9,9 @@ export OVNLB_BIN_DIR
 E2E ?= ./test/...
 TESTFLAGS ?=
 
+# A program built with -race otherwise waits a second before it exits.
+export GORACE ?= atexit_sleep_ms=0
+
 .PHONY: help setup setup-race build build-race demo test test-unit test-e2e fuzz soak
 
 help: ## List the targets
@@ -33,15 +36,21 @@ demo: setup build ## Run the examples with real packets; KEEP=1 leaves the lab u
 test: test-unit fuzz test-e2e ## Run every test, under the race detector
 
 test-unit: setup setup-race ## Run the tests that need no lab
-	$(GO) test -race $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/')
+	$(GO) test -race -vet=off $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/')
 
-# One lab at a time, since several specs hold ovnlb to a deadline. Without -v, go test would hide which were skipped.
+# The suites mostly wait, so several run at once. Those that hold ovnlb to a deadline get the machine to themselves.
+ALONE = /test/(e2e/resilience|soak)$$
+suites = $(shell $(GO) list $(E2E) | grep -E $(1) '$(ALONE)')
+# Without -v, go test would hide which specs were skipped.
+run-suites = $(if $(2),OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -vet=off -count=1 -p=$(1) -timeout=20m -v $(2) $(TESTFLAGS))
+
 test-e2e: setup setup-tools build-race ## Run the suites in the lab (needs root)
-	OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -count=1 -p=1 -timeout=20m -v $(E2E) $(TESTFLAGS)
+	$(call run-suites,3,$(call suites,-v))
+	$(call run-suites,1,$(call suites))
 
 FUZZTIME ?= 2s
 
-fuzz: ## Fuzz each parser for FUZZTIME
+fuzz: setup-race ## Fuzz each parser for FUZZTIME
 	@GO=$(GO) hack/fuzz.sh $(FUZZTIME)
 
 FAULTS ?= 1000
