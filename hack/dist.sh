@@ -21,7 +21,7 @@ for arch in ${ARCHES:-amd64 arm64}; do
 	name=ovnlb-$version-linux-$arch
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch "${GO:-go}" build -trimpath -buildvcs=false \
 		-ldflags "-s -w -X github.com/ovnlb/ovnlb/pkg/serve.version=$version" -o "$stage/$name/" ./cmd/...
-	cp -r LICENSE docs dist yamls "$stage/$name/"
+	cp -r README.md CONTRIBUTING.md LICENSE docs dist yamls "$stage/$name/"
 	sed -i -E "s|(image: \"ovnlb):[^\"]*|\1:$version|" "$stage/$name/yamls/ovnlb.yaml"
 	sed -i -E "s|^version: .*|version: ${version#v}|; s|^appVersion: .*|appVersion: $version|" "$stage/$name/dist/chart/Chart.yaml"
 	tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner --mode=u+w,go-w,a+rX --mtime="@$epoch" -c "$name" | gzip -n >"$out/$name.tar.gz"
