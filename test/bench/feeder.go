@@ -62,7 +62,7 @@ func newFeeder(in feed) *feeder {
 		return protobufPage(&discoveryv1.EndpointSliceList{ListMeta: meta, Items: items})
 	})
 	f.pages["nodes"] = []page{protobufPage(&corev1.NodeList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}})}
-	f.pages["endpoints"] = []page{protobufPage(&corev1.EndpointsList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}})} //nolint:staticcheck // The controller watches them.
+	f.pages["endpoints"] = []page{protobufPage(&corev1.EndpointsList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}})}
 	addPages(f, "ips", pods, func(items []pod, meta metav1.ListMeta) page {
 		var objects []*unstructured.Unstructured
 		for _, p := range items {
