@@ -55,6 +55,10 @@ func (l *Lab) Register(options lab.Options, setUp func()) bool {
 			ginkgo.GinkgoWriter.Println(l.NBCtl("--columns=name,vips,options,ip_port_mappings", "list", "Load_Balancer"))
 			ginkgo.GinkgoWriter.Println(l.NBCtl("--columns=chassis,variables", "list", "Chassis_Template_Var"))
 			ginkgo.GinkgoWriter.Println(l.Controller.Tail(15))
+			Do(l.DumpLogs(ginkgo.GinkgoWriter, 4))
+		}
+		if err := l.Crashes(); err != nil {
+			ginkgo.AbortSuite(err.Error())
 		}
 	})
 	return ginkgo.ReportAfterSuite("skipped specs", func(report ginkgo.Report) {

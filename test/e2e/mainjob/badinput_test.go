@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -20,7 +21,7 @@ func expectWarning(ruleName, field string) {
 
 var _ = Describe("Bad flags", func() {
 	DescribeTable("stop start-up, and are all listed at once", func(program string, args, named []string) {
-		process := must(l.Spawn(program+"-bad-flags", nil, append([]string{must(lab.Binary(program)), "--kubeconfig=" + l.Kubeconfig}, args...)...))
+		process := Must(l.Spawn(program+"-bad-flags", nil, append([]string{Must(lab.Binary(program)), "--kubeconfig=" + l.Kubeconfig}, args...)...))
 		Expect(process.Wait(30 * time.Second)).To(BeNumerically(">", 0))
 		// The usage text names every flag, and so would prove nothing.
 		Expect(process.Log()).NotTo(ContainSubstring("Usage:"))
@@ -53,26 +54,26 @@ var _ = Describe("A bad SwitchLBRule", func() {
 			"port-zero":    {`vip: 203.0.113.24, selector: ["app:web"], ports: [{port: 0}]`, "spec.ports[0].port"},
 		}
 		for name, c := range cases {
-			apply(rule(name, c.spec))
+			l.Given(Rule(name, c.spec))
 		}
-		apply(rule("good", good))
+		l.Given(Rule("good", good))
 		expectServers(clients[0], http(vip), web...)
-		expectServers(clients[0], http(addService("bystander", webHTTP).V4()), web...)
+		expectServers(clients[0], http(l.GivenService("bystander", webHTTP).V4()), web...)
 
 		for name, c := range cases {
 			expectWarning(name, c.field)
-			Expect(l.Rows(ruleOwner(name))).To(BeEmpty(), name)
+			Expect(l.Rows(RuleOwner(name))).To(BeEmpty(), name)
 		}
-		services := must(l.Kubectl("get", "services", "-o=name"))
+		services := Must(l.Kubectl("get", "services", "-o=name"))
 		for name := range cases {
 			Expect(services).NotTo(ContainSubstring("slr-" + name))
 		}
 	})
 
 	It("never has its selector widened by an edit, and works once it is mended", func() {
-		canary := addPods(lab.PodSpec{Name: "canary", Node: l.Nodes[2], Labels: map[string]string{"app": "web", "track": "canary"}})[0]
+		canary := l.GivenPods(lab.PodSpec{Name: "canary", Node: l.Nodes[2], Labels: map[string]string{"app": "web", "track": "canary"}})[0]
 		selecting := func(items string) {
-			apply(rule("edited", fmt.Sprintf("vip: %s, selector: [%s], %s", vip, items, rulePorts)))
+			l.Given(Rule("edited", fmt.Sprintf("vip: %s, selector: [%s], %s", vip, items, rulePorts)))
 		}
 		selecting(`"app:web", "track:canary"`)
 		expectServers(clients[0], http(vip), canary)

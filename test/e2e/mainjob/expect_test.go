@@ -1,7 +1,6 @@
 package mainjob_test
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -20,47 +20,6 @@ const (
 	// glance is the timeout of a connection that is only looking for a change to take effect.
 	glance = 150 * time.Millisecond
 )
-
-func must[T any](value T, err error) T {
-	GinkgoHelper()
-	Expect(err).NotTo(HaveOccurred())
-	return value
-}
-
-// apply makes objects for the length of the spec.
-func apply(manifest string) {
-	GinkgoHelper()
-	Expect(l.Apply(manifest)).To(Succeed())
-	DeferCleanup(func() {
-		Expect(l.Delete(manifest)).To(Succeed())
-	})
-}
-
-// service is the manifest of a dual-stack Service, given more of its spec in YAML's flow style.
-func service(name, spec string) string {
-	return fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {ipFamilyPolicy: RequireDualStack, %s}}", name, spec)
-}
-
-func rule(name, spec string) string {
-	return fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: SwitchLBRule, metadata: {name: %s}, spec: {%s}}", name, spec)
-}
-
-// addService makes a dual-stack Service for the length of the spec, and returns its cluster IPs.
-func addService(name, spec string) lab.Addrs {
-	GinkgoHelper()
-	apply(service(name, spec))
-	return must(l.ClusterIPs("default", name))
-}
-
-func addPods(specs ...lab.PodSpec) []*lab.Pod {
-	GinkgoHelper()
-	pods := must(l.AddPods(specs...))
-	DeferCleanup(func() error { return lab.DeletePods(pods...) })
-	return pods
-}
-
-func serviceOwner(name string) string { return "Service/default/" + name }
-func ruleOwner(name string) string    { return "SwitchLBRule/" + name }
 
 func http(vip netip.Addr) lab.Request { return lab.To(lab.TCP, vip, 80) }
 
@@ -101,7 +60,7 @@ func expectOutcome(client *lab.Pod, request lab.Request, want lab.Outcome) {
 func programmed(owner string) string {
 	GinkgoHelper()
 	var words []string
-	for _, row := range must(l.Rows(owner)) {
+	for _, row := range Must(l.Rows(owner)) {
 		for vip, backends := range row.VIPs {
 			words = append(words, vip, backends)
 		}
@@ -110,7 +69,7 @@ func programmed(owner string) string {
 	if !strings.Contains(text, "^") {
 		return text
 	}
-	for _, record := range must(l.NBList("Chassis_Template_Var")) {
+	for _, record := range Must(l.NBList("Chassis_Template_Var")) {
 		for name, value := range record.Map("variables") {
 			if strings.Contains(text, "^"+name) {
 				words = append(words, value)
@@ -148,15 +107,10 @@ func addressesOf(pods []*lab.Pod) []netip.Addr {
 	return addrs
 }
 
-func expectNoRows(owner string) {
-	GinkgoHelper()
-	Eventually(l.Rows).WithArguments(owner).Should(BeEmpty())
-}
-
 func variableNames() []string {
 	GinkgoHelper()
 	var names []string
-	for _, record := range must(l.NBList("Chassis_Template_Var")) {
+	for _, record := range Must(l.NBList("Chassis_Template_Var")) {
 		names = slices.AppendSeq(names, maps.Keys(record.Map("variables")))
 	}
 	return names
@@ -175,7 +129,7 @@ func expectNativeRows(owner string, ports map[netip.Addr]string) {
 	}
 	Eventually(func(g Gomega) {
 		got := map[string]string{}
-		for _, row := range must(l.Rows(owner)) {
+		for _, row := range Must(l.Rows(owner)) {
 			if row.Options["prefer_local_backend"] != "true" {
 				continue
 			}

@@ -7,6 +7,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -22,7 +23,7 @@ type underlay struct {
 func addUnderlay(spec lab.SubnetSpec) underlay {
 	GinkgoHelper()
 	spec.Provider, spec.EnableExternalLBAddress = "provider", true
-	subnet := must(l.AddSubnet(spec))
+	subnet := Must(l.AddSubnet(spec))
 	DeferCleanup(subnet.Delete)
 	var specs []lab.PodSpec
 	for i := range 4 {
@@ -30,27 +31,27 @@ func addUnderlay(spec lab.SubnetSpec) underlay {
 			Name: fmt.Sprintf("%s-%d", spec.Name, i), Node: l.Nodes[i%3], Subnet: spec.Name, Labels: map[string]string{"app": spec.Name},
 		})
 	}
-	return underlay{subnet, addPods(specs...)}
+	return underlay{subnet, l.GivenPods(specs...)}
 }
 
 // expose makes a LoadBalancer Service, and waits until its rows and flows are there. It returns what undoes that.
 func (u underlay) expose(name string, vips lab.Addrs, from *lab.Node) (announcement *lab.Announcement, remove func()) {
 	GinkgoHelper()
-	manifest := service(name, fmt.Sprintf("type: LoadBalancer, externalTrafficPolicy: Local, selector: {app: %s}, %s", u.Name, allProtocols))
-	apply(manifest)
-	announcement = must(u.Announce("default", name, vips, from))
+	manifest := Service(name, fmt.Sprintf("type: LoadBalancer, externalTrafficPolicy: Local, selector: {app: %s}, %s", u.Name, allProtocols))
+	l.Given(manifest)
+	announcement = Must(u.Announce("default", name, vips, from))
 	DeferCleanup(announcement.Withdraw)
 	bridge := l.Provider(u.Provider).Bridge
 	for _, node := range l.Nodes {
 		Eventually(node.Flows).WithArguments(bridge).Should(And(steer(vips.V4()), steer(vips.V6())), "on %s", node.Name)
 	}
-	awaitProgrammed(serviceOwner(name), append(addressesOf(u.backends), vips...)...)
+	awaitProgrammed(ServiceOwner(name), append(addressesOf(u.backends), vips...)...)
 
 	return announcement, func() {
 		GinkgoHelper()
 		Expect(announcement.Withdraw()).To(Succeed())
 		Expect(l.Delete(manifest)).To(Succeed())
-		expectNoRows(serviceOwner(name))
+		l.AwaitNoRows(ServiceOwner(name))
 		for _, node := range l.Nodes {
 			Eventually(node.Flows).WithArguments(bridge).Should(BeEmpty(), "on %s", node.Name)
 		}
@@ -84,9 +85,9 @@ var _ = Describe("A MetalLB address", func() {
 			BeforeAll(func() { u = addUnderlay(spec) })
 
 			It("has native rows that map its backends, and bridge flows that set the right MAC", func() {
-				preferLocal(native)
+				preferLocal(Native)
 				_, remove := u.expose(spec.Name, u.Pool(0), l.Nodes[0])
-				expectNativeRows(serviceOwner(spec.Name), portsOf(u.backends))
+				expectNativeRows(ServiceOwner(spec.Name), portsOf(u.backends))
 				mac := "00:00:00:01:00:01"
 				if spec.U2O {
 					mac = u.RouterMAC.String()
@@ -97,9 +98,9 @@ var _ = Describe("A MetalLB address", func() {
 
 			for _, locality := range localities {
 				It(fmt.Sprintf("is answered on the announcing node, also after a move, %d times in a row, with --locality=%s", rounds, locality), func() {
-					needPackets(locality)
-					if !spec.U2O && !l.PlainUnderlay {
-						Skip(needsKubeOVN + "on a switch with no router port, this northd never sets the backend's MAC")
+					l.NeedLocalFirst(locality)
+					if !spec.U2O {
+						l.NeedPlainUnderlay()
 					}
 					preferLocal(locality)
 					for round := range rounds {

@@ -10,6 +10,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -18,11 +19,11 @@ func deny(resource string) (restore func()) {
 	GinkgoHelper()
 	roles := l.Kube.RbacV1().ClusterRoles()
 	setRules := func(rules []rbacv1.PolicyRule) {
-		role := must(roles.Get(context.Background(), "ovnlb-controller", metav1.GetOptions{}))
+		role := Must(roles.Get(context.Background(), "ovnlb-controller", metav1.GetOptions{}))
 		role.Rules = rules
-		must(roles.Update(context.Background(), role, metav1.UpdateOptions{}))
+		Must(roles.Update(context.Background(), role, metav1.UpdateOptions{}))
 	}
-	shipped := must(roles.Get(context.Background(), "ovnlb-controller", metav1.GetOptions{})).Rules
+	shipped := Must(roles.Get(context.Background(), "ovnlb-controller", metav1.GetOptions{})).Rules
 	var reduced []rbacv1.PolicyRule
 	for _, rule := range shipped {
 		rule.Resources = slices.DeleteFunc(slices.Clone(rule.Resources), func(r string) bool { return r == resource })
@@ -47,23 +48,23 @@ var _ = Describe("A controller that starts", func() {
 
 	BeforeEach(func() {
 		useController()
-		vip = addService("kept", webHTTP).V4()
-		apply(rule("kept", `vip: 203.0.113.40, selector: ["app:web"], `+rulePorts))
-		awaitProgrammed(serviceOwner("stale"), addService("stale", webHTTP)...)
-		awaitProgrammed(serviceOwner("kept"), addressesOf(web)...)
+		vip = l.GivenService("kept", webHTTP).V4()
+		l.Given(Rule("kept", `vip: 203.0.113.40, selector: ["app:web"], `+rulePorts))
+		awaitProgrammed(ServiceOwner("stale"), l.GivenService("stale", webHTTP)...)
+		awaitProgrammed(ServiceOwner("kept"), addressesOf(web)...)
 		expectServers(clients[0], http(ruleVIP), web...)
 		stopController()
-		Expect(l.Delete(service("stale", webHTTP))).To(Succeed())
-		before = must(l.Rows(""))
+		Expect(l.Delete(Service("stale", webHTTP))).To(Succeed())
+		before = Must(l.Rows(""))
 	})
 
 	// expectWaiting also shows that traffic does not need the controller.
 	expectWaiting := func(alsoHolds func(Gomega)) {
 		GinkgoHelper()
-		Eventually(controller.Healthy).Should(Succeed())
+		Eventually(l.Controller.Healthy).Should(Succeed())
 		Consistently(func(g Gomega) {
-			g.Expect(controller.Healthy()).To(Succeed())
-			g.Expect(controller.Ready()).To(MatchError(ContainSubstring("is 503")))
+			g.Expect(l.Controller.Healthy()).To(Succeed())
+			g.Expect(l.Controller.Ready()).To(MatchError(ContainSubstring("is 503")))
 			g.Expect(clients[0].Connect(http(vip)).Outcome).To(Equal(lab.Answered))
 			alsoHolds(g)
 		}).Should(Succeed())
@@ -72,10 +73,10 @@ var _ = Describe("A controller that starts", func() {
 
 	expectRecovery := func() {
 		GinkgoHelper()
-		Expect(controller.WaitReady()).To(Succeed())
-		expectNoRows(serviceOwner("stale"))
-		kept := slices.DeleteFunc(slices.Clone(before), func(row lab.Row) bool { return row.Owner() != serviceOwner("kept") })
-		Expect(l.Rows(serviceOwner("kept"))).To(Equal(kept))
+		Expect(l.Controller.WaitReady()).To(Succeed())
+		l.AwaitNoRows(ServiceOwner("stale"))
+		kept := slices.DeleteFunc(slices.Clone(before), func(row lab.Row) bool { return row.Owner() != ServiceOwner("kept") })
+		Expect(l.Rows(ServiceOwner("kept"))).To(Equal(kept))
 		expectServers(clients[0], http(ruleVIP), web...)
 	}
 
@@ -83,8 +84,8 @@ var _ = Describe("A controller that starts", func() {
 		DeferCleanup(l.NB[0].Start)
 		Expect(l.NB[0].Kill()).To(Succeed())
 		startController()
-		late := addService("late", webHTTP)
-		expectWaiting(func(g Gomega) { g.Expect(controller.Running()).To(BeTrue()) })
+		late := l.GivenService("late", webHTTP)
+		expectWaiting(func(g Gomega) { g.Expect(l.Controller.Running()).To(BeTrue()) })
 
 		Expect(l.NB[0].Start()).To(Succeed())
 		expectRecovery()
@@ -109,7 +110,7 @@ var _ = Describe("A controller that starts", func() {
 	DescribeTable("with one cache unsynced deletes nothing", func(resource string) {
 		restore := deny(resource)
 		startController()
-		Eventually(controller.Log).Should(MatchRegexp(resource + `\S* is forbidden`))
+		Eventually(l.Controller.Log).Should(MatchRegexp(resource + `\S* is forbidden`))
 		expectWaiting(rowsUntouched)
 
 		restore()

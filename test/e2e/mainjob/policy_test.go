@@ -6,6 +6,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -14,7 +15,7 @@ const localPolicy = ", internalTrafficPolicy: Local"
 func addHostNetworkBackends() []*lab.Pod {
 	GinkgoHelper()
 	labels, ports := map[string]string{"app": "agent"}, []lab.Port{{Protocol: lab.TCP, Number: 9100}}
-	return addPods(
+	return l.GivenPods(
 		lab.PodSpec{Name: "agent-1", Node: l.Nodes[0], Labels: labels, Ports: ports, HostNetwork: true},
 		lab.PodSpec{Name: "agent-2", Node: l.Nodes[1], Labels: labels, Ports: ports, HostNetwork: true})
 }
@@ -25,12 +26,12 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 	for _, locality := range localities {
 		Context("with --locality="+locality, func() {
 			BeforeEach(func() {
-				needPackets(locality)
+				l.NeedLocalFirst(locality)
 				preferLocal(locality)
 			})
 
 			It("reaches the node's own backends, and any where there is none", func() {
-				for _, vip := range addService("local", "selector: {app: web}, "+allProtocols+localPolicy) {
+				for _, vip := range l.GivenService("local", "selector: {app: web}, "+allProtocols+localPolicy) {
 					for _, protocol := range protocols {
 						expectLocalFirst(lab.To(protocol, vip, 80), web)
 					}
@@ -38,9 +39,9 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 			})
 
 			It("follows a node's first backend as it comes and goes", func() {
-				vip := addService("local", webHTTP+localPolicy).V4()
+				vip := l.GivenService("local", webHTTP+localPolicy).V4()
 				expectServers(clients[2], http(vip), web...)
-				newcomer := addPods(lab.PodSpec{Name: "web-3", Node: l.Nodes[2], Labels: map[string]string{"app": "web"}})[0]
+				newcomer := l.GivenPods(lab.PodSpec{Name: "web-3", Node: l.Nodes[2], Labels: map[string]string{"app": "web"}})[0]
 				expectServers(clients[2], http(vip), newcomer)
 				Expect(newcomer.Delete()).To(Succeed())
 				expectServers(clients[2], http(vip), web...)
@@ -48,15 +49,15 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 
 			It("counts host-network backends as local", func() {
 				agents := addHostNetworkBackends()
-				for _, vip := range addService("agent", agentSpec) {
+				for _, vip := range l.GivenService("agent", agentSpec) {
 					expectLocalFirst(http(vip), agents)
 				}
 			})
 
 			It("leaves another Service over the same pods evenly spread", func() {
-				local, plain := addService("local", webHTTP+localPolicy), addService("plain", webHTTP)
+				local, plain := l.GivenService("local", webHTTP+localPolicy), l.GivenService("plain", webHTTP)
 				expectLocalFirst(http(local.V4()), web)
-				awaitProgrammed(serviceOwner("plain"), append(addressesOf(web), plain...)...)
+				awaitProgrammed(ServiceOwner("plain"), append(addressesOf(web), plain...)...)
 				// These two have local backends, and so would show a preference.
 				for _, client := range clients[:2] {
 					counts := client.Sample(http(plain.V4()), 300).Counts()
@@ -69,39 +70,39 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 			})
 
 			It("ends when the policy is set back to Cluster, and leaves no mapping or variable", func() {
-				vips := addService("reverted", webHTTP+localPolicy)
+				vips := l.GivenService("reverted", webHTTP+localPolicy)
 				expectLocalFirst(http(vips.V4()), web)
-				if locality == template {
+				if locality == Template {
 					Expect(variableNames()).To(ContainElement(ContainSubstring("reverted")))
 				}
 
-				apply(service("reverted", webHTTP+", internalTrafficPolicy: Cluster"))
+				l.Given(Service("reverted", webHTTP+", internalTrafficPolicy: Cluster"))
 				for _, client := range clients {
 					expectServers(client, http(vips.V4()), web...)
 				}
 				expectServers(clients[1], http(vips.V6()), web...)
-				Expect(l.Rows(serviceOwner("reverted"))).To(HaveEach(HaveField("IPPortMappings", BeEmpty())))
+				Expect(l.Rows(ServiceOwner("reverted"))).To(HaveEach(HaveField("IPPortMappings", BeEmpty())))
 				Expect(variableNames()).NotTo(ContainElement(ContainSubstring("reverted")))
 			})
 		})
 	}
 
 	It("survives the last template variable going and another coming while an ovn-controller is busy", func() {
-		preferLocal(template)
-		expectLocalFirst(http(addService("before", webHTTP+localPolicy).V4()), web)
+		preferLocal(Template)
+		expectLocalFirst(http(l.GivenService("before", webHTTP+localPolicy).V4()), web)
 		rows := func() string {
-			return must(l.NBCtl("--bare", "--columns=_uuid", "find", "Chassis_Template_Var", "chassis="+l.Nodes[0].Chassis))
+			return Must(l.NBCtl("--bare", "--columns=_uuid", "find", "Chassis_Template_Var", "chassis="+l.Nodes[0].Chassis))
 		}
 		row := rows()
 
 		busy := l.Nodes[0].OVNController
 		DeferCleanup(busy.Resume)
 		Expect(busy.Pause()).To(Succeed())
-		Expect(l.Delete(service("before", webHTTP))).To(Succeed())
+		Expect(l.Delete(Service("before", webHTTP))).To(Succeed())
 		Eventually(variableNames).Should(BeEmpty())
-		vip := addService("after", webHTTP+localPolicy).V4()
+		vip := l.GivenService("after", webHTTP+localPolicy).V4()
 		Eventually(variableNames).ShouldNot(BeEmpty())
-		must(l.NBCtl("--wait=sb", "sync"))
+		Must(l.NBCtl("--wait=sb", "sync"))
 		Expect(busy.Resume()).To(Succeed())
 
 		Expect(rows()).To(Equal(row), "ovn-controller can abort when its chassis' row is replaced")
@@ -109,13 +110,13 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 	})
 
 	Context("in native rows, on any OVN", func() {
-		BeforeEach(func() { preferLocal(native) })
+		BeforeEach(func() { preferLocal(Native) })
 
 		It("maps each backend to its port, until the policy is set back to Cluster", func() {
-			addService("mapped", webHTTP+localPolicy)
-			expectNativeRows(serviceOwner("mapped"), portsOf(web))
-			apply(service("mapped", webHTTP+", internalTrafficPolicy: Cluster"))
-			Eventually(l.Rows).WithArguments(serviceOwner("mapped")).Should(HaveEach(And(
+			l.GivenService("mapped", webHTTP+localPolicy)
+			expectNativeRows(ServiceOwner("mapped"), portsOf(web))
+			l.Given(Service("mapped", webHTTP+", internalTrafficPolicy: Cluster"))
+			Eventually(l.Rows).WithArguments(ServiceOwner("mapped")).Should(HaveEach(And(
 				HaveField("IPPortMappings", BeEmpty()), HaveField("Options", Not(HaveKeyWithValue("prefer_local_backend", "true"))))))
 		})
 
@@ -126,8 +127,8 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 					ports[addr] = "node-" + agent.Node.Name
 				}
 			}
-			addService("agent", agentSpec)
-			expectNativeRows(serviceOwner("agent"), ports)
+			l.GivenService("agent", agentSpec)
+			expectNativeRows(ServiceOwner("agent"), ports)
 		})
 	})
 })

@@ -8,6 +8,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -23,14 +24,14 @@ var _ = Describe("A SwitchLBRule", Ordered, ContinueOnFailure, func() {
 	)
 
 	BeforeAll(func() {
-		example = string(must(os.ReadFile(lab.RepoPath("yamls", "examples", "switch-lb-rule.yaml"))))
+		example = string(Must(os.ReadFile(lab.RepoPath("yamls", "examples", "switch-lb-rule.yaml"))))
 		var specs []lab.PodSpec
 		for i := range 12 {
 			specs = append(specs, lab.PodSpec{Name: fmt.Sprint("crowd-", i), Node: l.Nodes[i%3]})
 		}
-		crowd = append(addPods(specs...), clients...)
-		apply(example)
-		nginx = must(l.RunDeployment("default", "nginx", l.Nodes[0], l.Nodes[1]))
+		crowd = append(l.GivenPods(specs...), clients...)
+		l.Given(example)
+		nginx = Must(l.RunDeployment("default", "nginx", l.Nodes[0], l.Nodes[1]))
 		DeferCleanup(func() error { return lab.DeletePods(nginx...) })
 	})
 
@@ -39,7 +40,7 @@ var _ = Describe("A SwitchLBRule", Ordered, ContinueOnFailure, func() {
 			BeforeEach(func() { preferLocal(locality) })
 
 			It("gets its status and its Service as from Kube-OVN", func() {
-				apply(rule("dns", `vip: 203.0.113.53, namespace: default, selector: ["app:web"],
+				l.Given(Rule("dns", `vip: 203.0.113.53, namespace: default, selector: ["app:web"],
 					ports: [{name: a, port: 53, targetPort: 80, protocol: UDP}, {name: b, port: 53, targetPort: 80, protocol: TCP}]`))
 				for name, want := range map[string]string{"nginx": "default/slr-nginx 80/TCP", "dns": "default/slr-dns 53/UDP,53/TCP"} {
 					Eventually(l.Kubectl).WithArguments("get", "slr", name, "-o=jsonpath={.status.service} {.status.ports}").Should(Equal(want))
@@ -48,16 +49,16 @@ var _ = Describe("A SwitchLBRule", Ordered, ContinueOnFailure, func() {
 					To(Equal(`None {"app":"nginx"} 203.0.113.10`))
 			})
 
-			if locality == native {
+			if locality == Native {
 				It("has a row that prefers local backends and maps each to its port", func() {
-					expectNativeRows(ruleOwner("nginx"), map[netip.Addr]string{
+					expectNativeRows(RuleOwner("nginx"), map[netip.Addr]string{
 						nginx[0].IPs.V4(): "nginx-node-1.default",
 						nginx[1].IPs.V4(): "nginx-node-2.default",
 					})
 				})
 
 				It("gets from northd a flow for each node with a backend", func() {
-					needPackets(locality)
+					l.NeedLocalFirst(locality)
 					for _, pod := range nginx {
 						Eventually(l.SBCtl).WithArguments("lflow-list", lab.DefaultSubnet).Should(MatchRegexp(
 							`\(ls_in_lb *\), priority=140 *, match=\(ct.new && ip4.dst == %s && tcp.dst == 80 && is_chassis_resident\("%s.default"\)\).*backends=%s:80[;)]`,
@@ -67,7 +68,7 @@ var _ = Describe("A SwitchLBRule", Ordered, ContinueOnFailure, func() {
 			}
 
 			It("keeps clients on their own node, and sticks those with no local backend to one", func() {
-				needPackets(locality)
+				l.NeedLocalFirst(locality)
 				Eventually(func(g Gomega) {
 					for _, client := range crowd {
 						allowed := on(client.Node, nginx)
@@ -82,25 +83,25 @@ var _ = Describe("A SwitchLBRule", Ordered, ContinueOnFailure, func() {
 			})
 
 			It("prefers local backends without affinity, in both families, and leaves nothing when it is deleted", func() {
-				needPackets(locality)
+				l.NeedLocalFirst(locality)
 				vips := lab.Addrs{netip.MustParseAddr("203.0.113.11"), netip.MustParseAddr("2001:db8:113::11")}
-				manifest := rule("spread", fmt.Sprintf(`vip: %q, namespace: default, selector: ["app:web"], %s`, vips, rulePorts))
-				apply(manifest)
+				manifest := Rule("spread", fmt.Sprintf(`vip: %q, namespace: default, selector: ["app:web"], %s`, vips, rulePorts))
+				l.Given(manifest)
 				for _, vip := range vips {
 					expectLocalFirst(http(vip), web)
 				}
 
 				Expect(l.Delete(manifest)).To(Succeed())
-				expectNoRows(ruleOwner("spread"))
+				l.AwaitNoRows(RuleOwner("spread"))
 				Expect(variableNames()).NotTo(ContainElement(ContainSubstring("spread")))
 				Eventually(l.Kubectl).WithArguments("get", "services,endpointslices", "-o=name").ShouldNot(ContainSubstring("slr-spread"))
 				expectOutcome(clients[0], http(vips.V4()), lab.TimedOut)
 			})
 
 			It("works with endpoints in place of a selector, and follows their edits and a new VIP", func() {
-				needPackets(locality)
+				l.NeedLocalFirst(locality)
 				listed := func(vip string, a, b *lab.Pod) {
-					apply(rule("listed", fmt.Sprintf("vip: %s, namespace: default, endpoints: [%s, %s], %s", vip, a.IPs.V4(), b.IPs.V4(), rulePorts)))
+					l.Given(Rule("listed", fmt.Sprintf("vip: %s, namespace: default, endpoints: [%s, %s], %s", vip, a.IPs.V4(), b.IPs.V4(), rulePorts)))
 					expectLocalFirst(http(netip.MustParseAddr(vip)), []*lab.Pod{a, b})
 				}
 				listed("203.0.113.12", web[0], web[2])
@@ -112,7 +113,7 @@ var _ = Describe("A SwitchLBRule", Ordered, ContinueOnFailure, func() {
 
 	It("spreads over all backends without --enable-ovn-lb-prefer-local", func() {
 		useController()
-		apply(rule("anywhere", `vip: 203.0.113.14, namespace: default, selector: ["app:web"], `+rulePorts))
+		l.Given(Rule("anywhere", `vip: 203.0.113.14, namespace: default, selector: ["app:web"], `+rulePorts))
 		expectServers(clients[1], http(netip.MustParseAddr("203.0.113.14")), web...)
 	})
 })

@@ -8,6 +8,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -22,7 +23,7 @@ var _ = Describe("A Service", func() {
 	BeforeEach(func() { useController() })
 
 	It("is balanced over TCP, UDP and SCTP in both families, and keeps the client's address", func() {
-		for i, vip := range addService("all", "selector: {app: web}, "+allProtocols) {
+		for i, vip := range l.GivenService("all", "selector: {app: web}, "+allProtocols) {
 			for _, protocol := range protocols {
 				sample := expectServers(clients[0], lab.To(protocol, vip, 80), web...)
 				Expect(sample.Sources()).To(ConsistOf(clients[0].IPs[i]))
@@ -32,17 +33,17 @@ var _ = Describe("A Service", func() {
 
 	DescribeTable("of one family gets only that family's backends", func(family string, index int) {
 		name := fmt.Sprint("family-", index)
-		apply(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {ipFamilies: [%s], %s}}", name, family, webHTTP))
-		vip := must(l.ClusterIPs("default", name))[0]
+		l.Given(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {ipFamilies: [%s], %s}}", name, family, webHTTP))
+		vip := Must(l.ClusterIPs("default", name))[0]
 		expectServers(clients[2], http(vip), web...)
-		Expect(addressesIn(programmed(serviceOwner(name)))).To(ConsistOf(vip, web[0].IPs[index], web[1].IPs[index], web[2].IPs[index]))
+		Expect(addressesIn(programmed(ServiceOwner(name)))).To(ConsistOf(vip, web[0].IPs[index], web[1].IPs[index], web[2].IPs[index]))
 	}, Entry("IPv4", "IPv4", 0), Entry("IPv6", "IPv6", 1))
 
 	It("has rows of its own, marked, in a group that is on every switch but join", func() {
-		awaitProgrammed(serviceOwner("marked"), addService("marked", webHTTP)...)
-		groups := must(l.NBList("Load_Balancer_Group", "name=ovnlb_"+lab.DefaultVPC))
+		awaitProgrammed(ServiceOwner("marked"), l.GivenService("marked", webHTTP)...)
+		groups := Must(l.NBList("Load_Balancer_Group", "name=ovnlb_"+lab.DefaultVPC))
 		Expect(groups).To(HaveLen(1))
-		for _, row := range must(l.Rows(serviceOwner("marked"))) {
+		for _, row := range Must(l.Rows(ServiceOwner("marked"))) {
 			Expect(row.ExternalIDs).To(HaveKeyWithValue("ovnlb.io/format", "1"))
 			Expect(row.ExternalIDs).NotTo(HaveKey("vendor"))
 			Expect(groups[0].Set("load_balancer")).To(ContainElement(row.UUID))
@@ -52,18 +53,18 @@ var _ = Describe("A Service", func() {
 	})
 
 	It("reaches clients on a subnet that is made after it", func() {
-		vips := addService("early", webHTTP)
-		awaitProgrammed(serviceOwner("early"), vips...)
-		DeferCleanup(must(l.AddSubnet(lab.SubnetSpec{Name: "late", CIDR: "10.20.0.0/24"})).Delete)
-		expectServers(addPods(lab.PodSpec{Name: "late", Node: l.Nodes[2], Subnet: "late"})[0], http(vips.V4()), web...)
+		vips := l.GivenService("early", webHTTP)
+		awaitProgrammed(ServiceOwner("early"), vips...)
+		DeferCleanup(Must(l.AddSubnet(lab.SubnetSpec{Name: "late", CIDR: "10.20.0.0/24"})).Delete)
+		expectServers(l.GivenPods(lab.PodSpec{Name: "late", Node: l.Nodes[2], Subnet: "late"})[0], http(vips.V4()), web...)
 	})
 
 	It("resolves a named target port in each pod", func() {
 		labels := map[string]string{"app": "named"}
-		pods := addPods(
+		pods := l.GivenPods(
 			lab.PodSpec{Name: "old", Node: l.Nodes[0], Labels: labels, Ports: []lab.Port{{Name: "api", Protocol: lab.TCP, Number: 8000}}},
 			lab.PodSpec{Name: "new", Node: l.Nodes[1], Labels: labels, Ports: []lab.Port{{Name: "api", Protocol: lab.TCP, Number: 9000}}})
-		for _, vip := range addService("named", "selector: {app: named}, ports: [{port: 80, targetPort: api}]") {
+		for _, vip := range l.GivenService("named", "selector: {app: named}, ports: [{port: 80, targetPort: api}]") {
 			for _, result := range expectServers(clients[2], http(vip), pods...) {
 				Expect(result.ServerPort).To(Equal(map[string]uint16{"old": 8000, "new": 9000}[result.Server]))
 			}
@@ -71,13 +72,13 @@ var _ = Describe("A Service", func() {
 	})
 
 	It("follows hand-written Endpoints", func() {
-		vips := addService("manual", "ports: [{port: 80}]")
+		vips := l.GivenService("manual", "ports: [{port: 80}]")
 		for _, pods := range [][]*lab.Pod{web[:1], web[1:]} {
 			addresses := ""
 			for _, addr := range addressesOf(pods) {
 				addresses += fmt.Sprintf("{ip: %q}, ", addr)
 			}
-			apply(fmt.Sprintf("{apiVersion: v1, kind: Endpoints, metadata: {name: manual}, subsets: [{addresses: [%s], ports: [{port: 8080}]}]}", addresses))
+			l.Given(fmt.Sprintf("{apiVersion: v1, kind: Endpoints, metadata: {name: manual}, subsets: [{addresses: [%s], ports: [{port: 8080}]}]}", addresses))
 			for _, vip := range vips {
 				Expect(expectServers(clients[2], http(vip), pods...)).To(HaveEach(HaveField("ServerPort", uint16(8080))))
 			}
@@ -85,8 +86,8 @@ var _ = Describe("A Service", func() {
 	})
 
 	It("holds each client to one backend under ClientIP affinity, until that is turned off", func() {
-		vips := addService("sticky", webHTTP+", sessionAffinity: ClientIP")
-		awaitProgrammed(serviceOwner("sticky"), append(addressesOf(web), vips...)...)
+		vips := l.GivenService("sticky", webHTTP+", sessionAffinity: ClientIP")
+		awaitProgrammed(ServiceOwner("sticky"), append(addressesOf(web), vips...)...)
 		for _, vip := range vips {
 			for _, client := range clients {
 				// OVN learns the choice from a first connection, which it may leave unanswered.
@@ -95,16 +96,16 @@ var _ = Describe("A Service", func() {
 				Expect(client.Sample(http(vip), connections).Servers()).To(HaveExactElements(BeElementOf(lab.Names(web...))))
 			}
 		}
-		apply(service("sticky", webHTTP+", sessionAffinity: None"))
+		l.Given(Service("sticky", webHTTP+", sessionAffinity: None"))
 		expectServers(clients[0], http(vips.V4()), web...)
 	})
 
 	It("follows its pods as they come, turn unready and go", func() {
 		labels := map[string]string{"app": "churn"}
-		vip := addService("churn", "selector: {app: churn}, ports: [{port: 80}]").V4()
+		vip := l.GivenService("churn", "selector: {app: churn}, ports: [{port: 80}]").V4()
 		expectOutcome(clients[0], http(vip), lab.Refused)
 
-		pods := addPods(lab.PodSpec{Name: "first", Node: l.Nodes[1], Labels: labels}, lab.PodSpec{Name: "second", Node: l.Nodes[2], Labels: labels, Unready: true})
+		pods := l.GivenPods(lab.PodSpec{Name: "first", Node: l.Nodes[1], Labels: labels}, lab.PodSpec{Name: "second", Node: l.Nodes[2], Labels: labels, Unready: true})
 		expectServers(clients[0], http(vip), pods[0])
 		Expect(pods[1].SetReady(true)).To(Succeed())
 		expectServers(clients[0], http(vip), pods...)
@@ -115,12 +116,12 @@ var _ = Describe("A Service", func() {
 	})
 
 	It("loses a port, a protocol and a family when its spec does, and all its rows when it is deleted", func() {
-		owner := serviceOwner("edited")
-		vips := addService("edited", "selector: {app: web}, "+allProtocols)
+		owner := ServiceOwner("edited")
+		vips := l.GivenService("edited", "selector: {app: web}, "+allProtocols)
 		expectServers(clients[0], lab.To(lab.UDP, vips.V6(), 80), web...)
 
 		edited := "{apiVersion: v1, kind: Service, metadata: {name: edited}, spec: {ipFamilyPolicy: SingleStack, selector: {app: web}, ports: [{port: 81, targetPort: 80}]}}"
-		apply(edited)
+		l.Given(edited)
 		expectServers(clients[0], lab.To(lab.TCP, vips.V4(), 81), web...)
 		Eventually(l.Rows).WithArguments(owner).Should(HaveExactElements(And(
 			HaveField("Protocol", "tcp"),
@@ -128,19 +129,19 @@ var _ = Describe("A Service", func() {
 		expectOutcome(clients[0], http(vips.V4()), lab.TimedOut)
 
 		Expect(l.Delete(edited)).To(Succeed())
-		expectNoRows(owner)
+		l.AwaitNoRows(owner)
 		expectOutcome(clients[0], lab.To(lab.TCP, vips.V4(), 81), lab.TimedOut)
 	})
 
 	It("is removed after a restart if it was deleted meanwhile, while others' rows stay", func() {
-		awaitProgrammed(serviceOwner("gone"), addService("gone", webHTTP)...)
-		must(l.NBCtl("lb-add", "foreign", "203.0.113.200:80", "10.16.9.9:80", "--", "ls-lb-add", lab.DefaultSubnet, "foreign"))
-		DeferCleanup(func() { must(l.NBCtl("lb-del", "foreign")) })
+		awaitProgrammed(ServiceOwner("gone"), l.GivenService("gone", webHTTP)...)
+		Must(l.NBCtl("lb-add", "foreign", "203.0.113.200:80", "10.16.9.9:80", "--", "ls-lb-add", lab.DefaultSubnet, "foreign"))
+		DeferCleanup(func() { Must(l.NBCtl("lb-del", "foreign")) })
 
 		stopController()
-		Expect(l.Delete(service("gone", webHTTP))).To(Succeed())
+		Expect(l.Delete(Service("gone", webHTTP))).To(Succeed())
 		useController()
-		expectNoRows(serviceOwner("gone"))
+		l.AwaitNoRows(ServiceOwner("gone"))
 		Expect(l.NBCtl("ls-lb-list", lab.DefaultSubnet)).To(MatchRegexp(`foreign +tcp +203.0.113.200:80 +10.16.9.9:80`))
 	})
 })

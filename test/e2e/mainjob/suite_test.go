@@ -2,29 +2,22 @@
 package mainjob_test
 
 import (
-	"fmt"
 	"slices"
 	"testing"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
-	"github.com/onsi/ginkgo/v2/types"
 	. "github.com/onsi/gomega"
 
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-const (
-	native   = "native"
-	template = "template"
-)
-
-var localities = []string{native, template}
+var localities = []string{Native, Template}
 
 var (
-	l *lab.Lab
+	l = &Lab{}
 
-	controller     *lab.Program
 	controllerArgs []string
 
 	// clients has one pod on each node.
@@ -39,20 +32,15 @@ func TestMain(m *testing.M) {
 }
 
 func TestMainJob(t *testing.T) {
-	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(45 * time.Second)
-	SetDefaultEventuallyPollingInterval(40 * time.Millisecond)
 	SetDefaultConsistentlyDuration(time.Second)
 	SetDefaultConsistentlyPollingInterval(100 * time.Millisecond)
-	RunSpecs(t, "The main job")
+	Run(t, "The main job")
 }
 
-var _ = BeforeSuite(func() {
-	l = must(lab.Start(lab.Options{}))
-	DeferCleanup(l.Close)
+var _ = l.Register(lab.Options{}, func() {
 	Expect(l.StartDaemons(lab.ProgramOptions{})).To(Succeed())
 	app := map[string]string{"app": "web"}
-	pods := must(l.AddPods(
+	pods := Must(l.AddPods(
 		lab.PodSpec{Name: "client-1", Node: l.Nodes[0]},
 		lab.PodSpec{Name: "client-2", Node: l.Nodes[1]},
 		lab.PodSpec{Name: "client-3", Node: l.Nodes[2]},
@@ -63,58 +51,30 @@ var _ = BeforeSuite(func() {
 	clients, web = pods[:3:3], pods[3:]
 })
 
-var _ = JustAfterEach(func() {
-	if CurrentSpecReport().Failed() {
-		GinkgoWriter.Println(l.NBCtl("list", "Load_Balancer", "--", "list", "Chassis_Template_Var"))
-		Expect(l.DumpLogs(GinkgoWriter, 8)).To(Succeed())
-	}
-	if err := l.Crashes(); err != nil {
-		AbortSuite(err.Error())
-	}
-})
-
-var _ = ReportAfterSuite("skipped specs", func(report Report) {
-	for _, spec := range report.SpecReports.WithState(types.SpecStateSkipped) {
-		if spec.Failure.Message != "" {
-			fmt.Printf("\nSKIPPED %s: %s", spec.FullText(), spec.Failure.Message)
-		}
-	}
-	fmt.Println()
-})
-
-// useController leaves one ready controller running, with these flags.
+// useController leaves one ready controller running, with these flags. Unlike Use, it keeps leader election on.
 func useController(args ...string) {
 	GinkgoHelper()
-	if controller != nil && controller.Running() && slices.Equal(args, controllerArgs) {
+	if l.Controller != nil && l.Controller.Running() && slices.Equal(args, controllerArgs) {
 		return
 	}
 	startController(args...)
-	Expect(controller.WaitReady()).To(Succeed())
+	Expect(l.Controller.WaitReady()).To(Succeed())
 }
 
 func startController(args ...string) {
 	GinkgoHelper()
 	stopController()
-	controller, controllerArgs = must(l.StartController(lab.ProgramOptions{Args: args})), args
+	l.Controller, controllerArgs = Must(l.StartController(lab.ProgramOptions{Args: args})), args
 }
 
 func stopController() {
 	GinkgoHelper()
-	if controller != nil {
-		Expect(controller.Stop()).To(Succeed())
+	if l.Controller != nil {
+		Expect(l.Controller.Stop()).To(Succeed())
 	}
 }
 
 func preferLocal(locality string) {
 	GinkgoHelper()
 	useController("--enable-ovn-lb-prefer-local=true", "--locality="+locality)
-}
-
-const needsKubeOVN = "needs Kube-OVN's build of OVN (set OVN_BIN_DIR): "
-
-// needPackets skips a spec that sends packets through native rows, where northd would ignore their option.
-func needPackets(locality string) {
-	if locality == native && !l.NativeLocality {
-		Skip(needsKubeOVN + "this northd ignores prefer_local_backend")
-	}
 }
