@@ -60,17 +60,24 @@ func (r *fedRun) timeChanges(a app, n int) samples {
 }
 
 func benchScale(s *settings) {
-	var runs []*fedRun
-	for _, services := range []int{s.services, 10 * s.services} {
-		heading("%d Services, fed in without the API server", services)
-		apps := newApps(0, services)
-		withFeed(s, feed{apps: apps, subnets: map[string]string{lab.DefaultSubnet: lab.DefaultVPC}}, func(r *fedRun) {
-			figure("Endpoint change to northbound", "%v", r.timeChanges(apps[0], 15))
-			runs = append(runs, r)
-		})
+	var cold [2]samples
+	var peak [2]float64
+	// The sizes take turns, so that a drift in the machine's speed falls on both.
+	for range coldStarts {
+		for i, services := range []int{s.services, 10 * s.services} {
+			heading("%d Services, fed in without the API server", services)
+			apps := newApps(0, services)
+			withFeed(s, feed{apps: apps, subnets: map[string]string{lab.DefaultSubnet: lab.DefaultVPC}}, func(r *fedRun) {
+				figure("Endpoint change to northbound", "%v", r.timeChanges(apps[0], 15))
+				cold[i], peak[i] = append(cold[i], r.cold), max(peak[i], r.peak)
+			})
+		}
 	}
-	bound("Time at ten times the Services", ratio(runs[1].cold, runs[0].cold), 12, "x")
-	bound("Memory at ten times the Services", runs[1].peak/runs[0].peak, 12, "x")
+	heading("Ten times the Services")
+	figure(fmt.Sprintf("Cold start at %d", s.services), "%v", cold[0])
+	figure(fmt.Sprintf("Cold start at %d", 10*s.services), "%v", cold[1])
+	bound("Time at ten times the Services", ratio(cold[1].median(), cold[0].median()), 12, "x")
+	bound("Memory at ten times the Services", peak[1]/peak[0], 12, "x")
 }
 
 // benchWide gives every VPC the same pod addresses, which is the hard case for finding a backend's port.
