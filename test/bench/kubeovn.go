@@ -16,6 +16,8 @@ func benchKubeOVN(s *settings) {
 	heading("kube-ovn-controller: %d Services, %d backends each, real API server", s.kubeOVNServices, backendsPer)
 	withLab(lab.Options{ControlPlaneOnly: true, ServiceCIDR: serviceCIDR}, func(l *lab.Lab) {
 		c, north, south := newAPI(l), observeNorth(l), observeSouth(l)
+		// The lab stamps false, and rows on no switch never reach southbound.
+		must(l.Kubectl("patch", "subnet", lab.DefaultSubnet, "--type=merge", "--patch", `{"spec": {"enableLb": true}}`))
 		// The first start sets up the cluster, which is not part of a cold start.
 		check(must(l.StartKubeOVN()).Stop())
 		bare := func(a app) *discoveryv1.EndpointSlice {
