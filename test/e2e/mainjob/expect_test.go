@@ -56,47 +56,12 @@ func expectOutcome(client *lab.Pod, request lab.Request, want lab.Outcome) {
 		Should(Equal(want), "%s to %s/%s", client.Name, request.To, request.Protocol)
 }
 
-// programmed returns an owner's VIPs and backends as text, with every chassis' template variables expanded.
-func programmed(owner string) string {
-	GinkgoHelper()
-	var words []string
-	for _, row := range Must(l.Rows(owner)) {
-		for vip, backends := range row.VIPs {
-			words = append(words, vip, backends)
-		}
-	}
-	text := strings.Join(words, " ")
-	if !strings.Contains(text, "^") {
-		return text
-	}
-	for _, record := range Must(l.NBList("Chassis_Template_Var")) {
-		for name, value := range record.Map("variables") {
-			if strings.Contains(text, "^"+name) {
-				words = append(words, value)
-			}
-		}
-	}
-	return strings.Join(words, " ")
-}
-
 // awaitProgrammed waits, without sending a packet, until the nodes forward by rows that hold
 // these addresses. The first connection after it must therefore be right already.
 func awaitProgrammed(owner string, addrs ...netip.Addr) {
 	GinkgoHelper()
-	Eventually(func() []netip.Addr { return addressesIn(programmed(owner)) }).Should(ContainElements(addrs))
+	Eventually(l.Addresses).WithArguments(owner).Should(ContainElements(addrs))
 	Expect(l.Sync()).To(Succeed())
-}
-
-func addressesIn(text string) []netip.Addr {
-	var addrs []netip.Addr
-	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || r == ',' }) {
-		if addrPort, err := netip.ParseAddrPort(word); err == nil {
-			addrs = append(addrs, addrPort.Addr())
-		} else if addr, err := netip.ParseAddr(word); err == nil {
-			addrs = append(addrs, addr)
-		}
-	}
-	return addrs
 }
 
 func addressesOf(pods []*lab.Pod) []netip.Addr {

@@ -3,6 +3,7 @@ package mainjob_test
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -36,7 +37,10 @@ var _ = Describe("A Service", func() {
 		l.Given(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {ipFamilies: [%s], %s}}", name, family, webHTTP))
 		vip := Must(l.ClusterIPs("default", name))[0]
 		expectServers(clients[2], http(vip), web...)
-		Expect(addressesIn(programmed(ServiceOwner(name)))).To(ConsistOf(vip, web[0].IPs[index], web[1].IPs[index], web[2].IPs[index]))
+		at := func(ip netip.Addr) string { return netip.AddrPortFrom(ip, 80).String() }
+		rows := Must(l.Rows(ServiceOwner(name)))
+		Expect(rows).To(HaveExactElements(HaveField("VIPs", HaveLen(1))))
+		Expect(strings.Split(rows[0].VIPs[at(vip)], ",")).To(ConsistOf(at(web[0].IPs[index]), at(web[1].IPs[index]), at(web[2].IPs[index])))
 	}, Entry("IPv4", "IPv4", 0), Entry("IPv6", "IPv6", 1))
 
 	It("has rows of its own, marked, in a group that is on every switch but join", func() {
