@@ -159,12 +159,13 @@ func ignoreNotFound(err error) error {
 	return err
 }
 
-// Events returns the Events about an object. Those of a cluster-scoped one are in the namespace "default".
+// Events returns ovnlb's Events about an object. Those of a cluster-scoped one are in the namespace "default".
+// Kubernetes' own are left out: a busy API server reports ClusterIPNotAllocated about a sound new Service.
 func (l *Lab) Events(kind, namespace, name string) ([]corev1.Event, error) {
 	ctx, cancel := l.bounded()
 	defer cancel()
 	list, err := l.Kube.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{
-		FieldSelector: fmt.Sprintf("involvedObject.kind=%s,involvedObject.name=%s", kind, name),
+		FieldSelector: fmt.Sprintf("source=ovnlb-controller,involvedObject.kind=%s,involvedObject.name=%s", kind, name),
 	})
 	if err != nil {
 		return nil, err

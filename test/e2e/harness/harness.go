@@ -61,13 +61,19 @@ func (l *Lab) Register(options lab.Options, setUp func()) bool {
 			ginkgo.AbortSuite(err.Error())
 		}
 	})
-	return ginkgo.ReportAfterSuite("skipped specs", func(report ginkgo.Report) {
-		for _, spec := range report.SpecReports.WithState(types.SpecStateSkipped) {
-			if spec.Failure.Message != "" {
-				fmt.Printf("SKIPPED %s: %s\n", spec.FullText(), spec.Failure.Message)
-			}
+	return ginkgo.ReportAfterSuite("causes", printCauses)
+}
+
+// printCauses says why specs were skipped or failed. Ginkgo's summary only names them, far below the cause.
+func printCauses(report ginkgo.Report) {
+	for _, spec := range report.SpecReports.WithState(types.SpecStateSkipped) {
+		if spec.Failure.Message != "" {
+			fmt.Printf("SKIPPED %s: %s\n", spec.FullText(), spec.Failure.Message)
 		}
-	})
+	}
+	for _, spec := range report.SpecReports.WithState(types.SpecStateFailureStates) {
+		fmt.Printf("FAILED %s\n%s: %.1500s\n", spec.FullText(), spec.Failure.Location, spec.Failure.Message)
+	}
 }
 
 // Must fails the spec on an error.
