@@ -22,6 +22,8 @@ const (
 
 	firstSourcePort = 20000
 	sourcePorts     = 45000
+	// maxHeldPorts is how many ports in a row may turn out to be in use.
+	maxHeldPorts = 100
 )
 
 // Host is anything that has a network stack: a pod, a node, or a machine outside the cluster.
@@ -61,6 +63,8 @@ type Request struct {
 	FromPort uint16
 	// Timeout is 3 s unless set. Within it, what gets no answer is sent again each second.
 	Timeout time.Duration
+
+	once bool
 }
 
 // To is a Request for an address and port.
@@ -71,6 +75,12 @@ func To(protocol corev1.Protocol, addr netip.Addr, port uint16) Request {
 // Within returns the request with another timeout.
 func (r Request) Within(timeout time.Duration) Request {
 	r.Timeout = timeout
+	return r
+}
+
+// Once returns the request with no datagram sent again, so that an answer, however late, shows that none was lost.
+func (r Request) Once() Request {
+	r.once = true
 	return r
 }
 
@@ -141,11 +151,22 @@ type Conn struct {
 var lastSourcePort atomic.Uint32
 
 // Open connects without asking anything.
-func (h *Host) Open(request Request) (*Conn, error) {
+func (h *Host) Open(request Request) (conn *Conn, err error) {
 	request.Protocol, request.Timeout = cmp.Or(request.Protocol, TCP), cmp.Or(request.Timeout, defaultTimeout)
-	if request.FromPort == 0 {
-		request.FromPort = uint16(firstSourcePort + lastSourcePort.Add(1)%sourcePorts)
+	if request.FromPort != 0 {
+		return h.dial(request)
 	}
+	// Once the ports have gone round, one may still be held by an open connection to the same place.
+	for range maxHeldPorts {
+		request.FromPort = uint16(firstSourcePort + lastSourcePort.Add(1)%sourcePorts)
+		if conn, err = h.dial(request); !errors.Is(err, unix.EADDRNOTAVAIL) {
+			break
+		}
+	}
+	return conn, err
+}
+
+func (h *Host) dial(request Request) (*Conn, error) {
 	from := netip.AddrPortFrom(request.From, request.FromPort)
 	c := &Conn{request: request}
 	err := h.Do(func() (err error) {
@@ -178,7 +199,7 @@ func (c *Conn) Ask() Result {
 	deadline := began.Add(c.request.Timeout)
 	for {
 		until := deadline
-		if resend := time.Now().Add(resendInterval); c.request.Protocol != TCP && resend.Before(deadline) {
+		if resend := time.Now().Add(resendInterval); c.request.Protocol != TCP && !c.request.once && resend.Before(deadline) {
 			until = resend
 		}
 		result, err := c.exchange(until)

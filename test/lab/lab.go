@@ -23,6 +23,10 @@ type Options struct {
 	// ControlPlaneOnly leaves out all that carries packets. Nodes and pods are then
 	// only API objects and northbound ports.
 	ControlPlaneOnly bool
+	// NoFlowCache has each switch take every packet through its OpenFlow tables, for tests that count
+	// single lost packets. The userspace datapath empties its route table to reload it whenever a link or
+	// route of the node changes, and a cached tunnel flow that is checked in that instant drops for a while.
+	NoFlowCache bool
 	// Raft makes the northbound database a cluster of three.
 	Raft bool
 	// TLS makes both databases demand a certificate on their TCP ports; see Lab.TLSDir.

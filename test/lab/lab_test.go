@@ -1,6 +1,7 @@
 package lab_test
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -75,6 +77,14 @@ func TestDataplane(t *testing.T) {
 		Expect(client.Connect(lab.To(lab.TCP, web.IPs.V4(), 81)).Outcome).To(Equal(lab.Refused))
 		Expect(client.Connect(lab.To(lab.UDP, web.IPs.V6(), 81)).Outcome).To(Equal(lab.Refused))
 		Expect(client.Connect(lab.To(lab.TCP, netip.MustParseAddr("203.0.113.9"), 80).Within(200 * time.Millisecond)).Outcome).To(Equal(lab.TimedOut))
+	})
+
+	run("a new connection passes over the port of an open one", func() {
+		request := lab.To(lab.TCP, web.IPs.V4(), 80)
+		held := must(client.Open(request))
+		lab.RepeatSourcePort()
+		Expect(client.Connect(request).Err).To(Succeed())
+		Expect(held.Close()).To(Succeed())
 	})
 
 	run("a hand-written load balancer carries packets", func() {
@@ -144,7 +154,18 @@ func TestDataplane(t *testing.T) {
 	})
 }
 
-// TestControlPlane is also the second lab of its process.
+func TestNoFlowCacheLosesNothingWhileRoutesChange(t *testing.T) {
+	l := start(t, lab.Options{NoFlowCache: true})
+	pods := must(l.AddPods(lab.PodSpec{Name: "client", Node: l.Nodes[0]}, lab.PodSpec{Name: "web", Node: l.Nodes[1]}))
+	request := lab.To(lab.UDP, pods[1].IPs.V4(), 80).Once()
+	route := &netlink.Route{Dst: must(netlink.ParseIPNet("10.99.0.0/24")), Gw: l.Subnet(lab.JoinSubnet).Gateway.V4().AsSlice()}
+	for range 300 {
+		Expect(l.Nodes[0].Do(func() error { return errors.Join(netlink.RouteAdd(route), netlink.RouteDel(route)) })).To(Succeed())
+		Expect(pods[0].Connect(request).Err).To(Succeed())
+	}
+}
+
+// TestControlPlane also shows that a process can have one lab after another.
 func TestControlPlane(t *testing.T) {
 	l := start(t, lab.Options{ControlPlaneOnly: true, Raft: true, TLS: true, WithoutCRDs: []string{"ServiceL2Status"}})
 	overTLS := []string{"--db=" + l.NBAddr, "-p", l.TLSDir + "/key", "-c", l.TLSDir + "/cert", "-C", l.TLSDir + "/cacert", "ls-list"}
@@ -159,6 +180,12 @@ func TestControlPlane(t *testing.T) {
 	Expect(pod.Terminate()).To(Succeed())
 	Eventually(l.Kubectl).WithArguments("get", "endpointslices", "-o=jsonpath={..conditions}").
 		Should(Equal(`{"ready":false,"serving":true,"terminating":true}`))
+
+	for _, source := range []string{"ovnlb-controller", "ipallocator-repair-controller"} {
+		Expect(l.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Event, metadata: {name: %s}, source: {component: %[1]s},
+			involvedObject: {kind: Service, namespace: default, name: web}}`, source))).To(Succeed())
+	}
+	Expect(l.Events("Service", "default", "web")).To(ConsistOf(HaveField("Name", "ovnlb-controller")))
 
 	Expect(l.Apply(`{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: probe}, spec: {subnet: ovn-default}}`)).To(Succeed())
 	Eventually(l.Kubectl).WithArguments("get", "vip", "probe", "-o=jsonpath={.status.v4ip}").Should(HavePrefix("10.16.0."))

@@ -23,13 +23,16 @@ func (l *Lab) startSwitch(name string, ns *namespace) (*Switch, error) {
 	s.VSwitchd = l.newProcess(name+"-ovs-vswitchd", ns, ovsEnv(s.RunDir),
 		append([]string{l.Program("ovs-vswitchd"), "unix:" + socket, "--disable-system", "--unixctl=" + s.control()}, ovsLogging...)...)
 	s.VSwitchd.ready = func() error { return reachable("unix", s.control()) }
+	settings := []string{"other_config:n-handler-threads=1", "other_config:n-revalidator-threads=1"}
+	if l.options.NoFlowCache {
+		settings = append(settings, "other_config:flow-limit=0")
+	}
 	return s, inOrder(
 		func() error { return os.MkdirAll(s.RunDir, 0o755) },
 		func() error { return errOnly(l.Run("ovsdb-tool", "create", file, l.Program("vswitch.ovsschema"))) },
 		s.OVSDB.Start,
 		func() error {
-			return errOnly(s.VSCtl("--no-wait", "init", "--", "set", "Open_vSwitch", ".",
-				"other_config:n-handler-threads=1", "other_config:n-revalidator-threads=1"))
+			return errOnly(s.VSCtl(append([]string{"--no-wait", "init", "--", "set", "Open_vSwitch", "."}, settings...)...))
 		},
 		s.VSwitchd.Start,
 	)

@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 func TestInstall(t *testing.T) { Run(t, "Install and migrate") }
 
 // The lab starts a real kube-ovn-controller without certificates.
-var _ = l.Register(lab.Options{TLS: !lab.HasKubeOVN()}, func() {
+var _ = l.Register(lab.Options{TLS: !lab.HasKubeOVN(), NoFlowCache: true}, func() {
 	// The steps start many programs, and under the race detector each would linger for a second.
 	Do(os.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0"))
 	web = Must(l.AddPods(append(Replicas("web", lab.PodSpec{}, l.Nodes[0], l.Nodes[1]), lab.PodSpec{Name: "client", Node: l.Nodes[2]})...))
