@@ -48,9 +48,10 @@ test-e2e: setup setup-tools build-race ## Run the suites in the lab (needs root)
 	$(call run-suites,3,$(call suites,-v))
 	$(call run-suites,1,$(call suites))
 
-FUZZTIME ?= 2s
+# A count, since Go can report the end of a duration as a failure: "context deadline exceeded".
+FUZZTIME ?= 3000x
 
-fuzz: setup-race ## Fuzz each parser for FUZZTIME
+fuzz: setup-race ## Fuzz each parser for FUZZTIME, a count or a duration
 	@GO=$(GO) hack/fuzz.sh $(FUZZTIME)
 
 FAULTS ?= 1000

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every fuzz target for the given time, under the race detector.
+# Runs every fuzz target for the given -fuzztime, under the race detector.
 #
 # "go test -fuzz" would compile every dependency again, with coverage counters.
 # Only our own packages get them here, and the rest is what the tests have built.
@@ -17,6 +17,6 @@ for package in "${packages[@]}"; do
 	binary=$work/${package##*/}.test
 	for target in $("$binary" -test.list='^Fuzz' | grep '^Fuzz'); do
 		echo "$target"
-		(cd "$package" && "$binary" -test.run='^$' -test.fuzz="^$target\$" -test.fuzztime="${1:-2s}" -test.fuzzcachedir="$corpus")
+		(cd "$package" && "$binary" -test.run='^$' -test.fuzz="^$target\$" -test.fuzztime="$1" -test.fuzzcachedir="$corpus")
 	done
 done
