@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// connections is enough that one of three backends is not missed by chance (1 in 190,000).
+	// connections leaves out one of three backends by chance once in about 30,000 samples.
 	connections = 30
-	// glance is the timeout of a connection that is looking for a change to take effect.
-	glance = 400 * time.Millisecond
+	// Glance is the timeout of a connection that is looking for a change to take effect.
+	Glance = 400 * time.Millisecond
 )
 
 // Requests are several ways to one place, all of which are to fare alike.
@@ -124,10 +124,10 @@ func (c Check) SeenAs(sources lab.Addrs) Check {
 // passed and the nodes have caught up.
 func (l *Lab) Await(checks ...Check) {
 	ginkgo.GinkgoHelper()
-	Do(run(checks, false, Patience, glance))
+	Do(run(checks, false, Patience, Glance))
 	if slices.ContainsFunc(checks, func(c Check) bool { return c.silent }) {
 		Do(l.Sync())
-		Do(run(checks, true, Patience, glance))
+		Do(run(checks, true, Patience, Glance))
 	}
 }
 
@@ -135,7 +135,7 @@ func (l *Lab) Await(checks ...Check) {
 func Verify(checks ...Check) {
 	ginkgo.GinkgoHelper()
 	Do(run(checks, false, 0, 0))
-	Do(run(checks, true, 0, glance))
+	Do(run(checks, true, 0, Glance))
 }
 
 // run makes the silent checks or the others, all at once. A timeout of zero is the lab's default.
@@ -151,10 +151,14 @@ func run(checks []Check, silent bool, patience, timeout time.Duration) error {
 		}
 		for _, request := range c.requests {
 			running.Go(func() {
-				try := func() error { return c.judge(c.client.Sample(request.Within(timeout), c.count)) }
-				err := try()
+				take := func() lab.Sample { return c.client.Sample(request.Within(timeout), c.count) }
+				first := take()
+				err := c.judge(first)
 				if err != nil && patience > 0 {
-					err = lab.Poll(patience, try)
+					err = lab.Poll(patience, func() error { return c.judge(take()) })
+				} else if err != nil {
+					// More connections can find a backend that chance left out. A wrong answer stays in the sample.
+					err = c.judge(append(first, take()...))
 				}
 				if err != nil {
 					mu.Lock()

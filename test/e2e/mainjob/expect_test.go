@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -14,12 +13,8 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-const (
-	// connections is enough that two of three backends do not get them all by chance (1 in 10^7).
-	connections = 40
-	// glance is the timeout of a connection that is only looking for a change to take effect.
-	glance = 150 * time.Millisecond
-)
+// connections is enough that two of three backends do not get them all by chance (1 in 10^7).
+const connections = 40
 
 func http(vip netip.Addr) lab.Request { return lab.To(lab.TCP, vip, 80) }
 
@@ -32,7 +27,7 @@ func expectServers(client *lab.Pod, request lab.Request, pods ...*lab.Pod) lab.S
 	GinkgoHelper()
 	var sample lab.Sample
 	Eventually(func() []string {
-		sample = client.Sample(request.Within(glance), connections)
+		sample = client.Sample(request.Within(Glance), connections)
 		return sample.Servers()
 	}).Should(Equal(lab.Names(pods...)), "%s to %s/%s", client.Name, request.To, request.Protocol)
 	return sample
@@ -52,7 +47,7 @@ func expectLocalFirst(request lab.Request, backends []*lab.Pod) {
 
 func expectOutcome(client *lab.Pod, request lab.Request, want lab.Outcome) {
 	GinkgoHelper()
-	Eventually(func() lab.Outcome { return client.Connect(request.Within(glance)).Outcome }).
+	Eventually(func() lab.Outcome { return client.Connect(request.Within(Glance)).Outcome }).
 		Should(Equal(want), "%s to %s/%s", client.Name, request.To, request.Protocol)
 }
 

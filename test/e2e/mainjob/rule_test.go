@@ -75,7 +75,7 @@ var _ = Describe("A SwitchLBRule", Ordered, ContinueOnFailure, func() {
 						if len(allowed) == 0 {
 							allowed = nginx
 						}
-						sample := client.Sample(http(exampleVIP).Within(glance), 15)
+						sample := client.Sample(http(exampleVIP).Within(Glance), 15)
 						g.Expect(sample.Servers()).To(HaveExactElements(BeElementOf(lab.Names(allowed...))), "from %s on %s", client.Name, client.Node.Name)
 						g.Expect(sample.Sources()).To(ConsistOf(client.IPs.V4()))
 					}

@@ -72,9 +72,11 @@ var _ = Describe("The daemon", Ordered, ContinueOnFailure, func() {
 	})
 
 	It("restores them within 2 s of a restart of ovs-vswitchd, and is not ready meanwhile", func() {
-		Expect(node.VSwitchd.Kill()).To(Succeed())
-		expectWaiting(node.Daemon, provider.Bridge)
-		within(2*time.Second, "restart", func() { Expect(node.VSwitchd.Start()).To(Succeed()) }, restored)
+		expectPrompt(2*time.Second, "restart", func() time.Duration {
+			Expect(node.VSwitchd.Kill()).To(Succeed())
+			expectWaiting(node.Daemon, provider.Bridge)
+			return timed(func() { Expect(node.VSwitchd.Start()).To(Succeed()) }, restored)
+		})
 		expectSteered()
 		Eventually(node.Daemon.Ready).Should(Succeed())
 	})

@@ -65,8 +65,8 @@ var _ = Describe("A Raft database", func() {
 		DeferCleanup(silent.Resume)
 		Expect(silent.Pause()).To(Succeed())
 		l.Given(webService("unheard", 80))
-		expectWaiting(controller, "northbound")
-		Eventually(controller.Log).Should(ContainSubstring(ServiceOwner("unheard")))
+		// The time without a database can be too short for a probe to see.
+		Eventually(controller.Log).Should(MatchRegexp(`(?s)No connection.*northbound.*` + ServiceOwner("unheard")))
 		Expect(silent.Resume()).To(Succeed())
 		expectWeb("unheard", 80)
 	})

@@ -25,29 +25,36 @@ func lease() coordinationv1.LeaseSpec {
 	return Must(l.Kube.CoordinationV1().Leases("kube-system").Get(ctx, "ovnlb-controller", metav1.GetOptions{})).Spec
 }
 
+// handOver returns the time from a leader's clean stop until its standby has written a change.
+func handOver() time.Duration {
+	first := start()
+	expectLeader(first)
+	var lists atomic.Int32
+	nb := newRelay()
+	second := start(nb.flags, relayAPI(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Query().Has("limit") {
+			lists.Add(1)
+		}
+		return false
+	}))
+	l.Given(webService("handed", 80))
+	expectWeb("handed", 80)
+	Expect(nb.written()).To(BeEmpty())
+	listed, want := lists.Load(), webEntry("handed", 81)
+	Expect(listed).NotTo(BeZero())
+
+	took := timed(func() {
+		Expect(first.Stop()).To(Succeed())
+		l.Given(webService("handed", 81))
+	}, func(g Gomega) { g.Expect(entries("handed")).To(ConsistOf(want)) })
+	Expect(lists.Load()).To(Equal(listed))
+	Expect(second.Stop()).To(Succeed())
+	return took
+}
+
 var _ = Describe("A standby", func() {
 	It("writes nothing, and takes over from warm caches within 2 s of a clean stop", func() {
-		first := start()
-		expectLeader(first)
-		var lists atomic.Int32
-		nb := newRelay()
-		start(nb.flags, relayAPI(func(_ http.ResponseWriter, r *http.Request) bool {
-			if r.URL.Query().Has("limit") {
-				lists.Add(1)
-			}
-			return false
-		}))
-		l.Given(webService("handed", 80))
-		expectWeb("handed", 80)
-		Expect(nb.written()).To(BeEmpty())
-		listed, want := lists.Load(), webEntry("handed", 81)
-		Expect(listed).NotTo(BeZero())
-
-		within(2*time.Second, "handover", func() {
-			Expect(first.Stop()).To(Succeed())
-			l.Given(webService("handed", 81))
-		}, func(g Gomega) { g.Expect(entries("handed")).To(ConsistOf(want)) })
-		Expect(lists.Load()).To(Equal(listed))
+		expectPrompt(2*time.Second, "handover", handOver)
 	})
 
 	It("fences a paused leader, whose transaction arrives late and which then wakes up", func() {

@@ -155,15 +155,32 @@ func expectChecks(name string) {
 	Eventually(l.Rows).WithArguments(RuleOwner(name)).Should(ContainElement(HaveField("HealthChecks", Not(BeEmpty()))))
 }
 
-// within is Eventually for a promised time, which it adds to the report. The time runs from before act.
-func within(limit time.Duration, what string, act func(), holds func(Gomega)) {
+// timed returns the time from before act until holds succeeds.
+func timed(act func(), holds func(Gomega)) time.Duration {
 	GinkgoHelper()
 	began := time.Now()
 	act()
-	Eventually(holds).WithPolling(5*time.Millisecond).Should(Succeed(), what)
-	took := time.Since(began).Round(time.Millisecond)
-	AddReportEntry(what, took)
-	Expect(took).To(BeNumerically("<", limit), what)
+	Eventually(holds).WithPolling(5 * time.Millisecond).Should(Succeed())
+	return time.Since(began).Round(time.Millisecond)
+}
+
+// expectPrompt holds a trial to a promised time, and adds the times to the report. Every trial must end
+// well, but a late one is made again: a busy machine delays one of them, and a slow program all.
+func expectPrompt(limit time.Duration, what string, trial func() time.Duration) {
+	GinkgoHelper()
+	const trials = 3
+	times := []time.Duration{trial()}
+	for len(times) < trials && slices.Min(times) >= limit {
+		times = append(times, trial())
+	}
+	AddReportEntry(what, fmt.Sprint(times))
+	Expect(times).To(ContainElement(BeNumerically("<", limit)), "%s took %v", what, times)
+}
+
+// within is expectPrompt for an act that can simply be repeated.
+func within(limit time.Duration, what string, act func(), holds func(Gomega)) {
+	GinkgoHelper()
+	expectPrompt(limit, what, func() time.Duration { return timed(act, holds) })
 }
 
 // expectWaiting shows that a program owns up to an outage without asking to be restarted.

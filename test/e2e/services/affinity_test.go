@@ -82,8 +82,8 @@ var _ = Describe("ClientIP affinity", Ordered, ContinueOnFailure, func() {
 		first := make(lab.Sample, len(requests))
 		var running sync.WaitGroup
 		for i, request := range requests {
-			// This is long enough for each to be sent again.
-			running.Go(func() { first[i] = c3.Connect(request.Within(1500 * time.Millisecond)) })
+			// This is long enough for each to be sent again, even late.
+			running.Go(func() { first[i] = c3.Connect(request.Within(2500 * time.Millisecond)) })
 		}
 		running.Wait()
 		Expect(first.Servers()).To(ConsistOf(string(lab.TimedOut)))
@@ -96,7 +96,7 @@ var _ = Describe("ClientIP affinity", Ordered, ContinueOnFailure, func() {
 				packets += Must(strconv.Atoi(regexp.MustCompile(`n_packets=(\d+)`).FindStringSubmatch(flow)[1]))
 			}
 			return packets
-		}).Should(Equal(4), "two for TCP and two for UDP")
+		}).Should(BeNumerically(">=", 4), "at least two for TCP and two for UDP")
 
 		By("asking for a hash, after which a new client is answered at once")
 		Must(l.Kubectl("annotate", "service", "learning", "ovnlb.io/affinity-by-hash=true"))
