@@ -37,7 +37,10 @@ type writer struct {
 	pacer   *pacer
 	held    *heldTasks
 	backoff workqueue.TypedRateLimiter[lb.Owner]
-	// unplanned holds the rules that this session has yet to plan.
+	// claimed is set by the writer's first claim. The session may still hold the token of
+	// an earlier term, but nobody has kept track of what changed since that one ended.
+	claimed bool
+	// unplanned holds the rules that have yet to be planned since the last claim.
 	unplanned map[lb.Owner]bool
 }
 
@@ -62,7 +65,7 @@ func (w *writer) run(ctx context.Context) {
 
 	for ctx.Err() == nil {
 		w.watchdog.Idle()
-		if !w.session.Claimed() || w.term.lapsed() {
+		if !w.claimed || !w.session.Claimed() || w.term.lapsed() {
 			w.claim(ctx)
 			continue
 		}
@@ -86,7 +89,7 @@ func (w *writer) claim(ctx context.Context) {
 		pause() // The elector is about to renew the Lease or end the term.
 		return
 	}
-	again := w.unplanned != nil
+	again := w.claimed
 	if err := w.session.Claim(ctx, w.term.holder, w.term.confirm); err != nil {
 		if ctx.Err() == nil {
 			klog.V(1).InfoS("Cannot claim the northbound database yet", "err", err)
@@ -94,7 +97,7 @@ func (w *writer) claim(ctx context.Context) {
 		pause()
 		return
 	}
-	w.unplanned = map[lb.Owner]bool{}
+	w.claimed, w.unplanned = true, map[lb.Owner]bool{}
 	for _, owner := range w.enqueueAll(causeFullSync) {
 		if owner.Kind == lb.Rule {
 			w.unplanned[owner] = true

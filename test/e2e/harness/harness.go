@@ -66,6 +66,7 @@ func (l *Lab) Register(options lab.Options, setUp func()) bool {
 
 // printCauses says why specs were skipped or failed. Ginkgo's summary only names them, far below the cause.
 func printCauses(report ginkgo.Report) {
+	fmt.Println()
 	for _, spec := range report.SpecReports.WithState(types.SpecStateSkipped) {
 		if spec.Failure.Message != "" {
 			fmt.Printf("SKIPPED %s: %s\n", spec.FullText(), spec.Failure.Message)

@@ -139,3 +139,40 @@ var _ = Describe("A standby", func() {
 		expectWaiting(first, "northbound")
 	})
 })
+
+var _ = Describe("A leader that loses the Lease and wins it again", func() {
+	It("catches up with what changed in between, and keeps the probe address that a rule uses", func() {
+		var cutOff atomic.Bool
+		controller := start(shortLease, relayAPI(func(w http.ResponseWriter, r *http.Request) bool {
+			refused := cutOff.Load() && strings.Contains(r.URL.Path, "/leases")
+			if refused {
+				w.WriteHeader(http.StatusBadGateway)
+			}
+			return refused
+		}))
+		l.Given(webService("doomed", 80), webService("damaged", 80), webRule("checked", "203.0.113.20"))
+		expectWeb("doomed", 80)
+		expectWeb("damaged", 80)
+		expectChecks("checked")
+		probeAddress := func() (string, error) {
+			return l.Kubectl("get", "vip", lab.DefaultSubnet, "-o=jsonpath={.metadata.uid}")
+		}
+		reserved := Must(probeAddress())
+
+		cutOff.Store(true)
+		Eventually(controller.Log).Should(ContainSubstring("No longer leading"))
+		nbctl("destroy Load_Balancer %s", Must(l.Rows(ServiceOwner("damaged")))[0].UUID)
+		Do(l.Delete(webService("doomed", 80)))
+		l.Given(webService("between", 80))
+		Consistently(entries).WithArguments("between").Should(BeEmpty())
+
+		cutOff.Store(false)
+		expectLeader(controller)
+		l.Given(webService("after", 80))
+		expectWeb("after", 80)
+		Consistently(probeAddress).Should(Equal(reserved))
+		expectWeb("between", 80)
+		expectWeb("damaged", 80)
+		l.AwaitNoRows(ServiceOwner("doomed"))
+	})
+})
