@@ -84,9 +84,9 @@ func (f Flows) Watch(ctx context.Context, bridge string, changed func()) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	for {
-		// The reply to the request comes first, and covers what happened before it.
+		// The reply to the request, on standard output, covers what happened before it. Changes come on standard error.
 		cmd := f.command(ctx, "monitor", "--unixctl=none", f.target(bridge), "watch:!initial,!actions")
-		cmd.Stderr = notifier(changed)
+		cmd.Stdout, cmd.Stderr = notifier(changed), notifier(changed)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 		_ = cmd.Run() // It ends with the connection, and the next Dump reports the cause.
 		changed()

@@ -1,16 +1,19 @@
 package resilience_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/ovnlb/ovnlb/pkg/bridge"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -69,6 +72,15 @@ var _ = Describe("The daemon", Ordered, ContinueOnFailure, func() {
 		within(2*time.Second, "edit", func() { Must(node.OFCtl("mod-flows", provider.Bridge, "cookie="+lab.FlowCookie+"/-1,actions=normal")) }, same)
 		Expect(node.OFCtl("dump-flows", provider.Bridge, "cookie=0x1000/-1")).To(ContainSubstring("203.0.113.98"))
 		expectSteered()
+	})
+
+	It("looks again once its watch on a bridge is in place, for what changed before that", func() {
+		GinkgoT().Setenv("PATH", l.Program("")+":"+os.Getenv("PATH"))
+		watch, stop := context.WithCancel(ctx)
+		defer stop()
+		var looks atomic.Int32
+		go bridge.Flows{RunDir: node.RunDir}.Watch(watch, provider.Bridge, func() { looks.Add(1) })
+		Eventually(looks.Load).ShouldNot(BeZero())
 	})
 
 	It("restores them within 2 s of a restart of ovs-vswitchd, and is not ready meanwhile", func() {
