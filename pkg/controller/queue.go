@@ -116,6 +116,10 @@ func (q *queue) addTouched(touched northbound.Touched) {
 	}
 	if touched.Attachments && q.writing != nil {
 		q.addLocked(task{owner: attachments, lane: urgent, cause: causeVerify})
+		// A write to a group or a chassis' row that has just gone succeeds, and leaves no news.
+		for owner := range q.writing {
+			q.addLocked(task{owner: owner, lane: bulk, cause: causeVerify})
+		}
 	} else if touched.Attachments {
 		q.addLocked(task{owner: attachments, lane: urgent, cause: causeRepair, repair: true})
 	}

@@ -129,6 +129,7 @@ func (w *writer) enqueueAll(cause *kube.Cause) []lb.Owner {
 	owners = slices.Concat(owners, w.session.Owners(), w.reporter.owners(), w.objects.owners())
 	w.queue.add(task{lane: urgent, cause: cause}, attachments)
 	w.queue.add(task{lane: bulk, cause: cause}, owners...)
+	w.objects.queue.Add(objectKey{kind: probeVips})
 	return owners
 }
 

@@ -50,6 +50,7 @@ type columns struct {
 type Touched struct {
 	Owners map[lb.Owner]struct{}
 	// Attachments is set if DiffAttachments, RouterMAC, Foreign or GlobalOptions may have a new answer.
+	// That includes each deletion of a group, a switch or a chassis' row.
 	Attachments bool
 	// Token is set if the leader's token may have changed.
 	Token bool
@@ -272,6 +273,7 @@ func (m *Mirror) applyChassis(id uuid, in *columns, t *Touched) {
 	if in == nil {
 		m.takeVariables(c, t)
 		delete(m.chassis, id)
+		t.Attachments = true
 		return
 	}
 	if in.Chassis != nil {

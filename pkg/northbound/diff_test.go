@@ -91,6 +91,14 @@ func TestDiffUndoesWhatOthersDid(t *testing.T) {
 }
 
 // BenchmarkDiff shows that an owner's cost does not depend on how many there are.
+func TestADeletedChassisRowIsNewsWithoutAVariableOfOurs(t *testing.T) {
+	m, id := NewMirror(), nthID(0).String()
+	apply(t, m, object{tableChassis: object{id: object{"insert": object{"chassis": "one"}}}})
+	if touched := apply(t, m, object{tableChassis: object{id: object{"delete": nil}}}); !touched.Attachments {
+		t.Errorf("got %+v, so a write to that row would be lost unseen", touched)
+	}
+}
+
 func BenchmarkDiff(b *testing.B) {
 	for _, owners := range []int{100, 10_000} {
 		m := mirrorOf(b, owners)

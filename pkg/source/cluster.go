@@ -40,7 +40,7 @@ type Impact struct {
 	Everything bool
 	// NodesChanged covers the owners that Cluster.NodeDependent returns.
 	NodesChanged bool
-	// VipsChanged is set if a probe address came or went.
+	// VipsChanged is set if a Vip came, went or changed.
 	VipsChanged bool
 }
 

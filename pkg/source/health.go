@@ -136,8 +136,9 @@ func (*Vip) Kind() Kind { return KindVip }
 func (v *Vip) Key() Name { return Name{Name: v.Name} }
 
 func (v *Vip) affect(c *Cluster, impact *Impact) {
+	// Any Vip may hold the name that another Subnet's probe Vip needs.
+	impact.VipsChanged = true
 	if v.AnswersForRule || v.Generated || slices.Contains(ProbeVipNames(v.Subnet), v.Name) {
 		c.affectRules(impact)
-		impact.VipsChanged = true
 	}
 }

@@ -158,6 +158,35 @@ var _ = Describe("No update is lost", func() {
 		Eventually(entries).WithArguments("dual").Should(ConsistOf(v6))
 	})
 
+	It("when an unrelated Vip that has the probe address's name goes at last", func() {
+		start(alone)
+		unrelated := fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: %s, finalizers: [example.com/hold]}, spec: {subnet: join}}", lab.DefaultSubnet)
+		Do(l.Apply(unrelated))
+		Must(l.Kubectl("delete", "vip", lab.DefaultSubnet, "--wait=false"))
+		l.Given(webRule("waiting", "203.0.113.26"))
+		l.AwaitEvent(RuleOwner("waiting"), "HealthCheckLacking", "")
+
+		Must(l.Kubectl("patch", "vip", lab.DefaultSubnet, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`))
+		expectChecks("waiting")
+	})
+
+	It("when the group is deleted while a write to it is on its way", func() {
+		nb, late := newRelay(), newGate()
+		start(nb.flags, alone)
+		want := populate()
+		nb.onRequest(func(m message) bool {
+			if m.has(`"transact"`, `"mutate"`, "Load_Balancer_Group") {
+				late.wait()
+			}
+			return true
+		})
+		nbctl("remove Load_Balancer_Group %s load_balancer %s", group, Must(l.Rows(ServiceOwner("plain")))[0].UUID)
+		late.expectArrival()
+		nbctl("clear Logical_Switch %s load_balancer_group -- destroy Load_Balancer_Group %s", lab.DefaultSubnet, group)
+		late.open()
+		Eventually(balancing).Should(Equal(want))
+	})
+
 	It("when every write to the API server meets a conflict", func() {
 		var failing atomic.Bool
 		var conflicts atomic.Int32
