@@ -21,8 +21,8 @@ var (
 )
 
 const (
-	// The state is checked after each round, since a later restart would repair a lost update unseen.
-	faultsPerRound = 100
+	// The state is checked after each round. Rounds are short, since any new leader would repair a lost update unseen.
+	faultsPerRound = 10
 	replicas       = 3
 	// patience bounds recovery. How fast that is, the resilience suite checks.
 	patience = 2 * time.Minute
