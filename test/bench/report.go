@@ -38,7 +38,10 @@ func (s samples) quantile(q float64) time.Duration {
 	return slices.Sorted(slices.Values(s))[int(q*float64(len(s)-1)+0.5)]
 }
 
-func (s samples) median() time.Duration { return s.quantile(0.5) }
+func (s samples) median() time.Duration {
+	sorted := slices.Sorted(slices.Values(s))
+	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
+}
 
 func (s samples) String() string {
 	if len(s) < 20 {
