@@ -140,7 +140,7 @@ func relayAPI(intercept func(http.ResponseWriter, *http.Request) bool) []string 
 			proxy.ServeHTTP(w, r)
 		}
 	}))
-	DeferCleanup(server.Close)
+	DeferCleanup(server.Config.Close) // server.Close would wait for a request that a failed spec left at a gate.
 	path := filepath.Join(GinkgoT().TempDir(), "kubeconfig")
 	Expect(os.WriteFile(path, []byte(`{apiVersion: v1, kind: Config, current-context: relay,
 		contexts: [{name: relay, context: {cluster: relay}}], clusters: [{name: relay, cluster: {server: "`+server.URL+`"}}]}`), 0o600)).To(Succeed())
