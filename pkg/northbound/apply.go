@@ -152,7 +152,7 @@ func (m *Mirror) applyRow(id uuid, in *columns, t *Touched) {
 		r.owner = owner
 	}
 	for _, checkID := range r.checks {
-		if c := m.checks[checkID]; c != nil {
+		if c := m.checks[checkID]; c != nil && r.owner != (lb.Owner{}) {
 			c.owner = r.owner
 		}
 	}
