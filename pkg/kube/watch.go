@@ -82,8 +82,12 @@ func (w *watcher) ListWithContext(ctx context.Context, _ metav1.ListOptions) (ru
 	} else if w.absent && !absent {
 		klog.InfoS("The API server now has a resource", "resource", w.resource.Plural+"."+w.resource.Group.Group)
 	}
+	if absent && w.absent {
+		w.store.setReachable(ctx, w.resource.Kind, nil) // Asking again is no news, and must cost no sync.
+	} else {
+		w.store.replace(ctx, w.resource.Kind, objects)
+	}
 	w.absent = absent
-	w.store.replace(ctx, w.resource.Kind, objects)
 	return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}, err
 }
 

@@ -2,14 +2,17 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
@@ -42,5 +45,29 @@ func TestAWatchThatTimesOutIsNotCurrent(t *testing.T) {
 	})
 	if err != nil {
 		t.Errorf("the store says %v, and nothing of the failed watch", store.Current())
+	}
+}
+
+func TestAskingAgainForAnAbsentResourceCostsNoSync(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/readyz" {
+			w.WriteHeader(http.StatusNotFound)
+		}
+	}))
+	defer server.Close()
+	client, err := NewClient(&rest.Config{Host: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	store, syncs := NewStore(source.NewCluster(source.Options{}), []source.Kind{source.KindVip}), 0
+	store.Listen(func(*source.Cluster, *source.Impact, Cause) { syncs++ })
+	w := &watcher{client: client, resource: ResourceOf(source.KindVip), store: store}
+	for range 3 {
+		if _, err := w.ListWithContext(t.Context(), metav1.ListOptions{}); !errors.Is(err, ErrNotServed) {
+			t.Fatal(err)
+		}
+	}
+	if syncs != 1 || store.Current() != nil {
+		t.Errorf("three lists caused %d syncs, and the store says %v; want one sync and a current store", syncs, store.Current())
 	}
 }

@@ -123,6 +123,10 @@ func (c *Cluster) Replace(kind Kind, objects []Object, impact *Impact) {
 	for _, o := range objects {
 		c.Put(o, impact)
 	}
+	// What ovnlb wrote and someone undid since the last list or event shows as no change.
+	if written := []Kind{KindService, KindRuleEndpoints, KindRule, KindVip, KindSubnet}; impact != nil && slices.Contains(written, kind) {
+		impact.Everything, impact.VipsChanged = true, true
+	}
 }
 
 // Get returns the object of a type and name, or nil.

@@ -170,6 +170,30 @@ var _ = Describe("No update is lost", func() {
 		expectChecks("waiting")
 	})
 
+	It("when a probe address is deleted before a watch has shown it", func() {
+		sweeper := start(alone) // An earlier spec may have left the Vip.
+		Eventually(vipNames).Should(BeEmpty())
+		Expect(sweeper.Stop()).To(Succeed())
+
+		blind := newGate()
+		start(alone, relayAPI(func(w http.ResponseWriter, r *http.Request) bool {
+			if !r.URL.Query().Has("watch") || !strings.HasSuffix(r.URL.Path, "/vips") || blind.waiting.Load() > 0 {
+				return false
+			}
+			blind.wait()
+			w.WriteHeader(http.StatusGone)
+			return true
+		}))
+		blind.expectArrival()
+		l.Given(webRule("unseen", "203.0.113.27"))
+		Eventually(vipNames).Should(ConsistOf(lab.DefaultSubnet))
+		Consistently(vipNames).Should(ConsistOf(lab.DefaultSubnet))
+
+		Must(l.Kubectl("delete", "vip", lab.DefaultSubnet))
+		blind.open()
+		expectChecks("unseen")
+	})
+
 	It("when the group is deleted while a write to it is on its way", func() {
 		nb, late := newRelay(), newGate()
 		start(nb.flags, alone)
