@@ -65,7 +65,7 @@ func benchServices(s *settings) {
 func (r *rig) measure(services int) (samples, []comparison) {
 	r.grow(services)
 	heading("%d Services, %d backends and IP objects each, real API server", services, backendsPer)
-	var cold, list, insert samples
+	var cold, restarts, list, insert samples
 	peak := 0.0
 	for range coldStarts {
 		r.direct.wipe(r.Lab)
@@ -73,6 +73,11 @@ func (r *rig) measure(services int) (samples, []comparison) {
 		cold = append(cold, r.north.awaitAll(r.apps).Sub(began))
 		awaitDrained(controller, 0)
 		peak = max(peak, peakMiB(controller.Process))
+		check(controller.Stop())
+
+		controller, began = r.start()
+		awaitDrained(controller, 0)
+		restarts = append(restarts, time.Since(began))
 		check(controller.Stop())
 
 		r.direct.wipe(r.Lab)
@@ -89,17 +94,17 @@ func (r *rig) measure(services int) (samples, []comparison) {
 	figure("Cold start, until northbound has every VIP", "%v", cold)
 	bound("Cold start over its floor", ratio(cold.median(), floor), 3, "x")
 	bound("Peak memory in a cold start", peak, 130, " MiB")
+	figure("Restart on a converged cluster", "%v", restarts)
+	bound("Restart over a cold start", ratio(restarts.median(), cold.median()), 1, "x")
 
 	// Two rounds, so that a drift in the machine's speed falls on both sides.
 	var ours, floors changes
-	var restarts samples
 	transactions := 0.0
 	for range 2 {
 		quiesce(r.Lab, 300*time.Millisecond)
 		r.changeDirectly(&floors, r.samples/2)
-		controller, began := r.start()
+		controller, _ := r.start()
 		awaitDrained(controller, 0)
-		restarts = append(restarts, time.Since(began))
 		if n := scrape(controller)[committed]; n > 1 { // The API server's own Service has no row yet.
 			check(fmt.Errorf("a controller wrote %v transactions over the floor's rows, so they are not the same rows", n))
 		}
@@ -120,7 +125,5 @@ func (r *rig) measure(services int) (samples, []comparison) {
 	}
 	bound("Transactions for each change", transactions/float64(len(changeNames)*len(ours[0].north)), 1, "")
 	bound("Most rows in one transaction", float64(r.north.takeWidest()), 1, "")
-	figure("Restart on a converged cluster", "%v", restarts)
-	bound("Restart over a cold start", ratio(restarts.median(), cold.median()), 1, "x")
 	return ours[endpointChange].north, pairs
 }
