@@ -20,6 +20,8 @@ import (
 
 // Options choose what Start builds. The zero value is three nodes, one northbound server and every CRD.
 type Options struct {
+	// Build is the OVN that the lab starts with, and whose schemas its databases keep.
+	Build Build
 	// ControlPlaneOnly leaves out all that carries packets. Nodes and pods are then
 	// only API objects and northbound ports.
 	ControlPlaneOnly bool

@@ -29,20 +29,7 @@ func (l *Lab) linkPrograms() error {
 	if err != nil {
 		return err
 	}
-	suite := os.Getenv("OVN_SUITE")
-	if suite == "" {
-		suite = "trixie"
-	}
-	stock := filepath.Join(cache, "ovn-"+suite, "bin")
-	ovnDirs, ovsDirs := []string{stock}, []string{stock}
-	if dir := os.Getenv("OVN_BIN_DIR"); dir != "" {
-		// OVN never falls back, or a typing error would test the wrong build.
-		ovnDirs = nil
-		for _, near := range []string{".", "../sbin", "../bin", "../share/ovn", "../share/openvswitch"} {
-			ovnDirs = append(ovnDirs, filepath.Join(fromRoot(dir), near))
-		}
-		ovsDirs = append(append([]string{}, ovnDirs...), stock)
-	}
+	ovnDirs, ovsDirs := l.options.Build.dirs(cache)
 	kubernetesDirs := []string{filepath.Join(cache, "kubernetes", "bin"), filepath.Join(cache, "etcd", "bin")}
 	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir != "" {
 		kubernetesDirs = append([]string{fromRoot(dir)}, kubernetesDirs...)
