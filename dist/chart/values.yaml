@@ -31,7 +31,7 @@ serviceClusterIPRange: 10.96.0.0/12
 # --enable-ovn-lb-prefer-local, --strict-internal-traffic-policy and --locality.
 preferLocal: false
 strictInternalTrafficPolicy: false
-locality: native
+locality: auto
 
 controller:
   # Each needs a node of its own. Use 1 on a cluster of one node.

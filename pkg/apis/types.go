@@ -99,6 +99,8 @@ type IP struct {
 // IPSpec is the spec of an IP.
 type IPSpec struct {
 	PodName     string `json:"podName,omitempty"`
+	PodType     string `json:"podType,omitempty"`
+	MACAddress  string `json:"macAddress,omitempty"`
 	Namespace   string `json:"namespace,omitempty"`
 	Subnet      string `json:"subnet,omitempty"`
 	NodeName    string `json:"nodeName,omitempty"`

@@ -16,7 +16,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/install"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // step is one write of cleanup to the Kubernetes API.
@@ -31,7 +31,7 @@ type target struct {
 	name, title string
 }
 
-func (s *snapshot) target(kind source.Kind, name source.Name) target {
+func (s *snapshot) target(kind object.Kind, name object.Name) target {
 	r, title := kube.ResourceOf(kind), name.Name
 	if name.Namespace != "" {
 		title = name.String()
@@ -51,36 +51,36 @@ func (s *snapshot) objectSteps(ctx context.Context, keep bool, lease install.Lea
 		}
 	}
 	deleted := map[string]bool{}
-	for service := range source.All[*source.Service](s.cluster) {
+	for service := range object.All[*object.Service](s.cluster) {
 		if service.ForRule != nil && service.ForRule.Generated() {
-			release(s.target(source.KindService, service.Key()), service.UID, keep)
+			release(s.target(object.KindService, service.Key()), service.UID, keep)
 			deleted[service.Key().String()] = !keep
 		}
 	}
-	endpoints, err := s.finder.Dynamic.Resource(core("endpoints")).List(ctx, metav1.ListOptions{LabelSelector: kube.ResourceOf(source.KindRuleEndpoints).Selector})
+	endpoints, err := s.finder.Dynamic.Resource(core("endpoints")).List(ctx, metav1.ListOptions{LabelSelector: kube.ResourceOf(object.KindRuleEndpoints).Selector})
 	if err != nil {
 		return nil, err
 	}
 	for _, e := range endpoints.Items {
 		if slices.ContainsFunc(e.GetOwnerReferences(), isRule) {
-			release(s.target(source.KindRuleEndpoints, source.Name{Namespace: e.GetNamespace(), Name: e.GetName()}), e.GetUID(), keep)
+			release(s.target(object.KindRuleEndpoints, object.Name{Namespace: e.GetNamespace(), Name: e.GetName()}), e.GetUID(), keep)
 		}
 	}
-	for vip := range source.All[*source.Vip](s.cluster) {
-		if vip.Generated && !vip.Deleting && slices.Contains(source.ProbeVipNames(vip.Subnet), vip.Name) {
+	for vip := range object.All[*object.Vip](s.cluster) {
+		if vip.Generated && !vip.Deleting && slices.Contains(object.ProbeVipNames(vip.Subnet), vip.Name) {
 			// Kube-OVN uses only the Vip that is named after its Subnet.
-			release(s.target(source.KindVip, vip.Key()), vip.UID, keep && vip.Name == vip.Subnet)
+			release(s.target(object.KindVip, vip.Key()), vip.UID, keep && vip.Name == vip.Subnet)
 		}
 	}
-	for subnet := range source.All[*source.Subnet](s.cluster) {
+	for subnet := range object.All[*object.Subnet](s.cluster) {
 		if subnet.GatewayMAC != (lb.MAC{}) {
 			patch := map[string]any{"metadata": map[string]any{"annotations": map[string]any{apis.AnnotationRouterMAC: nil}}}
-			steps = append(steps, s.target(source.KindSubnet, subnet.Key()).patch("remove "+apis.AnnotationRouterMAC+" from ", patch))
+			steps = append(steps, s.target(object.KindSubnet, subnet.Key()).patch("remove "+apis.AnnotationRouterMAC+" from ", patch))
 		}
 	}
-	for rule := range source.All[*source.Rule](s.cluster) {
+	for rule := range object.All[*object.Rule](s.cluster) {
 		if status := statusWithoutUs(rule.Status, deleted[rule.Status.Service]); len(status) > 0 {
-			steps = append(steps, s.target(source.KindRule, rule.Key()).patch("clear ovnlb's status of ", map[string]any{"status": status}, "status"))
+			steps = append(steps, s.target(object.KindRule, rule.Key()).patch("clear ovnlb's status of ", map[string]any{"status": status}, "status"))
 		}
 	}
 	slices.SortFunc(steps, func(a, b step) int { return cmp.Compare(a.text, b.text) })

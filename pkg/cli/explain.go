@@ -13,7 +13,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 func (a *app) explainCommand() *cobra.Command {
@@ -65,7 +65,7 @@ func parseOwner(text, namespace string) (lb.Owner, error) {
 // clientName is a pod, a node, or neither.
 type clientName struct {
 	node string
-	pod  source.Name
+	pod  object.Name
 }
 
 func parseClient(text, namespace string) (clientName, error) {
@@ -79,9 +79,9 @@ func parseClient(text, namespace string) (clientName, error) {
 	case len(parts) == 2 && (kind == "node" || kind == "nodes" || kind == "no"):
 		return clientName{node: parts[1]}, nil
 	case len(parts) == 2 && isPod:
-		return clientName{pod: source.Name{Namespace: namespace, Name: parts[1]}}, nil
+		return clientName{pod: object.Name{Namespace: namespace, Name: parts[1]}}, nil
 	case len(parts) == 3 && isPod:
-		return clientName{pod: source.Name{Namespace: parts[1], Name: parts[2]}}, nil
+		return clientName{pod: object.Name{Namespace: parts[1], Name: parts[2]}}, nil
 	}
 	return clientName{}, fmt.Errorf("--from: expected node/NAME, pod/NAME or pod/NAMESPACE/NAME, and got %q", text)
 }
@@ -123,7 +123,7 @@ func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*ex
 			return nil, fmt.Errorf("%s has no Kube-OVN port; is it running?", c.Name)
 		}
 	}
-	node := source.Get[*source.Node](s.cluster, source.Name{Name: name.node})
+	node := object.Get[*object.Node](s.cluster, object.Name{Name: name.node})
 	if node == nil {
 		return nil, fmt.Errorf("node %s not found", name.node)
 	}
@@ -132,9 +132,9 @@ func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*ex
 }
 
 // subnetOf chooses among a pod's networks: one in the VIP's VPC, and then the primary one.
-func (s *state) subnetOf(pod source.Name, primary, vpc string) string {
+func (s *state) subnetOf(pod object.Name, primary, vpc string) string {
 	best, bestScore := "", -1
-	for port := range source.All[*source.Port](s.cluster) {
+	for port := range object.All[*object.Port](s.cluster) {
 		isPrimary := slices.Contains(texts(port.IPs), primary)
 		// A VM's port has the VM's name, not that of its launcher pod.
 		isVMs := isPrimary && strings.HasPrefix(pod.Name, "virt-launcher-"+port.Pod+"-")
@@ -142,7 +142,7 @@ func (s *state) subnetOf(pod source.Name, primary, vpc string) string {
 			continue
 		}
 		score := 0
-		if subnet := source.Get[*source.Subnet](s.cluster, source.Name{Name: port.Subnet}); subnet != nil && s.cluster.VPCOf(subnet) == vpc {
+		if subnet := object.Get[*object.Subnet](s.cluster, object.Name{Name: port.Subnet}); subnet != nil && s.cluster.VPCOf(subnet) == vpc {
 			score += 2
 		}
 		if isPrimary {

@@ -20,6 +20,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/manifest"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
@@ -36,7 +37,7 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	s := &state{cluster: source.NewCluster(settings.SourceOptions()), mirror: northbound.NewMirror(), options: settings.PlanOptions(true)}
 	// Files seldom hold the pods that would tell a rule's VPC.
 	s.home = func(lb.Owner) string { return settings.ClusterRouter }
-	s.cluster.SetHealth(source.HealthLive, nil, nil)
+	s.cluster.SetHealth(lb.HealthLive, nil, nil)
 	positions, hasSlices := a.load(s.cluster, objects)
 
 	v := s.preview("", doctor.LocalityUnknown)
@@ -56,7 +57,7 @@ func (a *app) readManifests(paths []string, recursive bool) ([]manifest.Object, 
 	if err != nil {
 		return nil, err
 	}
-	reader := manifest.Reader{Scheme: scheme, Validate: validate, Strict: []string{source.KindService.String(), source.KindRule.String()}}
+	reader := manifest.Reader{Scheme: scheme, Validate: validate, Strict: []string{object.KindService.String(), object.KindRule.String()}}
 	for _, kind := range kube.ControllerKinds() {
 		reader.Kinds = append(reader.Kinds, kube.ResourceOf(kind).Group.WithKind(kind.String()))
 	}
@@ -119,24 +120,24 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 	standIns := map[corev1.IPFamily]netip.Addr{corev1.IPv4Protocol: netip.MustParseAddr("240.0.0.0"), corev1.IPv6Protocol: netip.MustParseAddr("100::")}
 	invented := false
 	for _, o := range objects {
-		kind := source.Convert(o.Object).Kind()
+		kind := object.Convert(o.Object).Kind()
 		meta := o.Object.(metav1.Object)
-		if slices.Contains([]source.Kind{source.KindService, source.KindSlice, source.KindRuleEndpoints, source.KindAnnouncement}, kind) {
+		if slices.Contains([]object.Kind{object.KindService, object.KindSlice, object.KindRuleEndpoints, object.KindAnnouncement}, kind) {
 			meta.SetNamespace(cmp.Or(meta.GetNamespace(), *a.kube.Namespace, metav1.NamespaceDefault))
 		}
 		if service, ok := o.Object.(*corev1.Service); ok {
 			invented = allocate(&service.Spec, standIns) || invented
 		}
-		object := source.Convert(o.Object)
-		name := fmt.Sprintf("%s/%s", kind, object.Key())
-		if object.Key().Namespace == "" {
+		parsed := object.Convert(o.Object)
+		name := fmt.Sprintf("%s/%s", kind, parsed.Key())
+		if parsed.Key().Namespace == "" {
 			name = fmt.Sprintf("%s/%s", kind, meta.GetName())
 		}
 		if earlier, repeated := positions[name]; repeated {
 			a.notef("%s: %s replaces the one at %s", o.Position, name, earlier)
 		}
-		positions[name], hasSlices = o.String(), hasSlices || kind == source.KindSlice
-		cluster.Put(object, nil)
+		positions[name], hasSlices = o.String(), hasSlices || kind == object.KindSlice
+		cluster.Put(parsed, nil)
 	}
 	if inventNodes(cluster) {
 		a.notef("nodes that only the EndpointSlices name are given a chassis of the same name")
@@ -152,10 +153,10 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 
 // inventNodes keeps a Local Service from being planned for a cluster of no nodes.
 func inventNodes(cluster *source.Cluster) (invented bool) {
-	for slice := range source.All[*source.Slice](cluster) {
+	for slice := range object.All[*object.Slice](cluster) {
 		for _, m := range slice.Members {
-			if m.Node != "" && source.Get[*source.Node](cluster, source.Name{Name: m.Node}) == nil {
-				cluster.Put(&source.Node{Node: lb.Node{Name: m.Node, Chassis: m.Node}}, nil)
+			if m.Node != "" && object.Get[*object.Node](cluster, object.Name{Name: m.Node}) == nil {
+				cluster.Put(&object.Node{Node: lb.Node{Name: m.Node, Chassis: m.Node}}, nil)
 				invented = true
 			}
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // preview is what the controller would change.
@@ -163,7 +163,7 @@ func (s *state) ruleObjectDiff(owner lb.Owner) []string {
 	}
 	var diff []string
 	for _, service := range s.cluster.StaleServices(owner.Name) {
-		diff = append(diff, "- Service "+source.Name{Namespace: service.Namespace, Name: service.Name}.String())
+		diff = append(diff, "- Service "+object.Name{Namespace: service.Namespace, Name: service.Name}.String())
 	}
 	rule := s.rule(owner)
 	if rule == nil || len(rule.Problems) > 0 {

@@ -15,6 +15,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/pkg/source"
@@ -116,7 +117,7 @@ func (a *app) openWithHealth(ctx context.Context) (*snapshot, error) {
 		checked = s.south != nil || slices.ContainsFunc(s.storedRows(), func(r *plan.Row) bool { return len(r.Checks) > 0 })
 	}
 	if checked {
-		s.cluster.SetHealth(source.HealthLive, failing, nil)
+		s.cluster.SetHealth(lb.HealthLive, failing, nil)
 	}
 	return s, nil
 }
@@ -144,15 +145,15 @@ func (s *state) namespaceOf(owner lb.Owner) string {
 	return owner.Namespace
 }
 
-func (s *state) rule(owner lb.Owner) *source.Rule {
+func (s *state) rule(owner lb.Owner) *object.Rule {
 	if owner.Kind != lb.Rule {
 		return nil
 	}
-	return source.Get[*source.Rule](s.cluster, source.Name{Name: owner.Name})
+	return object.Get[*object.Rule](s.cluster, object.Name{Name: owner.Name})
 }
 
 func (s *state) exists(owner lb.Owner) bool {
-	return s.rule(owner) != nil || source.Get[*source.Service](s.cluster, source.Name{Namespace: owner.Namespace, Name: owner.Name}) != nil
+	return s.rule(owner) != nil || object.Get[*object.Service](s.cluster, object.Name{Namespace: owner.Namespace, Name: owner.Name}) != nil
 }
 
 // assessment is what a sync of one owner would find.

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // Controller are the settings of ovnlb-controller.
@@ -68,7 +68,7 @@ func DefaultController(getenv func(string) string) *Controller {
 			ConnectTimeout:    int(timeouts.Connect.Seconds()),
 			InactivityTimeout: int(timeouts.Inactivity.Seconds()),
 		},
-		Locality:              plan.Native,
+		Locality:              plan.Auto,
 		ExternalIPs:           true,
 		ServiceClusterIPRange: "10.96.0.0/12",
 		HealthCheck:           HealthCheck{metav1.Duration{Duration: 5 * time.Second}, metav1.Duration{Duration: 20 * time.Second}, 3, 3},
@@ -113,7 +113,7 @@ func (c *Controller) groups() []group {
 			f.StringVar(&o.NorthboundAddress, "ovn-nb-addr", o.NorthboundAddress,
 				"The northbound database: a comma `list` of tcp:HOST:PORT, ssl:HOST:PORT or unix:PATH. Default: OVN_NB_ADDR, or OVN_DB_IPS with ENABLE_SSL.")
 			f.StringVar(&o.SouthboundAddress, "ovn-sb-addr", o.SouthboundAddress,
-				"The southbound database, a `list` likewise. Without it, rules' backends are not health-checked.")
+				"The southbound database, a `list` likewise. Without it, rules' backends are not health-checked, and --locality=auto uses keyed rows.")
 			f.StringVar(&o.TLSDir, "tls-dir", o.TLSDir, "The `directory` with cacert, cert and key, for ssl: addresses.")
 			f.IntVar(&o.Timeout, "ovn-timeout", o.Timeout, "How many `seconds` a transaction may take.")
 			f.IntVar(&o.ConnectTimeout, "ovsdb-con-timeout", o.ConnectTimeout, "How many `seconds` connecting to one member may take.")
@@ -139,7 +139,8 @@ func (c *Controller) BalancingFlags(f *pflag.FlagSet) {
 		"Send SwitchLBRules' and internalTrafficPolicy: Local Services' clients to their own node's backends, or to any if it has none.")
 	f.BoolVar(&c.StrictInternalTrafficPolicy, "strict-internal-traffic-policy", c.StrictInternalTrafficPolicy,
 		"Even with the flag above, drop an internalTrafficPolicy: Local Service's connections on a node with no backend.")
-	f.StringVar((*string)(&c.Locality), "locality", string(c.Locality), "The `mode` of local-first rows: native (Kube-OVN's OVN) or template (any OVN from 23.03).")
+	f.StringVar((*string)(&c.Locality), "locality", string(c.Locality),
+		"The `mode` of locality: auto (use what OVN is seen to do), native (trust Kube-OVN's prefer_local_backend) or template (any OVN).")
 	f.BoolVar(&c.ExternalIPs, "enable-external-ips", c.ExternalIPs, "Balance Services' spec.externalIPs.")
 	f.StringVar(&c.ServiceClusterIPRange, "service-cluster-ip-range", c.ServiceClusterIPRange,
 		"A comma `list` of ranges that no external IP may be in, besides the cluster's ServiceCIDRs.")
@@ -160,7 +161,8 @@ func (c *Controller) validate() []error {
 }
 
 func (c *Controller) checkBalancing(m *mistakes) {
-	m.unless(c.Locality == plan.Native || c.Locality == plan.Template, "locality", "locality", "%q is not native or template", c.Locality)
+	known := slices.Contains([]plan.Mode{plan.Auto, plan.Native, plan.Template}, c.Locality)
+	m.unless(known, "locality", "locality", "%q is not auto, native or template", c.Locality)
 	_, err := parseRanges(c.ServiceClusterIPRange)
 	m.add("service-cluster-ip-range", "serviceClusterIPRange", err)
 
@@ -223,9 +225,9 @@ func (o *OVN) Client(database, address string) *ovsrpc.Client {
 }
 
 // SourceOptions returns the part of valid settings that package source needs.
-func (c *Controller) SourceOptions() source.Options {
+func (c *Controller) SourceOptions() object.Options {
 	ranges, _ := parseRanges(c.ServiceClusterIPRange)
-	return source.Options{
+	return object.Options{
 		PreferLocal: c.PreferLocal, StrictInternalTrafficPolicy: c.StrictInternalTrafficPolicy, ExternalIPs: c.ExternalIPs,
 		DefaultVPC: c.ClusterRouter, NodeSwitch: c.NodeSwitch, ServiceRanges: ranges,
 	}

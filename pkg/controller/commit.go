@@ -1,8 +1,10 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -11,9 +13,6 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 )
-
-// maxTransactionSize is where a batch stops taking owners. One owner may pass it alone.
-const maxTransactionSize = 8 << 20
 
 // commit writes jobs in one transaction. If the database refuses it, it writes
 // each half, so that one bad owner holds up no other.
@@ -45,9 +44,8 @@ func (w *writer) commit(ctx context.Context, jobs []*job) {
 func (w *writer) commitEach(ctx context.Context, j *job) {
 	var failed error
 	for i := range j.changes {
-		if err := w.transact(ctx, []*job{{task: j.task, changes: j.changes[i : i+1]}}); err != nil {
-			failed = err
-		}
+		err := w.transact(ctx, []*job{{task: j.task, changes: j.changes[i : i+1]}})
+		failed = cmp.Or(err, failed)
 	}
 	if failed == nil {
 		w.finish(j)
@@ -63,8 +61,15 @@ func (w *writer) transact(ctx context.Context, jobs []*job) error {
 	changes := make([]northbound.Change, 0, len(jobs))
 	owners := make(map[lb.Owner]bool, len(jobs))
 	for _, j := range jobs {
-		changes, owners[j.owner] = append(changes, j.changes...), true
+		changes = append(changes, j.changes...)
+		owners[j.owner] = true
 	}
+	if len(changes) == 0 {
+		return nil
+	}
+	recomputes := slices.ContainsFunc(changes, func(c northbound.Change) bool { return c.Recomputes() })
+	timed := recomputes && !w.pacer.isTiming()
+	changes[0].Count = timed
 	w.watchdog.Busy()
 	w.queue.setWriting(owners)
 	began := time.Now()
@@ -78,6 +83,12 @@ func (w *writer) transact(ctx context.Context, jobs []*job) error {
 	}
 	if err != nil {
 		return err
+	}
+	if timed {
+		w.pacer.written(stamp{w.session.Sequence(), time.Now()})
+	}
+	if recomputes && !slices.ContainsFunc(jobs, func(j *job) bool { return j.released }) {
+		w.pacer.charge()
 	}
 	for _, j := range jobs {
 		if j.repair {

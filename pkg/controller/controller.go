@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,23 +22,24 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 	"github.com/ovnlb/ovnlb/pkg/serve"
 	"github.com/ovnlb/ovnlb/pkg/source"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
 )
 
 // Controller is one replica. Leader or not, it keeps its caches of the cluster
 // and of the databases current, so that taking over costs only a comparison.
 type Controller struct {
-	settings *config.Controller
-	api      *rest.Config
-	client   *kube.Client
-	store    *kube.Store
-	metrics  *metrics
+	settings   *config.Controller
+	api        *rest.Config
+	client     *kube.Client
+	store      *kube.Store
+	south      southView
+	metrics    *metrics
+	renderings *renderings
 
 	northbound, southbound serve.Peer
 	watchdog               serve.Watchdog
 	session                latest[northbound.Session]
-	// healthTried is closed once the southbound database has answered or failed to.
-	healthTried chan struct{}
+	// southTried is closed once the southbound database has answered or failed to.
+	southTried chan struct{}
 	// writer is set while this replica leads and has a session.
 	writer atomic.Pointer[writer]
 }
@@ -48,23 +50,37 @@ func New(settings *config.Controller, api *rest.Config, registry prometheus.Regi
 	if err != nil {
 		return nil, err
 	}
+	options := settings.SourceOptions()
+	options.APIServer = addressOf(api)
 	c := &Controller{
 		settings: settings, api: api, client: client,
-		store:       kube.NewStore(source.NewCluster(settings.SourceOptions()), kube.ControllerKinds()),
-		northbound:  serve.Peer{Name: "northbound"},
-		southbound:  serve.Peer{Name: "southbound"},
-		watchdog:    serve.Watchdog{Limit: 2 * time.Duration(settings.OVN.Timeout+30) * time.Second},
-		healthTried: make(chan struct{}),
+		store:      kube.NewStore(source.NewCluster(options), kube.ControllerKinds()),
+		northbound: serve.Peer{Name: "northbound"},
+		southbound: serve.Peer{Name: "southbound"},
+		watchdog:   serve.Watchdog{Limit: 2 * time.Duration(settings.OVN.Timeout+30) * time.Second},
+		southTried: make(chan struct{}),
 	}
+	c.south = c.newSouthView()
 	c.metrics = newMetrics(registry, c)
+	c.renderings = newRenderings(registry, settings.Locality)
 	return c, nil
+}
+
+// addressOf returns the API server's address, or zero if it is given by name.
+func addressOf(api *rest.Config) netip.Addr {
+	server, _, err := rest.DefaultServerUrlFor(api)
+	if err != nil {
+		return netip.Addr{}
+	}
+	ip, _ := lb.ParseIP(server.Hostname())
+	return ip
 }
 
 // Alive fails if the sync loop is stuck.
 func (c *Controller) Alive() error { return c.watchdog.Check() }
 
 // Ready fails while a cache is not current. The southbound database does not
-// count: without it only health checks are lost.
+// count: without it only health checks and the cheaper renderings are lost.
 func (c *Controller) Ready() error { return errors.Join(c.store.Current(), c.northbound.Check()) }
 
 // Run works until ctx ends, and then gives up the Lease.
@@ -85,7 +101,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	defer stopEvents()
 
 	// A replica that could not write yet must not keep the Lease from one that can.
-	for _, ready := range []<-chan struct{}{c.store.Synced(), c.healthTried} {
+	for _, ready := range []<-chan struct{}{c.store.Synced(), c.southTried} {
 		select {
 		case <-ready:
 		case <-ctx.Done():
@@ -105,7 +121,7 @@ func (c *Controller) followNorthbound(ctx context.Context) {
 	client.Follow(ctx, func(conn *ovsrpc.Conn) error {
 		session, err := northbound.Open(ctx, conn, func(touched northbound.Touched) {
 			if w := c.writer.Load(); w != nil {
-				w.queue.addTouched(touched)
+				w.noteNorthbound(touched)
 			}
 		})
 		if err != nil {
@@ -117,40 +133,6 @@ func (c *Controller) followNorthbound(ctx context.Context) {
 		<-conn.Context().Done()
 		return context.Cause(conn.Context())
 	}, c.northbound.Down)
-}
-
-// followSouthbound closes healthTried at the first outcome. Waiting for that
-// keeps a restart from putting failed backends back in service.
-func (c *Controller) followSouthbound(ctx context.Context) {
-	tried := sync.OnceFunc(func() { close(c.healthTried) })
-	client := c.settings.OVN.Client(southbound.Database, c.settings.OVN.SouthboundAddress)
-	if client == nil {
-		klog.InfoS("Doing without the southbound database", "effect", "rules' backends are not health-checked", "flag", "--ovn-sb-addr")
-		tried()
-		return
-	}
-	var last map[lb.Target]bool
-	record := func(health source.Health) {
-		c.store.Update(kube.Cause{Other: "health check results changed"}, func(cluster *source.Cluster, impact *source.Impact) {
-			cluster.SetHealth(health, last, impact)
-		})
-		tried()
-	}
-	client.Follow(ctx, func(conn *ovsrpc.Conn) error {
-		err := southbound.WatchHealth(ctx, conn, func(failing map[lb.Target]bool) {
-			last = failing
-			record(source.HealthLive)
-		})
-		if err != nil {
-			return err
-		}
-		c.southbound.Up(conn.Endpoint)
-		<-conn.Context().Done()
-		return context.Cause(conn.Context())
-	}, func(err error) {
-		c.southbound.Down(err)
-		record(source.HealthStale)
-	})
 }
 
 // lead writes through one session after another until the term ends.
@@ -166,17 +148,17 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 	group.Go(func() { objects.run(ctx) })
 	group.Go(func() { c.examine(ctx) })
 
-	homes := map[lb.Owner]string{}
+	records := map[lb.Owner]lb.Record{}
 	for {
 		session := c.nextSession(ctx)
 		if session == nil {
 			return
 		}
 		w := &writer{
-			store: c.store, session: session, term: term, options: c.settings.PlanOptions(session.HashIPv6),
-			queue: newQueue(), homes: homes, reporter: reporter, objects: objects, metrics: c.metrics, watchdog: &c.watchdog,
+			store: c.store, session: session, south: c.south, term: term, options: c.settings.PlanOptions(session.HashIPv6),
+			records: records, reporter: reporter, objects: objects, metrics: c.metrics, watchdog: &c.watchdog,
 		}
-		c.writer.Store(w)
+		c.writer.Store(w.prepare())
 		w.run(ctx)
 		c.writer.Store(nil)
 	}

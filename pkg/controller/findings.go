@@ -9,20 +9,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/klog/v2"
 
+	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/pkg/source"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
 )
 
-const (
-	examineInterval = 10 * time.Second
-	// Judging northd makes the southbound server scan every logical flow, so it
-	// is done seldom once there is a verdict, and less and less often until then.
-	verdictLife = 10 * time.Minute
-)
+const examineInterval = 10 * time.Second
 
 func newFindingsGauge(registry prometheus.Registerer) *prometheus.GaugeVec {
 	gauge := promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
@@ -39,10 +34,6 @@ type examiner struct {
 	*Controller
 	// told holds the check of each finding that has been logged, by its message.
 	told map[string]doctor.Check
-
-	locality, lastSeen doctor.Locality
-	judgeAt            time.Time
-	judgeDelay         time.Duration
 }
 
 // examine warns of the installation's faults until ctx ends.
@@ -56,19 +47,24 @@ func (c *Controller) examine(ctx context.Context) {
 		case <-time.After(delay):
 		}
 		if session, _ := c.session.get(); session != nil {
-			e.judgeNorthd(ctx, session)
 			e.tell(e.findings(session))
 		}
 	}
 }
 
 func (e *examiner) findings(session *northbound.Session) []doctor.Finding {
-	facts := doctor.Facts{GlobalOptions: session.GlobalOptions(), Foreign: session.Foreign(), Locality: e.locality}
+	facts := doctor.Facts{GlobalOptions: session.GlobalOptions(), Foreign: session.Foreign()}
+	world := decide.World{
+		Read: e.store.Lend, Database: session, Observations: e.south, Abilities: e.south.Abilities(),
+		Options: e.settings.PlanOptions(session.HashIPv6),
+	}
+	if e.settings.Locality == plan.Native && world.Abilities.PreferLocal.IPv4 == plan.Ignored {
+		facts.Locality = plan.LocalityIgnored
+	}
 	var owners []lb.Owner
 	e.store.Read(func(c *source.Cluster) { owners = doctor.Exposed(c) })
-	// One at a time, so that the writer never waits long for the store.
 	for _, owner := range owners {
-		e.store.Read(func(c *source.Cluster) { facts.Balancers = append(facts.Balancers, c.Resolve(owner, session.Home)) })
+		facts.Balancers = append(facts.Balancers, world.Decide(owner).Balancer)
 	}
 	var found []doctor.Finding
 	e.store.Read(func(c *source.Cluster) {
@@ -79,45 +75,13 @@ func (e *examiner) findings(session *northbound.Session) []doctor.Finding {
 	return slices.DeleteFunc(found, func(f doctor.Finding) bool { return !slices.Contains(doctor.ControllerChecks(), f.Check) })
 }
 
-func (e *examiner) judgeNorthd(ctx context.Context, session *northbound.Session) {
-	client := e.settings.OVN.Client(southbound.Database, e.settings.OVN.SouthboundAddress)
-	if client == nil || e.settings.Locality != plan.Native || time.Now().Before(e.judgeAt) {
-		return
-	}
-	var owners []lb.Owner
-	e.store.Read(func(c *source.Cluster) { owners = c.NodeDependent() })
-	var rows []*plan.Row
-	for _, owner := range owners {
-		rows = append(rows, session.Stored(owner).Rows...)
-	}
-	witnesses := doctor.Witnesses(rows)
-	if len(witnesses) == 0 {
-		e.locality, e.lastSeen = doctor.LocalityUnknown, doctor.LocalityUnknown
-		return
-	}
-	seen := doctor.LocalityUnknown
-	// A connection of its own keeps a long scan from holding up health check results.
-	conn, err := client.Connect(ctx)
-	if err == nil {
-		seen, err = southbound.Locality(ctx, conn, witnesses)
-		conn.Close()
-	}
-	if err != nil {
-		klog.V(1).InfoS("Cannot tell whether northd honours prefer_local_backend", "err", err)
-	}
-	e.judgeDelay = min(2*e.judgeDelay+examineInterval/2, verdictLife)
-	// A port that has only just been bound has no flow yet, so a bad verdict takes two looks.
-	if seen == doctor.LocalityHonoured || seen == doctor.LocalityIgnored && e.lastSeen == seen {
-		e.locality, e.judgeDelay = seen, verdictLife
-	}
-	e.lastSeen, e.judgeAt = seen, time.Now().Add(e.judgeDelay)
-}
-
 // tell logs each finding when it appears, and each check when its last finding has gone.
 func (e *examiner) tell(found []doctor.Finding) {
 	now, failing := map[string]doctor.Check{}, map[doctor.Check]bool{}
 	for _, f := range found {
-		if now[f.Message], failing[f.Check] = f.Check, true; e.told[f.Message] == "" {
+		now[f.Message] = f.Check
+		failing[f.Check] = true
+		if e.told[f.Message] == "" {
 			klog.InfoS("Installation problem", "check", f.Check, "severity", f.Severity, "message", f.Message, "fix", f.Fix)
 		}
 	}

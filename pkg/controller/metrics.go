@@ -61,6 +61,24 @@ func newMetrics(registry prometheus.Registerer, c *Controller) *metrics {
 		}
 		return 0
 	})
+	pacing := func() (held int, cost time.Duration) {
+		if w := c.writer.Load(); w != nil {
+			return w.pacer.state()
+		}
+		return 0, 0
+	}
+	duration := func(name, help string, value func() time.Duration) {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return value().Seconds() })
+	}
+	gauge("ovnlb_paced_owners", "Owners with a write that waits, because it makes northd recompute everything.", func() int {
+		held, _ := pacing()
+		return held
+	})
+	duration("ovnlb_recompute_seconds", "What a recompute of northd is thought to cost, which sets the pace of such writes.", func() time.Duration {
+		_, cost := pacing()
+		return cost
+	})
+	duration("ovnlb_lock_held_longest_seconds", "The longest time for which the cluster's objects were locked while leading.", c.store.LongestHold)
 	serve.RegisterPeer(registry, "kubernetes", c.store.Current)
 	serve.RegisterPeer(registry, c.northbound.Name, c.northbound.Check)
 	if c.settings.OVN.SouthboundAddress != "" {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,14 +18,20 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
 const (
 	objectWorkers = 4
 	objectTimeout = 30 * time.Second
+	// lastingFailures is more than come of our cache lagging behind our own write.
+	lastingFailures = 4
+	// longestRetry bounds the wait of a write that keeps failing, as into a namespace that is gone.
+	longestRetry = 2 * time.Minute
 )
 
 type objectKind uint8
@@ -39,16 +46,21 @@ const (
 // status, or all probe Vips, or all Subnets' router MACs.
 type objectKey struct {
 	kind objectKind
-	rule string
+	rule lb.Owner
 }
 
 // outcome is what a sync of an owner came to.
 type outcome struct {
+	// uid is empty if the owner is gone.
 	uid          types.UID
-	generation   int64
 	serving      bool
 	problems     lb.Problems
+	work         upkeep.RuleWork
 	probeSubnets []string
+}
+
+func outcomeOf(d *decide.Decision) outcome {
+	return outcome{uid: types.UID(d.Balancer.UID), serving: d.Serving(), problems: d.Balancer.Problems, work: d.Objects, probeSubnets: d.ProbeSubnets}
 }
 
 // objectWriter does all writing to the Kubernetes API, apart from the writer,
@@ -62,21 +74,21 @@ type objectWriter struct {
 	noConditions atomic.Bool
 
 	mu       sync.Mutex
-	outcomes map[string]outcome
+	outcomes map[lb.Owner]outcome
 	// probes holds the Subnets whose probe Vips each rule uses or is about to.
-	probes map[string][]string
+	probes map[lb.Owner][]string
 	// settled is set once every rule has been planned, and probes is complete.
 	settled bool
 	macs    map[string]lb.MAC
 	// told holds the rules whose readiness has had its Event.
-	told map[string]types.UID
+	told map[lb.Owner]types.UID
 }
 
 func newObjectWriter(client *kube.Client, store *kube.Store, reporter *reporter) *objectWriter {
 	return &objectWriter{
 		client: client, store: store, reporter: reporter,
-		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[objectKey](20*time.Millisecond, 10*time.Second)),
-		outcomes: map[string]outcome{}, probes: map[string][]string{}, told: map[string]types.UID{},
+		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[objectKey](20*time.Millisecond, longestRetry)),
+		outcomes: map[lb.Owner]outcome{}, probes: map[lb.Owner][]string{}, told: map[lb.Owner]types.UID{},
 	}
 }
 
@@ -110,41 +122,67 @@ func (o *objectWriter) work(term context.Context, key objectKey) {
 		o.queue.Forget(key)
 		return
 	}
-	// The first few failures are usually our cache lagging behind our own write.
-	if retries := o.queue.NumRequeues(key); retries >= 4 && retries%8 == 4 {
+	if o.queue.NumRequeues(key)%(2*lastingFailures) == lastingFailures {
 		klog.ErrorS(err, "Cannot write to the API server; retrying")
 	}
 	o.queue.AddRateLimited(key)
 }
 
 // needProbes reserves probe addresses before the rows that will use them.
-func (o *objectWriter) needProbes(rule string, subnets []string) {
+func (o *objectWriter) needProbes(rule lb.Owner, subnets []string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.setProbes(rule, slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.probes[rule], subnets)))))
 }
 
-func (o *objectWriter) setProbes(rule string, subnets []string) {
+func (o *objectWriter) setProbes(rule lb.Owner, subnets []string) {
 	if slices.Equal(o.probes[rule], subnets) {
 		return
 	}
-	if o.probes[rule] = subnets; len(subnets) == 0 {
+	o.probes[rule] = subnets
+	if len(subnets) == 0 {
 		delete(o.probes, rule)
 	}
 	o.queue.Add(objectKey{kind: probeVips})
 }
 
-func (o *objectWriter) ruleSynced(rule string, result outcome) {
+func (o *objectWriter) ruleSynced(rule lb.Owner, result outcome) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.outcomes[rule] = result; result.uid == "" {
-		delete(o.outcomes, rule)
+	before := o.outcomes[rule]
+	o.outcomes[rule] = result
+	if result.uid == "" {
 		delete(o.told, rule)
 	}
 	if !result.problems.Has(lb.WriteFailed) {
 		o.setProbes(rule, result.probeSubnets)
 	}
-	o.queue.Add(objectKey{ruleObjects, rule})
+	// The write of a failure to the rule's status brings the rule here again, which must not cut its wait short.
+	key := objectKey{ruleObjects, rule}
+	if o.queue.NumRequeues(key) < lastingFailures || !before.asksTheSameAs(result) {
+		o.queue.Add(key)
+	}
+}
+
+func (o outcome) asksTheSameAs(other outcome) bool {
+	if o.work.Rule == nil || other.work.Rule == nil {
+		return false
+	}
+	sameSpec := o.uid == other.uid && o.work.Rule.Generation == other.work.Rule.Generation
+	sameWork := o.work.Have == other.work.Have && reflect.DeepEqual(o.work.Service, other.work.Service)
+	return sameSpec && sameWork && o.serving == other.serving && slices.Equal(o.problems, other.problems)
+}
+
+// wakeNeighbours retries at once the rules that have been failing in a namespace where a write has just succeeded.
+func (o *objectWriter) wakeNeighbours(namespace string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for rule, result := range o.outcomes {
+		key := objectKey{ruleObjects, rule}
+		if result.work.Rule != nil && result.work.Rule.BackendNamespace == namespace && o.queue.NumRequeues(key) >= lastingFailures {
+			o.queue.Add(key)
+		}
+	}
 }
 
 func (o *objectWriter) settle() {
@@ -160,25 +198,21 @@ func (o *objectWriter) settle() {
 func (o *objectWriter) owners() []lb.Owner {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	var owners []lb.Owner
-	for _, rule := range slices.AppendSeq(slices.Collect(maps.Keys(o.outcomes)), maps.Keys(o.probes)) {
-		owners = append(owners, lb.RuleOwner(rule))
-	}
-	return owners
+	return slices.AppendSeq(slices.Collect(maps.Keys(o.outcomes)), maps.Keys(o.probes))
 }
 
-func (o *objectWriter) request(verb string, kind source.Kind) *rest.Request {
+func (o *objectWriter) request(verb string, kind object.Kind) *rest.Request {
 	return o.client.Request(verb, kube.ResourceOf(kind))
 }
 
 // patch starts a merge patch, which needs no resource version and so never conflicts.
-func (o *objectWriter) patch(kind source.Kind, name string, body map[string]any) *rest.Request {
+func (o *objectWriter) patch(kind object.Kind, name string, body map[string]any) *rest.Request {
 	data, _ := json.Marshal(body) // Maps of strings and API types always encode.
 	return o.request(http.MethodPatch, kind).SetHeader("Content-Type", string(types.MergePatchType)).Name(name).Body(data)
 }
 
 // delete removes an object, unless another of the same name has taken its place.
-func (o *objectWriter) delete(ctx context.Context, kind source.Kind, name source.Name, uid types.UID) error {
+func (o *objectWriter) delete(ctx context.Context, kind object.Kind, name object.Name, uid types.UID) error {
 	err := o.request(http.MethodDelete, kind).NamespaceIfScoped(name.Namespace, name.Namespace != "").Name(name.Name).
 		Body(metav1.NewPreconditionDeleteOptions(string(uid))).Do(ctx).Error()
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {

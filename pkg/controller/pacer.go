@@ -1,62 +1,146 @@
 package controller
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Every write to a template variable makes northd recompute everything. A few
-// go at once; in a rollout, the rest gather and go together once a second.
+// A write to a template variable or to a row with health checks makes northd recompute
+// everything, and then once more when it hears of its own southbound write. Such writes
+// gather and go together, at intervals that follow what a recompute costs in this cluster.
 const (
-	templateBurst    = 3
-	templateInterval = time.Second
+	// recomputeSpacing is the interval between turns, in recomputes. With up to four
+	// recomputes a turn, that takes a tenth of northd's time.
+	recomputeSpacing = 40
+	recomputeBurst   = 3
+	// shortestWait lets what was written for the meanwhile reach the nodes before northd gets busy.
+	shortestWait = 500 * time.Millisecond
+	longestWait  = 5 * time.Minute
+	// firstCost is assumed until a recompute has been timed.
+	firstCost = 25 * time.Millisecond
+	// costGrowth keeps a northd that was away for a while from passing for a slow one.
+	costGrowth = 8
 )
 
-// pacer spaces the transactions that write template variables. It belongs to one goroutine.
+// pacer holds owners until they may make northd recompute. It is safe for concurrent use.
 type pacer struct {
+	release func([]lb.Owner)
+
+	mu      sync.Mutex
 	limiter *rate.Limiter
-	// due is when the held owners come back. Their turn is already paid for.
-	due time.Time
+	held    map[lb.Owner]bool
+	// timer is set while a turn is due.
+	timer *time.Timer
+
+	cost, lastSample time.Duration
+	// timed is the write whose recompute is being timed, if its sequence is not zero.
+	timed, compiled stamp
 }
 
-func newPacer() *pacer {
-	return &pacer{limiter: rate.NewLimiter(rate.Every(templateInterval), templateBurst)}
+// stamp is when the database or northd reached a sequence number.
+type stamp struct {
+	sequence int64
+	at       time.Time
 }
 
-// wait returns how long template writes must wait. Zero lets one transaction go.
-func (p *pacer) wait(now time.Time) time.Duration {
-	if p.due.IsZero() {
-		p.due = now.Add(p.limiter.ReserveN(now, 1).DelayFrom(now))
+func newPacer(release func([]lb.Owner)) *pacer {
+	return &pacer{release: release, limiter: rate.NewLimiter(spacing(firstCost), recomputeBurst), held: map[lb.Owner]bool{}, cost: firstCost}
+}
+
+func spacing(cost time.Duration) rate.Limit {
+	return rate.Every(min(max(recomputeSpacing*cost, shortestWait), longestWait))
+}
+
+// hold keeps an owner for the next turn.
+func (p *pacer) hold(owner lb.Owner) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.held[owner] = true
+	if p.timer == nil {
+		p.timer = time.AfterFunc(shortestWait, p.turn)
 	}
-	if now.Before(p.due) {
-		return p.due.Sub(now)
+}
+
+// forget is for an owner that no longer needs a turn.
+func (p *pacer) forget(owner lb.Owner) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.held, owner)
+}
+
+// turn asks again and again in place of reserving, so that a new estimate of the cost counts at once.
+func (p *pacer) turn() {
+	p.mu.Lock()
+	if len(p.held) > 0 && !p.limiter.Allow() {
+		p.timer = time.AfterFunc(shortestWait/5, p.turn)
+		p.mu.Unlock()
+		return
 	}
-	p.due = time.Time{}
-	return 0
+	owners := slices.Collect(maps.Keys(p.held))
+	clear(p.held)
+	p.timer = nil
+	p.mu.Unlock()
+	p.release(owners)
 }
 
-// heldTasks returns tasks to the queue all at once, so that they share a transaction.
-type heldTasks struct {
-	queue *queue
-	mu    sync.Mutex
-	tasks []task
+// stop drops the owners that are held.
+func (p *pacer) stop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	clear(p.held)
 }
 
-// hold keeps a task until the time given for the first of those now held.
-func (h *heldTasks) hold(t task, until time.Time) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if t.lane = urgent; len(h.tasks) == 0 {
-		time.AfterFunc(time.Until(until), h.release)
+// charge counts a recompute that could not wait against those that can.
+func (p *pacer) charge() { p.limiter.Allow() }
+
+// isTiming reports whether northd has yet to finish the recompute that is being timed.
+func (p *pacer) isTiming() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.timed.sequence != 0
+}
+
+// written starts timing the recompute of a write that has just been committed.
+func (p *pacer) written(write stamp) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.timed = write
+	p.sample()
+}
+
+// reached hears that northd has caught up with a sequence number. That may come before written.
+func (p *pacer) reached(compiled stamp) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// A sequence that goes back belongs to a database that was wiped or restored.
+	if compiled.sequence < p.compiled.sequence {
+		p.timed = stamp{}
 	}
-	h.tasks = append(h.tasks, t)
+	p.compiled = compiled
+	p.sample()
 }
 
-func (h *heldTasks) release() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.queue.addAll(h.tasks)
-	h.tasks = nil
+// sample takes the lesser of the last two times, since northd may also have been busy with the work of others.
+func (p *pacer) sample() {
+	if p.timed.sequence == 0 || p.compiled.sequence < p.timed.sequence {
+		return
+	}
+	took := max(p.compiled.at.Sub(p.timed.at), time.Millisecond)
+	p.cost = min(took, cmp.Or(p.lastSample, took), costGrowth*max(p.cost, firstCost))
+	p.lastSample, p.timed = took, stamp{}
+	p.limiter.SetLimit(spacing(p.cost))
+}
+
+// state returns the number of owners that wait, and what a recompute is thought to cost.
+func (p *pacer) state() (held int, cost time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.held), p.cost
 }

@@ -2,29 +2,32 @@ package controller
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
 // attachments is the queue's key for the groups and the switches that hold them.
 var attachments = lb.Owner{}
 
-// lane is how soon an owner is synced.
+// lane is how soon an owner is synced. The lanes take turns, one batch each.
 type lane uint8
 
 const (
 	// bulk is for passes over many owners, most of which need nothing.
 	bulk lane = iota
-	// urgent is for a change. It waits for one bulk batch at most.
+	// paced is for the owners that the pacer has let go, so that they share a transaction.
+	paced
+	// urgent is for a change.
 	urgent
+	laneCount
 )
-
-// batchSizes bound a transaction, and so how long a change can wait behind one.
-var batchSizes = [...]int{bulk: 500, urgent: 2000}
 
 // task is an owner that needs a sync, and why.
 type task struct {
@@ -33,6 +36,8 @@ type task struct {
 	cause *kube.Cause
 	// repair is set if someone else changed the owner's part of the database.
 	repair bool
+	// released is set if the pacer lets the owner make northd recompute.
+	released bool
 	// triggered is the earliest trigger time of the slice changes that are waiting.
 	triggered time.Time
 }
@@ -42,19 +47,27 @@ var (
 	causeFullSync = &kube.Cause{Other: "full sync"}
 	causeRepair   = &kube.Cause{Other: "someone else changed the database"}
 	causeVerify   = &kube.Cause{Other: "the database changed during our write"}
+	causeRival    = &kube.Cause{Other: "another owner took or gave up an address"}
+	causePaced    = &kube.Cause{Other: "its turn to make northd recompute"}
+	causeAbility  = &kube.Cause{Other: "what OVN can do changed"}
+	causeChassis  = &kube.Cause{Other: "a chassis changed"}
 )
 
-// queue holds each owner once, in the more urgent of the lanes it was added to.
+// queue holds each owner once, in the most urgent of the lanes it was added to.
 type queue struct {
 	mu      sync.Mutex
 	pending map[lb.Owner]*task
-	// lanes may still list a task that has moved up or been taken.
-	lanes [2][]*task
-	last  lane
+	// lanes may still list a task that has since moved to another lane or been taken.
+	lanes [laneCount]fairList
+	// counts holds how many tasks each lane really has.
+	counts [laneCount]int
+	last   lane
 	// writing holds the owners of the transaction in flight.
 	writing map[lb.Owner]bool
-	token   bool
-	wake    chan struct{}
+	// freed holds the addresses that rows have given up, whose claimants have yet to be queued.
+	freed []lb.Address
+	token bool
+	wake  chan struct{}
 }
 
 func newQueue() *queue {
@@ -64,35 +77,39 @@ func newQueue() *queue {
 func (q *queue) add(t task, owners ...lb.Owner) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, t.owner = range owners {
-		q.addLocked(t)
-	}
+	q.addLocked(t, owners...)
 }
 
-func (q *queue) addAll(tasks []task) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for _, t := range tasks {
-		q.addLocked(t)
+func (q *queue) addLocked(t task, owners ...lb.Owner) {
+	for _, owner := range owners {
+		t.owner = owner
+		q.merge(t)
 	}
+	q.signal()
 }
 
-func (q *queue) addLocked(t task) {
-	defer q.signal()
+func (q *queue) merge(t task) {
 	old := q.pending[t.owner]
 	if old == nil {
 		q.pending[t.owner] = &t
-		q.lanes[t.lane] = append(q.lanes[t.lane], &t)
+		q.enter(&t)
 		return
 	}
 	old.repair = old.repair || t.repair
+	old.released = old.released || t.released
 	if old.triggered.IsZero() || !t.triggered.IsZero() && t.triggered.Before(old.triggered) {
 		old.triggered = t.triggered
 	}
 	if t.lane > old.lane {
+		q.counts[old.lane]--
 		old.lane, old.cause = t.lane, t.cause
-		q.lanes[t.lane] = append(q.lanes[t.lane], old)
+		q.enter(old)
 	}
+}
+
+func (q *queue) enter(t *task) {
+	q.lanes[t.lane].push(t)
+	q.counts[t.lane]++
 }
 
 func (q *queue) signal() {
@@ -105,28 +122,27 @@ func (q *queue) signal() {
 // addTouched enqueues what the database says has changed. The news of our own
 // write may carry someone else's with it, so it is checked too, but in no hurry.
 func (q *queue) addTouched(touched northbound.Touched) {
+	verify := task{lane: bulk, cause: causeVerify}
+	repair := task{lane: urgent, cause: causeRepair, repair: true}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for owner := range touched.Owners {
 		if q.writing[owner] {
-			q.addLocked(task{owner: owner, lane: bulk, cause: causeVerify})
+			q.addLocked(verify, owner)
 		} else {
-			q.addLocked(task{owner: owner, lane: urgent, cause: causeRepair, repair: true})
+			q.addLocked(repair, owner)
 		}
 	}
 	if touched.Attachments && q.writing != nil {
-		q.addLocked(task{owner: attachments, lane: urgent, cause: causeVerify})
+		q.addLocked(task{lane: urgent, cause: causeVerify}, attachments)
 		// A write to a group or a chassis' row that has just gone succeeds, and leaves no news.
-		for owner := range q.writing {
-			q.addLocked(task{owner: owner, lane: bulk, cause: causeVerify})
-		}
+		q.addLocked(verify, slices.Collect(maps.Keys(q.writing))...)
 	} else if touched.Attachments {
-		q.addLocked(task{owner: attachments, lane: urgent, cause: causeRepair, repair: true})
+		q.addLocked(repair, attachments)
 	}
-	if touched.Token {
-		q.token = true
-		q.signal()
-	}
+	q.freed = append(q.freed, touched.Released...)
+	q.token = q.token || touched.Token
+	q.addLocked(task{lane: urgent, cause: causeRival}, touched.Rivals...)
 }
 
 func (q *queue) setWriting(owners map[lb.Owner]bool) {
@@ -135,45 +151,75 @@ func (q *queue) setWriting(owners map[lb.Owner]bool) {
 	q.writing = owners
 }
 
-// next waits for a batch, with no delay to let one fill. It returns nothing
-// if ctx has ended or the leader's token has changed.
-func (q *queue) next(ctx context.Context) []task {
+func (q *queue) takeFreed() []lb.Address {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	freed := q.freed
+	q.freed = nil
+	return freed
+}
+
+// next waits for a lane that has tasks, with no delay to let it fill. It returns
+// false if ctx has ended or the leader's token has changed.
+func (q *queue) next(ctx context.Context) (lane, bool) {
 	for ctx.Err() == nil {
-		if batch, token := q.take(); len(batch) > 0 || token {
-			return batch
+		if q.takeToken() {
+			return 0, false
+		}
+		if from, found := q.nextLane(); found {
+			return from, true
 		}
 		select {
 		case <-q.wake:
 		case <-ctx.Done():
 		}
 	}
-	return nil
+	return 0, false
 }
 
-// take alternates between the lanes, so that neither starves the other.
-func (q *queue) take() (batch []task, token bool) {
+func (q *queue) takeToken() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.token {
-		q.token = false
-		return nil, true
+	changed := q.token
+	q.token = false
+	return changed
+}
+
+// nextLane gives every other batch to the urgent lane. The two others share the rest.
+func (q *queue) nextLane() (lane, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	order := []lane{urgent, paced, bulk}
+	if q.last == urgent {
+		order = []lane{paced, bulk, urgent}
 	}
-	for _, from := range []lane{1 - q.last, q.last} {
-		waiting := q.lanes[from]
-		for len(waiting) > 0 && len(batch) < batchSizes[from] {
-			if t := waiting[0]; t.lane == from {
-				batch = append(batch, *t)
-				delete(q.pending, t.owner)
-			}
-			waiting[0], waiting = nil, waiting[1:]
-		}
-		if q.lanes[from] = waiting; len(batch) > 0 {
+	for _, from := range order {
+		if q.counts[from] > 0 {
 			q.last = from
-			return batch, false
+			return from, true
 		}
 	}
 	q.last = bulk
-	return nil, false
+	return 0, false
+}
+
+// take returns a lane's next task. Every keyed row needs the cluster's variables, so those come first in any lane.
+func (q *queue) take(from lane) (task, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	t := q.pending[plan.ClusterOwner()]
+	for t == nil {
+		t = q.lanes[from].pop()
+		if t == nil {
+			return task{}, false
+		}
+		if t.lane != from || q.pending[t.owner] != t {
+			t = nil
+		}
+	}
+	delete(q.pending, t.owner)
+	q.counts[t.lane]--
+	return *t, true
 }
 
 func (q *queue) depth() int {

@@ -2,33 +2,57 @@ package controller
 
 import (
 	"fmt"
+	"slices"
 	"testing"
-	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 )
+
+func drain(q *queue, from lane, most int) []lb.Owner {
+	var owners []lb.Owner
+	for range most {
+		if t, found := q.take(from); found {
+			owners = append(owners, t.owner)
+		}
+	}
+	return owners
+}
+
+func servicesIn(namespace string, count int) []lb.Owner {
+	var owners []lb.Owner
+	for i := range count {
+		owners = append(owners, lb.ServiceOwner(namespace, fmt.Sprint(i)))
+	}
+	return owners
+}
 
 func TestAChangeOvertakesABulkPass(t *testing.T) {
 	q := newQueue()
-	var owners []lb.Owner
-	for i := range 3 * batchSizes[bulk] {
-		owners = append(owners, lb.ServiceOwner("default", fmt.Sprint(i)))
-	}
+	owners := servicesIn("default", 1500)
 	q.add(task{lane: bulk}, owners...)
-	first, _ := q.take()
+	first := drain(q, bulk, 500)
 	last := owners[len(owners)-1]
 	q.add(task{lane: urgent}, last)
-	if batch, _ := q.take(); len(batch) != 1 || batch[0].owner != last {
+	from, _ := q.nextLane()
+	if batch := drain(q, from, 500); !slices.Equal(batch, []lb.Owner{last}) {
 		t.Fatalf("the change came in a batch of %d", len(batch))
 	}
-	taken := len(first) + 1
-	for range len(owners) {
-		batch, _ := q.take()
-		taken += len(batch)
-	}
-	if taken != len(owners) || q.depth() != 0 {
+	taken := len(first) + 1 + len(drain(q, bulk, len(owners)))
+	if _, more := q.nextLane(); taken != len(owners) || q.depth() != 0 || more {
 		t.Errorf("%d tasks for %d owners, and %d left", taken, len(owners), q.depth())
+	}
+}
+
+func TestNamespacesTakeTurnsAfterTheCluster(t *testing.T) {
+	q := newQueue()
+	flood, other := servicesIn("flood", 100), lb.ServiceOwner("other", "web")
+	q.add(task{lane: urgent}, flood...)
+	q.add(task{lane: urgent}, other, plan.ClusterOwner())
+	want := []lb.Owner{plan.ClusterOwner(), flood[0], other, flood[1]}
+	if got := drain(q, urgent, len(want)); !slices.Equal(got, want) {
+		t.Errorf("the order is %v, want %v", got, want)
 	}
 }
 
@@ -39,21 +63,5 @@ func TestOurOwnWriteIsNotARepair(t *testing.T) {
 	q.addTouched(northbound.Touched{Owners: map[lb.Owner]struct{}{ours: {}, theirs: {}}})
 	if q.pending[ours].repair || q.pending[ours].lane != bulk || !q.pending[theirs].repair || q.pending[theirs].lane != urgent {
 		t.Errorf("ours is %+v and theirs %+v", q.pending[ours], q.pending[theirs])
-	}
-}
-
-func TestPacerLetsABurstThroughAndThenOneAnInterval(t *testing.T) {
-	const seconds = 10
-	p, start, passed := newPacer(), time.Now(), 0
-	for at := time.Duration(0); at < seconds*time.Second-time.Millisecond; at += 50 * time.Millisecond {
-		wait := p.wait(start.Add(at))
-		if wait == 0 {
-			passed++
-		} else if wait > templateInterval {
-			t.Fatalf("at %s a write must wait %s", at, wait)
-		}
-	}
-	if want := templateBurst + seconds - 1; passed != want {
-		t.Errorf("%d writes passed, want %d", passed, want)
 	}
 }

@@ -8,13 +8,14 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 func (o *objectWriter) setRouterMACs(wrong map[string]lb.MAC) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.macs = wrong; len(wrong) > 0 {
+	o.macs = wrong
+	if len(wrong) > 0 {
 		o.queue.Add(objectKey{kind: subnetMACs})
 	}
 }
@@ -29,7 +30,7 @@ func (o *objectWriter) syncRouterMACs(ctx context.Context) error {
 		if mac != (lb.MAC{}) {
 			annotations[apis.AnnotationRouterMAC] = new(mac.String())
 		}
-		err := o.patch(source.KindSubnet, subnet, map[string]any{"metadata": map[string]any{"annotations": annotations}}).Do(ctx).Error()
+		err := o.patch(object.KindSubnet, subnet, map[string]any{"metadata": map[string]any{"annotations": annotations}}).Do(ctx).Error()
 		errs = append(errs, logWrite(err, "annotate", "Subnet", klog.KRef("", subnet), "the daemons need its router port's MAC"))
 	}
 	return errors.Join(errs...)

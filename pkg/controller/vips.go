@@ -9,7 +9,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
 func (o *objectWriter) syncProbeVips(ctx context.Context) error {
@@ -22,22 +23,23 @@ func (o *objectWriter) syncProbeVips(ctx context.Context) error {
 	}
 	complete := o.settled
 	o.mu.Unlock()
-	var work source.VipWork
-	o.store.Read(func(c *source.Cluster) { work = c.PlanProbeVips(wanted, complete) })
+	var work upkeep.VipWork
+	o.store.Lend(func(index object.Index) { work = upkeep.ProbeVips(index, wanted, complete) })
 
 	var errs []error
 	for _, v := range work.Create {
-		if err := o.request(http.MethodPost, source.KindVip).Body(v).Do(ctx).Error(); !apierrors.IsAlreadyExists(err) {
+		err := o.request(http.MethodPost, object.KindVip).Body(v).Do(ctx).Error()
+		if !apierrors.IsAlreadyExists(err) {
 			errs = append(errs, logWrite(err, "create", "Vip", klog.KObj(v), "health checks need a source address"))
 		}
 	}
 	for _, v := range work.Adopt {
 		label := map[string]any{"metadata": map[string]any{"labels": map[string]string{apis.LabelGenerated: "true"}}}
-		err := o.patch(source.KindVip, v.Name, label).Do(ctx).Error()
+		err := o.patch(object.KindVip, v.Name, label).Do(ctx).Error()
 		errs = append(errs, logWrite(err, "adopt", "Vip", klog.KRef("", v.Name), "it is its Subnet's probe address"))
 	}
 	for _, v := range work.Delete {
-		err := o.delete(ctx, source.KindVip, v.Key(), v.UID)
+		err := o.delete(ctx, object.KindVip, v.Key(), v.UID)
 		errs = append(errs, logWrite(err, "delete", "Vip", klog.KRef("", v.Name), "no health check uses it"))
 	}
 	return errors.Join(errs...)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -16,39 +17,45 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
-// resyncInterval is a safety net: nothing is known to need it.
-const resyncInterval = 10 * time.Minute
+const (
+	// resyncInterval is a safety net: nothing is known to need it.
+	resyncInterval = 10 * time.Minute
+	// verdictWait is how long a first start waits for northd to answer the canaries.
+	// Without an answer the rows are keyed, which is right on any OVN.
+	verdictWait = time.Second
+	claimPause  = 250 * time.Millisecond
+)
 
 // writer syncs owners through one session, on one goroutine.
 type writer struct {
 	store    *kube.Store
 	session  *northbound.Session
+	south    southView
 	term     *term
 	options  plan.Options
-	queue    *queue
 	reporter *reporter
 	objects  *objectWriter
 	metrics  *metrics
 	watchdog *serve.Watchdog
-	// homes outlives the rows, so that an owner without backends is put back in
-	// its own VPC after a wipe. Services of the default VPC need no entry.
-	homes map[lb.Owner]string
+	// records outlives the session. See decide.Recall.
+	records map[lb.Owner]lb.Record
 
+	queue   *queue
 	pacer   *pacer
-	held    *heldTasks
 	backoff workqueue.TypedRateLimiter[lb.Owner]
 	// claimed is set by the writer's first claim. The session may still hold the token of
 	// an earlier term, but nobody has kept track of what changed since that one ended.
 	claimed bool
-	// unplanned holds the rules that have yet to be planned since the last claim.
+	// unplanned holds the rules that have yet to be decided since the last claim.
 	unplanned map[lb.Owner]bool
 }
 
-// job is a task, and what planning it found.
-type job struct {
-	task
-	outcome
-	changes []northbound.Change
+// prepare makes the parts that a writer has to itself. It must come before anyone else sees the writer.
+func (w *writer) prepare() *writer {
+	w.queue = newQueue()
+	w.pacer = newPacer(func(owners []lb.Owner) { w.queue.add(task{lane: paced, cause: causePaced, released: true}, owners...) })
+	w.backoff = workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second)
+	return w
 }
 
 // run returns when ctx or the session ends.
@@ -56,10 +63,9 @@ func (w *writer) run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(w.session.Context(), cancel)()
-	w.pacer, w.held = newPacer(), &heldTasks{queue: w.queue}
-	w.backoff = workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second)
 	w.store.Listen(w.enqueue)
 	defer w.store.Listen(nil)
+	defer w.pacer.stop()
 	defer w.watchdog.Idle()
 	go w.resync(ctx)
 
@@ -69,9 +75,11 @@ func (w *writer) run(ctx context.Context) {
 			w.claim(ctx)
 			continue
 		}
-		if batch := w.queue.next(ctx); len(batch) > 0 {
+		from, found := w.queue.next(ctx)
+		if found {
 			w.watchdog.Busy()
-			w.sync(ctx, batch)
+			w.enqueueClaimants()
+			w.sync(ctx, from)
 		}
 	}
 }
@@ -79,34 +87,51 @@ func (w *writer) run(ctx context.Context) {
 // claim tries once to become the database's writer, and then checks every
 // owner: someone else may have written in between.
 func (w *writer) claim(ctx context.Context) {
-	pause := func() {
-		select {
-		case <-ctx.Done():
-		case <-time.After(250 * time.Millisecond):
-		}
-	}
 	if w.term.lapsed() {
-		pause() // The elector is about to renew the Lease or end the term.
+		pause(ctx, claimPause) // The elector is about to renew the Lease or end the term.
 		return
 	}
 	again := w.claimed
-	if err := w.session.Claim(ctx, w.term.holder, w.term.confirm); err != nil {
+	err := w.session.Claim(ctx, w.term.holder, w.term.confirm)
+	if err != nil {
 		if ctx.Err() == nil {
 			klog.V(1).InfoS("Cannot claim the northbound database yet", "err", err)
 		}
-		pause()
+		pause(ctx, claimPause)
 		return
 	}
-	w.claimed, w.unplanned = true, map[lb.Owner]bool{}
+	w.claimed = true
+	w.layGround(ctx)
+	w.unplanned = map[lb.Owner]bool{}
 	for _, owner := range w.enqueueAll(causeFullSync) {
-		if owner.Kind == lb.Rule {
+		if owner.Kind.IsRule() {
 			w.unplanned[owner] = true
 		}
 	}
 	if again {
 		klog.InfoS("Took the northbound database back; is a second controller running without the same Lease?")
-		pause()
+		pause(ctx, claimPause)
 	}
+}
+
+func pause(ctx context.Context, length time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(length):
+	}
+}
+
+// layGround writes what all owners share, and gives northd a moment to show what it can
+// do. Otherwise a first start would write every local owner twice.
+func (w *writer) layGround(ctx context.Context) {
+	w.syncAttachments(ctx, task{owner: attachments, lane: urgent, cause: causeFullSync})
+	j := w.decide(task{owner: plan.ClusterOwner(), lane: urgent, cause: causeFullSync})
+	w.commit(ctx, []*job{j})
+	if len(j.decision.Plan.Rows) == 0 {
+		return
+	}
+	answered := func(context.Context) (bool, error) { return !w.south.Abilities().Pending(), nil }
+	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, verdictWait, true, answered) // Running out of time is an answer too.
 }
 
 func (w *writer) resync(ctx context.Context) {
@@ -127,143 +152,50 @@ func (w *writer) enqueueAll(cause *kube.Cause) []lb.Owner {
 	var owners []lb.Owner
 	w.store.Read(func(c *source.Cluster) { owners = slices.Collect(c.Owners()) })
 	owners = slices.Concat(owners, w.session.Owners(), w.reporter.owners(), w.objects.owners())
-	w.queue.add(task{lane: urgent, cause: cause}, attachments)
+	w.queue.add(task{lane: urgent, cause: cause}, plan.ClusterOwner(), attachments)
 	w.queue.add(task{lane: bulk, cause: cause}, owners...)
 	w.objects.queue.Add(objectKey{kind: probeVips})
 	return owners
 }
 
+// enqueue is the store's Listener.
 func (w *writer) enqueue(c *source.Cluster, impact *source.Impact, cause kube.Cause) {
+	now := task{lane: urgent, cause: &cause}
+	if impact.Everything || impact.NodesChanged {
+		// The cluster's variables go before the rows that use them. A node that has gone may leave an empty template row.
+		w.queue.add(now, plan.ClusterOwner(), attachments)
+	}
 	w.queue.add(task{lane: urgent, cause: &cause, triggered: cause.Triggered}, impact.Owners...)
+	if impact.NodesChanged {
+		w.queue.add(now, c.NodeDependent()...)
+	}
 	if impact.Everything {
-		w.queue.add(task{lane: urgent, cause: &cause}, attachments)
 		w.queue.add(task{lane: bulk, cause: &cause}, slices.Collect(c.Owners())...)
-	} else if impact.NodesChanged {
-		w.queue.add(task{lane: urgent, cause: &cause}, c.NodeDependent()...)
-		// A node that has gone may have left an empty template row.
-		w.queue.add(task{lane: urgent, cause: &cause}, attachments)
 	}
 	if impact.VipsChanged {
+		w.queue.add(now, attachments)
 		w.objects.queue.Add(objectKey{kind: probeVips})
 	}
 }
 
-func (w *writer) home(owner lb.Owner) string {
-	if vpc, known := w.homes[owner]; known {
-		return vpc
-	}
-	return w.session.Home(owner)
-}
-
-// sync plans a batch, and writes what differs.
-func (w *writer) sync(ctx context.Context, batch []task) {
-	began := time.Now()
-	defer func() { w.metrics.sync.Observe(time.Since(began).Seconds()) }()
-	var jobs []*job
-	size, templateWait := 0, time.Duration(-1)
-	for i, t := range batch {
-		if size > maxTransactionSize {
-			w.queue.addAll(batch[i:])
-			break
-		}
-		j := w.plan(t)
-		if len(j.changes) == 0 {
-			w.finish(j)
-			continue
-		}
-		if len(j.changes[0].Variables) > 0 && !t.repair {
-			if templateWait < 0 {
-				templateWait = w.pacer.wait(began)
-			}
-			if templateWait > 0 {
-				w.held.hold(t, began.Add(templateWait))
-				continue
-			}
-		}
-		if t.owner == attachments {
-			// Alone and at once: the changes of owners may create or fill the same groups.
-			w.commitEach(ctx, j)
-			continue
-		}
-		size += j.changes[0].Size()
-		jobs = append(jobs, j)
-	}
-	w.commit(ctx, jobs)
-	if len(w.unplanned) == 0 {
-		w.objects.settle()
-	}
-}
-
-func (w *writer) plan(t task) *job {
-	j := &job{task: t}
-	if t.owner == attachments {
+// enqueueClaimants gives the addresses that rows have given up to whoever else claims them.
+func (w *writer) enqueueClaimants() {
+	const atOnce = 1000
+	for addresses := range slices.Chunk(w.queue.takeFreed(), atOnce) {
+		var impact source.Impact
 		w.store.Read(func(c *source.Cluster) {
-			j.changes = w.session.DiffAttachments(c.Switches(), c.Nodes())
-			w.objects.setRouterMACs(c.WrongRouterMACs(w.session.RouterMAC))
+			for _, address := range addresses {
+				c.AffectClaimsOn(address, &impact)
+			}
 		})
-		return j
-	}
-	var balancer lb.Balancer
-	var nodes []lb.Node
-	var defaultVPC string
-	w.store.Read(func(c *source.Cluster) {
-		balancer, nodes, defaultVPC = c.Resolve(t.owner, w.home), c.Nodes(), c.Options().DefaultVPC
-		j.uid, j.generation = c.Revision(t.owner)
-	})
-	want := plan.Build(&balancer, nodes, w.options)
-	j.problems, j.probeSubnets, j.serving = want.Problems, balancer.ProbeSubnets, len(want.Rows) > 0
-	if change := w.session.Diff(t.owner, &want); !change.Empty() {
-		j.changes = []northbound.Change{change}
-	}
-	switch {
-	case want.Keep:
-	case balancer.VPC == "" || balancer.VPC == defaultVPC && t.owner.Kind == lb.Service:
-		delete(w.homes, t.owner)
-	default:
-		w.homes[t.owner] = balancer.VPC
-	}
-	if t.owner.Kind == lb.Rule {
-		w.objects.needProbes(t.owner.Name, j.probeSubnets)
-		delete(w.unplanned, t.owner)
-	}
-	return j
-}
-
-// finish records that the database is as a job wants it.
-func (w *writer) finish(j *job) {
-	w.backoff.Forget(j.owner)
-	if !j.triggered.IsZero() && j.triggered.After(w.metrics.started) {
-		w.metrics.programming.Observe(max(0, time.Since(j.triggered).Seconds()))
-	}
-	w.report(j)
-}
-
-// fail has a job retried, later each time.
-func (w *writer) fail(j *job, err error) {
-	time.AfterFunc(w.backoff.When(j.owner), func() { w.queue.add(j.task, j.owner) })
-	// A first refusal is usually a race with another writer, which the retry wins.
-	if w.backoff.NumRequeues(j.owner) < 2 {
-		return
-	}
-	klog.ErrorS(err, "Cannot write to the northbound database; retrying", "owner", describe(j.owner))
-	j.problems.Addf(lb.WriteFailed, "%v", err)
-	j.serving = false
-	w.report(j)
-}
-
-func (w *writer) report(j *job) {
-	if j.owner == attachments {
-		return
-	}
-	w.reporter.report(j.owner, j.uid, j.problems)
-	if j.owner.Kind == lb.Rule {
-		w.objects.ruleSynced(j.owner.Name, j.outcome)
+		w.queue.add(task{lane: bulk, cause: causeRival}, impact.Owners...)
 	}
 }
 
-func describe(owner lb.Owner) string {
-	if owner == attachments {
-		return "switches"
+// noteNorthbound hears of every change to the database, on the session's goroutine.
+func (w *writer) noteNorthbound(touched northbound.Touched) {
+	if touched.Compiled != 0 {
+		w.pacer.reached(stamp{touched.Compiled, time.Now()})
 	}
-	return owner.String()
+	w.queue.addTouched(touched)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/config"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 	"github.com/ovnlb/ovnlb/pkg/serve"
 	"github.com/ovnlb/ovnlb/pkg/source"
@@ -56,13 +57,13 @@ type pending struct {
 	changes   int
 }
 
-func watchedKinds() []source.Kind {
-	return []source.Kind{source.KindService, source.KindSlice, source.KindNode, source.KindSubnet, source.KindVlan}
+func watchedKinds() []object.Kind {
+	return []object.Kind{object.KindService, object.KindSlice, object.KindNode, object.KindSubnet, object.KindVlan}
 }
 
 // New returns a Daemon that has not contacted anything yet.
 func New(settings *config.Daemon, client *kube.Client, registry prometheus.Registerer) *Daemon {
-	cluster := source.NewCluster(source.Options{DefaultVPC: settings.ClusterRouter, NodeSwitch: settings.NodeSwitch, SteeringOnly: true})
+	cluster := source.NewCluster(object.Options{DefaultVPC: settings.ClusterRouter, NodeSwitch: settings.NodeSwitch, SteeringOnly: true})
 	d := &Daemon{
 		node: settings.NodeName, flows: bridge.Flows{RunDir: settings.OVSRunDir}, client: client,
 		store:    kube.NewStore(cluster, watchedKinds()),
@@ -161,10 +162,10 @@ func (d *Daemon) poke() {
 
 // noteChange wakes the loop, unless the change is to the endpoints of a Service that cannot be steered.
 func (d *Daemon) noteChange(c *source.Cluster, impact *source.Impact, cause kube.Cause) {
-	relevant := cause.Kind != source.KindSlice
+	relevant := cause.Kind != object.KindSlice
 	for i := 0; i < len(impact.Owners) && !relevant; i++ {
 		owner := impact.Owners[i]
-		s := source.Get[*source.Service](c, source.Name{Namespace: owner.Namespace, Name: owner.Name})
+		s := object.Get[*object.Service](c, object.Name{Namespace: owner.Namespace, Name: owner.Name})
 		relevant = owner.Kind == lb.Service && s != nil && s.ExternalLocal && s.Has(lb.IngressIP)
 	}
 	if !relevant {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
@@ -29,7 +30,7 @@ type portWatch struct {
 func (p *portWatch) follow(ctx context.Context, d *Daemon, background *sync.WaitGroup) bool {
 	var subnets []string
 	d.store.Read(func(c *source.Cluster) {
-		for s := range source.All[*source.Subnet](c) {
+		for s := range object.All[*object.Subnet](c) {
 			if s.Steerable() && len(content.IsLabelValue(s.Name)) == 0 {
 				subnets = append(subnets, s.Name)
 			}
@@ -58,14 +59,14 @@ func (p *portWatch) restart(ctx context.Context, d *Daemon, background *sync.Wai
 	}
 	*p = portWatch{selector: selector}
 	if selector == "" {
-		d.store.Forget(ctx, source.KindPort)
+		d.store.Forget(ctx, object.KindPort)
 		return
 	}
-	resource := kube.ResourceOf(source.KindPort)
+	resource := kube.ResourceOf(object.KindPort)
 	resource.Selector = selector
 	watch, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
-	p.listed = d.store.NextList(source.KindPort)
+	p.listed = d.store.NextList(object.KindPort)
 	p.stop = func() {
 		cancel()
 		<-done

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
@@ -102,12 +103,12 @@ type Workloads struct {
 // Exposed returns, sorted, the owners with an address other than a cluster IP.
 func Exposed(c *source.Cluster) []lb.Owner {
 	var owners []lb.Owner
-	for s := range source.All[*source.Service](c) {
+	for s := range object.All[*object.Service](c) {
 		if s.Has(lb.IngressIP) {
 			owners = append(owners, lb.ServiceOwner(s.Namespace, s.Name))
 		}
 	}
-	for r := range source.All[*source.Rule](c) {
+	for r := range object.All[*object.Rule](c) {
 		owners = append(owners, lb.RuleOwner(r.Name))
 	}
 	slices.SortFunc(owners, lb.Owner.Compare)
@@ -151,9 +152,9 @@ func Some(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }
 
-func (e *examiner) subnets(keep func(*source.Subnet) bool) []string {
+func (e *examiner) subnets(keep func(*object.Subnet) bool) []string {
 	var names []string
-	for s := range source.All[*source.Subnet](e.Cluster) {
+	for s := range object.All[*object.Subnet](e.Cluster) {
 		if keep(s) {
 			names = append(names, s.Name)
 		}
@@ -191,7 +192,7 @@ func (e *examiner) daemons() {
 		return
 	}
 	severity := Error
-	if len(e.subnets((*source.Subnet).Steerable)) == 0 {
+	if len(e.subnets((*object.Subnet).Steerable)) == 0 {
 		if severity = Warning; len(e.Workloads.Daemons) == 0 {
 			return // Nothing needs the daemon, and it is not installed.
 		}

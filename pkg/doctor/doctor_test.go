@@ -11,15 +11,16 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // sound is an installation with one node and one underlay, and nothing wrong.
 func sound() *doctor.Facts {
-	c := source.NewCluster(source.Options{DefaultVPC: "ovn-cluster"})
-	c.Put(source.Convert(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Annotations: map[string]string{apis.AnnotationChassis: "c1"}}}), nil)
-	c.Put(source.Convert(&apis.Subnet{ObjectMeta: metav1.ObjectMeta{Name: "wire"}, Spec: apis.SubnetSpec{
+	c := source.NewCluster(object.Options{DefaultVPC: "ovn-cluster"})
+	c.Put(object.Convert(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Annotations: map[string]string{apis.AnnotationChassis: "c1"}}}), nil)
+	c.Put(object.Convert(&apis.Subnet{ObjectMeta: metav1.ObjectMeta{Name: "wire"}, Spec: apis.SubnetSpec{
 		Vlan: "v", CIDRBlock: "198.51.100.0/24,2001:db8::/64", EnableExternalLBAddress: true,
 		ExcludeIPs: []string{"198.51.100.1..198.51.100.31", "198.51.100.34", "2001:db8::1..2001:db8::f"},
 	}}), nil)

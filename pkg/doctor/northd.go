@@ -1,71 +1,34 @@
 package doctor
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // Locality is what northd does with prefer_local_backend.
-type Locality uint8
+type Locality = plan.Locality
 
 // The values of Locality.
 const (
-	// LocalityUnknown means that no row has put it to the test.
-	LocalityUnknown Locality = iota
-	LocalityHonoured
-	LocalityIgnored
+	LocalityUnknown  = plan.LocalityUnknown
+	LocalityHonoured = plan.LocalityHonoured
+	LocalityIgnored  = plan.LocalityIgnored
 )
 
-// Witness is a VIP that must have a per-chassis flow once Port is bound.
-type Witness struct {
-	VIP  netip.Addr
-	Port string
-}
+// Deprecated: Use plan.Witness.
+type Witness = plan.Witness
 
-// Witnesses picks a few from rows. One is enough if its port is bound.
-func Witnesses(rows []*plan.Row) []Witness {
-	const most = 16
-	var found []Witness
-	for _, row := range rows {
-		if !row.PrefersLocal() || row.Group+row.Switch == "" {
-			continue
-		}
-		for _, key := range slices.Sorted(maps.Keys(row.VIPs)) {
-			vip, err := netip.ParseAddrPort(key)
-			backends := plan.ParseBackends(row.VIPs[key])
-			at := slices.IndexFunc(backends, func(b netip.AddrPort) bool { return row.MappedPort(b.Addr()) != "" })
-			if err != nil || at < 0 || row.MarkedPort(vip) != "" {
-				continue
-			}
-			if found = append(found, Witness{vip.Addr(), row.MappedPort(backends[at].Addr())}); len(found) == most {
-				return found
-			}
-		}
-	}
-	return found
-}
+// Deprecated: Use plan.Witnesses.
+func Witnesses(rows []*plan.Row) []Witness { return plan.Witnesses(rows) }
 
-// JudgeLocality goes by what northd wrote. flows has each VIP with a balancing
-// flow, and whether one is tied to a chassis; bound has the ports on a chassis.
+// Deprecated: Use plan.JudgeLocality.
 func JudgeLocality(witnesses []Witness, flows map[netip.Addr]bool, bound map[string]bool) Locality {
-	for _, perChassis := range flows {
-		if perChassis {
-			return LocalityHonoured
-		}
-	}
-	for _, w := range witnesses {
-		// Without any flow for the VIP, northd is only behind.
-		if _, compiled := flows[w.VIP]; compiled && bound[w.Port] {
-			return LocalityIgnored
-		}
-	}
-	return LocalityUnknown
+	return plan.JudgeLocality(witnesses, flows, bound)
 }
 
 func (e *examiner) northdLocality() {
@@ -94,11 +57,11 @@ func (e *examiner) conntrackSkip() {
 	}
 	const fix = "Run kube-ovn-controller with --ls-ct-skip-dst-lport-ips=false."
 	names, owners := e.frontends(func(b *lb.Balancer, ip netip.Addr) bool {
-		return slices.ContainsFunc(e.Cluster.SubnetsAt(ip), func(s *source.Subnet) bool { return s.HasSwitch && e.Cluster.VPCOf(s) == b.VPC })
+		return slices.ContainsFunc(e.Cluster.SubnetsAt(ip), func(s *object.Subnet) bool { return s.HasSwitch && e.Cluster.VPCOf(s) == b.VPC })
 	})
 	if len(names) > 0 {
 		e.add(ConntrackSkip, Error, fix, "ls_ct_skip_dst_lport_ips is true, so a VIP inside a Subnet's range is not balanced: %s", Some(names)).Owners = owners
-	} else if subnets := e.subnets((*source.Subnet).Steerable); len(subnets) > 0 {
+	} else if subnets := e.subnets((*object.Subnet).Steerable); len(subnets) > 0 {
 		e.add(ConntrackSkip, Warning, fix, "ls_ct_skip_dst_lport_ips is true, so ingress IPs in Subnet %s will not be balanced", Some(subnets))
 	}
 }
@@ -120,7 +83,7 @@ func (e *examiner) underlayDNAT() {
 	if strings.EqualFold(e.GlobalOptions["ls_dnat_mod_dl_dst"], "true") {
 		return
 	}
-	plain := e.subnets(func(s *source.Subnet) bool {
+	plain := e.subnets(func(s *object.Subnet) bool {
 		return s.Vlan != "" && s.HasSwitch && !s.OptedOut && !s.U2O && !s.LogicalGateway
 	})
 	if len(plain) > 0 {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // Pool is a MetalLB IPAddressPool.
@@ -53,7 +53,7 @@ func parseSpan(text, separator string) (span, bool) {
 }
 
 // allocatable returns the parts of s that Kube-OVN can give to a pod of the Subnet.
-func allocatable(s span, subnet *source.Subnet) []span {
+func allocatable(s span, subnet *object.Subnet) []span {
 	var excluded, free []span
 	for _, text := range subnet.ExcludeIPs {
 		if x, ok := parseSpan(text, ".."); ok {
@@ -92,14 +92,14 @@ func allocatable(s span, subnet *source.Subnet) []span {
 // pools also looks at ingress IPs, which is all that the controller sees of a pool.
 func (e *examiner) pools() {
 	var ingress []netip.Addr
-	for s := range source.All[*source.Service](e.Cluster) {
+	for s := range object.All[*object.Service](e.Cluster) {
 		for _, vip := range s.VIPs {
 			if vip.Origin == lb.IngressIP {
 				ingress = append(ingress, vip.IP)
 			}
 		}
 	}
-	for subnet := range source.All[*source.Subnet](e.Cluster) {
+	for subnet := range object.All[*object.Subnet](e.Cluster) {
 		// An overlay of another VPC may reuse any range.
 		if subnet.Vlan == "" && e.Cluster.VPCOf(subnet) != e.Cluster.Options().DefaultVPC {
 			continue

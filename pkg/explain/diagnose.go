@@ -7,8 +7,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 const fixController = "kubectl ovnlb plan shows the difference. If it lasts, the controller's log says why it cannot write."
@@ -49,12 +49,12 @@ func (d *diagnosis) add(severity doctor.Severity, fix, format string, args ...an
 	}
 }
 
-func (d *diagnosis) name() source.Name {
-	return source.Name{Namespace: d.Balancer.Owner.Namespace, Name: d.Balancer.Owner.Name}
+func (d *diagnosis) name() object.Name {
+	return object.Name{Namespace: d.Balancer.Owner.Namespace, Name: d.Balancer.Owner.Name}
 }
 
 func (d *diagnosis) object() {
-	if s := source.Get[*source.Service](d.Cluster, d.name()); s != nil && s.Ignored != "" {
+	if s := object.Get[*object.Service](d.Cluster, d.name()); s != nil && s.Ignored != "" {
 		fix := "There is no VIP for ovnlb here. Give the Service a cluster IP, or leave it to DNS or to its own proxy."
 		if s.ForRule != nil && s.ForRule.Generated() {
 			fix = "It only finds a rule's backends: explain slr/" + s.Name[len("slr-"):] + " instead."
@@ -62,7 +62,7 @@ func (d *diagnosis) object() {
 		d.add(doctor.Error, fix, "ovnlb does not balance this Service: %s", s.Ignored)
 	}
 	if d.Balancer.Owner.Kind == lb.Rule {
-		rule := source.Get[*source.Rule](d.Cluster, d.name())
+		rule := object.Get[*object.Rule](d.Cluster, d.name())
 		if len(rule.Problems) == 0 && rule.Selector != nil && d.Cluster.ServiceOf(rule) == nil {
 			d.add(doctor.Error, "See that the namespace exists and that a controller leads; the rule's Events say why it cannot create the Service.",
 				"the Service %s, through which the rule finds its backends, does not exist", rule.ServiceName())
@@ -84,7 +84,7 @@ func (d *diagnosis) client() {
 	if c == nil || c.Subnet == "" {
 		return
 	}
-	switch subnet := source.Get[*source.Subnet](d.Cluster, source.Name{Name: c.Subnet}); {
+	switch subnet := object.Get[*object.Subnet](d.Cluster, object.Name{Name: c.Subnet}); {
 	case subnet == nil:
 		d.add(doctor.Error, "Create the Subnet, or recreate the pod.", "the Subnet %s of %s does not exist", c.Subnet, c.Name)
 	case d.Cluster.VPCOf(subnet) != vpc:
@@ -198,7 +198,7 @@ func (d *diagnosis) steered(meets func(*lb.Frontend) bool) bool {
 }
 
 func (d *diagnosis) announcers(f Frontend) {
-	for a := range source.All[*source.Announcement](d.Cluster) {
+	for a := range object.All[*object.Announcement](d.Cluster) {
 		if len(f.Entries) > 0 && a.Service == d.name() && a.Node != "" && !slices.Contains(f.Entries, a.Node) {
 			d.add(doctor.Error, "Check the MetalLB speaker's log. If that node no longer announces, delete its ServiceL2Status.",
 				"MetalLB says that %s announces %s, but it has no backend, so it drops outside traffic", a.Node, f.Address)

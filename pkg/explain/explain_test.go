@@ -12,16 +12,17 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 func newWorld() *explain.World {
-	c := source.NewCluster(source.Options{DefaultVPC: "vpc"})
+	c := source.NewCluster(object.Options{DefaultVPC: "vpc"})
 	for i, zone := range []string{"a", "a", "b"} {
-		c.Put(&source.Node{Node: lb.Node{Name: fmt.Sprint("n", i), Chassis: fmt.Sprint("c", i), Zone: zone}}, nil)
+		c.Put(&object.Node{Node: lb.Node{Name: fmt.Sprint("n", i), Chassis: fmt.Sprint("c", i), Zone: zone}}, nil)
 	}
-	c.Put(&source.Subnet{Name: "net", HasSwitch: true}, nil)
+	c.Put(&object.Subnet{Name: "net", HasSwitch: true}, nil)
 	return &explain.World{Cluster: c, Switches: map[string][]string{"net": {plan.GroupName("vpc")}}}
 }
 
@@ -43,7 +44,7 @@ func TestRowsSayWhatTheSelectorSays(t *testing.T) {
 			if f.Locality == lb.Anywhere && rapid.Bool().Draw(t, "hinted") {
 				e.Hints = &lb.Hints{Zones: []string{node.Zone}}
 			}
-			w.Cluster.Put(&source.Port{Name: e.Port, Node: e.Node}, nil)
+			w.Cluster.Put(&object.Port{Name: e.Port, Node: e.Node}, nil)
 			f.Endpoints = append(f.Endpoints, e)
 		}
 		b := balancer(f)

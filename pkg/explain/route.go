@@ -10,6 +10,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
@@ -121,7 +122,7 @@ func (w *World) fixedRoute(row *plan.Row, list string, vip netip.AddrPort) route
 
 // nodeOf returns the node of a logical port, or "".
 func (w *World) nodeOf(port string) string {
-	if p := source.Get[*source.Port](w.Cluster, source.Name{Name: port}); p != nil {
+	if p := object.Get[*object.Port](w.Cluster, object.Name{Name: port}); p != nil {
 		return p.Node
 	}
 	if node, isNode := strings.CutPrefix(port, lb.NodePort("")); isNode {
@@ -172,7 +173,7 @@ func (w *World) foreignIn(vpc string) []*plan.Row {
 
 // vpcOf returns the VPC of a Subnet, or "".
 func (w *World) vpcOf(subnet string) string {
-	if s := source.Get[*source.Subnet](w.Cluster, source.Name{Name: subnet}); s != nil {
+	if s := object.Get[*object.Subnet](w.Cluster, object.Name{Name: subnet}); s != nil {
 		return w.Cluster.VPCOf(s)
 	}
 	return ""

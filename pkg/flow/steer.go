@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
@@ -51,7 +52,7 @@ func Build(c *source.Cluster, host Host) Plan {
 	for _, bridge := range host.Providers {
 		p.Tables[bridge.Name] = Table{}
 	}
-	for s := range source.All[*source.Service](c) {
+	for s := range object.All[*object.Service](c) {
 		if !s.ExternalLocal || !s.Has(lb.IngressIP) {
 			continue
 		}
@@ -74,7 +75,7 @@ func Build(c *source.Cluster, host Host) Plan {
 // closeRestricted guards the IPs of a refused Service that has source ranges.
 // Its old rows stay in OVN, so frames may reach the host, where kube-proxy
 // enforces the ranges, and nothing else.
-func (p *Plan) closeRestricted(c *source.Cluster, host Host, s *source.Service) {
+func (p *Plan) closeRestricted(c *source.Cluster, host Host, s *object.Service) {
 	if len(s.SourceRanges) == 0 {
 		return
 	}
@@ -93,7 +94,7 @@ func (p *Plan) closeRestricted(c *source.Cluster, host Host, s *source.Service) 
 }
 
 func (p *Plan) steer(c *source.Cluster, host Host, f *lb.Frontend, hasBackend bool) {
-	subnet := source.Get[*source.Subnet](c, source.Name{Name: f.Steering.Subnet})
+	subnet := object.Get[*object.Subnet](c, object.Name{Name: f.Steering.Subnet})
 	w, ok := p.wireOf(c, host, subnet)
 	if !ok {
 		return
@@ -129,7 +130,7 @@ func (p *Plan) steer(c *source.Cluster, host Host, f *lb.Frontend, hasBackend bo
 
 // entryMAC is the destination MAC with which a frame gets to its backend. On a
 // switch with a router port it is the router that delivers after the DNAT.
-func entryMAC(s *source.Subnet) lb.MAC {
+func entryMAC(s *object.Subnet) lb.MAC {
 	switch {
 	case s.LogicalGateway:
 		return s.GatewayMAC
@@ -150,8 +151,8 @@ type wire struct {
 	table Table
 }
 
-func (p *Plan) wireOf(c *source.Cluster, host Host, subnet *source.Subnet) (wire, bool) {
-	vlan := source.Get[*source.Vlan](c, source.Name{Name: subnet.Vlan})
+func (p *Plan) wireOf(c *source.Cluster, host Host, subnet *object.Subnet) (wire, bool) {
+	vlan := object.Get[*object.Vlan](c, object.Name{Name: subnet.Vlan})
 	if vlan == nil {
 		p.notef("Subnet %s names the Vlan %q, which does not exist", subnet.Name, subnet.Vlan)
 		return wire{}, false

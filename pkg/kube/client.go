@@ -45,7 +45,7 @@ type Client struct {
 	groups map[schema.GroupVersion]*rest.RESTClient
 }
 
-// NewScheme returns a scheme with the types that source.Convert reads.
+// NewScheme returns a scheme with the types that object.Convert reads.
 func NewScheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, discoveryv1.AddToScheme, networkingv1.AddToScheme, apis.AddToScheme)

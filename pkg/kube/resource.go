@@ -21,12 +21,12 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // Resource is a kind of object in the API.
 type Resource struct {
-	Kind   source.Kind
+	Kind   object.Kind
 	Group  schema.GroupVersion
 	Plural string
 	// Selector is a label selector, or empty for every object.
@@ -38,26 +38,26 @@ type Resource struct {
 }
 
 // ResourceOf returns the Resource behind a kind.
-func ResourceOf(kind source.Kind) Resource {
+func ResourceOf(kind object.Kind) Resource {
 	core := corev1.SchemeGroupVersion
-	r := map[source.Kind]Resource{
-		source.KindService:       {Group: core, Plural: "services", page: builtInPage},
-		source.KindNode:          {Group: core, Plural: "nodes", page: builtInPage},
-		source.KindRuleEndpoints: {Group: core, Plural: "endpoints", page: builtInPage, Selector: apis.LabelGenerated + "=true"},
-		source.KindSlice:         {Group: discoveryv1.SchemeGroupVersion, Plural: "endpointslices", page: builtInPage},
-		source.KindServiceRange: {
+	r := map[object.Kind]Resource{
+		object.KindService:       {Group: core, Plural: "services", page: builtInPage},
+		object.KindNode:          {Group: core, Plural: "nodes", page: builtInPage},
+		object.KindRuleEndpoints: {Group: core, Plural: "endpoints", page: builtInPage, Selector: apis.LabelGenerated + "=true"},
+		object.KindSlice:         {Group: discoveryv1.SchemeGroupVersion, Plural: "endpointslices", page: builtInPage},
+		object.KindServiceRange: {
 			Group: networkingv1.SchemeGroupVersion, Plural: "servicecidrs", page: builtInPage,
 			Without: "the Service range is taken from --service-cluster-ip-range alone",
 		},
-		source.KindRule:   {Group: apis.KubeOVN, Plural: "switch-lb-rules", page: customPage[apis.SwitchLBRule], Without: "only Services are balanced"},
-		source.KindSubnet: {Group: apis.KubeOVN, Plural: "subnets", page: customPage[apis.Subnet], Without: "no switch gets the load balancers"},
-		source.KindPort: {
+		object.KindRule:   {Group: apis.KubeOVN, Plural: "switch-lb-rules", page: customPage[apis.SwitchLBRule], Without: "only Services are balanced"},
+		object.KindSubnet: {Group: apis.KubeOVN, Plural: "subnets", page: customPage[apis.Subnet], Without: "no switch gets the load balancers"},
+		object.KindPort: {
 			Group: apis.KubeOVN, Plural: "ips", page: customPage[apis.IP],
 			Without: "backends have no known port or VPC, and are not health-checked",
 		},
-		source.KindVlan: {Group: apis.KubeOVN, Plural: "vlans", page: customPage[apis.Vlan], Without: "no ingress IP is steered"},
-		source.KindVip:  {Group: apis.KubeOVN, Plural: "vips", page: customPage[apis.Vip], Without: "backends are not health-checked"},
-		source.KindAnnouncement: {
+		object.KindVlan: {Group: apis.KubeOVN, Plural: "vlans", page: customPage[apis.Vlan], Without: "no ingress IP is steered"},
+		object.KindVip:  {Group: apis.KubeOVN, Plural: "vips", page: customPage[apis.Vip], Without: "backends are not health-checked"},
+		object.KindAnnouncement: {
 			Group: apis.MetalLB, Plural: "servicel2statuses", page: customPage[apis.ServiceL2Status],
 			Without: "no announcing-node marker is written",
 		},
@@ -67,10 +67,10 @@ func ResourceOf(kind source.Kind) Resource {
 }
 
 // ControllerKinds are the kinds that decide the northbound rows and the generated objects.
-func ControllerKinds() []source.Kind {
-	return []source.Kind{
-		source.KindService, source.KindSlice, source.KindRule, source.KindNode, source.KindSubnet, source.KindPort,
-		source.KindVip, source.KindAnnouncement, source.KindServiceRange, source.KindRuleEndpoints,
+func ControllerKinds() []object.Kind {
+	return []object.Kind{
+		object.KindService, object.KindSlice, object.KindRule, object.KindNode, object.KindSubnet, object.KindPort,
+		object.KindVip, object.KindAnnouncement, object.KindServiceRange, object.KindRuleEndpoints,
 	}
 }
 
@@ -85,7 +85,7 @@ const (
 
 // List returns every object of a Resource, and the version to watch from. It
 // reads the latest state, so that a lagging API server cannot turn time back.
-func (c *Client) List(ctx context.Context, r Resource) ([]source.Object, string, error) {
+func (c *Client) List(ctx context.Context, r Resource) ([]object.Object, string, error) {
 	objects, version, err := c.list(ctx, r)
 	if !apierrors.IsNotFound(err) || r.Without == "" {
 		return objects, version, err
@@ -101,15 +101,15 @@ func (c *Client) List(ctx context.Context, r Resource) ([]source.Object, string,
 	return objects, version, err
 }
 
-func (c *Client) list(ctx context.Context, r Resource) ([]source.Object, string, error) {
-	var objects []source.Object
+func (c *Client) list(ctx context.Context, r Resource) ([]object.Object, string, error) {
+	var objects []object.Object
 	for next := ""; ; {
 		request := c.selected(r).Param("limit", strconv.Itoa(pageSize))
 		if next != "" {
 			request.Param("continue", next)
 		}
 		pageCtx, cancel := context.WithTimeout(ctx, pageTimeout)
-		page, err := r.page(pageCtx, request, func(o runtime.Object) { objects = append(objects, source.Convert(o)) })
+		page, err := r.page(pageCtx, request, func(o runtime.Object) { objects = append(objects, object.Convert(o)) })
 		cancel()
 		if err != nil {
 			return nil, "", fmt.Errorf("list %s: %w", r.Plural, err)

@@ -9,13 +9,14 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // Cause is the event behind a change. After a list its Name is empty.
 type Cause struct {
-	Kind source.Kind
-	Name source.Name
+	Kind object.Kind
+	Name object.Name
 	// Triggered is an EndpointSlice's trigger time, or zero.
 	Triggered time.Time
 	// Other describes an event that is not about an object.
@@ -36,24 +37,25 @@ func (c Cause) String() string {
 
 // Store is a Cluster that watches write and loops read.
 type Store struct {
-	mu       sync.Mutex
-	cluster  *source.Cluster
-	unsynced []source.Kind
-	synced   chan struct{}
-	failures map[source.Kind]error
-	listener Listener
+	mu          sync.Mutex
+	cluster     *source.Cluster
+	unsynced    []object.Kind
+	synced      chan struct{}
+	failures    map[object.Kind]error
+	listener    Listener
+	longestHold time.Duration
 	// nextList holds the channels that NextList gave out.
-	nextList map[source.Kind]chan struct{}
+	nextList map[object.Kind]chan struct{}
 }
 
 // Listener hears what a change affected. It runs with the Store locked, and must only enqueue.
 type Listener func(*source.Cluster, *source.Impact, Cause)
 
 // NewStore returns a Store that is synced once each of kinds has been listed.
-func NewStore(cluster *source.Cluster, kinds []source.Kind) *Store {
+func NewStore(cluster *source.Cluster, kinds []object.Kind) *Store {
 	return &Store{
-		cluster: cluster, unsynced: slices.Clone(kinds), synced: make(chan struct{}), failures: map[source.Kind]error{},
-		nextList: map[source.Kind]chan struct{}{},
+		cluster: cluster, unsynced: slices.Clone(kinds), synced: make(chan struct{}), failures: map[object.Kind]error{},
+		nextList: map[object.Kind]chan struct{}{},
 	}
 }
 
@@ -67,14 +69,34 @@ func (s *Store) Listen(listener Listener) {
 // Read runs f with the Cluster locked. Objects may be kept afterwards: they never change.
 func (s *Store) Read(f func(*source.Cluster)) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock(time.Now())
 	f(s.cluster)
+}
+
+// Lend is Read for those who only look objects up. It is a decide.Reader.
+func (s *Store) Lend(f func(object.Index)) {
+	s.Read(func(c *source.Cluster) { f(c) })
+}
+
+func (s *Store) unlock(locked time.Time) {
+	// Nobody is served before the first lists are in, so their time does not count.
+	if s.listener != nil {
+		s.longestHold = max(s.longestHold, time.Since(locked))
+	}
+	s.mu.Unlock()
+}
+
+// LongestHold returns the longest time for which the Cluster was locked while someone listened.
+func (s *Store) LongestHold() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.longestHold
 }
 
 // Update runs f with the Cluster locked, and tells the Listener what it affected.
 func (s *Store) Update(cause Cause, f func(*source.Cluster, *source.Impact)) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlock(time.Now())
 	if s.listener == nil {
 		f(s.cluster, nil)
 		return
@@ -90,7 +112,7 @@ func (s *Store) Update(cause Cause, f func(*source.Cluster, *source.Impact)) {
 func (s *Store) Synced() <-chan struct{} { return s.synced }
 
 // NextList is closed when a kind is next listed.
-func (s *Store) NextList(kind source.Kind) <-chan struct{} {
+func (s *Store) NextList(kind object.Kind) <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.nextList[kind] == nil {
@@ -113,7 +135,7 @@ func (s *Store) Current() error {
 }
 
 // replace does nothing for a watch that has been stopped, whose list may arrive after its successor's.
-func (s *Store) replace(ctx context.Context, kind source.Kind, objects []source.Object) {
+func (s *Store) replace(ctx context.Context, kind object.Kind, objects []object.Object) {
 	s.Update(Cause{Kind: kind}, func(c *source.Cluster, impact *source.Impact) {
 		if ctx.Err() != nil {
 			return
@@ -133,10 +155,10 @@ func (s *Store) replace(ctx context.Context, kind source.Kind, objects []source.
 }
 
 // Forget empties a kind that is no longer watched.
-func (s *Store) Forget(ctx context.Context, kind source.Kind) { s.replace(ctx, kind, nil) }
+func (s *Store) Forget(ctx context.Context, kind object.Kind) { s.replace(ctx, kind, nil) }
 
 // setReachable logs when the first watch fails and when the last one recovers.
-func (s *Store) setReachable(ctx context.Context, kind source.Kind, err error) {
+func (s *Store) setReachable(ctx context.Context, kind object.Kind, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	failing := len(s.failures) > 0

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
@@ -106,25 +107,25 @@ func (w *watcher) WatchWithContext(ctx context.Context, options metav1.ListOptio
 	return stream, err
 }
 
-func (w *watcher) Add(object any) error { return w.apply(object, true) }
+func (w *watcher) Add(item any) error { return w.apply(item, true) }
 
-func (w *watcher) Update(object any) error { return w.apply(object, true) }
+func (w *watcher) Update(item any) error { return w.apply(item, true) }
 
-func (w *watcher) Delete(object any) error { return w.apply(object, false) }
+func (w *watcher) Delete(item any) error { return w.apply(item, false) }
 
 func (*watcher) Replace([]any, string) error { return nil }
 
 func (*watcher) Resync() error { return nil }
 
-func (w *watcher) apply(object any, present bool) error {
-	in, _ := object.(runtime.Object)
-	o := source.Convert(in)
+func (w *watcher) apply(item any, present bool) error {
+	in, _ := item.(runtime.Object)
+	o := object.Convert(in)
 	if o == nil {
-		return fmt.Errorf("a watch of %s sent a %T", w.resource.Plural, object)
+		return fmt.Errorf("a watch of %s sent a %T", w.resource.Plural, item)
 	}
 	cause := Cause{Kind: o.Kind(), Name: o.Key()}
 	if present {
-		cause.Triggered = source.TriggerTime(in)
+		cause.Triggered = object.TriggerTime(in)
 	}
 	w.store.Update(cause, func(c *source.Cluster, impact *source.Impact) {
 		if present {

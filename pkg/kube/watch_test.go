@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
@@ -37,8 +38,8 @@ func TestAWatchThatTimesOutIsNotCurrent(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	store := NewStore(source.NewCluster(source.Options{}), []source.Kind{source.KindNode})
-	go client.Watch(t.Context(), ResourceOf(source.KindNode), store)
+	store := NewStore(source.NewCluster(object.Options{}), []object.Kind{object.KindNode})
+	go client.Watch(t.Context(), ResourceOf(object.KindNode), store)
 	err = wait.PollUntilContextTimeout(t.Context(), 20*time.Millisecond, 10*time.Second, true, func(context.Context) (bool, error) {
 		current := store.Current()
 		return current != nil && strings.Contains(current.Error(), "watch nodes"), nil
@@ -59,9 +60,9 @@ func TestAskingAgainForAnAbsentResourceCostsNoSync(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	store, syncs := NewStore(source.NewCluster(source.Options{}), []source.Kind{source.KindVip}), 0
+	store, syncs := NewStore(source.NewCluster(object.Options{}), []object.Kind{object.KindVip}), 0
 	store.Listen(func(*source.Cluster, *source.Impact, Cause) { syncs++ })
-	w := &watcher{client: client, resource: ResourceOf(source.KindVip), store: store}
+	w := &watcher{client: client, resource: ResourceOf(object.KindVip), store: store}
 	for range 3 {
 		if _, err := w.ListWithContext(t.Context(), metav1.ListOptions{}); !errors.Is(err, ErrNotServed) {
 			t.Fatal(err)

@@ -3,6 +3,7 @@ package lb
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 )
@@ -89,13 +90,12 @@ type MAC [6]byte
 
 // ParseMAC reads the colon-separated form.
 func ParseMAC(text string) (MAC, error) {
-	var mac MAC
 	text = strings.TrimSpace(text)
-	_, err := fmt.Sscanf(text, "%2x:%2x:%2x:%2x:%2x:%2x", &mac[0], &mac[1], &mac[2], &mac[3], &mac[4], &mac[5])
-	if err != nil || !strings.EqualFold(mac.String(), text) {
+	parsed, err := net.ParseMAC(text)
+	if err != nil || len(parsed) != len(MAC{}) || !strings.Contains(text, ":") {
 		return MAC{}, fmt.Errorf("%.64q is not a MAC address", text)
 	}
-	return mac, nil
+	return MAC(parsed), nil
 }
 
 func (m MAC) String() string {

@@ -8,8 +8,13 @@ import (
 // Balancer is all that one owner asks of the network.
 type Balancer struct {
 	Owner Owner
+	// UID is empty if the owner is gone. Generation is set for a rule.
+	UID        string
+	Generation int64
 	// VPC is empty if the owner is gone or its VPC is not known.
 	VPC string
+	// VPCAssumed means that no backend or annotation has confirmed the VPC yet.
+	VPCAssumed bool
 	// Affinity is the ClientIP timeout, or zero without affinity.
 	Affinity time.Duration
 	// HashAffinity asks for affinity by source hash, with no timeout, even without locality.
@@ -19,6 +24,9 @@ type Balancer struct {
 	LeftOut []LeftOut
 	// ProbeSubnets need a source address for the owner's health checks.
 	ProbeSubnets []string
+	// Out lists the backends that a health check or an unbound port took out.
+	// The rows remember them, for when the southbound database cannot.
+	Out []Target
 	// Refused marks an object that cannot be served as written. What was
 	// programmed for it stays, so that a typing mistake is not an outage.
 	Refused  bool
@@ -67,6 +75,8 @@ type Frontend struct {
 	Address  Address
 	Origin   Origin
 	Locality Locality
+	// MayBeHinted means that topology hints apply, even if no endpoint has one now.
+	MayBeHinted bool
 	// Endpoints are sorted by backend, then best copy first, with one copy for
 	// each backend and node. Unusable ones are kept so that they can be explained.
 	Endpoints []Endpoint
@@ -82,6 +92,8 @@ type Steering struct {
 	Sources    []netip.Prefix
 	// Announcer is MetalLB's announcing node, if the Subnet opted in to the marker.
 	Announcer string
+	// OtherSwitches are the VPC's other balancing switches, sorted. It is set with Announcer.
+	OtherSwitches []string
 }
 
 // State says whether an endpoint takes new connections, and if not, why.
@@ -95,10 +107,17 @@ const (
 	NotReady
 	OtherVPC
 	OtherSubnet
+	// Gone is a listed backend whose pod or VM does not exist, or does not run.
+	Gone
+	// Unplaced is an endpoint whose address may be another pod's.
+	Unplaced
 )
 
 func (s State) String() string {
-	return [...]string{"ready", "draining", "failing its health check", "not ready", "in another VPC", "outside the VIP's subnet"}[s]
+	return [...]string{
+		"ready", "draining", "failing its health check", "not ready", "in another VPC", "outside the VIP's subnet",
+		"deleted or stopped", "not matched to a port yet",
+	}[s]
 }
 
 // Endpoint is a Backend and what is known about it.

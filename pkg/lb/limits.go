@@ -14,9 +14,21 @@ const (
 	MaxSourceRanges = 1_000
 	// MaxSourceRules counts source ranges times ports, which sets the number of flows.
 	MaxSourceRules = 20_000
-	// MaxTemplateBytes is the size of the template variables, summed over all nodes.
+	// MaxListedEntries counts the backends in all lists, where nodes and zones each have their own.
+	MaxListedEntries = 400_000
+	// MaxVariables counts Frontends times nodes, where the client's node matters.
+	MaxVariables = 100_000
+	// MaxKeys counts the keys of keyed rows, each of which costs two logical flows.
+	MaxKeys = 20_000
+	// MaxTemplateBytes was a limit on the size of the template variables.
+	//
+	// Deprecated: MaxListedEntries and MaxVariables bound it.
 	MaxTemplateBytes = 16 << 20
 )
+
+// MaxAffinityEntries counts Frontends times endpoints under affinity_timeout, for
+// which northd writes flows for every backend. Past it, affinity becomes a hash.
+const MaxAffinityEntries = 5_000
 
 // MaxAffinity is the longest affinity_timeout that OVN takes.
 const MaxAffinity = 65535 * time.Second

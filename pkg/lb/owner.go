@@ -4,6 +4,7 @@ package lb
 
 import (
 	"cmp"
+	"iter"
 	"strings"
 )
 
@@ -16,14 +17,57 @@ const (
 	Rule
 )
 
-func (k OwnerKind) String() string {
-	if k == Rule {
-		return "SwitchLBRule"
-	}
-	return "Service"
+// KindInfo is how the objects of one OwnerKind are named.
+type KindInfo struct {
+	Name, APIVersion string
+	Namespaced       bool
+	// Aliases are kubectl's names for the kind, the shortest first.
+	Aliases []string
+	// Letter stands for the kind in the names of template variables.
+	Letter string
+	// ServicePrefix begins the name of the headless Service that ovnlb makes for
+	// each owner of the kind. Kinds that have one are called rules.
+	ServicePrefix string
 }
 
-// Owner names a Service or a SwitchLBRule. A rule has no namespace.
+var ownerKinds = []KindInfo{
+	{Name: "UnknownKind"},
+	Service: {
+		Name: "Service", APIVersion: "v1", Namespaced: true, Letter: "s",
+		Aliases: []string{"svc", "service", "services"},
+	},
+	Rule: {
+		Name: "SwitchLBRule", APIVersion: "kubeovn.io/v1", Letter: "r", ServicePrefix: "slr-",
+		Aliases: []string{"slr", "switchlbrule", "switch-lb-rule", "switch-lb-rules"},
+	},
+}
+
+// OwnerKinds yields every kind of owner.
+func OwnerKinds() iter.Seq2[OwnerKind, *KindInfo] {
+	return func(yield func(OwnerKind, *KindInfo) bool) {
+		for kind := Service; int(kind) < len(ownerKinds); kind++ {
+			if !yield(kind, &ownerKinds[kind]) {
+				return
+			}
+		}
+	}
+}
+
+// Info returns the kind's entry in the table, which the caller must not change.
+// A kind that has no entry does not pass for any other.
+func (k OwnerKind) Info() *KindInfo {
+	if int(k) >= len(ownerKinds) {
+		return &ownerKinds[0]
+	}
+	return &ownerKinds[k]
+}
+
+// IsRule reports whether ovnlb keeps a Service and a status for owners of the kind.
+func (k OwnerKind) IsRule() bool { return k.Info().ServicePrefix != "" }
+
+func (k OwnerKind) String() string { return k.Info().Name }
+
+// Owner names a Service or a rule. A rule has no namespace.
 type Owner struct {
 	Kind      OwnerKind
 	Namespace string
@@ -38,24 +82,40 @@ func ServiceOwner(namespace, name string) Owner {
 // RuleOwner names a SwitchLBRule.
 func RuleOwner(name string) Owner { return Owner{Kind: Rule, Name: name} }
 
+// RuleBehind returns the rule whose generated Service would have a name.
+func RuleBehind(service string) (Owner, bool) {
+	for kind, info := range OwnerKinds() {
+		name, found := strings.CutPrefix(service, info.ServicePrefix)
+		if found && kind.IsRule() {
+			return Owner{Kind: kind, Name: name}, true
+		}
+	}
+	return Owner{}, false
+}
+
 // String is the form stored in rows: Service/namespace/name or SwitchLBRule/name.
 func (o Owner) String() string {
-	if o.Kind == Rule {
-		return "SwitchLBRule/" + o.Name
+	if o.Kind.Info().Namespaced {
+		return o.Kind.String() + "/" + o.Namespace + "/" + o.Name
 	}
-	return "Service/" + o.Namespace + "/" + o.Name
+	return o.Kind.String() + "/" + o.Name
 }
 
 // ParseOwner is the inverse of Owner.String.
 func ParseOwner(text string) (Owner, bool) {
-	kind, rest, _ := strings.Cut(text, "/")
+	kindName, rest, _ := strings.Cut(text, "/")
 	first, second, two := strings.Cut(rest, "/")
-	switch {
-	case first == "" || strings.Contains(second, "/"):
-	case kind == Rule.String() && !two:
-		return RuleOwner(first), true
-	case kind == Service.String() && second != "":
-		return ServiceOwner(first, second), true
+	if first == "" || strings.Contains(second, "/") {
+		return Owner{}, false
+	}
+	for kind, info := range OwnerKinds() {
+		switch {
+		case info.Name != kindName:
+		case info.Namespaced && second != "":
+			return Owner{Kind: kind, Namespace: first, Name: second}, true
+		case !info.Namespaced && !two:
+			return Owner{Kind: kind, Name: first}, true
+		}
 	}
 	return Owner{}, false
 }

@@ -25,6 +25,11 @@ const (
 	NotSteered         Reason = "NotSteered"
 	MarkerUnavailable  Reason = "MarkerUnavailable"
 	WriteFailed        Reason = "WriteFailed"
+	AffinityHashed     Reason = "AffinityHashed"
+	BackendUnplaced    Reason = "BackendUnplaced"
+	BackendGone        Reason = "BackendGone"
+	FamilyUnavailable  Reason = "FamilyUnavailable"
+	NewerFormat        Reason = "NewerFormat"
 )
 
 // Reasons lists every Reason.
@@ -32,7 +37,7 @@ func Reasons() []Reason {
 	return []Reason{
 		InvalidSpec, LimitExceeded, AddressConflict, AddressRefused, AddressUnanswered, AffinityClamped,
 		UnknownVPC, AmbiguousVPC, MixedVPCs, ServiceNameTaken, NoBackends, HealthCheckLacking,
-		NotSteered, MarkerUnavailable, WriteFailed,
+		NotSteered, MarkerUnavailable, WriteFailed, AffinityHashed, BackendUnplaced, BackendGone, FamilyUnavailable, NewerFormat,
 	}
 }
 

@@ -1,6 +1,7 @@
 package lb
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 )
@@ -119,3 +120,17 @@ func (g *groups) add(backend netip.AddrPort, keys ...string) {
 		(*g)[key] = append((*g)[key], backend)
 	}
 }
+
+// Distinct returns, sorted, the nodes whose backends may differ from the rest of their zone's.
+func (s *Selector) Distinct() []string {
+	own := s.nodeHints
+	if s.locality != Anywhere {
+		own = s.localReady
+	}
+	nodes := slices.AppendSeq(slices.Collect(maps.Keys(own)), maps.Keys(s.localDraining))
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
+}
+
+// DependsOnZone reports whether the client's zone can matter.
+func (s *Selector) DependsOnZone() bool { return s.locality == Anywhere && len(s.zoneHints) > 0 }

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-	"unique"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -18,11 +16,12 @@ import (
 // in the rows of others, so that one of ours is not lost along with its mark.
 func monitored() ovsrpc.Columns {
 	return ovsrpc.Columns{
-		tableGlobal:   {"external_ids", "options"},
+		tableGlobal:   {"external_ids", "options", "nb_cfg", "sb_cfg"},
 		tableBalancer: {"name", "protocol", "vips", "options", "ip_port_mappings", "external_ids", "selection_fields", "health_check"},
 		tableCheck:    {"vip", "options", "external_ids"},
 		tableGroup:    {"name", "load_balancer"},
-		tableSwitch:   {"name", "load_balancer", "load_balancer_group"},
+		tableSwitch:   {"name", "load_balancer", "load_balancer_group", "acls"},
+		tableACL:      {"direction", "priority", "match", "action", "options"},
 		tableChassis:  {"chassis", "variables", "external_ids"},
 		tableRouter:   {"name", "mac"},
 	}
@@ -44,16 +43,27 @@ type columns struct {
 	Checks          ovsrpc.Set[uuid]   `json:"health_check"`
 	Rows            ovsrpc.Set[uuid]   `json:"load_balancer"`
 	Groups          ovsrpc.Set[uuid]   `json:"load_balancer_group"`
+	ACLs            ovsrpc.Set[uuid]   `json:"acls"`
+	Direction       *string            `json:"direction"`
+	Priority        *int               `json:"priority"`
+	Match           *string            `json:"match"`
+	Action          *string            `json:"action"`
+	Sequence        *int64             `json:"nb_cfg"`
+	Compiled        *int64             `json:"sb_cfg"`
 }
 
 // Touched says what a notification changed.
 type Touched struct {
 	Owners map[lb.Owner]struct{}
-	// Attachments is set if DiffAttachments, RouterMAC, Foreign or GlobalOptions may have a new answer.
+	// Attachments is set if DiffSwitches, RouterMAC, Foreign or GlobalOptions may have a new answer.
 	// That includes each deletion of a group, a switch or a chassis' row.
 	Attachments bool
 	// Token is set if the leader's token may have changed.
 	Token bool
+	// Shift says whom else the change to the Owners' rows may affect.
+	plan.Shift
+	// Compiled is the Sequence that northd has just reached, or zero.
+	Compiled int64
 }
 
 func (t *Touched) owner(o lb.Owner) {
@@ -79,7 +89,7 @@ func (m *Mirror) Apply(data jsontext.Value) (Touched, error) {
 		apply func(uuid, *columns, *Touched)
 	}{
 		{tableGlobal, m.applyGlobal}, {tableCheck, m.applyCheck}, {tableBalancer, m.applyRow}, {tableGroup, m.applyGroup},
-		{tableSwitch, m.applySwitch}, {tableChassis, m.applyChassis}, {tableRouter, m.applyRouterPort},
+		{tableACL, m.applyACL}, {tableSwitch, m.applySwitch}, {tableChassis, m.applyChassis}, {tableRouter, m.applyRouterPort},
 	} {
 		// Deletions come first, since a new row may take over a name.
 		for id, update := range tables[table.name] {
@@ -93,6 +103,11 @@ func (m *Mirror) Apply(data jsontext.Value) (Touched, error) {
 			}
 		}
 	}
+	for owner := range t.Owners {
+		shift := m.ledger.Update(owner, m.rowsOf(owner))
+		t.Released = append(t.Released, shift.Released...)
+		t.Rivals = append(t.Rivals, shift.Rivals...)
+	}
 	return t, nil
 }
 
@@ -102,6 +117,8 @@ func (m *Mirror) applyGlobal(id uuid, in *columns, t *Touched) {
 		return
 	}
 	m.globalID, m.globalIDs, m.globalOptions = id, in.ExternalIDs.Patched(m.globalIDs), in.Options.Patched(m.globalOptions)
+	ovsrpc.Assign(&m.sequence, in.Sequence)
+	ovsrpc.Assign(&t.Compiled, in.Compiled)
 	t.Token = t.Token || len(in.ExternalIDs) > 0
 	t.Attachments = t.Attachments || len(in.Options) > 0
 }
@@ -169,7 +186,7 @@ func (m *Mirror) shareOptions(options map[string]string) map[string]string {
 			return known
 		}
 	}
-	if len(m.commonOptions) < most {
+	if len(m.commonOptions) < most && options[plan.OptionPlacement] == "" {
 		m.commonOptions = append(m.commonOptions, options)
 	}
 	return options
@@ -212,14 +229,15 @@ func (m *Mirror) applySwitch(id uuid, in *columns, t *Touched) {
 		return
 	}
 	s.groups = in.Groups.Toggled(s.groups)
-	t.Attachments = t.Attachments || len(in.Groups) > 0
+	s.acls = in.ACLs.Toggled(s.acls)
+	ourACL := slices.ContainsFunc(in.ACLs, func(id uuid) bool { return m.acls[id] != nil })
+	t.Attachments = t.Attachments || len(in.Groups) > 0 || ourACL
 	if in.Name == nil {
 		return
 	}
-	// Rows that belong on this switch alone may have been waiting for it.
-	suffix := "@" + s.name
+	// Rows that are attached to switches directly may have been waiting for this one.
 	for _, r := range m.rows {
-		if strings.HasSuffix(r.name, suffix) {
+		if plan.Awaits(r.name, s.name) {
 			t.owner(r.owner)
 		}
 	}
@@ -260,79 +278,6 @@ func (m *Mirror) applyHolder(holders map[uuid]*holder, id uuid, in *columns, t *
 			}
 		}
 	}
-}
-
-func (m *Mirror) applyChassis(id uuid, in *columns, t *Touched) {
-	c := entry(m.chassis, id)
-	if c.others == nil {
-		c.id, c.others = id, map[string]string{}
-	}
-	if m.chassisNamed[c.name] == c {
-		delete(m.chassisNamed, c.name)
-	}
-	if in == nil {
-		m.takeVariables(c, t)
-		delete(m.chassis, id)
-		t.Attachments = true
-		return
-	}
-	if in.Chassis != nil {
-		moved := m.takeVariables(c, t)
-		c.name = *in.Chassis
-		m.toggleVariables(c, moved, t)
-	}
-	m.chassisNamed[c.name] = c
-	c.externalIDs = in.ExternalIDs.Patched(c.externalIDs)
-	m.toggleVariables(c, in.Variables, t)
-	t.Attachments = t.Attachments || c.ourCount+len(c.others) == 0
-}
-
-// takeVariables removes our variables from a chassis, and returns them.
-func (m *Mirror) takeVariables(c *chassis, t *Touched) ovsrpc.Map {
-	if c.ourCount == 0 {
-		return nil
-	}
-	taken := ovsrpc.Map{}
-	for _, variables := range m.variables {
-		for v, value := range variables {
-			if v.Chassis == c.name {
-				taken[v.Name] = value
-			}
-		}
-	}
-	m.toggleVariables(c, taken, t)
-	return taken
-}
-
-func (m *Mirror) toggleVariables(c *chassis, diff ovsrpc.Map, t *Touched) {
-	for name, value := range diff {
-		owner, ours := plan.VariableOwner(name)
-		if !ours {
-			toggle(c.others, name, value)
-			continue
-		}
-		t.owner(owner)
-		if m.variables[owner] == nil {
-			m.variables[owner] = map[plan.Variable]string{}
-		}
-		// Most chassis have the same names and values.
-		v := plan.Variable{Chassis: c.name, Name: unique.Make(name).Value()}
-		c.ourCount += toggle(m.variables[owner], v, unique.Make(value).Value())
-		if len(m.variables[owner]) == 0 {
-			delete(m.variables, owner)
-		}
-	}
-}
-
-// toggle applies one pair of a map's difference, and returns the change in size.
-func toggle[K comparable](m map[K]string, key K, value string) int {
-	before := len(m)
-	if had, ok := m[key]; ok && had == value {
-		delete(m, key)
-	} else {
-		m[key] = value
-	}
-	return len(m) - before
 }
 
 func (m *Mirror) applyRouterPort(id uuid, in *columns, t *Touched) {

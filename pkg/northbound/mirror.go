@@ -24,6 +24,7 @@ const (
 	tableSwitch   = "Logical_Switch"
 	tableChassis  = "Chassis_Template_Var"
 	tableRouter   = "Logical_Router_Port"
+	tableACL      = "ACL"
 )
 
 type uuid = ovsrpc.UUID
@@ -37,11 +38,16 @@ type Mirror struct {
 	globalID      uuid
 	globalIDs     map[string]string
 	globalOptions map[string]string
+	// sequence is nb_cfg.
+	sequence int64
 
 	rows    map[uuid]*row
 	owned   map[lb.Owner][]*row
 	foreign map[uuid]*row
 	checks  map[uuid]*check
+	ledger  plan.Ledger
+	// acls holds only ours.
+	acls map[uuid]*acl
 
 	commonOptions []map[string]string
 
@@ -79,8 +85,8 @@ type holder struct {
 	name    string
 	isGroup bool
 	rows    map[uuid]struct{}
-	// groups is for a switch.
-	groups []uuid
+	// groups and acls are for a switch.
+	groups, acls []uuid
 }
 
 // ours reports whether ovnlb decides which of its rows the holder has.
@@ -105,7 +111,7 @@ func NewMirror() *Mirror {
 		rows: map[uuid]*row{}, owned: map[lb.Owner][]*row{}, foreign: map[uuid]*row{}, checks: map[uuid]*check{},
 		groups: map[uuid]*holder{}, switches: map[uuid]*holder{}, groupNamed: map[string]*holder{},
 		chassis: map[uuid]*chassis{}, chassisNamed: map[string]*chassis{},
-		variables: map[lb.Owner]map[plan.Variable]string{}, routerPorts: map[uuid]*routerPort{},
+		variables: map[lb.Owner]map[plan.Variable]string{}, routerPorts: map[uuid]*routerPort{}, acls: map[uuid]*acl{},
 	}
 }
 
@@ -117,26 +123,43 @@ func (m *Mirror) Owners() []lb.Owner {
 }
 
 // Home returns the VPC that an owner's rows are in, or "".
-func (m *Mirror) Home(owner lb.Owner) string {
+func (m *Mirror) Home(owner lb.Owner) string { return m.Record(owner).VPC }
+
+// Record returns what an owner's rows say about it.
+func (m *Mirror) Record(owner lb.Owner) lb.Record {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	home := ""
-	for _, r := range m.owned[owner] {
-		home = max(home, r.externalIDs[plan.KeyVPC])
-	}
-	return home
+	return m.ledger.Record(owner)
+}
+
+// Holders returns the owners, in any VPC, whose rows serve an address.
+func (m *Mirror) Holders(address lb.Address) []lb.Owner {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.ledger.Holders(address)
+}
+
+// Sequence returns NB_Global's nb_cfg. Touched.Compiled says when northd has reached it.
+func (m *Mirror) Sequence() int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.sequence
 }
 
 // Stored returns what the database holds for an owner.
 func (m *Mirror) Stored(owner lb.Owner) plan.Plan {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	stored := plan.Plan{Variables: maps.Clone(m.variables[owner])}
+	return plan.Plan{Rows: m.rowsOf(owner), Variables: maps.Clone(m.variables[owner])}
+}
+
+func (m *Mirror) rowsOf(owner lb.Owner) []*plan.Row {
+	var rows []*plan.Row
 	for _, r := range m.owned[owner] {
-		stored.Rows = append(stored.Rows, m.export(r))
+		rows = append(rows, m.export(r))
 	}
-	slices.SortFunc(stored.Rows, func(a, b *plan.Row) int { return cmp.Compare(a.Name, b.Name) })
-	return stored
+	slices.SortFunc(rows, func(a, b *plan.Row) int { return cmp.Compare(a.Name, b.Name) })
+	return rows
 }
 
 // Foreign returns the rows that are not ours, by name.
@@ -151,7 +174,7 @@ func (m *Mirror) Foreign() []*plan.Row {
 	return rows
 }
 
-// export names at most one group and one switch, however many hold the row.
+// export names at most one group, however many hold the row.
 func (m *Mirror) export(r *row) *plan.Row {
 	protocol, _ := lb.ParseProtocol(r.protocol) // The schema allows no other values.
 	out := &plan.Row{
@@ -164,14 +187,16 @@ func (m *Mirror) export(r *row) *plan.Row {
 		}
 	}
 	slices.SortFunc(out.Checks, func(a, b plan.Check) int { return cmp.Compare(a.VIP, b.VIP) })
+	var switches []string
 	for _, h := range r.holders {
 		switch {
 		case !h.isGroup:
-			out.Switch = max(out.Switch, h.name)
+			switches = append(switches, h.name)
 		case h.ours():
 			out.Group = max(out.Group, h.name)
 		}
 	}
+	out.SetSwitches(switches)
 	return out
 }
 

@@ -1,6 +1,8 @@
 package northbound
 
 import (
+	"slices"
+
 	guuid "github.com/google/uuid"
 	"github.com/ovn-kubernetes/libovsdb/ovsdb"
 
@@ -46,6 +48,12 @@ func (m *Mirror) appendOperations(operations []ovsdb.Operation, changes []Change
 		for _, v := range changes[i].Variables {
 			t.noteVariable(v)
 		}
+		for _, a := range changes[i].ACLs {
+			t.writeACL(a)
+		}
+	}
+	if slices.ContainsFunc(changes, func(c Change) bool { return c.Count }) {
+		t.operations = append(t.operations, count(byID(m.globalID)))
 	}
 	t.writeLinks()
 	t.writeVariables()
@@ -63,6 +71,12 @@ func (m *Mirror) appendOperations(operations []ovsdb.Operation, changes []Change
 
 func equals[T string | ovsrpc.Encoded](column string, value T) ovsdb.Condition {
 	return ovsdb.NewCondition(column, ovsdb.ConditionEqual, value)
+}
+
+// count raises NB_Global's nb_cfg.
+func count(where []ovsdb.Condition) ovsdb.Operation {
+	raise := ovsdb.Mutation{Column: "nb_cfg", Mutator: ovsdb.MutateOperationAdd, Value: 1}
+	return ovsdb.Operation{Op: ovsdb.OperationMutate, Table: tableGlobal, Where: where, Mutations: []ovsdb.Mutation{raise}}
 }
 
 func byID(id uuid) []ovsdb.Condition {
@@ -92,11 +106,11 @@ func (t *transaction) writeRow(change RowChange) {
 	case change.After == nil:
 		t.delete(tableBalancer, byID(change.id)...)
 	case change.Before == nil:
-		row := t.encode(change.After, changedColumns(&plan.Row{}, change.After))
+		row := t.encode(change.After, plan.ChangedColumns(&plan.Row{}, change.After))
 		row["name"], row["protocol"] = change.After.Name, change.After.Protocol.String()
 		t.insert(tableBalancer, change.id, row)
 	default:
-		row := t.encode(change.After, changedColumns(change.Before, change.After))
+		row := t.encode(change.After, plan.ChangedColumns(change.Before, change.After))
 		t.operations = append(t.operations, ovsdb.Operation{Op: ovsdb.OperationUpdate, Table: tableBalancer, Where: byID(change.id), Row: row})
 	}
 }
@@ -179,7 +193,7 @@ func (t *transaction) noteVariable(v VariableChange) {
 	}
 	// Inserting into a map keeps an existing key, so every key is removed first.
 	edit.remove = append(edit.remove, v.Name)
-	if v.After != "" {
+	if v.Sets() {
 		edit.set[v.Name] = v.After
 	}
 }
@@ -190,9 +204,9 @@ func (t *transaction) writeVariables() {
 		if c := t.chassisNamed[name]; c != nil {
 			t.operations = append(t.operations, mutation(tableChassis, c.id, "variables", ovsrpc.EncodeStrings(edit.remove), ovsrpc.EncodeMap(edit.set)))
 		} else if len(edit.set) > 0 {
-			t.insert(tableChassis, guuid.New(), ovsdb.Row{
+			t.insert(tableChassis, chassisRowID(name), ovsdb.Row{
 				"chassis": name, "variables": ovsrpc.EncodeMap(edit.set),
-				"external_ids": ovsrpc.EncodeMap(map[string]string{plan.KeyFormat: plan.Format}),
+				"external_ids": ovsrpc.EncodeMap(map[string]string{plan.KeyFormat: plan.CurrentFormat}),
 			})
 		}
 	}

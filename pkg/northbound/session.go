@@ -12,6 +12,7 @@ import (
 	"github.com/ovn-kubernetes/libovsdb/ovsdb"
 
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
 // KeyLeader is the key of NB_Global's external_ids that holds the writer's token.
@@ -45,7 +46,7 @@ func Open(ctx context.Context, conn *ovsrpc.Conn, touched func(Touched)) (*Sessi
 		s.HashIPv6 = slices.Contains(column.TypeObj.Key.Enum, any("ipv6_src"))
 	}
 	loaded := false
-	err = conn.Monitor(ctx, monitored(), func(data jsontext.Value) error {
+	err = conn.MonitorWhere(ctx, monitored(), ovsrpc.Where{tableACL: equals("name", plan.ProbeACLName)}, func(data jsontext.Value) error {
 		t, err := s.Apply(data)
 		if loaded && err == nil && touched != nil {
 			touched(t)
@@ -108,6 +109,10 @@ func (s *Session) Claim(ctx context.Context, holder string, confirm func(context
 // place. When it returns nil the Mirror shows them. It returns ErrFenced, an
 // *ovsrpc.RefusedError, or an error that has ended the session.
 func (s *Session) Commit(ctx context.Context, changes []Change) error {
+	if slices.ContainsFunc(changes, Change.hasNUL) {
+		// The server would answer by closing the connection, and so stop the writes of every owner.
+		return &ovsrpc.RefusedError{Index: 1, Reason: "not sent", Details: "a name contains a NUL character"}
+	}
 	return s.transact(ctx, s.appendOperations([]ovsdb.Operation{s.fence()}, changes))
 }
 

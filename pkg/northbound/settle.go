@@ -14,8 +14,8 @@ import (
 // acted on what the database holds now. It returns false if the time runs out.
 func (s *Session) Settle(ctx context.Context, timeout time.Duration) (bool, error) {
 	fence := s.fence()
-	count := ovsdb.Mutation{Column: "nb_cfg", Mutator: ovsdb.MutateOperationAdd, Value: 1}
-	if err := s.transact(ctx, []ovsdb.Operation{fence, {Op: ovsdb.OperationMutate, Table: tableGlobal, Where: fence.Where, Mutations: []ovsdb.Mutation{count}}}); err != nil {
+	err := s.transact(ctx, []ovsdb.Operation{fence, count(fence.Where)})
+	if err != nil {
 		return false, err
 	}
 	type counters struct {
@@ -24,7 +24,7 @@ func (s *Session) Settle(ctx context.Context, timeout time.Duration) (bool, erro
 	}
 	var goal int64
 	// The reads take the outer context: one that is cut short would end the session.
-	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
+	err = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
 		rows, err := ovsrpc.Select[counters](ctx, s.conn, tableGlobal, []string{"nb_cfg", "hv_cfg"})
 		if err != nil || len(rows) == 0 {
 			return false, err

@@ -96,7 +96,7 @@ func (c *Client) connect(ctx context.Context, endpoint Endpoint) (*Conn, error) 
 	conn := newConn(ctx, c, endpoint, socket)
 	member := membership{client: c, databases: map[UUID]*databaseRow{}}
 	columns := Columns{"Database": {"name", "connected", "leader"}}
-	if err := conn.monitor(ctx, c.Timeouts.Connect, "_Server", columns, member.apply); err != nil {
+	if err := conn.monitor(ctx, c.Timeouts.Connect, "_Server", columns, nil, member.apply); err != nil {
 		conn.Close()
 		return nil, err
 	}

@@ -17,10 +17,19 @@ type Columns map[string][]string
 // Monitor gives handle the tables' contents, and returns. Later changes go to
 // handle too, until the connection ends. It can be called once.
 func (c *Conn) Monitor(ctx context.Context, columns Columns, handle Handler) error {
+	return c.MonitorWhere(ctx, columns, nil, handle)
+}
+
+// Where holds, for some tables, the condition that a row must meet to be monitored.
+// A row that stops meeting it is reported as deleted.
+type Where map[string]ovsdb.Condition
+
+// MonitorWhere is Monitor for only some rows.
+func (c *Conn) MonitorWhere(ctx context.Context, columns Columns, where Where, handle Handler) error {
 	c.dumping.Store(true)
 	defer c.dumping.Store(false)
 	began := time.Now()
-	err := c.monitor(ctx, 0, c.database, columns, handle)
+	err := c.monitor(ctx, 0, c.database, columns, where, handle)
 	if err == nil {
 		// The next dump gets the patience that this one needed, and none that a silent member earned.
 		c.client.slowDumps.Store(int32(bits.Len64(uint64(time.Since(began) / c.client.Timeouts.Inactivity))))
@@ -28,10 +37,14 @@ func (c *Conn) Monitor(ctx context.Context, columns Columns, handle Handler) err
 	return err
 }
 
-func (c *Conn) monitor(ctx context.Context, timeout time.Duration, database string, columns Columns, handle Handler) error {
+func (c *Conn) monitor(ctx context.Context, timeout time.Duration, database string, columns Columns, where Where, handle Handler) error {
 	requests := map[string][]ovsdb.MonitorRequest{}
 	for table, names := range columns {
-		requests[table] = []ovsdb.MonitorRequest{{Columns: names}}
+		request := ovsdb.MonitorRequest{Columns: names}
+		if condition, narrowed := where[table]; narrowed {
+			request.Where = []ovsdb.Condition{condition}
+		}
+		requests[table] = []ovsdb.MonitorRequest{request}
 	}
 	c.mu.Lock()
 	c.monitors[strconv.Quote(database)] = handle

@@ -1,81 +1,118 @@
 package plan
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
+// OptionPlacement is a digest of where a row's mapped ports are. northd groups
+// backends by chassis only when the row changes, so a port that moves must change it.
+// It is an option because some builds of northd do not read external_ids.
+const OptionPlacement = "ovnlb_placement"
+
+// noSource follows the port in a mapping. Without a health check northd reads only the port, whatever the family.
+const noSource = ":0.0.0.0"
+
 // serveNatively uses prefer_local_backend, under which a node gets the row's
 // backends that are mapped to it, or all of them if there are none. It returns
-// false if that is not what some node should get, or if other switches still
-// need a row.
-func (p *planner) serveNatively(f *lb.Frontend, selector *lb.Selector) bool {
-	backends, _ := selector.For(lb.Node{})
-	// With a marker for a node that has no backend, no node would balance the VIP.
-	marked := f.Steering != nil && selector.HasLocal(f.Steering.Announcer)
-	if marked {
-		// Only the announcing node balances, so its draining backends reach nobody else.
-		own, _ := selector.For(lb.Node{Name: f.Steering.Announcer})
-		backends = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(backends, own)), netip.AddrPort.Compare))
-	}
-	var mapped []*lb.Endpoint
+// false if that is not what some node should get.
+func (p *planner) serveNatively(f *frontend) bool {
+	all, _ := f.selector.For(lb.Node{})
+	mapped := firstCopies(f.Endpoints, all)
 	byNode := map[string][]netip.AddrPort{}
-	for i := range f.Endpoints {
-		e := &f.Endpoints[i]
-		_, listed := slices.BinarySearchFunc(backends, e.Backend, netip.AddrPort.Compare)
-		if listed && (i == 0 || f.Endpoints[i-1].Backend != e.Backend) {
-			mapped = append(mapped, e)
-			byNode[e.Node] = append(byNode[e.Node], e.Backend)
-		}
-	}
-	if !marked && !nativeIsExact(f, selector, backends, byNode) {
-		return false
-	}
-	s := local
-	if marked {
-		s = announced
-	}
-	row, vip := p.row(f, s), f.Address.AddrPort.String()
-	row.VIPs[vip] = join(backends)
 	for _, e := range mapped {
-		// Without a health check northd reads only the port, whatever the family.
-		switch {
-		case e.Port != "":
-			row.setMapping(e.Backend.Addr(), e.Port, "0.0.0.0")
-		case e.Node != "":
-			row.setMapping(e.Backend.Addr(), lb.NodePort(e.Node), "0.0.0.0")
-		}
+		byNode[e.Node] = append(byNode[e.Node], e.Backend)
 	}
-	if marked {
-		row.ExternalIDs[keyMarker+vip] = lb.NodePort(f.Steering.Announcer)
-		// The marker stops all other nodes from balancing, which would cut off their
-		// overlay pods. Those get an ordinary row, whose flows the marker's outrank.
-		return f.Steering.Restricted
-	}
-	return true
-}
-
-func nativeIsExact(f *lb.Frontend, selector *lb.Selector, all []netip.AddrPort, byNode map[string][]netip.AddrPort) bool {
-	checked := map[string]bool{"": true}
-	for _, e := range f.Endpoints {
-		if checked[e.Node] {
-			continue
-		}
-		checked[e.Node] = true
-		got := byNode[e.Node]
+	for _, node := range f.selector.Distinct() {
+		got := byNode[node]
 		if len(got) == 0 {
 			got = all
 		}
-		if want, _ := selector.For(lb.Node{Name: e.Node}); !sameBackends(got, want) {
+		want, _ := f.selector.For(lb.Node{Name: node})
+		if !sameBackends(got, want) {
 			return false
+		}
+	}
+	mappings := map[netip.Addr]string{}
+	for _, e := range mapped {
+		if !mapTo(mappings, e.Backend.Addr(), p.portToMap(e)) {
+			return false
+		}
+	}
+	return p.serveMapped(f, ShapeLocal, all, mappings)
+}
+
+// firstCopies returns the best endpoint of each of backends, which are sorted.
+func firstCopies(endpoints []lb.Endpoint, backends []netip.AddrPort) []*lb.Endpoint {
+	var copies []*lb.Endpoint
+	for i := range endpoints {
+		e := &endpoints[i]
+		_, listed := slices.BinarySearchFunc(backends, e.Backend, netip.AddrPort.Compare)
+		if listed && (i == 0 || endpoints[i-1].Backend != e.Backend) {
+			copies = append(copies, e)
+		}
+	}
+	return copies
+}
+
+// portToMap returns the endpoint's own port if that is seen on the endpoint's node.
+// Otherwise the node's port stands in, which is right however late the other binds.
+func (p *planner) portToMap(e *lb.Endpoint) string {
+	if e.Node == "" {
+		return e.Port
+	}
+	if e.Port != "" && (p.standalone || p.isBoundOn(e.Port, e.Node)) {
+		return e.Port
+	}
+	return lb.NodePort(e.Node)
+}
+
+func (g Ground) isBoundOn(port, node string) bool {
+	site, found := g.Topology.Site(node)
+	return found && g.Observations.Binding(port).Chassis == site.Chassis
+}
+
+// mapTo adds a mapping, and returns false if the address has another already.
+func mapTo(mappings map[netip.Addr]string, ip netip.Addr, port string) bool {
+	earlier, mapped := mappings[ip]
+	mappings[ip] = port
+	return !mapped || earlier == port
+}
+
+// serveMapped adds a Frontend to a row that has ip_port_mappings. All of a row's
+// Frontends share those, so it returns false if another has mapped an address differently.
+func (p *planner) serveMapped(f *frontend, shape Shape, backends []netip.AddrPort, mappings map[netip.Addr]string) bool {
+	if shared := p.rows[p.rowName(f, shape)]; shared != nil {
+		for ip, port := range mappings {
+			earlier, mapped := shared.Mappings[bracketed(ip)]
+			if mapped && earlier != port+noSource {
+				return false
+			}
+		}
+	}
+	row := p.row(f, shape)
+	row.VIPs[f.vip()] = join(backends)
+	for ip, port := range mappings {
+		if port != "" {
+			row.setMapping(ip, port+noSource)
 		}
 	}
 	return true
 }
 
-// sameBackends is quick for the slices that a Selector shares between nodes.
-func sameBackends(a, b []netip.AddrPort) bool {
-	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0] || slices.Equal(a, b))
+func (g Ground) stampPlacement(row *Row) {
+	var sum uint64
+	for _, mapping := range row.Mappings {
+		port, _, _ := strings.Cut(mapping, ":")
+		digest := sha256.Sum256([]byte(port + " " + g.Observations.Binding(port).Chassis))
+		// A sum does not depend on the order of the map.
+		sum += binary.BigEndian.Uint64(digest[:])
+	}
+	row.Options[OptionPlacement] = strconv.FormatUint(sum, 16)
 }

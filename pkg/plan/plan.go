@@ -2,23 +2,13 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-)
-
-// Mode is the way that "local first" is expressed.
-type Mode string
-
-// The modes.
-const (
-	// Native uses prefer_local_backend, which only Kube-OVN's northd knows.
-	Native Mode = "native"
-	// Template uses a list of backends for each chassis.
-	Template Mode = "template"
 )
 
 // Options are the settings that decide what rows look like.
@@ -35,140 +25,196 @@ type CheckOptions struct {
 	SuccessCount, FailureCount int
 }
 
-// shape is a set of options. Frontends share a row if they have the same shape,
-// protocol and attachment. It ends the row's name.
-type shape string
+// Ground is all that rows depend on besides their owner.
+type Ground struct {
+	Options
+	Abilities    Abilities
+	Topology     *lb.Topology
+	Observations lb.Observations
+}
 
-const (
-	plain shape = ""
-	// hashed is plain, with affinity by source hash.
-	hashed shape = "/hashed"
-	// local has prefer_local_backend.
-	local shape = "/local"
-	// announced is local with the announcing-node marker, on the underlay's switch alone.
-	announced shape = "/announced"
-	// dropping has no backends and does not reject.
-	dropping shape = "/drop"
-	// A template row serves one family, whose suffix is added to these two.
-	perNode     shape = "/nodes"
-	perNodeDrop shape = "/nodes-drop"
-	probe       shape = "/probe"
-)
+// Rendered is what an owner should have in the northbound database.
+type Rendered struct {
+	Plan Plan
+	// Meanwhile is set if Plan makes northd recompute everything and can wait.
+	// It keeps the stored variables and probe rows, and still gives every node its backends.
+	Meanwhile *Plan
+	// Uses has an entry for each Frontend whose backends may differ by node.
+	Uses []Use
+}
 
-// Build plans one owner. nodes are sorted by name.
+// Use is the Rendering that one Frontend got.
+type Use struct {
+	Address lb.Address `json:"address"`
+	Choice
+}
+
+// Render plans the rows of an owner that is not refused.
+func (g Ground) Render(b *lb.Balancer, stored *Plan) Rendered {
+	final := g.newPlanner(b)
+	final.serveAll()
+	final.probeAll()
+	rendered := Rendered{Plan: final.finish(), Uses: final.uses}
+
+	probes := probeRows(stored.Rows)
+	if sameRows(probes, probeRows(rendered.Plan.Rows)) && maps.Equal(stored.Variables, rendered.Plan.Variables) {
+		return rendered
+	}
+	meanwhile := g.newPlanner(b)
+	meanwhile.stored = stored
+	meanwhile.serveAll()
+	if meanwhile.cannotWait {
+		return rendered
+	}
+	meanwhile.out.Rows = append(meanwhile.out.Rows, probes...)
+	meanwhile.out.Variables = stored.Variables
+	rendered.Meanwhile = new(meanwhile.finish())
+	return rendered
+}
+
+// Build plans one owner, without knowing what is stored or what OVN can do. nodes are sorted by name.
+//
+// Deprecated: Use decide.World.Decide.
 func Build(b *lb.Balancer, nodes []lb.Node, options Options) Plan {
-	p := planner{Balancer: b, nodes: nodes, options: options, out: Plan{Keep: b.Refused, Problems: b.Problems}}
-	for i := 0; i < len(b.Frontends) && !p.out.Keep; i++ {
-		p.serve(&b.Frontends[i])
-		p.probe(&b.Frontends[i])
+	if b.Refused {
+		return Plan{Keep: true, Problems: b.Problems}
 	}
-	if p.out.Keep {
-		return Plan{Keep: true, Problems: p.out.Problems}
-	}
-	slices.SortFunc(p.out.Rows, func(a, b *Row) int { return cmp.Compare(a.Name, b.Name) })
-	for _, row := range p.out.Rows {
+	p := Ground{Options: options, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.newPlanner(b)
+	p.standalone = true
+	p.serveAll()
+	p.probeAll()
+	return p.finish()
+}
+
+// planner gathers the rows of one owner.
+type planner struct {
+	Ground
+	*lb.Balancer
+	// stored is set while planning for the meanwhile, when its variables must do.
+	stored *Plan
+	// served holds what stored balances. It is made when it is first needed.
+	served []lb.Address
+	// cannotWait means that the stored variables will not do for an address that has clients.
+	cannotWait bool
+	// standalone does without the variables that name sites, which Build's callers do not write.
+	standalone bool
+
+	rows map[string]*Row
+	out  Plan
+	uses []Use
+}
+
+func (g Ground) newPlanner(b *lb.Balancer) *planner {
+	return &planner{Ground: g, Balancer: b, rows: map[string]*Row{}, out: Plan{Problems: b.Problems}}
+}
+
+func (p *planner) finish() Plan {
+	p.recordOut()
+	for _, row := range p.rows {
+		if row.PrefersLocal() {
+			p.stampPlacement(row)
+		}
 		slices.SortFunc(row.Checks, func(a, b Check) int { return cmp.Compare(a.VIP, b.VIP) })
+		p.out.Rows = append(p.out.Rows, row)
 	}
+	sortRows(p.out.Rows)
 	return p.out
 }
 
-type planner struct {
-	*lb.Balancer
-	nodes         []lb.Node
-	options       Options
-	templateBytes int
-	out           Plan
+// frontend is a Frontend on its way into the rows of some switches.
+type frontend struct {
+	*lb.Frontend
+	selector lb.Selector
+	scope    scope
+	choice   Choice
 }
 
-// serve puts a Frontend in the cheapest kind of row that gives every node
-// exactly its backends. Templates come last: each write to one makes northd
-// recompute everything.
-func (p *planner) serve(f *lb.Frontend) {
-	selector := lb.NewSelector(f)
-	if !selector.DependsOnNode() {
-		backends, _ := selector.For(lb.Node{})
-		s := plain
-		if p.Affinity > 0 && p.HashAffinity {
-			s = hashed
-		}
-		p.row(f, s).VIPs[f.Address.AddrPort.String()] = join(backends)
+func (f *frontend) vip() string { return f.Address.AddrPort.String() }
+
+func (p *planner) serveAll() {
+	for i := range p.Frontends {
+		p.serve(&p.Frontends[i])
+	}
+}
+
+// serve puts a Frontend in the cheapest kind of row that gives every node exactly its backends.
+func (p *planner) serve(in *lb.Frontend) {
+	f := &frontend{Frontend: in, selector: lb.NewSelector(in)}
+	if f.Locality == lb.Anywhere && !f.MayBeHinted && !f.selector.DependsOnNode() {
+		backends, _ := f.selector.For(lb.Node{})
+		p.servePlainly(f, backends)
 		return
 	}
-	if p.options.Mode == Native && (f.Locality == lb.LocalFirst || f.Locality == lb.Steered) && p.serveNatively(f, &selector) {
-		return
+	// The variable is there before it is needed, so that no endpoint change has to write it.
+	p.provideAddress(f.Address.Addr())
+	f.choice = choose(p.Mode, p.Abilities, behaviourOf(f.Locality), familyOf(f.Address.Addr()))
+	if f.Steering != nil && f.Steering.Restricted {
+		// On other switches the row would let pods round the source ranges.
+		f.scope.only = f.Steering.Subnet
 	}
-	if f.Steering != nil && f.Steering.Announcer != "" && p.options.Mode != Native {
-		p.out.Problems.Addf(lb.MarkerUnavailable, "the Subnet %s asks for the announcing-node marker, which needs --locality=native", f.Steering.Subnet)
+	// With a marker for a node that has no backend, no node would balance the VIP.
+	if f.Steering != nil && f.selector.HasLocal(f.Steering.Announcer) {
+		p.serveAnnounced(f)
+	} else {
+		p.serveByNode(f)
 	}
-	backends, verdict, agreed := p.consensus(&selector)
-	switch {
-	case !agreed:
-		p.serveByTemplate(f, &selector)
-	case verdict == lb.Drop:
-		p.row(f, dropping).VIPs[f.Address.AddrPort.String()] = ""
-	case p.Affinity > 0:
-		p.row(f, hashed).VIPs[f.Address.AddrPort.String()] = join(backends)
+	p.uses = append(p.uses, Use{f.Address, f.choice})
+}
+
+func (p *planner) serveByNode(f *frontend) {
+	served := false
+	switch f.choice.Rendering {
+	case RenderNative:
+		served = p.serveNatively(f)
+	case RenderDistributed:
+		served = p.serveDistributed(f)
 	default:
-		p.row(f, plain).VIPs[f.Address.AddrPort.String()] = join(backends)
+		p.serveByKeys(f)
+		return
+	}
+	if !served {
+		f.choice.Rendering, f.choice.Why = RenderKeyed, WhyInexact
+		p.serveByKeys(f)
 	}
 }
 
-// row returns the row that a Frontend of that shape belongs in, making it if need be.
-func (p *planner) row(f *lb.Frontend, s shape) *Row {
-	family, suffix, only := "ipv4", string(s), ""
-	if f.Address.Addr().Is6() {
-		family = "ipv6"
+// servePlainly gives all nodes the same backends. With none, connections are refused.
+func (p *planner) servePlainly(f *frontend, backends []netip.AddrPort) {
+	shape := ShapePlain
+	// A Frontend with locality keeps its hash, so that clients stay put when the nodes stop agreeing.
+	if p.Affinity > 0 && (p.HashAffinity || f.selector.DependsOnNode()) {
+		shape = ShapeHashed
 	}
-	if s == perNode || s == perNodeDrop {
-		suffix += "-" + family
-	}
-	if s == announced || f.Steering != nil && f.Steering.Restricted {
-		// On other switches a restricted row would let pods round the source ranges.
-		only = f.Steering.Subnet
-		suffix += "@" + only
-	}
-	name := "ovnlb/" + p.Owner.String() + "/" + f.Address.Protocol.String() + suffix
-	at := slices.IndexFunc(p.out.Rows, func(r *Row) bool { return r.Name == name })
-	if at < 0 {
-		at = len(p.out.Rows)
-		row := &Row{
-			Name: name, Protocol: f.Address.Protocol, VIPs: map[string]string{}, Switch: only,
-			Options:     p.rowOptions(s, f.Address.Protocol, family),
-			ExternalIDs: map[string]string{KeyOwner: p.Owner.String(), KeyFormat: Format, KeyVPC: p.VPC},
+	p.row(f, shape).VIPs[f.vip()] = join(backends)
+}
+
+// row returns the row that a Frontend belongs in, making it if need be.
+func (p *planner) row(f *frontend, shape Shape) *Row {
+	name := p.rowName(f, shape)
+	row := p.rows[name]
+	if row == nil {
+		row = &Row{
+			Name: name, Protocol: f.Address.Protocol, VIPs: map[string]string{}, Switch: f.scope.only, Switches: f.scope.others,
+			Options: shape.options(f.Address.Protocol, familyOf(f.Address.Addr())), ExternalIDs: p.record(),
 		}
-		if only == "" && s != probe {
+		if f.scope.suffix() == "" && shape != ShapeProbe {
 			row.Group = GroupName(p.VPC)
 		}
-		p.out.Rows = append(p.out.Rows, row)
+		p.rows[name] = row
 	}
-	row := p.out.Rows[at]
-	// OVN's affinity flows outrank its local ones and do not work with templates.
-	if p.Affinity > 0 && (s == hashed || s == local || s == announced || s == perNode) {
+	switch {
+	case p.Affinity == 0 || !shapes[shape].forwards:
+	case shape == ShapePlain:
+		row.Options["affinity_timeout"] = seconds(p.Affinity)
+	default:
+		// OVN's affinity flows outrank its local ones and do not work with templates.
 		row.SelectionFields = p.hashFields(row.SelectionFields, f.Address.Addr())
 	}
 	return row
 }
 
-func (p *planner) rowOptions(s shape, protocol lb.Protocol, family string) map[string]string {
-	options := map[string]string{}
-	if s == perNode || s == perNodeDrop {
-		options["template"], options["address-family"] = "true", family
-	}
-	if s == dropping || s == perNodeDrop || s == probe {
-		return options
-	}
-	options["reject"] = "true"
-	if protocol == lb.UDP {
-		// Without it a client with a fixed source port stays on a backend that is gone.
-		options["ct_flush"] = "true"
-	}
-	if s == local || s == announced {
-		options["prefer_local_backend"] = "true"
-	}
-	if s == plain && p.Affinity > 0 {
-		options["affinity_timeout"] = seconds(p.Affinity)
-	}
-	return options
+func (p *planner) rowName(f *frontend, shape Shape) string {
+	return rowPrefix(p.Owner, f.Address.Protocol) + shape.suffix(familyOf(f.Address.Addr())) + f.scope.suffix()
 }
 
 // hashFields returns sorted selection_fields that also tell the clients of vip
@@ -176,7 +222,7 @@ func (p *planner) rowOptions(s shape, protocol lb.Protocol, family string) map[s
 // best is their MAC.
 func (p *planner) hashFields(fields []string, vip netip.Addr) []string {
 	switch {
-	case vip.Is6() && p.options.HashIPv6:
+	case vip.Is6() && p.HashIPv6:
 		return []string{"ip_src", "ipv6_src"}
 	case vip.Is6():
 		return []string{"eth_src", "ip_src"}
@@ -186,30 +232,9 @@ func (p *planner) hashFields(fields []string, vip netip.Addr) []string {
 	return fields
 }
 
-func join(backends []netip.AddrPort) string {
-	text := make([]byte, 0, 22*len(backends))
-	for i, backend := range backends {
-		if i > 0 {
-			text = append(text, ',')
-		}
-		text = backend.AppendTo(text)
-	}
-	return string(text)
-}
-
 func seconds(d time.Duration) string { return strconv.Itoa(int(d / time.Second)) }
 
-// bracketed is the form of an address in ip_port_mappings.
-func bracketed(ip netip.Addr) string {
-	if ip.Is6() {
-		return "[" + ip.String() + "]"
-	}
-	return ip.String()
-}
-
-func (r *Row) setMapping(backend netip.Addr, port, source string) {
-	if r.Mappings == nil {
-		r.Mappings = map[string]string{}
-	}
-	r.Mappings[bracketed(backend)] = port + ":" + source
+// sameBackends is quick for the slices that a Selector shares between nodes.
+func sameBackends(a, b []netip.AddrPort) bool {
+	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0] || slices.Equal(a, b))
 }

@@ -12,7 +12,7 @@ func TestVariableNamesLeadBackToTheirOwners(t *testing.T) {
 	address := lb.Address{AddrPort: netip.MustParseAddrPort("[2001:db8::1]:80")}
 	seen := map[string]lb.Owner{}
 	for _, owner := range []lb.Owner{lb.ServiceOwner("a-b", "c"), lb.ServiceOwner("a", "b-c"), lb.ServiceOwner("0", "r"), lb.RuleOwner("a-b-c")} {
-		name := variableName(owner, address, "b")
+		name := frontendVariable(owner, address, roleBackends)
 		if got, ok := VariableOwner(name); !ok || got != owner {
 			t.Errorf("%s leads to %v, not %v", name, got, owner)
 		}
@@ -21,7 +21,7 @@ func TestVariableNamesLeadBackToTheirOwners(t *testing.T) {
 		}
 		seen[name] = owner
 	}
-	for _, foreign := range []string{"NODEIP_IPv4_0", "ovnlb", "ovnlb.x.a.b", "ovnlbs.r.a.b"} {
+	for _, foreign := range []string{"NODEIP_IPv4_0", "kube_ovn_svc_a", "ovnlb", "ovnlb.x.a.b", "ovnlbs.r.a.b"} {
 		if owner, ok := VariableOwner(foreign); ok {
 			t.Errorf("%s was taken for a variable of %v", foreign, owner)
 		}

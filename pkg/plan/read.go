@@ -2,7 +2,11 @@ package plan
 
 import (
 	"net/netip"
+	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 // ParseBackends reads a value of a row's vips, and skips what does not parse.
@@ -17,7 +21,13 @@ func ParseBackends(list string) []netip.AddrPort {
 }
 
 // PrefersLocal reports whether the row asks northd for local backends first.
-func (r *Row) PrefersLocal() bool { return r.Options["prefer_local_backend"] == "true" }
+func (r *Row) PrefersLocal() bool { return r.Options[optionPreferLocal] == "true" }
+
+// IsDistributed reports whether the row asks each chassis to keep only its own backends.
+func (r *Row) IsDistributed() bool { return r.Options[optionDistributed] == "true" }
+
+// IsTemplate reports whether the row's keys and backends may refer to variables.
+func (r *Row) IsTemplate() bool { return r.Options[optionTemplate] == "true" }
 
 // MappedPort returns the logical port that the row has for a backend, or "".
 func (r *Row) MappedPort(backend netip.Addr) string {
@@ -30,10 +40,65 @@ func (r *Row) MarkedPort(vip netip.AddrPort) string { return r.ExternalIDs[keyMa
 
 // Uses reports whether the row refers to a template variable.
 func (r *Row) Uses(variable string) bool {
-	for vip, backends := range r.VIPs {
-		if backends == "^"+variable || strings.HasPrefix(vip, "^"+variable+":") {
+	for key, backends := range r.VIPs {
+		if backends == "^"+variable || slices.Contains(strings.FieldsFunc(key, func(r rune) bool { return r == '^' || r == ':' }), variable) {
 			return true
 		}
 	}
 	return false
+}
+
+// KeyAddress returns the VIP and port of a key of one of our rows, in any shape and format.
+func KeyAddress(key string) (netip.AddrPort, bool) {
+	variable, inVariable := strings.CutPrefix(key, "^")
+	if !inVariable {
+		literal, _, _ := strings.Cut(key, "^")
+		vip, err := netip.ParseAddrPort(literal)
+		return vip, err == nil
+	}
+	variable, rest, _ := strings.Cut(variable, ":")
+	portText, _, _ := strings.Cut(rest, "^")
+	ip, known := addressIn(variable)
+	port, err := strconv.ParseUint(portText, 10, 16)
+	return netip.AddrPortFrom(ip, uint16(port)), known && err == nil
+}
+
+// Addresses returns, sorted, what an owner's rows balance.
+func Addresses(rows []*Row) []lb.Address {
+	var addresses []lb.Address
+	for _, row := range rows {
+		if row.isProbe() {
+			continue
+		}
+		for key := range row.VIPs {
+			if vip, ok := KeyAddress(key); ok {
+				addresses = append(addresses, lb.Address{AddrPort: vip, Protocol: row.Protocol})
+			}
+		}
+	}
+	slices.SortFunc(addresses, lb.Address.Compare)
+	return slices.Compact(addresses)
+}
+
+// BackendIPs returns the addresses to which an owner's rows and variables send traffic.
+func (p *Plan) BackendIPs() map[netip.Addr]bool {
+	lists := map[string]bool{}
+	for _, row := range p.Rows {
+		if row.isProbe() {
+			continue
+		}
+		for _, list := range row.VIPs {
+			lists[list] = true
+		}
+	}
+	for _, list := range p.Variables {
+		lists[list] = true
+	}
+	ips := map[netip.Addr]bool{}
+	for list := range lists {
+		for _, backend := range ParseBackends(list) {
+			ips[backend.Addr()] = true
+		}
+	}
+	return ips
 }

@@ -3,8 +3,10 @@
 package plan
 
 import (
-	"encoding/hex"
-	"strconv"
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -15,7 +17,17 @@ const (
 	KeyOwner  = "ovnlb.io/owner"
 	KeyFormat = "ovnlb.io/format"
 	KeyVPC    = "ovnlb.io/vpc"
-	Format    = "1"
+	// CurrentFormat is the format that ovnlb writes. It reads every earlier one.
+	CurrentFormat = "2"
+	// Format is the first format.
+	//
+	// Deprecated: Use CurrentFormat.
+	Format = "1"
+
+	keyUID          = "ovnlb.io/uid"
+	keyAssumed      = "ovnlb.io/vpc-assumed"
+	keyOut          = "ovnlb.io/out"
+	keyProbeSubnets = "ovnlb.io/probe-subnets"
 
 	keyMarker = "kube-ovn.io/local-external-vip/"
 	// Kube-OVN spares a Subnet's probe Vip while a health check has this key.
@@ -27,7 +39,7 @@ type Plan struct {
 	// Rows are sorted by name.
 	Rows      []*Row
 	Variables map[Variable]string
-	// Keep leaves the owner's serving rows and its variables as they are.
+	// Keep leaves the owner's variables as they are, and its rows too, apart from those in Rows.
 	Keep     bool
 	Problems lb.Problems
 }
@@ -42,8 +54,67 @@ type Row struct {
 	ExternalIDs     map[string]string
 	SelectionFields []string
 	Checks          []Check
-	// Group or Switch names what holds the row. A probe row has neither.
+	// Group, Switch or Switches names what holds the row. A probe row has none of them.
 	Group, Switch string
+	// Switches is sorted. It is for a row that is on all of a VPC's switches but one.
+	Switches []string
+}
+
+// Attached reports whether anything holds the row, so that it can carry traffic.
+func (r *Row) Attached() bool { return r.Group != "" || r.Switch != "" || len(r.Switches) > 0 }
+
+// OnSwitch reports whether the row is attached to a switch directly.
+func (r *Row) OnSwitch(name string) bool {
+	return name != "" && r.Switch == name || slices.Contains(r.Switches, name)
+}
+
+// ChangedColumns returns the columns of Load_Balancer in which two rows differ.
+func ChangedColumns(a, b *Row) []string {
+	var changed []string
+	note := func(column string, same bool) {
+		if !same {
+			changed = append(changed, column)
+		}
+	}
+	note("protocol", a.Protocol == b.Protocol)
+	note("vips", maps.Equal(a.VIPs, b.VIPs))
+	note("options", maps.Equal(a.Options, b.Options))
+	note("ip_port_mappings", maps.Equal(a.Mappings, b.Mappings))
+	note("external_ids", maps.Equal(a.ExternalIDs, b.ExternalIDs))
+	note("selection_fields", slices.Equal(a.SelectionFields, b.SelectionFields))
+	note("health_check", slices.EqualFunc(a.Checks, b.Checks, Check.equal))
+	return changed
+}
+
+func (r *Row) setMapping(backend netip.Addr, value string) {
+	if r.Mappings == nil {
+		r.Mappings = map[string]string{}
+	}
+	r.Mappings[bracketed(backend)] = value
+}
+
+// bracketed is the form of an address in ip_port_mappings.
+func bracketed(ip netip.Addr) string {
+	if ip.Is6() {
+		return "[" + ip.String() + "]"
+	}
+	return ip.String()
+}
+
+// join is the form of a list of backends in vips.
+func join(backends []netip.AddrPort) string {
+	text := make([]byte, 0, 22*len(backends))
+	for i, backend := range backends {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = backend.AppendTo(text)
+	}
+	return string(text)
+}
+
+func sortRows(rows []*Row) {
+	slices.SortFunc(rows, func(a, b *Row) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // Check is a Load_Balancer_Health_Check row.
@@ -51,6 +122,10 @@ type Check struct {
 	VIP         string
 	Options     map[string]string
 	ExternalIDs map[string]string
+}
+
+func (c Check) equal(other Check) bool {
+	return c.VIP == other.VIP && maps.Equal(c.Options, other.Options) && maps.Equal(c.ExternalIDs, other.ExternalIDs)
 }
 
 // Variable is one key of a chassis' Chassis_Template_Var row.
@@ -65,30 +140,3 @@ func GroupName(vpc string) string { return groupPrefix + vpc }
 
 // IsGroup reports whether a group is ours. Groups have no external_ids to say so.
 func IsGroup(name string) bool { return strings.HasPrefix(name, groupPrefix) }
-
-// variableName encodes the owner, so that a stray variable can be traced to it.
-// OVN allows letters, digits, dots and underscores; Kubernetes names have
-// dashes and no underscores, so swapping the two loses nothing.
-func variableName(owner lb.Owner, a lb.Address, role string) string {
-	prefix := "ovnlb.r."
-	if owner.Kind == lb.Service {
-		prefix = "ovnlb.s." + owner.Namespace + "."
-	}
-	return strings.ReplaceAll(prefix+owner.Name, "-", "_") + "." +
-		a.Protocol.String() + strconv.Itoa(int(a.Port())) + "_" + hex.EncodeToString(a.Addr().AsSlice()) + "_" + role
-}
-
-// VariableOwner returns the owner of a template variable, if it is ours.
-func VariableOwner(name string) (lb.Owner, bool) {
-	if !strings.HasPrefix(name, "ovnlb.") {
-		return lb.Owner{}, false
-	}
-	parts := strings.Split(strings.ReplaceAll(name, "_", "-"), ".")
-	switch {
-	case len(parts) == 4 && parts[1] == "r":
-		return lb.RuleOwner(parts[2]), true
-	case len(parts) == 5 && parts[1] == "s":
-		return lb.ServiceOwner(parts[2], parts[3]), true
-	}
-	return lb.Owner{}, false
-}

@@ -1,9 +1,7 @@
-// Package southbound reads the OVN southbound database. It never writes to it.
 package southbound
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -12,8 +10,10 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 )
 
-// Database is the name of the southbound schema.
-const Database = "OVN_Southbound"
+const (
+	statusOnline  = "online"
+	statusOffline = "offline"
+)
 
 type monitorColumns struct {
 	IP       *string            `json:"ip"`
@@ -27,49 +27,56 @@ type monitorColumns struct {
 type monitor struct {
 	ip, portName, protocol, status string
 	port                           uint16
+	// unproven means that it was made offline, and its first probes may still pass.
+	unproven bool
+}
+
+func (m *monitor) apply(in *monitorColumns) {
+	ovsrpc.Assign(&m.ip, in.IP)
+	ovsrpc.Assign(&m.port, in.Port)
+	ovsrpc.Assign(&m.portName, in.PortName)
+	in.Protocol.Assign(&m.protocol)
+	in.Status.Assign(&m.status)
+}
+
+func (m *monitor) target() (lb.Target, bool) {
+	ip, ipErr := lb.ParseIP(m.ip)
+	protocol, protocolErr := lb.ParseProtocol(m.protocol)
+	address := lb.Address{AddrPort: netip.AddrPortFrom(ip, m.port), Protocol: protocol}
+	return lb.Target{Port: m.portName, Address: address}, ipErr == nil && protocolErr == nil
+}
+
+func (m *monitor) result() lb.CheckResult {
+	switch {
+	case m.status == "" || m.unproven:
+		return lb.Unprobed
+	case m.status == statusOnline:
+		return lb.Passes
+	}
+	return lb.Fails
 }
 
 // WatchHealth gives report a new map of the targets that fail their health
 // checks: once before it returns, and after each change until conn ends. A
 // target that has not been probed yet does not fail.
+//
+// Deprecated: Use Mirror.
 func WatchHealth(ctx context.Context, conn *ovsrpc.Conn, report func(failing map[lb.Target]bool)) error {
-	monitors := map[ovsrpc.UUID]monitor{}
-	columns := ovsrpc.Columns{"Service_Monitor": {"ip", "port", "logical_port", "protocol", "status"}}
-	return conn.Monitor(ctx, columns, func(data jsontext.Value) error {
-		tables, err := ovsrpc.Decode[map[string]ovsrpc.Table[monitorColumns]](data)
+	t := newTables()
+	columns, _ := monitored()
+	return conn.Monitor(ctx, ovsrpc.Columns{tableMonitor: columns[tableMonitor]}, func(data jsontext.Value) error {
+		in, err := decode(data)
 		if err != nil {
-			return fmt.Errorf("read Service_Monitor: %w", err)
+			return err
 		}
-		for id, update := range tables["Service_Monitor"] {
-			in := update.Row()
-			if in == nil {
-				delete(monitors, id)
-				continue
+		t.apply(in)
+		failing := map[lb.Target]bool{}
+		for _, m := range t.monitors {
+			if target, valid := m.target(); valid && m.status != "" && m.status != statusOnline {
+				failing[target] = true
 			}
-			m := monitors[id]
-			ovsrpc.Assign(&m.ip, in.IP)
-			ovsrpc.Assign(&m.port, in.Port)
-			ovsrpc.Assign(&m.portName, in.PortName)
-			in.Protocol.Assign(&m.protocol)
-			in.Status.Assign(&m.status)
-			monitors[id] = m
 		}
-		report(failingOf(monitors))
+		report(failing)
 		return nil
 	})
-}
-
-func failingOf(monitors map[ovsrpc.UUID]monitor) map[lb.Target]bool {
-	failing := map[lb.Target]bool{}
-	for _, m := range monitors {
-		if m.status == "" || m.status == "online" {
-			continue
-		}
-		ip, ipErr := lb.ParseIP(m.ip)
-		protocol, protocolErr := lb.ParseProtocol(m.protocol)
-		if ipErr == nil && protocolErr == nil {
-			failing[lb.Target{Port: m.portName, Address: lb.Address{AddrPort: netip.AddrPortFrom(ip, m.port), Protocol: protocol}}] = true
-		}
-	}
-	return failing
 }

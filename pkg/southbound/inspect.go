@@ -9,8 +9,8 @@ import (
 
 	"github.com/ovn-kubernetes/libovsdb/ovsdb"
 
-	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
 // Chassis returns the names of the registered chassis.
@@ -32,9 +32,10 @@ var destination = regexp.MustCompile(`ip[46]\.dst == ([0-9a-fA-F.:]+)`)
 
 // Locality finds out from the logical flows whether northd honours
 // prefer_local_backend. With witnesses it makes the server scan every flow.
-func Locality(ctx context.Context, conn *ovsrpc.Conn, witnesses []doctor.Witness) (doctor.Locality, error) {
+// It is for where there is no canary row, and so Mirror.Abilities cannot tell.
+func Locality(ctx context.Context, conn *ovsrpc.Conn, witnesses []plan.Witness) (plan.Locality, error) {
 	if len(witnesses) == 0 {
-		return doctor.LocalityUnknown, nil
+		return plan.LocalityUnknown, nil
 	}
 	// The bindings come first, so that the flows are no older than they are.
 	bound := map[string]bool{}
@@ -43,7 +44,7 @@ func Locality(ctx context.Context, conn *ovsrpc.Conn, witnesses []doctor.Witness
 			Chassis ovsrpc.Set[ovsrpc.UUID] `json:"chassis"`
 		}](ctx, conn, "Port_Binding", []string{"chassis"}, ovsdb.NewCondition("logical_port", ovsdb.ConditionEqual, w.Port))
 		if err != nil {
-			return doctor.LocalityUnknown, fmt.Errorf("read Port_Binding: %w", err)
+			return plan.LocalityUnknown, fmt.Errorf("read Port_Binding: %w", err)
 		}
 		bound[w.Port] = len(rows) > 0 && len(rows[0].Chassis) > 0
 	}
@@ -52,7 +53,7 @@ func Locality(ctx context.Context, conn *ovsrpc.Conn, witnesses []doctor.Witness
 	}](ctx, conn, "Logical_Flow", []string{"match"},
 		ovsdb.NewCondition("external_ids", ovsdb.ConditionIncludes, ovsrpc.EncodeMap(map[string]string{"stage-name": "ls_in_lb"})))
 	if err != nil {
-		return doctor.LocalityUnknown, fmt.Errorf("read Logical_Flow: %w", err)
+		return plan.LocalityUnknown, fmt.Errorf("read Logical_Flow: %w", err)
 	}
 	flows := map[netip.Addr]bool{}
 	for _, row := range rows {
@@ -62,5 +63,5 @@ func Locality(ctx context.Context, conn *ovsrpc.Conn, witnesses []doctor.Witness
 			}
 		}
 	}
-	return doctor.JudgeLocality(witnesses, flows, bound), nil
+	return plan.JudgeLocality(witnesses, flows, bound), nil
 }

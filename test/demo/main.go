@@ -19,7 +19,7 @@ import (
 
 func main() {
 	keep := flag.Bool("keep", false, "leave the lab up until Ctrl-C")
-	locality := flag.String("locality", "", "the controller's --locality (default: native if this OVN has it, else template)")
+	locality := flag.String("locality", "", "the controller's --locality (default: none is given)")
 	flag.Parse()
 
 	lab.Isolate()
@@ -56,15 +56,10 @@ func run(locality string, keep bool) (err error) {
 }
 
 func startOVNLB(l *lab.Lab, locality string) (*lab.Program, error) {
-	switch {
-	case locality != "":
-	case l.NativeLocality:
-		locality = "native"
-	default:
-		locality = "template"
-		fmt.Println("This OVN lacks Kube-OVN's prefer_local_backend patch; OVN_BIN_DIR selects another build.")
+	args := []string{"--enable-ovn-lb-prefer-local=true"}
+	if locality != "" {
+		args = append(args, "--locality="+locality)
 	}
-	args := []string{"--enable-ovn-lb-prefer-local=true", "--locality=" + locality}
 	fmt.Println("Starting ovnlb-controller", strings.Join(args, " "), "and a daemon on each node...")
 	controller, err := l.StartController(lab.ProgramOptions{Args: args})
 	if err != nil {

@@ -9,7 +9,7 @@
 //
 //	l, err := lab.Start(lab.Options{})
 //	defer l.Close() // Fails if any log has a race report.
-//	controller, err := l.StartController(lab.ProgramOptions{Args: []string{"--locality=template"}})
+//	controller, err := l.StartController(lab.ProgramOptions{Args: []string{"--enable-ovn-lb-prefer-local"}})
 //	err = controller.WaitReady()
 //	err = l.StartDaemons(lab.ProgramOptions{})
 //	pods, err := l.AddPods(

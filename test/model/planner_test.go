@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
@@ -26,7 +27,7 @@ type planner struct {
 }
 
 func newPlanner(f flags) *planner {
-	options := source.Options{
+	options := object.Options{
 		PreferLocal: f.PreferLocal, StrictInternalTrafficPolicy: f.Strict, ExternalIPs: f.ExternalIPs, DefaultVPC: defaultVPC, NodeSwitch: "join",
 	}
 	for _, text := range serviceRanges {
@@ -38,14 +39,14 @@ func newPlanner(f flags) *planner {
 	if f.Native {
 		p.options.Mode = plan.Native
 	}
-	p.cluster.SetHealth(source.HealthLive, nil, nil)
+	p.cluster.SetHealth(lb.HealthLive, nil, nil)
 	return p
 }
 
 // start lists the objects in the order of keys, and plans every owner.
 func (p *planner) start(w world, keys []string) *planner {
 	for _, key := range keys {
-		p.cluster.Put(source.Convert(w[key]), nil)
+		p.cluster.Put(object.Convert(w[key]), nil)
 	}
 	p.replan(source.Impact{Everything: true})
 	return p
@@ -55,7 +56,7 @@ func (p *planner) start(w world, keys []string) *planner {
 func (p *planner) restarted(f flags, w world) *planner {
 	fresh := newPlanner(f)
 	fresh.homes = maps.Clone(p.homes)
-	fresh.cluster.SetHealth(source.HealthLive, p.failing, nil)
+	fresh.cluster.SetHealth(lb.HealthLive, p.failing, nil)
 	return fresh.start(w, w.keys())
 }
 
@@ -93,14 +94,14 @@ func (p *planner) disturb(t *rapid.T, w world, makers []maker, impact *source.Im
 			addr := netip.AddrPortFrom(netip.MustParseAddr(backend.ips[0]), ruleTarget)
 			p.failing[lb.Target{Port: backend.name + ".default", Address: lb.Address{AddrPort: addr, Protocol: lb.TCP}}] = true
 		}
-		p.cluster.SetHealth(source.HealthLive, p.failing, impact)
+		p.cluster.SetHealth(lb.HealthLive, p.failing, impact)
 	case event == "delete" && w[m.key] != nil:
-		old := source.Convert(w[m.key])
+		old := object.Convert(w[m.key])
 		delete(w, m.key)
 		p.cluster.Delete(old.Kind(), old.Key(), impact)
 	default:
 		w[m.key] = m.draw(t)
-		p.cluster.Put(source.Convert(w[m.key]), impact)
+		p.cluster.Put(object.Convert(w[m.key]), impact)
 	}
 }
 

@@ -30,6 +30,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/config"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
@@ -83,7 +84,7 @@ func run(t *testing.T, archive *txtar.Archive) {
 		for port, backend := range pairs(in["failing"]) {
 			failing[lb.Target{Port: port, Address: lb.Address{AddrPort: netip.MustParseAddrPort(backend)}}] = true
 		}
-		cluster.SetHealth(source.HealthLive, failing, nil)
+		cluster.SetHealth(lb.HealthLive, failing, nil)
 	}
 	homes := pairs(in["homes"])
 	rows := renderRows(cluster, func(o lb.Owner) string { return homes[o.String()] }, settings.PlanOptions(true))
@@ -110,10 +111,10 @@ func load(t *testing.T, cluster *source.Cluster, documents string) {
 	decoder := serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDeserializer()
 	for document := range bytes.SplitSeq([]byte(documents), []byte("---\n")) {
 		// The comment keeps a document in YAML's flow style from being taken for JSON.
-		object, _, err := decoder.Decode(append([]byte("#\n"), document...), nil, nil)
+		decoded, _, err := decoder.Decode(append([]byte("#\n"), document...), nil, nil)
 		if err != nil {
 			t.Fatalf("%v in:\n%s", err, document)
 		}
-		cluster.Put(source.Convert(object), nil)
+		cluster.Put(object.Convert(decoded), nil)
 	}
 }

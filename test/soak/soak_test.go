@@ -134,10 +134,7 @@ func (c *cluster) populate() (err error) {
 	}
 	c.overlayPods, c.underlayPods = pods[3:6], pods[6:]
 
-	c.flags = []string{"--enable-ovn-lb-prefer-local", "--locality=template"}
-	if c.NativeLocality {
-		c.flags[1] = "--locality=native"
-	}
+	c.flags = []string{"--enable-ovn-lb-prefer-local"}
 	for range replicas {
 		controller, err := c.StartController(lab.ProgramOptions{Args: slices.Concat(c.flags, []string{
 			"--leader-elect-lease-duration=2s", "--leader-elect-renew-deadline=1800ms", "--leader-elect-retry-period=300ms", "--ovsdb-inactivity-timeout=2",

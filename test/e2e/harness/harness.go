@@ -21,6 +21,7 @@ const Patience = 30 * time.Second
 
 // The values of --locality.
 const (
+	Auto     = "auto"
 	Native   = "native"
 	Template = "template"
 )
@@ -118,9 +119,10 @@ func (l *Lab) StopController() {
 	}
 }
 
-// InBothModes declares specs once for each locality mode. body gets the mode and its flag.
+// InBothModes declares specs once for the default mode, which on a stock OVN gives keyed rows as
+// Template does, and once for Native. body gets the mode and its flag.
 func InBothModes(body func(mode, flag string)) {
-	for _, mode := range []string{Native, Template} {
+	for _, mode := range []string{Auto, Native} {
 		ginkgo.Context("with --locality="+mode, func() { body(mode, "--locality="+mode) })
 	}
 }

@@ -70,7 +70,9 @@ func (l *Lab) Addresses(owner string) ([]netip.Addr, error) {
 			continue
 		}
 		for vip, backends := range row.VIPs {
-			texts = append(texts, vip, backends)
+			// A keyed row's variables follow the port, and only say which nodes the key is for.
+			literal, _, _ := strings.Cut(vip, "^")
+			texts = append(texts, literal, backends)
 			for _, record := range chassis {
 				for name, value := range record.Map("variables") {
 					if backends == "^"+name || strings.HasPrefix(vip, "^"+name+":") {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -66,11 +66,11 @@ func ruleWith(name, variant string) *unstructured.Unstructured {
 	}}
 }
 
-func problemsOf(object *unstructured.Unstructured) lb.Problems {
+func problemsOf(given *unstructured.Unstructured) lb.Problems {
 	GinkgoHelper()
 	var rule apis.SwitchLBRule
-	Do(runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &rule))
-	converted, ok := source.Convert(&rule).(*source.Rule)
+	Do(runtime.DefaultUnstructuredConverter.FromUnstructured(given.Object, &rule))
+	converted, ok := object.Convert(&rule).(*object.Rule)
 	Expect(ok).To(BeTrue())
 	return converted.Problems
 }

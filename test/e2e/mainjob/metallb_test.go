@@ -96,7 +96,7 @@ var _ = Describe("A MetalLB address", func() {
 				remove()
 			})
 
-			for _, locality := range localities {
+			for _, locality := range []string{Auto, Native} {
 				It(fmt.Sprintf("is answered on the announcing node, also after a move, %d times in a row, with --locality=%s", rounds, locality), func() {
 					l.NeedLocalFirst(locality)
 					if !spec.U2O {

@@ -72,9 +72,7 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 			It("ends when the policy is set back to Cluster, and leaves no mapping or variable", func() {
 				vips := l.GivenService("reverted", webHTTP+localPolicy)
 				expectLocalFirst(http(vips.V4()), web)
-				if locality == Template {
-					Expect(variableNames()).To(ContainElement(ContainSubstring("reverted")))
-				}
+				Eventually(variableNames).Should(ContainElement(ContainSubstring("reverted")))
 
 				l.Given(Service("reverted", webHTTP+", internalTrafficPolicy: Cluster"))
 				for _, client := range clients {
@@ -82,12 +80,12 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 				}
 				expectServers(clients[1], http(vips.V6()), web...)
 				Expect(l.Rows(ServiceOwner("reverted"))).To(HaveEach(HaveField("IPPortMappings", BeEmpty())))
-				Expect(variableNames()).NotTo(ContainElement(ContainSubstring("reverted")))
+				Eventually(variableNames).ShouldNot(ContainElement(ContainSubstring("reverted")))
 			})
 		})
 	}
 
-	It("survives the last template variable going and another coming while an ovn-controller is busy", func() {
+	It("survives one owner's variables going and another's coming while an ovn-controller is busy", func() {
 		preferLocal(Template)
 		expectLocalFirst(http(l.GivenService("before", webHTTP+localPolicy).V4()), web)
 		rows := func() string {
@@ -99,9 +97,9 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 		DeferCleanup(busy.Resume)
 		Expect(busy.Pause()).To(Succeed())
 		Expect(l.Delete(Service("before", webHTTP))).To(Succeed())
-		Eventually(variableNames).Should(BeEmpty())
+		Eventually(variableNames).ShouldNot(ContainElement(ContainSubstring("before")))
 		vip := l.GivenService("after", webHTTP+localPolicy).V4()
-		Eventually(variableNames).ShouldNot(BeEmpty())
+		Eventually(variableNames).Should(ContainElement(ContainSubstring("after")))
 		Must(l.NBCtl("--wait=sb", "sync"))
 		Expect(busy.Resume()).To(Succeed())
 

@@ -13,7 +13,7 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-var localities = []string{Native, Template}
+var localities = []string{Auto, Native, Template}
 
 var (
 	l = &Lab{}

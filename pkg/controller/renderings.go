@@ -1,0 +1,49 @@
+package controller
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+// renderings says, in the log and in a metric, how each kind of locality is rendered and why.
+type renderings struct {
+	mode  plan.Mode
+	gauge *prometheus.GaugeVec
+
+	mu   sync.Mutex
+	told []plan.Choice
+}
+
+func newRenderings(registry prometheus.Registerer, mode plan.Mode) *renderings {
+	return &renderings{mode: mode, gauge: promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "ovnlb_rendering", Help: "1 for the rendering that each kind of locality has in each family, with the reason.",
+	}, []string{"behaviour", "family", "rendering", "reason"})}
+}
+
+func (r *renderings) tell(abilities plan.Abilities) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	choices := plan.Choices(r.mode, abilities)
+	for _, choice := range choices {
+		if !slices.Contains(r.told, choice) {
+			r.gauge.WithLabelValues(labelsOf(choice)...).Set(1)
+			klog.InfoS("Rendering chosen", "behaviour", choice.Behaviour, "family", choice.Family, "rendering", choice.Rendering, "reason", choice.Because())
+		}
+	}
+	for _, old := range r.told {
+		if !slices.Contains(choices, old) {
+			r.gauge.DeleteLabelValues(labelsOf(old)...)
+		}
+	}
+	r.told = choices
+}
+
+func labelsOf(c plan.Choice) []string {
+	return []string{string(c.Behaviour), string(c.Family), string(c.Rendering), string(c.Why)}
+}

@@ -1,0 +1,121 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/southbound"
+)
+
+// southboundGrace is how long what the southbound database last said still stands.
+// An election or a restart is over sooner, and so changes no row and no status.
+const southboundGrace = 15 * time.Second
+
+// southView is what the controller knows of the southbound database.
+type southView interface {
+	lb.Observations
+	Abilities() plan.Abilities
+	// Holds reports whether a chassis must keep its template row.
+	Holds(chassis string) bool
+}
+
+// noSouthbound is the view of a controller that was given no address for it.
+type noSouthbound struct{ lb.Observed }
+
+func (noSouthbound) Abilities() plan.Abilities { return plan.Abilities{} }
+
+// Holds cannot tell, and an empty row does no harm.
+func (noSouthbound) Holds(string) bool { return true }
+
+func (c *Controller) newSouthView() southView {
+	if c.settings.OVN.SouthboundAddress == "" {
+		return noSouthbound{}
+	}
+	return southbound.NewMirror(c.settings.PlanOptions(false).Check, c.noteSouthbound)
+}
+
+// followSouthbound closes southTried at the first outcome. Waiting for that
+// keeps a restart from rewriting every local owner for lack of a verdict.
+func (c *Controller) followSouthbound(ctx context.Context) {
+	tried := sync.OnceFunc(func() {
+		c.renderings.tell(c.south.Abilities())
+		close(c.southTried)
+	})
+	mirror, configured := c.south.(*southbound.Mirror)
+	if !configured {
+		klog.InfoS("Doing without the southbound database", "effect", "rules' backends are not health-checked", "flag", "--ovn-sb-addr")
+		tried()
+		return
+	}
+	// stopGrace returns once the mirror can no longer be made to forget.
+	stopGrace := func() {}
+	defer func() { stopGrace() }()
+	client := c.settings.OVN.Client(southbound.Database, c.settings.OVN.SouthboundAddress)
+	client.Follow(ctx, func(conn *ovsrpc.Conn) error {
+		stopGrace()
+		defer func() { stopGrace = after(southboundGrace, mirror.Forget) }()
+		err := mirror.Watch(ctx, conn)
+		if err != nil {
+			return err
+		}
+		c.southbound.Up(conn.Endpoint)
+		tried()
+		<-conn.Context().Done()
+		return context.Cause(conn.Context())
+	}, func(err error) {
+		c.southbound.Down(err)
+		tried()
+	})
+}
+
+// after calls f after a delay. The function that it returns prevents that, or waits until f is done.
+func after(delay time.Duration, f func()) (stop func()) {
+	done := make(chan struct{})
+	timer := time.AfterFunc(delay, func() {
+		defer close(done)
+		f()
+	})
+	return sync.OnceFunc(func() {
+		if !timer.Stop() {
+			<-done
+		}
+	})
+}
+
+// noteSouthbound enqueues the owners that a change concerns.
+func (c *Controller) noteSouthbound(changed southbound.Changed) {
+	if changed.Abilities {
+		c.renderings.tell(c.south.Abilities())
+		c.store.Update(*causeAbility, func(_ *source.Cluster, impact *source.Impact) {
+			if impact != nil {
+				impact.NodesChanged = true
+			}
+		})
+	}
+	w := c.writer.Load()
+	if w == nil {
+		return
+	}
+	if changed.Chassis {
+		w.queue.add(task{lane: bulk, cause: causeChassis}, attachments)
+	}
+	// A whole cluster's ports come at once when the database is refilled, so the store is locked for some at a time.
+	const atOnce = 500
+	cause := kube.Cause{Other: "a port's binding or health changed"}
+	for ports := range slices.Chunk(changed.Ports, atOnce) {
+		c.store.Update(cause, func(cluster *source.Cluster, impact *source.Impact) {
+			for i := 0; impact != nil && i < len(ports); i++ {
+				cluster.AffectPort(ports[i], impact)
+			}
+		})
+	}
+}

@@ -1,0 +1,73 @@
+package lb
+
+// Record is what an owner's stored rows say about the owner itself.
+type Record struct {
+	// UID is empty in rows of format 1, which are taken to be the present owner's.
+	UID string
+	VPC string
+	// Assumed means that no backend or annotation has confirmed the VPC yet.
+	Assumed bool
+	// NewerFormat is the format of rows that a later release wrote, and is otherwise empty.
+	NewerFormat string
+}
+
+// Of reports whether there are rows, and they were written for the object with this UID.
+func (r Record) Of(uid string) bool { return r.VPC != "" && (r.UID == "" || r.UID == uid) }
+
+// Health says whether the results of health checks can be read.
+type Health uint8
+
+// The values of Health.
+const (
+	// HealthOff means that no southbound database is configured.
+	HealthOff Health = iota
+	// HealthStale means that it has been away for a while, and the last results stand.
+	HealthStale
+	HealthLive
+)
+
+// CheckResult is what the probes of one Target have found.
+type CheckResult uint8
+
+// The results.
+const (
+	// Unprobed means that there is no result yet, or that it cannot be read.
+	Unprobed CheckResult = iota
+	Passes
+	Fails
+)
+
+// Binding says where OVN has a logical port.
+type Binding struct {
+	// Known is false if the southbound database cannot be read, or does not have the port.
+	Known bool
+	// Chassis is empty while no node has the port.
+	Chassis string
+}
+
+// Observations are what the southbound database says about backends.
+type Observations interface {
+	Health() Health
+	Result(Target) CheckResult
+	Binding(port string) Binding
+}
+
+// Observed is a fixed set of Observations. The zero value is for doing without the southbound database.
+type Observed struct {
+	State   Health
+	Results map[Target]CheckResult
+	// Bindings holds the chassis of each known port.
+	Bindings map[string]string
+}
+
+// Health implements Observations.
+func (o Observed) Health() Health { return o.State }
+
+// Result implements Observations.
+func (o Observed) Result(target Target) CheckResult { return o.Results[target] }
+
+// Binding implements Observations.
+func (o Observed) Binding(port string) Binding {
+	chassis, known := o.Bindings[port]
+	return Binding{Known: known, Chassis: chassis}
+}

@@ -1,0 +1,121 @@
+package northbound
+
+import (
+	"cmp"
+	"slices"
+	"unique"
+
+	guuid "github.com/google/uuid"
+
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+func (m *Mirror) applyChassis(id uuid, in *columns, t *Touched) {
+	c := entry(m.chassis, id)
+	if c.others == nil {
+		c.id, c.others = id, map[string]string{}
+	}
+	if m.chassisNamed[c.name] == c {
+		delete(m.chassisNamed, c.name)
+	}
+	if in == nil {
+		m.takeVariables(c, t)
+		delete(m.chassis, id)
+		t.Attachments = true
+		return
+	}
+	if in.Chassis != nil {
+		moved := m.takeVariables(c, t)
+		c.name = *in.Chassis
+		m.toggleVariables(c, moved, t)
+	}
+	m.chassisNamed[c.name] = c
+	c.externalIDs = in.ExternalIDs.Patched(c.externalIDs)
+	m.toggleVariables(c, in.Variables, t)
+	t.Attachments = t.Attachments || c.ourCount+len(c.others) == 0
+}
+
+// takeVariables removes our variables from a chassis, and returns them.
+func (m *Mirror) takeVariables(c *chassis, t *Touched) ovsrpc.Map {
+	if c.ourCount == 0 {
+		return nil
+	}
+	taken := ovsrpc.Map{}
+	for _, variables := range m.variables {
+		for v, value := range variables {
+			if v.Chassis == c.name {
+				taken[v.Name] = value
+			}
+		}
+	}
+	m.toggleVariables(c, taken, t)
+	return taken
+}
+
+func (m *Mirror) toggleVariables(c *chassis, diff ovsrpc.Map, t *Touched) {
+	for name, value := range diff {
+		owner, ours := plan.VariableOwner(name)
+		if !ours {
+			toggle(c.others, name, value)
+			continue
+		}
+		t.owner(owner)
+		if m.variables[owner] == nil {
+			m.variables[owner] = map[plan.Variable]string{}
+		}
+		// Most chassis have the same names and values.
+		v := plan.Variable{Chassis: c.name, Name: unique.Make(name).Value()}
+		c.ourCount += toggle(m.variables[owner], v, unique.Make(value).Value())
+		if len(m.variables[owner]) == 0 {
+			delete(m.variables, owner)
+		}
+	}
+}
+
+// toggle applies one pair of a map's difference, and returns the change in size.
+func toggle[K comparable](m map[K]string, key K, value string) int {
+	before := len(m)
+	if had, ok := m[key]; ok && had == value {
+		delete(m, key)
+	} else {
+		m[key] = value
+	}
+	return len(m) - before
+}
+
+// VariableChange sets a variable, or removes it if After is empty and Empty is not set.
+type VariableChange struct {
+	plan.Variable
+	Before, After string
+	// Empty sets the variable to the empty string.
+	Empty bool
+}
+
+// Sets reports whether the variable exists after the change.
+func (v VariableChange) Sets() bool { return v.After != "" || v.Empty }
+
+func diffVariables(have, want map[plan.Variable]string) []VariableChange {
+	var changes []VariableChange
+	for v, before := range have {
+		if _, wanted := want[v]; !wanted {
+			changes = append(changes, VariableChange{Variable: v, Before: before})
+		}
+	}
+	for v, after := range want {
+		if before, had := have[v]; !had || before != after {
+			changes = append(changes, VariableChange{Variable: v, Before: before, After: after, Empty: after == ""})
+		}
+	}
+	slices.SortFunc(changes, func(a, b VariableChange) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Chassis, b.Chassis))
+	})
+	return changes
+}
+
+// chassisRowID is the same at each creation of a chassis' row. northd copies it to the
+// southbound database, so a row that is made anew is to ovn-controller the row that it knew.
+// It aborts on a new one while it still holds the variables of the old.
+func chassisRowID(chassis string) uuid {
+	return guuid.NewSHA1(guuid.NameSpaceURL, []byte("ovnlb.io/chassis/"+chassis))
+}

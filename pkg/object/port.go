@@ -1,0 +1,58 @@
+package object
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Port is a logical switch port, as Kube-OVN's IP object of the same name describes it.
+type Port struct {
+	Name string
+	// Pod is the name of the pod or VM.
+	Namespace, Pod string
+	Subnet, Node   string
+	IPs            []netip.Addr
+	MAC            lb.MAC
+	VM             bool
+}
+
+func newPort(in *apis.IP) *Port {
+	p := &Port{
+		Name: in.Name, Namespace: shared(in.Spec.Namespace), Pod: in.Spec.PodName,
+		Subnet: shared(in.Spec.Subnet), VM: in.Spec.PodType == "VirtualMachine",
+	}
+	if isName(in.Spec.NodeName) {
+		p.Node = shared(in.Spec.NodeName)
+	}
+	if strings.HasPrefix(p.Name, p.Pod) {
+		p.Pod = p.Name[:len(p.Pod)] // The two strings now share their bytes.
+	}
+	first, second, _ := strings.Cut(in.Spec.IPAddress, ",")
+	p.IPs = parseIPs(in.Spec.V4IPAddress, in.Spec.V6IPAddress, first, second)
+	p.MAC, _ = lb.ParseMAC(in.Spec.MACAddress) // A MAC that does not parse stays unknown.
+	return p
+}
+
+// parseIPs returns the distinct addresses among texts.
+func parseIPs(texts ...string) []netip.Addr {
+	var ips []netip.Addr
+	for _, text := range texts {
+		if text == "" {
+			continue
+		}
+		if ip, err := lb.ParseIP(text); err == nil && !slices.Contains(ips, ip) {
+			ips = append(ips, ip)
+		}
+	}
+	return ips
+}
+
+// Kind implements Object.
+func (*Port) Kind() Kind { return KindPort }
+
+// Key implements Object.
+func (p *Port) Key() Name { return Name{Name: p.Name} }

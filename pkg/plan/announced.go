@@ -1,0 +1,58 @@
+package plan
+
+import (
+	"net/netip"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// serveAnnounced has only the announcing node balance an address on its Subnet's
+// switch. Pods of that Subnet on other nodes then reach it over the wire, as outside hosts do.
+func (p *planner) serveAnnounced(f *frontend) {
+	onSubnet := *f
+	onSubnet.scope = scope{only: f.Steering.Subnet}
+	own, _ := f.selector.For(lb.Node{Name: f.Steering.Announcer})
+
+	if p.markNatively(&onSubnet, own) {
+		if !f.Steering.Restricted {
+			// The marker's flows outrank a keyed row's, so that row can be in the VPC's group.
+			elsewhere := *f
+			p.serveByKeys(&elsewhere)
+		}
+		return
+	}
+	if _, hasChassis := p.Topology.Site(f.Steering.Announcer); !hasChassis || p.standalone {
+		p.serveByNode(f)
+		return
+	}
+	if p.awaitAddress(f) {
+		return
+	}
+	p.addKeys(&onSubnet, []key{{suffix: "^" + siteVariable(letterNode, f.Steering.Announcer), backends: own}})
+	if !f.Steering.Restricted && len(f.Steering.OtherSwitches) > 0 {
+		f.scope = scope{except: f.Steering.Subnet, others: f.Steering.OtherSwitches}
+		p.serveByNode(f)
+	}
+}
+
+// markNatively uses Kube-OVN's marker, and returns false where northd does not know it.
+func (p *planner) markNatively(f *frontend, own []netip.AddrPort) bool {
+	if f.choice.Rendering != RenderNative || p.Abilities.Marker == Ignored {
+		return false
+	}
+	mappings := map[netip.Addr]string{}
+	for _, e := range firstCopies(f.Endpoints, own) {
+		port := lb.NodePort(f.Steering.Announcer)
+		// northd delivers straight to a backend only if its own port is mapped.
+		unseen := !p.Observations.Binding(e.Port).Known && e.Node == f.Steering.Announcer
+		if e.Port != "" && (unseen || p.isBoundOn(e.Port, f.Steering.Announcer)) {
+			port = e.Port
+		}
+		mappings[e.Backend.Addr()] = port
+	}
+	if !p.serveMapped(f, ShapeAnnounced, own, mappings) {
+		return false
+	}
+	p.row(f, ShapeAnnounced).ExternalIDs[keyMarker+f.vip()] = lb.NodePort(f.Steering.Announcer)
+	return true
+}

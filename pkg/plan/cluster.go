@@ -1,0 +1,51 @@
+package plan
+
+import "github.com/ovnlb/ovnlb/pkg/lb"
+
+// ClusterOwner owns what all owners share: the variables that name sites, and the
+// canary rows. No namespace can have its name. It passes for a Service so that a
+// release that does not know it removes its rows after a rollback.
+func ClusterOwner() lb.Owner { return lb.ServiceOwner("_ovnlb", "cluster") }
+
+// RenderCluster plans what ClusterOwner has. The canaries go in the group of vpc.
+func (g Ground) RenderCluster(vpc string, stored *Plan) Rendered {
+	want := Plan{Rows: g.canaries(vpc, stored), Variables: make(map[Variable]string, len(g.Topology.Sites)*(hashDepth+2))}
+	for _, site := range g.Topology.Sites {
+		want.Variables[Variable{site.Chassis, siteVariable(letterNode, site.Name)}] = ""
+		want.Variables[Variable{site.Chassis, siteVariable(letterZone, site.Zone)}] = ""
+		for bits := 1; bits <= hashDepth; bits++ {
+			want.Variables[Variable{site.Chassis, hashVariable(site.Hash, bits)}] = ""
+		}
+	}
+	if !onlyLeftovers(stored.Variables, want.Variables, g.Topology) {
+		return Rendered{Plan: want}
+	}
+	return Rendered{Plan: want, Meanwhile: &Plan{Rows: want.Rows, Variables: stored.Variables}}
+}
+
+// onlyLeftovers reports whether have differs from want, and only by the variables
+// of chassis that no node has any more. A node that comes or changes cannot wait.
+func onlyLeftovers(have, want map[Variable]string, topology *lb.Topology) bool {
+	matched := 0
+	for variable, value := range have {
+		_, wanted := want[variable]
+		_, inUse := topology.SiteOf(variable.Chassis)
+		if inUse && (!wanted || value != "") {
+			return false
+		}
+		if wanted {
+			matched++
+		}
+	}
+	return matched == len(want) && len(have) > len(want)
+}
+
+// Attachments is what the logical switches and the chassis' rows should have, apart from any owner.
+type Attachments struct {
+	// VPCs holds the VPC of each switch that should balance. With an empty one, a switch keeps what it has.
+	VPCs map[string]string
+	// Probed holds the switches that need the ACL for the answers to probes.
+	Probed map[string]bool
+	// Spare reports whether a chassis must keep its Chassis_Template_Var row even when that is empty.
+	Spare func(chassis string) bool
+}

@@ -1,0 +1,242 @@
+package plan
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// A keyed row is a template whose backends are literal. Each of its keys is the
+// VIP and port, followed by empty variables that exist only on the chassis that
+// the list is for. Other chassis cannot expand the key, and so have no flow for it.
+// Those variables follow the nodes alone, so an endpoint change rewrites only the
+// row, which northd handles without a recompute.
+
+// Past either of these, a Frontend's keys cost more than they save, since every chassis parses all of them.
+const (
+	// MaxKeysPerFrontend is never passed in a cluster of that many nodes or fewer.
+	MaxKeysPerFrontend = 128
+	// MaxRepeatedBackends counts the backends in the second and later copies of a list.
+	MaxRepeatedBackends = 10_000
+)
+
+// key is one entry of a template row.
+type key struct {
+	// suffix follows the VIP's port.
+	suffix string
+	// Either backends is set, or variable names the variable that holds them.
+	backends []netip.AddrPort
+	variable string
+}
+
+// division is the sites of a cluster, grouped by the backends that they should get.
+type division struct {
+	// zones has one entry, with no variable, where zones do not matter.
+	zones []zone
+	// drops means that a site without a list of its own drops.
+	drops bool
+}
+
+// zone is some sites that share a list, but for the exceptions.
+type zone struct {
+	// suffix narrows a key to the zone.
+	suffix   string
+	backends []netip.AddrPort
+	// sites and exceptions are in the Topology's order. The first includes the second.
+	sites, exceptions []lb.Site
+}
+
+func (p *planner) divide(f *frontend) division {
+	shared, verdict := f.selector.For(lb.Node{})
+	d := division{drops: verdict == lb.Drop}
+	byZone := f.selector.DependsOnZone() && !p.standalone
+	position := map[string]int{}
+	if byZone {
+		for _, name := range slices.Sorted(maps.Keys(p.Topology.Zones)) {
+			backends, _ := f.selector.For(lb.Node{Zone: name})
+			position[name] = len(d.zones)
+			d.zones = append(d.zones, zone{suffix: "^" + siteVariable(letterZone, name), backends: backends, sites: p.Topology.Zones[name]})
+		}
+	} else {
+		d.zones = []zone{{backends: shared, sites: p.Topology.Sites}}
+	}
+	for _, site := range p.candidates(f) {
+		z := &d.zones[position[site.Zone]]
+		own, _ := f.selector.For(site.Node)
+		if !sameBackends(own, z.backends) {
+			z.exceptions = append(z.exceptions, site)
+		}
+	}
+	return d
+}
+
+// candidates returns the sites whose backends may differ from their zone's, in the Topology's order.
+func (p *planner) candidates(f *frontend) []lb.Site {
+	if p.standalone {
+		return p.Topology.Sites
+	}
+	var sites []lb.Site
+	for _, node := range f.selector.Distinct() {
+		if site, hasChassis := p.Topology.Site(node); hasChassis {
+			sites = append(sites, site)
+		}
+	}
+	slices.SortFunc(sites, lb.Site.Compare)
+	return sites
+}
+
+// agreed returns the backends that every site should get, if they are the same.
+func (d *division) agreed(f *frontend) ([]netip.AddrPort, bool) {
+	backends, _ := f.selector.For(lb.Node{})
+	for i, z := range d.zones {
+		if len(z.exceptions) > 0 || i > 0 && !sameBackends(z.backends, backends) {
+			return nil, false
+		}
+		backends = z.backends
+	}
+	return backends, true
+}
+
+// serveByKeys renders any locality on any OVN.
+func (p *planner) serveByKeys(f *frontend) {
+	d := p.divide(f)
+	if backends, agreed := d.agreed(f); agreed {
+		f.choice.Rendering, f.choice.Why = RenderPlain, WhyAgreed
+		if d.drops {
+			p.row(f, ShapeDrop).VIPs[f.vip()] = ""
+		} else {
+			p.servePlainly(f, backends)
+		}
+		return
+	}
+	if p.awaitAddress(f) {
+		return
+	}
+	keys := d.literalKeys(f)
+	if p.standalone || !p.worthKeying(keys) {
+		f.choice.Rendering, f.choice.Why = RenderLists, WhyWide
+		var ready bool
+		keys, ready = p.listKeys(f, &d)
+		if !ready {
+			p.await(f)
+			return
+		}
+	}
+	p.addKeys(f, keys)
+	if d.drops {
+		// Of two flows with one match, ovn-controller takes the one that does not drop.
+		p.row(f, ShapeDrop).VIPs[f.vip()] = ""
+	}
+}
+
+func (d *division) literalKeys(f *frontend) []key {
+	var keys []key
+	for _, z := range d.zones {
+		keys = append(keys, ownKeys(f, z.exceptions)...)
+		if len(z.backends) == 0 {
+			continue
+		}
+		for _, suffix := range cover(z.sites, z.exceptions) {
+			keys = append(keys, key{suffix: z.suffix + suffix, backends: z.backends})
+		}
+	}
+	return keys
+}
+
+// ownKeys gives each of sites that forwards a key of its own.
+func ownKeys(f *frontend, sites []lb.Site) []key {
+	var keys []key
+	for _, site := range sites {
+		if backends, verdict := f.selector.For(site.Node); verdict == lb.Forward {
+			keys = append(keys, key{suffix: "^" + siteVariable(letterNode, site.Name), backends: backends})
+		}
+	}
+	return keys
+}
+
+func (p *planner) worthKeying(keys []key) bool {
+	if len(keys) > MaxKeysPerFrontend {
+		return false
+	}
+	repeated := 0
+	seen := map[*netip.AddrPort]bool{}
+	for _, k := range keys {
+		if seen[&k.backends[0]] {
+			repeated += len(k.backends)
+		}
+		seen[&k.backends[0]] = true
+	}
+	return repeated <= MaxRepeatedBackends && p.affordable(keys)
+}
+
+// affordable reports whether keys stay within one Frontend's share of the owner's limits.
+func (p *planner) affordable(keys []key) bool {
+	entries := 0
+	for _, k := range keys {
+		entries += len(k.backends)
+	}
+	return len(keys)*len(p.Frontends) <= lb.MaxKeys && entries*len(p.Frontends) <= lb.MaxListedEntries
+}
+
+func (p *planner) addKeys(f *frontend, keys []key) {
+	vip := f.vip()
+	if ip := f.Address.Addr(); ip.Is6() {
+		vip = "^" + addressVariable(p.Owner, ip) + ":" + strconv.Itoa(int(f.Address.Port()))
+	}
+	joined := map[*netip.AddrPort]string{}
+	for _, k := range keys {
+		if k.variable != "" {
+			p.row(f, ShapeLists).VIPs[vip+k.suffix] = "^" + k.variable
+			continue
+		}
+		if joined[&k.backends[0]] == "" {
+			joined[&k.backends[0]] = join(k.backends)
+		}
+		p.row(f, ShapeKeyed).VIPs[vip+k.suffix] = joined[&k.backends[0]]
+	}
+}
+
+// provideAddress puts an IPv6 VIP in a variable on every site.
+func (p *planner) provideAddress(ip netip.Addr) {
+	if ip.Is4() || p.stored != nil {
+		return
+	}
+	name, value := addressVariable(p.Owner, ip), ip.String()
+	for _, site := range p.Topology.Sites {
+		p.setVariable(site, name, value)
+	}
+}
+
+// awaitAddress reports whether a site still lacks the variable that the Frontend's keys begin with.
+func (p *planner) awaitAddress(f *frontend) bool {
+	ip := f.Address.Addr()
+	if ip.Is4() || p.stored == nil {
+		return false
+	}
+	name, value := addressVariable(p.Owner, ip), ip.String()
+	lacking := slices.ContainsFunc(p.Topology.Sites, func(site lb.Site) bool { return p.stored.Variables[Variable{site.Chassis, name}] != value })
+	if lacking {
+		p.await(f)
+	}
+	return lacking
+}
+
+// await is for a Frontend that the stored variables cannot serve. A new one
+// waits for them. One that may have clients has them written at once.
+func (p *planner) await(f *frontend) {
+	if p.served == nil {
+		p.served = Addresses(p.stored.Rows)
+	}
+	_, served := slices.BinarySearchFunc(p.served, f.Address, lb.Address.Compare)
+	p.cannotWait = p.cannotWait || served
+}
+
+func (p *planner) setVariable(site lb.Site, name, value string) {
+	if p.out.Variables == nil {
+		p.out.Variables = make(map[Variable]string, len(p.Topology.Sites))
+	}
+	p.out.Variables[Variable{site.Chassis, name}] = value
+}

@@ -1,0 +1,154 @@
+package plan
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// record returns the external_ids from which RecordOf reads the owner's Record back.
+func (p *planner) record() map[string]string {
+	ids := map[string]string{KeyOwner: p.Owner.String(), KeyFormat: CurrentFormat, KeyVPC: p.VPC}
+	if p.UID != "" {
+		ids[keyUID] = p.UID
+	}
+	if p.VPCAssumed {
+		ids[keyAssumed] = "true"
+	}
+	return ids
+}
+
+// NewerFormat returns the row's format if a later release wrote it, and otherwise "".
+func (r *Row) NewerFormat() string { return NewerFormat(r.ExternalIDs) }
+
+// NewerFormat returns the format that external_ids name if it is a later release's, and otherwise "".
+func NewerFormat(externalIDs map[string]string) string {
+	format := externalIDs[KeyFormat]
+	stored, err := strconv.Atoi(format)
+	current, _ := strconv.Atoi(CurrentFormat)
+	if err != nil || stored <= current {
+		return ""
+	}
+	return format
+}
+
+// RecordOf reads what an owner's rows say about it.
+func RecordOf(rows []*Row) lb.Record {
+	var record lb.Record
+	confirmed := false
+	for _, row := range rows {
+		record.NewerFormat = max(record.NewerFormat, row.NewerFormat())
+		// A probe row's write may have waited, so what it says can be out of date.
+		if row.isProbe() {
+			continue
+		}
+		record.UID = max(record.UID, row.ExternalIDs[keyUID])
+		record.VPC = max(record.VPC, row.ExternalIDs[KeyVPC])
+		confirmed = confirmed || row.confirmsVPC()
+	}
+	record.Assumed = record.VPC != "" && !confirmed
+	return record
+}
+
+func (r *Row) confirmsVPC() bool {
+	if r.ExternalIDs[KeyFormat] == CurrentFormat {
+		return r.ExternalIDs[keyAssumed] == ""
+	}
+	// Format 1 does not say, but it put an owner that had backends in their VPC.
+	for _, backends := range r.VIPs {
+		if backends != "" {
+			return true
+		}
+	}
+	return false
+}
+
+// recordOut has the first serving row remember the backends that were taken out.
+func (p *planner) recordOut() {
+	if len(p.Out) == 0 {
+		return
+	}
+	var entries []string
+	for _, target := range p.Out {
+		entries = append(entries, target.Address.String()+"="+target.Port)
+	}
+	slices.Sort(entries)
+	for _, name := range slices.Sorted(maps.Keys(p.rows)) {
+		if row := p.rows[name]; !row.isProbe() {
+			row.ExternalIDs[keyOut] = strings.Join(slices.Compact(entries), ",")
+			return
+		}
+	}
+}
+
+// Out returns the backends that a health check or an unbound port had taken out when the rows were written.
+func (p *Plan) Out() map[lb.Target]bool {
+	var targets []lb.Target
+	for _, row := range p.Rows {
+		for entry := range strings.SplitSeq(row.ExternalIDs[keyOut], ",") {
+			if target, ok := parseTarget(entry); ok {
+				targets = append(targets, target)
+			}
+		}
+		if row.ExternalIDs[KeyFormat] != CurrentFormat && row.isProbe() {
+			targets = append(targets, unserved(row, p.BackendIPs())...)
+		}
+	}
+	if len(targets) == 0 {
+		return nil
+	}
+	out := map[lb.Target]bool{}
+	for _, target := range targets {
+		out[target] = true
+	}
+	return out
+}
+
+// unserved returns the backends that a row probes and no row serves. Format 1 has no other record of failures.
+func unserved(probes *Row, served map[netip.Addr]bool) []lb.Target {
+	var targets []lb.Target
+	for _, list := range probes.VIPs {
+		for _, backend := range ParseBackends(list) {
+			if !served[backend.Addr()] {
+				targets = append(targets, lb.Target{Port: probes.MappedPort(backend.Addr()), Address: lb.Address{AddrPort: backend, Protocol: probes.Protocol}})
+			}
+		}
+	}
+	return targets
+}
+
+func parseTarget(entry string) (lb.Target, bool) {
+	address, port, found := strings.Cut(entry, "=")
+	if !found {
+		return lb.Target{}, false
+	}
+	backendText, protocolText, _ := strings.Cut(address, "/")
+	backend, backendErr := netip.ParseAddrPort(backendText)
+	protocol, protocolErr := lb.ParseProtocol(protocolText)
+	return lb.Target{Port: port, Address: lb.Address{AddrPort: backend, Protocol: protocol}}, backendErr == nil && protocolErr == nil
+}
+
+// Freeze returns the Plan of a refused owner. It changes nothing, but to take out the addresses that the owner yields.
+func Freeze(stored *Plan, yielded []lb.Address, problems lb.Problems) Plan {
+	frozen := Plan{Keep: true, Problems: problems}
+	if len(yielded) == 0 {
+		return frozen
+	}
+	for _, row := range stored.Rows {
+		edited := *row
+		edited.VIPs = maps.Clone(row.VIPs)
+		maps.DeleteFunc(edited.VIPs, func(key, _ string) bool {
+			vip, _ := KeyAddress(key)
+			_, found := slices.BinarySearchFunc(yielded, lb.Address{AddrPort: vip, Protocol: row.Protocol}, lb.Address.Compare)
+			return found
+		})
+		if len(edited.VIPs) < len(row.VIPs) && !row.isProbe() {
+			frozen.Rows = append(frozen.Rows, &edited)
+		}
+	}
+	return frozen
+}

@@ -1,0 +1,190 @@
+package resolve
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
+)
+
+// admit decides whether one of a Service's IPs goes into OVN, and with what
+// locality. A switch's balancer matches every packet to a VIP, whoever sent
+// it, so an IP that something else owns or guards must stay out.
+func (r *resolver) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) {
+	f := lb.Frontend{Origin: vip.Origin}
+	if vip.Origin == lb.ClusterIP {
+		if s.InternalLocal {
+			f.Locality = lb.LocalOnly
+			if r.Index.Options().PreferLocal && !r.Index.Options().StrictInternalTrafficPolicy {
+				f.Locality = lb.LocalFirst
+			}
+		}
+		return f, true
+	}
+	if vip.Origin == lb.ExternalIP && !r.Index.Options().ExternalIPs {
+		return f, r.leaveOut(vip, "", "external IPs are turned off")
+	}
+	if holder := r.holderOf(vip); holder != "" {
+		return f, r.leaveOut(vip, lb.AddressRefused, "it is "+holder)
+	}
+	if vip.Origin == lb.ExternalIP {
+		return f, true
+	}
+	sources := s.SourcesFor(vip.IP)
+	subnet := r.underlayAt(vip.IP)
+	switch {
+	case subnet == nil && len(sources) > 0:
+		return f, r.leaveOut(vip, "", "kube-proxy enforces its source ranges")
+	case subnet == nil:
+		return f, true
+	case !subnet.ExternalAddresses:
+		return f, r.leaveOut(vip, "", "the underlay Subnet "+subnet.Name+" does not have enableExternalLBAddress, so the host serves it")
+	case !s.ExternalLocal:
+		return f, r.leaveOut(vip, "", "externalTrafficPolicy is Cluster, so the host serves it")
+	case subnet.OptedOut:
+		return f, r.leaveOut(vip, lb.NotSteered, "the Subnet "+subnet.Name+" has opted out with "+apis.AnnotationEnabled)
+	}
+	inside, outside := r.countIn(subnet, vip.IP)
+	if inside == 0 && outside > 0 {
+		return f, r.leaveOut(vip, lb.NotSteered, "no backend is in its Subnet "+subnet.Name)
+	}
+	if outside > 0 {
+		r.out.Problems.Addf(lb.NotSteered, "ingress IP %s does not use the backends that are outside its Subnet %s", vip.IP, subnet.Name)
+	}
+	if r.steered == nil {
+		r.steered = map[string]*object.Subnet{}
+	}
+	r.steered[subnet.Name] = subnet
+	f.Locality = lb.Steered
+	f.Steering = &lb.Steering{Subnet: subnet.Name, Restricted: len(sources) > 0, Sources: sources}
+	if statuses := r.Index.AnnouncementsOf(s.Key()); subnet.Marker && len(statuses) == 1 {
+		f.Steering.Announcer = statuses[0].Node
+		f.Steering.OtherSwitches = r.switchesBeside(subnet)
+	}
+	return f, true
+}
+
+// switchesBeside returns, sorted, the other switches of the owner's VPC that balance.
+func (r *resolver) switchesBeside(subnet *object.Subnet) []string {
+	var others []string
+	for name, vpc := range r.Index.Switches() {
+		if vpc == r.out.VPC && name != subnet.Name {
+			others = append(others, name)
+		}
+	}
+	slices.Sort(others)
+	return others
+}
+
+// leaveOut records why an IP is not served, as a Problem too if it has a reason. It returns false.
+func (r *resolver) leaveOut(vip object.VIP, reason lb.Reason, why string) bool {
+	why = fmt.Sprintf("%s %s is not balanced by OVN: %s", vip.Origin, vip.IP, why)
+	r.out.LeftOut = append(r.out.LeftOut, lb.LeftOut{IP: vip.IP, Why: why})
+	if reason != "" {
+		r.out.Problems.Addf(reason, "%s", why)
+	}
+	return false
+}
+
+// holderOf names what an ingress or external IP would be taken from, or returns "".
+func (r *resolver) holderOf(vip object.VIP) string {
+	if node := r.Index.NodeAt(vip.IP); node != "" {
+		return "an address of node " + node
+	}
+	for _, p := range r.Index.PortsAt(vip.IP) {
+		if p.Subnet == r.Index.Options().NodeSwitch || r.vpcOf(p) == r.out.VPC {
+			return "the address of port " + p.Name
+		}
+	}
+	if s := r.Index.ClusterIPOwner(vip.IP); s != nil {
+		return "the cluster IP of " + s.Owner().String()
+	}
+	if vip.Origin != lb.ExternalIP {
+		return ""
+	}
+	// Anyone who can write a Service chooses its external IPs, so they may not
+	// be where a pod or a cluster IP could come later.
+	if subnets := r.Index.SubnetsAt(vip.IP); len(subnets) > 0 {
+		return "inside the Subnet " + subnets[0].Name
+	}
+	if r.inServiceRange(vip.IP) {
+		return "inside the Service range"
+	}
+	if r.isAPIServer(vip.IP) {
+		return "an address of the API server"
+	}
+	return ""
+}
+
+func (w World) inServiceRange(ip netip.Addr) bool {
+	for r := range object.All[*object.ServiceRange](w.Index) {
+		if lb.Contains(r.Ranges, ip) {
+			return true
+		}
+	}
+	return lb.Contains(w.Index.Options().ServiceRanges, ip)
+}
+
+// isAPIServer covers control planes that are not Nodes of the cluster.
+func (w World) isAPIServer(ip netip.Addr) bool {
+	for _, slice := range w.Index.SlicesOf(object.APIServerService()).Slices {
+		_, found := slices.BinarySearchFunc(slice.Members, ip, func(m object.Member, ip netip.Addr) int { return m.IP.Compare(ip) })
+		if found {
+			return true
+		}
+	}
+	return ip == w.Index.Options().APIServer
+}
+
+// underlayAt returns the underlay Subnet that holds ip, or nil. Of several it
+// takes the one with the most backends, then one in the owner's VPC.
+func (r *resolver) underlayAt(ip netip.Addr) *object.Subnet {
+	var best *object.Subnet
+	bestScore := -1
+	for _, s := range r.Index.SubnetsAt(ip) {
+		if s.Vlan == "" || !s.HasSwitch {
+			continue
+		}
+		inside, _ := r.countIn(s, ip)
+		score := 2 * inside
+		if r.Index.VPCOf(s) == r.out.VPC {
+			score++
+		}
+		if score > bestScore {
+			best, bestScore = s, score
+		}
+	}
+	return best
+}
+
+// countIn counts the backends of vip's family inside and outside a Subnet.
+func (r *resolver) countIn(subnet *object.Subnet, vip netip.Addr) (inside, outside int) {
+	for i := range r.backends {
+		switch b := &r.backends[i]; {
+		case b.IP.Is4() != vip.Is4():
+		case b.inSubnet(subnet):
+			inside++
+		default:
+			outside++
+		}
+	}
+	return inside, outside
+}
+
+// checkAnswered warns of a rule's VIP that its neighbours would look for by ARP or ND in vain.
+func (r *resolver) checkAnswered(ip netip.Addr) {
+	subnet, _ := r.subnetsAround(r.out.VPC, ip)
+	if subnet == nil || r.portIn(r.out.VPC, r.Index.PortsAt(ip)) != nil {
+		return
+	}
+	for v := range object.All[*object.Vip](r.Index) {
+		if v.AnswersForRule && v.Subnet == subnet.Name && slices.Contains(v.IPs, ip) {
+			return
+		}
+	}
+	r.out.Problems.Addf(lb.AddressUnanswered, "spec.vip: %s is inside the Subnet %s, whose own pods reach it only if a Vip of type %s has that address",
+		ip, subnet.Name, apis.VipTypeRule)
+}

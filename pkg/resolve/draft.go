@@ -1,0 +1,153 @@
+package resolve
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
+)
+
+// Draft is an owner's addresses and backends, before they are joined into
+// Frontends. It refers only to objects that never change, and so needs no lock.
+type Draft struct {
+	request      object.Request
+	past         Past
+	observations lb.Observations
+	topology     *lb.Topology
+	backends     []backend
+	won          []wonAddress
+	// steered holds the Subnets of the steered addresses.
+	steered map[string]*object.Subnet
+	out     lb.Balancer
+}
+
+// wonAddress is a Frontend without its endpoints, and its place among the owner's ports.
+type wonAddress struct {
+	lb.Frontend
+	port int
+}
+
+// Refused reports whether the owner cannot be served as written.
+func (d *Draft) Refused() bool { return d.out.Refused }
+
+// UID is empty if the owner does not exist.
+func (d *Draft) UID() string { return d.out.UID }
+
+// Balancer completes the Draft. It can be called once.
+func (d *Draft) Balancer() lb.Balancer {
+	// Equal addresses keep the order of their slices.
+	slices.SortStableFunc(d.backends, func(a, b backend) int { return a.IP.Compare(b.IP) })
+	if slices.ContainsFunc(d.won, func(won wonAddress) bool { return won.Locality != lb.Anywhere }) {
+		d.followBindings()
+	}
+	for _, won := range d.won {
+		f := won.Frontend
+		f.Endpoints = d.endpointsOf(won)
+		d.out.Frontends = append(d.out.Frontends, f)
+		usable := slices.ContainsFunc(f.Endpoints, func(e lb.Endpoint) bool { return e.State <= lb.Draining })
+		if !usable && d.request.Rule != nil {
+			d.out.Problems.Addf(lb.NoBackends, "%s has no backend that is ready and passes its health check; connections are refused", f.Address)
+		}
+	}
+	d.boundAffinity()
+	return d.out
+}
+
+// followBindings puts each backend on the node that has its port. When a VM moves,
+// the binding is what packets go by, and the objects may follow much later.
+func (d *Draft) followBindings() {
+	for i := range d.backends {
+		b := &d.backends[i]
+		if b.port == nil {
+			continue
+		}
+		if site, bound := d.topology.SiteOf(d.observations.Binding(b.port.Name).Chassis); bound {
+			b.node = site.Name
+		}
+	}
+}
+
+func (d *Draft) endpointsOf(won wonAddress) []lb.Endpoint {
+	endpoints := make([]lb.Endpoint, 0, len(d.backends))
+	for i := range d.backends {
+		b := &d.backends[i]
+		if b.IP.Is4() != won.Address.Addr().Is4() {
+			continue
+		}
+		target, found := d.targetOf(b, won.port)
+		if found {
+			endpoints = append(endpoints, d.endpointOf(&won.Frontend, b, target))
+		}
+	}
+	return orderEndpoints(endpoints)
+}
+
+// targetOf takes a rule's number from the rule, so that an edit need not wait for the slices.
+func (d *Draft) targetOf(b *backend, port int) (uint16, bool) {
+	if rule := d.request.Rule; rule != nil {
+		return rule.Targets[port], true
+	}
+	return b.slice.Target(d.request.Ports[port])
+}
+
+func (d *Draft) endpointOf(f *lb.Frontend, b *backend, target uint16) lb.Endpoint {
+	e := lb.Endpoint{Backend: netip.AddrPortFrom(b.IP, target), State: b.state, Node: b.node}
+	if b.port != nil {
+		e.Port = b.port.Name
+	}
+	switch {
+	case f.Locality == lb.LocalOnly && b.Node == "":
+		e.Node = "" // To Kubernetes, an endpoint without a nodeName is local nowhere.
+	case f.Locality == lb.Steered && e.State <= lb.Draining && !b.inSubnet(d.steered[f.Steering.Subnet]):
+		e.State = lb.OtherSubnet
+	case f.MayBeHinted:
+		e.Hints = b.Hints
+	}
+	if d.request.Rule != nil && e.State <= lb.Draining {
+		d.checkHealth(&e, b, f.Address.Protocol)
+	}
+	return e
+}
+
+// orderEndpoints gives the order that lb.Frontend promises. Equal copies keep the order that they have.
+func orderEndpoints(endpoints []lb.Endpoint) []lb.Endpoint {
+	slices.SortStableFunc(endpoints, func(a, b lb.Endpoint) int {
+		return cmp.Or(a.Backend.Compare(b.Backend), cmp.Compare(a.State, b.State))
+	})
+	type copyOn struct {
+		backend netip.AddrPort
+		node    string
+	}
+	seen := map[copyOn]bool{}
+	kept := endpoints[:0]
+	for _, e := range endpoints {
+		if len(kept) > 0 && kept[len(kept)-1].Backend == e.Backend {
+			seen[copyOn{e.Backend, kept[len(kept)-1].Node}] = true
+			if seen[copyOn{e.Backend, e.Node}] {
+				continue
+			}
+		}
+		kept = append(kept, e)
+	}
+	return kept
+}
+
+// boundAffinity turns a timeout that would cost OVN too much into a hash.
+func (d *Draft) boundAffinity() {
+	if d.out.Affinity == 0 || d.out.HashAffinity {
+		return
+	}
+	entries := 0
+	for _, f := range d.out.Frontends {
+		if f.Locality == lb.Anywhere {
+			entries += len(f.Endpoints)
+		}
+	}
+	if entries > lb.MaxAffinityEntries {
+		d.out.HashAffinity = true
+		d.out.Problems.Addf(lb.AffinityHashed,
+			"sessionAffinity: with more than %d endpoints times frontends, a client is held by a hash of its address, with no timeout", lb.MaxAffinityEntries)
+	}
+}

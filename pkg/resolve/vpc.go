@@ -1,0 +1,166 @@
+package resolve
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
+)
+
+// home is an owner's VPC, which is empty while the owner must wait.
+type home struct {
+	vpc     string
+	assumed bool
+}
+
+// locate finds an owner's VPC. It is the first of: a rule's annotations, the
+// backends' VPC, where its rows are, the default. An owner whose VPC has been
+// confirmed leaves it only when every backend is known to be somewhere else.
+func (w World) locate(request *object.Request, stored lb.Record, problems *lb.Problems) home {
+	rule := request.Rule
+	if rule != nil && rule.Pinned() {
+		return home{vpc: w.annotatedVPC(rule, problems)}
+	}
+	confirmed := ""
+	if !stored.Assumed {
+		confirmed = stored.VPC
+	}
+	e := w.evidenceOf(request, confirmed)
+	switch {
+	case len(e.vpcs) == 1 && (confirmed == "" || confirmed == e.vpcs[0] || !e.doubt):
+		return home{vpc: e.vpcs[0]}
+	case len(e.vpcs) > 1:
+		problems.Addf(lb.MixedVPCs, "the backends are in several VPCs (%s); only those in the VIP's own are used", strings.Join(e.vpcs, ", "))
+	case len(e.vpcs) == 1:
+		problems.Addf(lb.MixedVPCs, "some backends are in VPC %s, and are not used while others may still be in VPC %s", e.vpcs[0], confirmed)
+	case len(e.possible) > 0:
+		problems.Addf(lb.AmbiguousVPC, "the backends' addresses exist in several VPCs (%s); give the endpoints a targetRef, or a rule the annotation %s",
+			strings.Join(e.possible, ", "), apis.AnnotationRouter)
+	}
+
+	switch {
+	case stored.VPC != "":
+		return home{stored.VPC, stored.Assumed}
+	case rule == nil:
+	case len(e.vpcs)+len(e.possible) > 0:
+		return home{}
+	case e.lostSubnet != "":
+		problems.Addf(lb.UnknownVPC, "the backends are in the Subnet %.64q, which is missing or refused, so the VPC is not known", e.lostSubnet)
+		return home{}
+	case rule.Selector != nil && !e.onHost:
+		problems.Addf(lb.UnknownVPC, "spec.selector matches no pod with a Kube-OVN address in namespace %s yet, so the VPC is not known; the annotation %s can name it",
+			rule.BackendNamespace, apis.AnnotationRouter)
+		return home{}
+	}
+	return home{vpc: w.Index.Options().DefaultVPC, assumed: true}
+}
+
+// annotatedVPC returns only names that a Subnet vouches for.
+func (w World) annotatedVPC(r *object.Rule, problems *lb.Problems) string {
+	if vpc := r.Annotations[apis.AnnotationRouter]; vpc != "" {
+		for s := range object.All[*object.Subnet](w.Index) {
+			if w.Index.VPCOf(s) == vpc {
+				return vpc
+			}
+		}
+		problems.Addf(lb.UnknownVPC, "annotation %s: no Subnet is in a VPC named %.64q", apis.AnnotationRouter, vpc)
+		return ""
+	}
+	name := r.Annotations[apis.AnnotationSwitch]
+	switch s := object.Get[*object.Subnet](w.Index, object.Name{Name: name}); {
+	case s == nil:
+		problems.Addf(lb.UnknownVPC, "annotation %s: there is no Subnet named %.64q", apis.AnnotationSwitch, name)
+	case s.Refusal != "":
+		problems.Addf(lb.UnknownVPC, "annotation %s: the Subnet %s is refused: %s", apis.AnnotationSwitch, name, s.Refusal)
+	default:
+		return w.Index.VPCOf(s)
+	}
+	return ""
+}
+
+// evidence is what an owner's backends say about its VPC.
+type evidence struct {
+	// vpcs surely hold a backend; possible ones may. Both are sorted.
+	vpcs, possible []string
+	// doubt means that some backend could not be placed, and may be in the owner's present VPC.
+	doubt  bool
+	onHost bool
+	// lostSubnet is the Subnet of a backend's port, if that Subnet is missing or refused.
+	lostSubnet string
+}
+
+func (w World) evidenceOf(request *object.Request, confirmed string) evidence {
+	var e evidence
+	for _, slice := range w.slicesOf(request).Slices {
+		for i := range slice.Members {
+			w.weigh(&e, slice.Namespace, &slice.Members[i], confirmed)
+		}
+	}
+	return e
+}
+
+// weigh adds what one endpoint says. An address that is merely inside a Subnet
+// never brings an owner into that VPC: anyone who can write an EndpointSlice chooses it.
+func (w World) weigh(e *evidence, namespace string, m *object.Member, confirmed string) {
+	ports := w.portsOf(namespace, m)
+	if len(ports) == 0 {
+		onHost := w.Index.NodeAt(m.IP) != ""
+		e.onHost = e.onHost || onHost
+		e.doubt = e.doubt || !onHost && (m.Pod != "" || w.mayBeIn(confirmed, m.IP))
+		return
+	}
+	var vpcs []string
+	for _, p := range ports {
+		vpc := w.vpcOf(p)
+		if vpc == "" {
+			e.doubt, e.lostSubnet = true, p.Subnet
+			return
+		}
+		vpcs = insert(vpcs, vpc)
+	}
+	switch {
+	case slices.Contains(vpcs, confirmed):
+		vpcs = []string{confirmed}
+	case m.Pod == "" && w.mayBeIn(confirmed, m.IP):
+		// The endpoint's own IP object may be missing, and this port be another pod's.
+		vpcs = insert(vpcs, confirmed)
+	}
+	if len(vpcs) == 1 {
+		e.vpcs = insert(e.vpcs, vpcs[0])
+		return
+	}
+	e.doubt = true
+	for _, vpc := range vpcs {
+		e.possible = insert(e.possible, vpc)
+	}
+}
+
+// mayBeIn reports whether a pod of a VPC could have an address. Any could, if the VPC's Subnets are missing.
+func (w World) mayBeIn(vpc string, ip netip.Addr) bool {
+	if vpc == "" {
+		return false
+	}
+	hasSubnets := false
+	for s := range object.All[*object.Subnet](w.Index) {
+		if !s.HasSwitch || w.Index.VPCOf(s) != vpc {
+			continue
+		}
+		if lb.Contains(s.Ranges, ip) {
+			return true
+		}
+		hasSubnets = true
+	}
+	return !hasSubnets
+}
+
+// insert adds a name to a sorted set.
+func insert(set []string, name string) []string {
+	at, found := slices.BinarySearch(set, name)
+	if found {
+		return set
+	}
+	return slices.Insert(set, at, name)
+}

@@ -1,0 +1,203 @@
+package source
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
+)
+
+// indexes find objects by something other than their names.
+type indexes struct {
+	slicesOf      map[object.Name]*object.SliceSet
+	slicesAt      multimap[netip.Addr, *object.Slice]
+	rulesAt       multimap[netip.Addr, *object.Rule]
+	portsAt       multimap[netip.Addr, *object.Port]
+	nodesAt       multimap[netip.Addr, *object.Node]
+	clusterIPs    multimap[netip.Addr, *object.Service]
+	claimantsAt   multimap[netip.Addr, object.Claimant]
+	claimsOn      multimap[lb.Address, object.Claim]
+	announcements multimap[object.Name, *object.Announcement]
+	ruleServices  multimap[lb.Owner, *object.Service]
+
+	// These are made when they are asked for, and are nil after a change to what they hold.
+	nodeList   []lb.Node
+	topology   *lb.Topology
+	subnetList []*object.Subnet
+}
+
+// index adds an object to the indexes, or takes it out.
+func (c *Cluster) index(o object.Object, present bool) {
+	switch o := o.(type) {
+	case object.Claimant:
+		c.indexClaimant(o, present)
+	case *object.Slice:
+		c.indexSlice(o, present)
+	case *object.Port:
+		for _, ip := range o.IPs {
+			c.portsAt.setSorted(ip, o, present, byName)
+		}
+	case *object.Node:
+		c.nodeList, c.topology = nil, nil
+		for _, ip := range o.IPs {
+			c.nodesAt.setSorted(ip, o, present, byName)
+		}
+	case *object.Subnet:
+		c.subnetList = nil
+	case *object.Announcement:
+		c.announcements.set(o.Service, o, present)
+	}
+}
+
+func byName[T object.Object](a, b T) int { return cmp.Compare(a.Key().Name, b.Key().Name) }
+
+func (c *Cluster) indexClaimant(o object.Claimant, present bool) {
+	request := o.Request()
+	for address, origin := range request.Addresses() {
+		c.claimsOn.setSorted(address, object.Claim{Claimant: o, Origin: origin}, present, object.Claim.Compare)
+	}
+	for _, vip := range request.VIPs {
+		switch {
+		case vip.Origin == lb.ClusterIP:
+			c.clusterIPs.set(vip.IP, request.Service, present)
+		case !request.Refused:
+			c.claimantsAt.set(vip.IP, o, present)
+		}
+	}
+	if request.Rule != nil {
+		for _, ip := range request.Rule.Endpoints {
+			c.rulesAt.set(ip, request.Rule, present)
+		}
+	}
+	if rule, named := lb.RuleBehind(request.Name); named && request.Service != nil {
+		c.ruleServices.set(rule, request.Service, present)
+	}
+}
+
+func (c *Cluster) indexSlice(s *object.Slice, present bool) {
+	service := s.ServiceName()
+	set := c.slicesOf[service]
+	if set == nil {
+		set = &object.SliceSet{}
+		c.slicesOf[service] = set
+	}
+	// Duplicates across slices are ranked by slice name.
+	set.Slices = setSorted(set.Slices, s, present, byName)
+	shed := 0
+	if s.IsShed() {
+		shed = 1
+	}
+	if present {
+		set.Size, set.Shed = set.Size.Plus(s.Size()), set.Shed+shed
+	} else {
+		set.Size, set.Shed = set.Size.Minus(s.Size()), set.Shed-shed
+	}
+
+	delete(c.refills, service)
+	if set.Shed > 0 && !set.Size.TooLarge() {
+		c.refills[service] = true
+	}
+	if len(set.Slices) == 0 {
+		delete(c.slicesOf, service)
+	}
+	if c.options.SteeringOnly {
+		return
+	}
+	for _, m := range s.Members {
+		c.slicesAt.set(m.IP, s, present)
+	}
+}
+
+// ClaimsOn returns the claims to an address, the strongest first.
+func (c *Cluster) ClaimsOn(address lb.Address) []object.Claim { return c.claimsOn[address] }
+
+// ClusterIPOwner returns the Service that has a cluster IP, or nil.
+func (c *Cluster) ClusterIPOwner(ip netip.Addr) *object.Service {
+	if len(c.clusterIPs[ip]) == 0 {
+		return nil
+	}
+	return slices.MinFunc(c.clusterIPs[ip], func(a, b *object.Service) int { return a.Owner().Compare(b.Owner()) })
+}
+
+// SlicesOf returns a Service's EndpointSlices.
+func (c *Cluster) SlicesOf(service object.Name) object.SliceSet {
+	if set := c.slicesOf[service]; set != nil {
+		return *set
+	}
+	return object.SliceSet{}
+}
+
+// ServicesOf returns the Services, in any namespace, that are named as a rule's would be.
+func (c *Cluster) ServicesOf(rule lb.Owner) []*object.Service { return c.ruleServices[rule] }
+
+// AnnouncementsOf returns MetalLB's records of the nodes that announce a Service.
+func (c *Cluster) AnnouncementsOf(service object.Name) []*object.Announcement {
+	return c.announcements[service]
+}
+
+// PortsAt returns the ports, of any VPC, that have an address, by name.
+func (c *Cluster) PortsAt(ip netip.Addr) []*object.Port { return c.portsAt[ip] }
+
+// NodeAt returns the name of the node that has an address, or "".
+func (c *Cluster) NodeAt(ip netip.Addr) string {
+	if len(c.nodesAt[ip]) == 0 {
+		return ""
+	}
+	return c.nodesAt[ip][0].Name
+}
+
+// Nodes returns the nodes by name. The caller must not change the result.
+func (c *Cluster) Nodes() []lb.Node {
+	if c.nodeList == nil {
+		c.nodeList = []lb.Node{}
+		for n := range object.All[*object.Node](c) {
+			c.nodeList = append(c.nodeList, n.Node)
+		}
+		slices.SortFunc(c.nodeList, func(a, b lb.Node) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	return c.nodeList
+}
+
+// Topology returns the nodes that have a chassis.
+func (c *Cluster) Topology() *lb.Topology {
+	if c.topology == nil {
+		c.topology = lb.NewTopology(c.Nodes())
+	}
+	return c.topology
+}
+
+// SubnetsAt returns the Subnets whose ranges hold ip, by name.
+func (c *Cluster) SubnetsAt(ip netip.Addr) []*object.Subnet {
+	if c.subnetList == nil {
+		c.subnetList = slices.SortedFunc(object.All[*object.Subnet](c), byName)
+	}
+	var found []*object.Subnet
+	for _, s := range c.subnetList {
+		if lb.Contains(s.Ranges, ip) {
+			found = append(found, s)
+		}
+	}
+	return found
+}
+
+// VPCOf returns the VPC of a Subnet, or "" if the Subnet is refused.
+func (c *Cluster) VPCOf(s *object.Subnet) string {
+	if s.Refusal != "" {
+		return ""
+	}
+	return cmp.Or(s.VPC, c.options.DefaultVPC)
+}
+
+// Switches returns the VPC of each logical switch that should balance. It is
+// empty for the switch of a refused Subnet, which keeps what it has.
+func (c *Cluster) Switches() map[string]string {
+	vpcs := map[string]string{}
+	for s := range object.All[*object.Subnet](c) {
+		if s.HasSwitch && !s.OptedOut && s.Name != c.options.NodeSwitch {
+			vpcs[s.Name] = c.VPCOf(s)
+		}
+	}
+	return vpcs
+}

@@ -1,0 +1,61 @@
+// Package upkeep decides what ovnlb writes to Kubernetes: the objects that it
+// generates, and the status of rules. It is pure.
+package upkeep
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/ovnlb/ovnlb/pkg/headless"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
+)
+
+// RuleWork is the writes that a rule's generated objects need. A refused rule needs none.
+type RuleWork struct {
+	// Rule is nil if the rule is gone.
+	Rule *object.Rule
+	// Stale are the generated Services of a rule that is gone or has moved to another namespace.
+	Stale []*corev1.Service
+	// Service is set if it must be created or updated. Have is the one to update.
+	Service *corev1.Service
+	Have    *object.RuleService
+	// Endpoints is set if they must be written.
+	Endpoints *headless.Endpoints
+}
+
+// ForRule compares a rule's generated objects with what they should be.
+func ForRule(index object.Index, owner lb.Owner) RuleWork {
+	request, exists := object.RequestOf(index, owner)
+	work := RuleWork{Rule: request.Rule}
+	if request.Refused {
+		return work
+	}
+	for _, s := range index.ServicesOf(owner) {
+		if s.ForRule.Generated() && (!exists || s.Namespace != work.Rule.BackendNamespace) {
+			work.Stale = append(work.Stale, s.ForRule.Object)
+		}
+	}
+	if !exists {
+		return work
+	}
+
+	spec := work.Rule.Headless()
+	work.Have = object.ServiceOf(index, work.Rule)
+	switch {
+	case work.Have == nil:
+		work.Service = spec.Service(nil)
+	case !work.Have.Serves(work.Rule):
+		return work
+	default:
+		want := spec.Service(work.Have.Object)
+		if !equality.Semantic.DeepEqual(want, work.Have.Object) {
+			work.Service = want
+		}
+	}
+	endpoints := spec.ListedEndpoints()
+	if endpoints != nil && !object.Get[*object.RuleEndpoints](index, spec.Name).Matches(endpoints) {
+		work.Endpoints = endpoints
+	}
+	return work
+}
