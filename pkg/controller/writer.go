@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
@@ -26,10 +27,25 @@ const (
 	claimPause  = 250 * time.Millisecond
 )
 
+// database is what a writer needs of a northbound.Session.
+type database interface {
+	decide.Database
+	Context() context.Context
+	Owners() []lb.Owner
+	RouterMAC(vpc, subnet string) lb.MAC
+	Diff(lb.Owner, *plan.Plan) northbound.Change
+	DiffSwitches(plan.Attachments) []northbound.Change
+	Commit(context.Context, []northbound.Change) error
+	Sequence() int64
+	Claim(ctx context.Context, holder string, confirm func(context.Context) error) error
+	Claimed() bool
+	Token() string
+}
+
 // writer syncs owners through one session, on one goroutine.
 type writer struct {
 	store    *kube.Store
-	session  *northbound.Session
+	session  database
 	south    southView
 	term     *term
 	options  plan.Options

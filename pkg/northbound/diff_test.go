@@ -2,6 +2,7 @@ package northbound
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -22,7 +23,7 @@ func planOf(i int, backends string) *plan.Plan {
 	return &plan.Plan{Rows: []*plan.Row{{
 		Name: "ovnlb/" + nthOwner(i).String() + "/tcp", Group: plan.GroupName("vpc"),
 		VIPs: map[string]string{"192.0.2.1:80": backends}, Options: map[string]string{"reject": "true"},
-		ExternalIDs: map[string]string{plan.KeyOwner: nthOwner(i).String(), plan.KeyFormat: plan.Format, plan.KeyVPC: "vpc"},
+		ExternalIDs: map[string]string{plan.KeyOwner: nthOwner(i).String(), plan.KeyFormat: plan.CurrentFormat, plan.KeyVPC: "vpc"},
 	}}}
 }
 
@@ -127,5 +128,39 @@ func BenchmarkDiff(b *testing.B) {
 				}
 			})
 		}
+	}
+}
+
+func TestRowsOfANewerFormatAreNeverWritten(t *testing.T) {
+	m := mirrorOf(t, 2)
+	marks := func(id int, ids map[string]string) {
+		apply(t, m, object{tableBalancer: object{nthID(id).String(): object{"modify": object{"external_ids": ovsrpc.EncodeMap(ids)}}}})
+	}
+	marks(0, map[string]string{plan.KeyFormat: "3"})
+	for _, want := range []*plan.Plan{{}, planOf(0, "10.16.0.9:80")} {
+		if change := m.Diff(nthOwner(0), want); !change.Empty() {
+			t.Errorf("it would %s", change.Summary())
+		}
+	}
+
+	unknownKind := object{"name": "later", "external_ids": ovsrpc.EncodeMap(map[string]string{plan.KeyOwner: "LaterRule/a", plan.KeyFormat: "3"})}
+	apply(t, m, object{
+		tableBalancer: object{nthID(5).String(): object{"insert": unknownKind}, nthID(6).String(): object{"insert": object{"name": "theirs"}}},
+		tableGroup:    object{nthID(-1).String(): object{"modify": object{"load_balancer": ovsrpc.EncodeUUIDs([]uuid{nthID(5), nthID(6)})}}},
+	})
+	changes := m.DiffAttachments(nil, nil)
+	if len(changes) != 1 || changes[0].Summary() != "detach row theirs from group ovnlb_vpc" {
+		t.Errorf("the attachments need %+v", changes)
+	}
+}
+
+func TestANameWithANULIsRefusedUnsent(t *testing.T) {
+	want := planOf(0, someBackends)
+	want.Rows[0].Group = plan.GroupName("a\x00b")
+	// The session has no connection, so sending anything would crash.
+	s := &Session{Mirror: NewMirror()}
+	err := s.Commit(t.Context(), []Change{s.Diff(nthOwner(0), want)})
+	if _, refused := errors.AsType[*ovsrpc.RefusedError](err); !refused {
+		t.Errorf("got %v", err)
 	}
 }

@@ -49,7 +49,7 @@ func balancerOf(locality lb.Locality, endpoints, nodeCount int) (*lb.Balancer, [
 	return &lb.Balancer{Owner: lb.ServiceOwner("default", "web"), VPC: "ovn-cluster", Frontends: []lb.Frontend{f}}, nodes
 }
 
-func BenchmarkBuild(b *testing.B) {
+func BenchmarkRender(b *testing.B) {
 	for _, c := range []struct {
 		mode      Mode
 		locality  lb.Locality
@@ -61,8 +61,10 @@ func BenchmarkBuild(b *testing.B) {
 		b.Run(fmt.Sprintf("%s/%s/%d-endpoints", c.mode, c.locality, c.endpoints), func(b *testing.B) {
 			balancer, nodes := balancerOf(c.locality, c.endpoints, 500)
 			b.ReportAllocs()
+			ground := Ground{Options: Options{Mode: c.mode}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
+			stored := ground.Render(balancer, &Plan{}).Plan
 			for b.Loop() {
-				if len(Build(balancer, nodes, Options{Mode: c.mode}).Rows) == 0 {
+				if len(ground.Render(balancer, &stored).Plan.Rows) == 0 {
 					b.Fatal("no rows")
 				}
 			}

@@ -1,0 +1,159 @@
+package controller
+
+import (
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+func TestAnEndpointChangeIsOneTransactionAndNoRecompute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 20)
+		r.put(service("web", "192.0.2.1", localOnly), endpoints("web", "10.16.0.1", 2))
+		before, recomputesBefore := r.count()
+		r.put(endpoints("web", "10.16.1.1", 5))
+		time.Sleep(time.Minute)
+		all, recomputes := r.count()
+		if all != before+1 || recomputes != recomputesBefore || len(r.backends("web")) != 5 {
+			t.Errorf("%d transactions and %d recomputes gave %v", all-before, recomputes-recomputesBefore, r.backends("web"))
+		}
+	})
+}
+
+func TestChurnIsPacedByWhatARecomputeCostsAndNoBackendWaits(t *testing.T) {
+	for _, cost := range []time.Duration{50 * time.Millisecond, 500 * time.Millisecond, 3 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			const nodes, changes, period = plan.MaxKeysPerFrontend + 10, 200, 3 * time.Second
+			r := newRig(t, nodes)
+			r.recompute = cost
+			slice := endpoints("wide", "10.16.0.1", nodes)
+			r.put(service("wide", "192.0.2.1", localOnly), slice)
+			time.Sleep(time.Second)
+
+			next, settled := netip.MustParseAddr("10.17.0.1"), 0
+			for i := range changes {
+				if i == changes/4 {
+					_, settled = r.count()
+				}
+				node := i % 10
+				slice.Endpoints[node].Addresses = []string{next.String()}
+				r.put(slice)
+				if list := r.listOf("wide", node); list != next.String()+":8080" {
+					t.Fatalf("right after change %d, node %d has the list %q, want %s", i, node, list, next)
+				}
+				next = next.Next()
+				time.Sleep(period)
+			}
+			_, recomputes := r.count()
+			// northd recomputes twice for each write.
+			share := float64(2*cost) * float64(recomputes-settled) / float64(changes*3/4*period)
+			if recomputes == settled || share > 0.1 {
+				t.Errorf("with recomputes of %s, %d writes took %.0f%% of northd's time", cost, recomputes-settled, 100*share)
+			}
+		})
+	}
+}
+
+// listOf expands an owner's keys on a node, as ovn-controller does, and returns every list that it gets.
+func (r *rig) listOf(name string, node int) string {
+	stored, shared := r.Stored(lb.ServiceOwner("default", name)), r.Stored(plan.ClusterOwner())
+	value := func(variable string) (string, bool) {
+		at := plan.Variable{Chassis: fmt.Sprint("chassis-n", node), Name: variable}
+		own, isOwn := stored.Variables[at]
+		_, isShared := shared.Variables[at]
+		return own, isOwn || isShared
+	}
+	lists := ""
+	for _, row := range stored.Rows {
+		for key, list := range row.VIPs {
+			lacks := slices.ContainsFunc(strings.Split(key, "^")[1:], func(variable string) bool {
+				_, set := value(variable)
+				return !set
+			})
+			if variable, inVariable := strings.CutPrefix(list, "^"); inVariable {
+				list, _ = value(variable)
+			}
+			if !lacks {
+				lists += list
+			}
+		}
+	}
+	return lists
+}
+
+func TestAnOwnerThatTheDatabaseRefusesHoldsUpNoOtherAndIsRetried(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		bad := lb.ServiceOwner("default", "bad")
+		r.refuses = bad
+		r.put(service("a", "192.0.2.1"), service("bad", "192.0.2.2"), service("c", "192.0.2.3"))
+		for _, name := range []string{"a", "c"} {
+			if len(r.Stored(lb.ServiceOwner("default", name)).Rows) != 1 {
+				t.Errorf("%s was held up", name)
+			}
+		}
+		time.Sleep(time.Second)
+		if len(r.events.Events) != 1 || !strings.Contains(<-r.events.Events, "WriteFailed") {
+			t.Error("the failure was not told exactly once")
+		}
+		locked(r.fakeDatabase, func() bool {
+			r.refuses = lb.Owner{}
+			return true
+		})
+		time.Sleep(time.Minute)
+		if len(r.Stored(bad).Rows) != 1 {
+			t.Error("the write was not tried again")
+		}
+	})
+}
+
+func TestARepairDoesNotWaitForThePacer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 2)
+		owner := lb.ServiceOwner("default", "web")
+		r.put(service("web", "2001:db8::1", localOnly), endpoints("web", "fd00::1", 1))
+		if len(r.backends("web")) != 0 {
+			t.Fatal("a new IPv6 key was written before its variable")
+		}
+		time.Sleep(time.Second)
+		before := r.Stored(owner)
+		r.wipe()
+		synctest.Wait()
+		if after := r.Stored(owner); len(after.Variables) != 2 || !reflect.DeepEqual(before, after) {
+			t.Errorf("after the wipe there is %+v, want %+v", after, before)
+		}
+	})
+}
+
+func TestAnAddressIsFreeOnceItsFrozenHolderLosesItsRows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		shared := lb.Address{AddrPort: netip.MustParseAddrPort("203.0.113.1:80")}
+		external := func(spec *corev1.ServiceSpec) { spec.ExternalIPs = []string{"203.0.113.1"} }
+		mistyped := func(spec *corev1.ServiceSpec) { spec.LoadBalancerSourceRanges = []string{"nonsense"} }
+		expectHolder := func(name string) {
+			t.Helper()
+			if got := r.Holders(shared); !slices.Equal(got, []lb.Owner{lb.ServiceOwner("default", name)}) {
+				t.Fatalf("the address is held by %v, want %s", got, name)
+			}
+		}
+		r.put(service("first", "192.0.2.1", external), service("second", "192.0.2.2", external))
+		r.put(service("first", "192.0.2.1", mistyped))
+		expectHolder("first")
+
+		successor := service("first", "192.0.2.1", mistyped)
+		successor.UID = "another"
+		r.put(successor)
+		expectHolder("second")
+	})
+}
