@@ -8,7 +8,14 @@ const (
 	MaxEndpoints = 10_000
 	// MaxFrontends counts IPs times ports.
 	MaxFrontends = 2_000
-	// MaxBackendEntries counts Frontends times endpoints, which sets the size of the rows.
+	// MaxEntries counts Frontends times endpoints, with FrontendEntries more for each Frontend.
+	// Each entry costs every ovn-controller 2.6 KiB.
+	MaxEntries = 150_000
+	// FrontendEntries is what a Frontend itself costs, in entries, in a VPC of 20 switches.
+	FrontendEntries = 25
+	// MaxBackendEntries was a limit on Frontends times endpoints.
+	//
+	// Deprecated: Use MaxEntries.
 	MaxBackendEntries = 200_000
 	// MaxSourceRanges counts loadBalancerSourceRanges.
 	MaxSourceRanges = 1_000
@@ -26,9 +33,16 @@ const (
 	MaxTemplateBytes = 16 << 20
 )
 
-// MaxAffinityEntries counts Frontends times endpoints under affinity_timeout, for
-// which northd writes flows for every backend. Past it, affinity becomes a hash.
-const MaxAffinityEntries = 5_000
+// Budgets of one owner. Past one of them the owner is still served, in a cheaper way.
+const (
+	// MaxAffinityEntries counts Frontends times endpoints under affinity_timeout, for
+	// which northd writes flows for every backend. Past it, affinity becomes a hash.
+	MaxAffinityEntries = 5_000
+	// MaxAffinityFlows counts those entries times the VPC's switches, as ovn-controller pays for them.
+	MaxAffinityFlows = 60_000
+	// MaxProbes counts a rule's backends times its ports. Past it, none is health-checked.
+	MaxProbes = 10_000
+)
 
 // MaxAffinity is the longest affinity_timeout that OVN takes.
 const MaxAffinity = 65535 * time.Second

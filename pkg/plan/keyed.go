@@ -181,22 +181,47 @@ func (p *planner) affordable(keys []key) bool {
 	return len(keys)*len(p.Frontends) <= lb.MaxKeys && entries*len(p.Frontends) <= lb.MaxListedEntries
 }
 
-func (p *planner) addKeys(f *frontend, keys []key) {
+func (p *planner) addKeys(in *frontend, keys []key) {
+	f := *in
 	vip := f.vip()
+	var variables []string
 	if ip := f.Address.Addr(); ip.Is6() {
-		vip = "^" + addressVariable(p.Owner, ip) + ":" + strconv.Itoa(int(f.Address.Port()))
+		variables = append(variables, addressVariable(p.Owner, ip))
+		vip = "^" + variables[0] + ":" + strconv.Itoa(int(f.Address.Port()))
 	}
+	if f.choice.Rendering == RenderLists {
+		variables = append(variables, frontendVariable(p.Owner, f.Address, roleBackends))
+	}
+	f.part = p.partFor(variables)
+
 	joined := map[*netip.AddrPort]string{}
 	for _, k := range keys {
 		if k.variable != "" {
-			p.row(f, ShapeLists).VIPs[vip+k.suffix] = "^" + k.variable
+			p.row(&f, ShapeLists).VIPs[vip+k.suffix] = "^" + k.variable
 			continue
 		}
 		if joined[&k.backends[0]] == "" {
 			joined[&k.backends[0]] = join(k.backends)
 		}
-		p.row(f, ShapeKeyed).VIPs[vip+k.suffix] = joined[&k.backends[0]]
+		p.row(&f, ShapeKeyed).VIPs[vip+k.suffix] = joined[&k.backends[0]]
 	}
+}
+
+// maxVariablesPerRow counts the owner's own. ovn-controller redoes a whole row for each of its
+// variables that changes, and keeps memory for each pass: 200 in one row can take it 5 GiB.
+const maxVariablesPerRow = 4
+
+// partFor returns which of a Shape's rows has room for a Frontend that uses variables.
+func (p *planner) partFor(variables []string) int {
+	if len(variables) == 0 {
+		return 0
+	}
+	p.inPart = slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.inPart, variables))))
+	if len(p.inPart) > maxVariablesPerRow {
+		p.part++
+		p.inPart = variables
+	}
+	return p.part
 }
 
 // provideAddress puts an IPv6 VIP in a variable on every site.

@@ -99,6 +99,10 @@ type planner struct {
 	// standalone does without the variables that name sites, which Build's callers do not write.
 	standalone bool
 
+	// part is the template rows that are being filled, and inPart holds the owner's variables that they use.
+	part   int
+	inPart []string
+
 	rows map[string]*Row
 	out  Plan
 	uses []Use
@@ -127,6 +131,8 @@ type frontend struct {
 	selector lb.Selector
 	scope    scope
 	choice   Choice
+	// part is which of a Shape's rows it goes in, counting from zero.
+	part int
 }
 
 func (f *frontend) vip() string { return f.Address.AddrPort.String() }
@@ -214,7 +220,11 @@ func (p *planner) row(f *frontend, shape Shape) *Row {
 }
 
 func (p *planner) rowName(f *frontend, shape Shape) string {
-	return rowPrefix(p.Owner, f.Address.Protocol) + shape.suffix(familyOf(f.Address.Addr())) + f.scope.suffix()
+	name := rowPrefix(p.Owner, f.Address.Protocol) + shape.suffix(familyOf(f.Address.Addr()))
+	if f.part > 0 {
+		name += partMark + strconv.Itoa(f.part+1)
+	}
+	return name + f.scope.suffix()
 }
 
 // hashFields returns sorted selection_fields that also tell the clients of vip

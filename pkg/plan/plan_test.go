@@ -71,3 +71,30 @@ func BenchmarkRender(b *testing.B) {
 		})
 	}
 }
+
+func TestNoRowUsesMoreThanAFewOfItsOwnersVariables(t *testing.T) {
+	for _, nodeCount := range []int{3, MaxKeysPerFrontend + 1} {
+		b, nodes := balancerOf(lb.LocalOnly, nodeCount, nodeCount)
+		f, ip := b.Frontends[0], netip.MustParseAddr("2001:db8::1")
+		for range 20 {
+			ip = ip.Next()
+			f.Address.AddrPort = netip.AddrPortFrom(ip, 80)
+			b.Frontends = append(b.Frontends, f)
+		}
+		got := Ground{Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{}).Plan
+		for _, row := range got.Rows {
+			used := 0
+			for variable := range got.Variables {
+				if variable.Chassis == nodes[0].Chassis && row.Uses(variable.Name) {
+					used++
+				}
+			}
+			if _, known := row.Shape(); used > maxVariablesPerRow || !known {
+				t.Errorf("%s uses %d variables, and its shape is known: %t", row.Name, used, known)
+			}
+		}
+		if served := Addresses(got.Rows); len(served) != len(b.Frontends) {
+			t.Errorf("%d of %d addresses are served", len(served), len(b.Frontends))
+		}
+	}
+}

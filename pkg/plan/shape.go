@@ -106,7 +106,7 @@ func (s Shape) options(protocol lb.Protocol, family Family) map[string]string {
 func (r *Row) Shape() (Shape, bool) {
 	owner, _ := lb.ParseOwner(r.ExternalIDs[KeyOwner])
 	suffix, ours := strings.CutPrefix(r.Name, rowPrefix(owner, r.Protocol))
-	if at := strings.IndexAny(suffix, onlySwitch+exceptSwitch); at >= 0 {
+	if at := strings.IndexAny(suffix, partMark+onlySwitch+exceptSwitch); at >= 0 {
 		suffix = suffix[:at]
 	}
 	for i := range shapes {
@@ -120,6 +120,9 @@ func (r *Row) Shape() (Shape, bool) {
 func rowPrefix(owner lb.Owner, protocol lb.Protocol) string {
 	return "ovnlb/" + owner.String() + "/" + protocol.String()
 }
+
+// partMark and a number follow the Shape's suffix in the second and later rows of one Shape.
+const partMark = "#"
 
 // The name of a row that is not in its VPC's group ends with one of these, and a switch's name.
 const (

@@ -62,16 +62,16 @@ func (r *resolver) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) 
 	f.Steering = &lb.Steering{Subnet: subnet.Name, Restricted: len(sources) > 0, Sources: sources}
 	if statuses := r.Index.AnnouncementsOf(s.Key()); subnet.Marker && len(statuses) == 1 {
 		f.Steering.Announcer = statuses[0].Node
-		f.Steering.OtherSwitches = r.switchesBeside(subnet)
+		f.Steering.OtherSwitches = r.switchesBeside(subnet.Name)
 	}
 	return f, true
 }
 
 // switchesBeside returns, sorted, the other switches of the owner's VPC that balance.
-func (r *resolver) switchesBeside(subnet *object.Subnet) []string {
+func (r *resolver) switchesBeside(subnet string) []string {
 	var others []string
 	for name, vpc := range r.Index.Switches() {
-		if vpc == r.out.VPC && name != subnet.Name {
+		if vpc == r.out.VPC && name != subnet {
 			others = append(others, name)
 		}
 	}

@@ -18,6 +18,10 @@ type Draft struct {
 	topology     *lb.Topology
 	backends     []backend
 	won          []wonAddress
+	// switches counts those of the VPC, if the owner has affinity.
+	switches int
+	// overProbed means that the owner is past lb.MaxProbes.
+	overProbed bool
 	// steered holds the Subnets of the steered addresses.
 	steered map[string]*object.Subnet
 	out     lb.Balancer
@@ -145,9 +149,9 @@ func (d *Draft) boundAffinity() {
 			entries += len(f.Endpoints)
 		}
 	}
-	if entries > lb.MaxAffinityEntries {
+	if budget := min(lb.MaxAffinityEntries, lb.MaxAffinityFlows/max(1, d.switches)); entries > budget {
 		d.out.HashAffinity = true
 		d.out.Problems.Addf(lb.AffinityHashed,
-			"sessionAffinity: with more than %d endpoints times frontends, a client is held by a hash of its address, with no timeout", lb.MaxAffinityEntries)
+			"sessionAffinity: with more than %d endpoints times frontends, a client is held by a hash of its address, with no timeout", budget)
 	}
 }

@@ -15,6 +15,10 @@ func (r *resolver) findProbes() {
 	if len(r.won) == 0 || !slices.ContainsFunc(r.request.Ports, checkable) {
 		return
 	}
+	r.overProbed = len(r.backends)*len(r.request.Ports) > lb.MaxProbes
+	if r.overProbed {
+		return
+	}
 	for i := range r.backends {
 		b := &r.backends[i]
 		if b.port == nil {
@@ -72,6 +76,8 @@ func (d *Draft) probeOf(b *backend, protocol lb.Protocol) *lb.Probe {
 	switch health := d.observations.Health(); {
 	case health == lb.HealthOff:
 		lacks("backends are not health-checked, because the controller has no --ovn-sb-addr")
+	case d.overProbed:
+		lacks("backends are not health-checked, because backends times ports is more than %d", lb.MaxProbes)
 	case protocol == lb.SCTP:
 		lacks("SCTP ports are not health-checked, because OVN cannot probe them")
 	case b.port == nil:

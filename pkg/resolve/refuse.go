@@ -32,8 +32,9 @@ func (w World) excess(request *object.Request) string {
 	}
 	set := w.slicesOf(request)
 	endpoints := set.Size.Most()
-	if set.Size.TooLarge() || set.Shed > 0 || endpoints*frontends > lb.MaxBackendEntries {
-		return fmt.Sprintf("too many endpoints: the limits are %d in a family, and %d endpoints times frontends", lb.MaxEndpoints, lb.MaxBackendEntries)
+	if set.Size.TooLarge() || set.Shed > 0 || frontends*(endpoints+lb.FrontendEntries) > lb.MaxEntries {
+		return fmt.Sprintf("too many endpoints: the limits are %d in a family, and %d for frontends times (endpoints + %d)",
+			lb.MaxEndpoints, lb.MaxEntries, lb.FrontendEntries)
 	}
 
 	topology := w.Index.Topology()

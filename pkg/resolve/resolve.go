@@ -92,6 +92,9 @@ func (r *resolver) gather() {
 	if r.out.VPC == "" {
 		return
 	}
+	if r.out.Affinity > 0 {
+		r.switches = len(r.switchesBeside(""))
+	}
 	r.findBackends()
 	if rule := r.request.Rule; rule != nil {
 		r.gatherRule(rule)
