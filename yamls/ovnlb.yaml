@@ -250,7 +250,6 @@ spec:
             - --service-cluster-ip-range=10.96.0.0/12
             - --enable-ovn-lb-prefer-local=false
             - --strict-internal-traffic-policy=false
-            - --locality=auto
           image: "ovnlb:v0.1.0"
           imagePullPolicy: IfNotPresent
           ports:

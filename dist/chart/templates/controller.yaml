@@ -26,7 +26,10 @@ spec:
             - --service-cluster-ip-range={{ .Values.serviceClusterIPRange }}
             - --enable-ovn-lb-prefer-local={{ .Values.preferLocal }}
             - --strict-internal-traffic-policy={{ .Values.strictInternalTrafficPolicy }}
+            {{- /* auto is left unsaid, so that an image that does not know the word still starts. */}}
+            {{- if ne .Values.locality "auto" }}
             - --locality={{ .Values.locality }}
+            {{- end }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}

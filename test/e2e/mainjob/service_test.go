@@ -48,7 +48,7 @@ var _ = Describe("A Service", func() {
 		groups := Must(l.NBList("Load_Balancer_Group", "name=ovnlb_"+lab.DefaultVPC))
 		Expect(groups).To(HaveLen(1))
 		for _, row := range Must(l.Rows(ServiceOwner("marked"))) {
-			Expect(row.ExternalIDs).To(HaveKeyWithValue("ovnlb.io/format", "1"))
+			Expect(row.ExternalIDs).To(HaveKeyWithValue("ovnlb.io/format", "2"))
 			Expect(row.ExternalIDs).NotTo(HaveKey("vendor"))
 			Expect(groups[0].Set("load_balancer")).To(ContainElement(row.UUID))
 		}

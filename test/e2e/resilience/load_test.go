@@ -99,17 +99,17 @@ var _ = Describe("Under load", func() {
 		Expect(l.Rows(ServiceOwner("huge"))).To(Equal(before))
 	})
 
-	It("a Service whose templates would be too large is told so, and writes none", func() {
-		// Each of 12 nodes in zone-a would get 150 lists of 15 KB.
+	It("a Service whose lists for all zones would be too large is told so, and writes none", func() {
+		// No hint names these zones, so each would get 100 lists of 1,001 backends.
 		for i := range 10 {
 			l.Given(fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: spare-%d,
-				labels: {topology.kubernetes.io/zone: zone-a}, annotations: {ovn.kubernetes.io/chassis: spare-%[1]d}}}`, i))
+				labels: {topology.kubernetes.io/zone: spare-%[1]d}, annotations: {ovn.kubernetes.io/chassis: spare-%[1]d}}}`, i))
 		}
 		l.Given(slice("zoned-a", "zoned", "hints: {forZones: [{name: zone-a}]}", addresses(firstOfMany, 1000)...),
 			slice("zoned-b", "zoned", "hints: {forZones: [{name: zone-b}]}", addresses("10.16.103.1", 1)...),
-			service("zoned", "ports: [{port: 80}], externalIPs: "+list(149, func(i int) string { return fmt.Sprint("203.0.113.", 100+i) })))
+			service("zoned", "ports: [{port: 80}], externalIPs: "+list(99, func(i int) string { return fmt.Sprint("203.0.113.", 100+i) })))
 		start(alone)
-		l.AwaitEvent(ServiceOwner("zoned"), "LimitExceeded", "template variables")
+		l.AwaitEvent(ServiceOwner("zoned"), "LimitExceeded", "too many topology hints")
 		Expect(balancing()).NotTo(ContainElement(ContainSubstring("zoned")))
 	})
 
@@ -124,7 +124,7 @@ var _ = Describe("Under load", func() {
 		start(alone)
 		const endpoints = 1000
 		l.Given(slices.Concat(manySlices("entries", endpoints), []string{
-			service("entries", manyPorts(lb.MaxBackendEntries/endpoints+1)),
+			service("entries", manyPorts(lb.MaxEntries/(endpoints+lb.FrontendEntries)+1)),
 			service("ports", manyPorts(lb.MaxFrontends+1)),
 			service("ranges", manyRanges(lb.MaxSourceRanges+1)+", "+manyPorts(1)),
 			service("rules", manyRanges(lb.MaxSourceRanges)+", "+manyPorts(lb.MaxSourceRules/lb.MaxSourceRanges+1)),

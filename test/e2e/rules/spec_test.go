@@ -29,6 +29,7 @@ var _ = Describe("A rule", func() {
 			l.AwaitNoRows(RuleOwner("typed"))
 			for i := range rows {
 				rows[i].UUID = ""
+				delete(rows[i].ExternalIDs, "ovnlb.io/uid")
 			}
 			return rows
 		}
