@@ -110,7 +110,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	}
 	klog.InfoS("Caches synced")
 	connected := func(ctx context.Context) bool { return c.session.await(ctx, isOpen) != nil }
-	return campaign(ctx, c.settings.LeaderElection, c.api, connected, func(ctx context.Context, term *term) {
+	return campaign(ctx, c.settings, c.api, connected, func(ctx context.Context, term *term) {
 		c.lead(ctx, term, newReporter(events, c.metrics))
 	})
 }

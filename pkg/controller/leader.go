@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -53,22 +54,74 @@ func (t *term) lapsed() bool {
 	return t.lease != nil && time.Since(*t.lease.renewed.Load()) >= t.lease.settings.LeaseDuration.Truncate(time.Second)
 }
 
-// lease is a lock that remembers when it was last renewed.
+// lease is a lock that remembers when it was last renewed, and that counts as free once its holder is dead.
 type lease struct {
 	resourcelock.Interface
-	settings config.LeaderElection
-	client   coordinationv1.LeasesGetter
-	renewed  atomic.Pointer[time.Time]
-	// readHolder is whom the Lease named when it was last read. Only the elector's goroutine uses it.
-	readHolder string
+	settings  config.LeaderElection
+	client    coordinationv1.LeasesGetter
+	heartbeat *heartbeat
+	renewed   atomic.Pointer[time.Time]
+
+	// The rest belongs to the running elector's goroutine.
+
+	// lastRead is the Lease as it was last read, and unchangedSince is when it was first read so.
+	lastRead       resourcelock.LeaderElectionRecord
+	unchangedSince time.Time
+	// held is set once the elector has written this replica's name.
+	held bool
+	// stopElector ends the elector, and with it the term.
+	stopElector func()
 }
 
+// Get shows the elector a Lease without a holder if the holder is dead. The elector then takes it
+// with the version that was read, which fails if the holder has renewed it after all.
 func (l *lease) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
-	record, raw, err := l.Interface.Get(ctx)
-	if err == nil {
-		l.readHolder = record.HolderIdentity
+	// The elector's next attempt can be over a second away, so a holder whose beats are late is watched from here.
+	for attempt := 0; ; attempt++ {
+		record, raw, err := l.read(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		if l.holderIsDead() {
+			klog.InfoS("Taking the Lease from a leader that has stopped", "holder", record.HolderIdentity)
+			record.HolderIdentity = ""
+			return record, raw, nil
+		}
+		if l.heartbeat.missed() < beatsLate || attempt == beatsDead {
+			return record, raw, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, nil, context.Cause(ctx)
+		case <-time.After(beatInterval):
+		}
 	}
-	return record, raw, err
+}
+
+func (l *lease) read(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	holder := record.HolderIdentity
+	if holder != l.lastRead.HolderIdentity || !record.RenewTime.Equal(&l.lastRead.RenewTime) {
+		l.unchangedSince = time.Now()
+	}
+	l.lastRead = *record
+	l.heartbeat.listenTo(holder)
+	if l.held && holder != "" && holder != l.Identity() {
+		// Left to itself, the elector would go on leading beside its successor until the renew deadline.
+		l.renewed.Store(new(time.Time))
+		l.stopElector()
+	}
+	return record, raw, nil
+}
+
+// holderIsDead needs both signs of life to have stopped. A slow API server delays
+// only the renewals, and trouble with the database interrupts only the beats.
+func (l *lease) holderIsDead() bool {
+	overdue := time.Since(l.unchangedSince) >= l.settings.RetryPeriod.Duration*3/2
+	return !l.held && overdue && l.heartbeat.missed() >= beatsDead
 }
 
 func (l *lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
@@ -86,7 +139,7 @@ func (l *lease) Update(ctx context.Context, record resourcelock.LeaderElectionRe
 // before it ends the term; and it reads the Lease first, but does not look at who holds it by now.
 func (l *lease) release(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	l.renewed.Store(new(time.Time))
-	if l.readHolder != l.Identity() {
+	if l.lastRead.HolderIdentity != l.Identity() {
 		return nil
 	}
 	return l.Interface.Update(ctx, record)
@@ -97,6 +150,8 @@ func (l *lease) timed(write func() error) error {
 	err := write()
 	if err == nil {
 		l.renewed.Store(&began)
+		l.held = true
+		l.heartbeat.listenTo(l.Identity())
 	}
 	return err
 }
@@ -104,7 +159,10 @@ func (l *lease) timed(write func() error) error {
 // campaign runs lead for each term that this replica wins, until ctx ends.
 // Losing the Lease does not end the process: the caches stay warm. fit waits
 // until the replica could write, and returns false if ctx ends first.
-func campaign(ctx context.Context, settings config.LeaderElection, api *rest.Config, fit func(context.Context) bool, lead func(context.Context, *term)) error {
+func campaign(
+	ctx context.Context, all *config.Controller, api *rest.Config, fit func(context.Context) bool, lead func(context.Context, *term),
+) error {
+	settings := all.LeaderElection
 	host, _ := os.Hostname() // The suffix alone makes the name unique.
 	t := &term{holder: host + "_" + rand.Text()[:10]}
 	if !settings.LeaderElect {
@@ -117,7 +175,16 @@ func campaign(ctx context.Context, settings config.LeaderElection, api *rest.Con
 	if err != nil {
 		return fmt.Errorf("set up leader election: %w", err)
 	}
-	t.lease = &lease{settings: settings, client: client, Interface: &resourcelock.LeaseLock{
+	t.holder += beatingSuffix
+	beats := newHeartbeat(&all.OVN, t.holder)
+	var beating sync.WaitGroup
+	defer beating.Wait()
+	// The beats go on after ctx has ended, until the Lease is released.
+	alive, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopBeating()
+	beating.Go(func() { beats.run(alive) })
+
+	t.lease = &lease{settings: settings, client: client, heartbeat: beats, Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: settings.ResourceNamespace, Name: settings.ResourceName},
 		Client:     client,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: t.holder},
@@ -148,6 +215,7 @@ func (t *term) serve(ctx context.Context, lead func(context.Context, *term)) err
 		return err
 	}
 	election, stop := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), throttled(klog.Background())))
+	t.lease.held, t.lease.stopElector = false, stop
 	over := make(chan struct{})
 	go func() {
 		defer close(over)

@@ -38,6 +38,7 @@ type Conn struct {
 	lastID   uint64
 	calls    map[uint64]*call
 	monitors map[string]Handler
+	locks    map[string]func(held bool)
 }
 
 // Handler applies a dump or a notification. The bytes are valid only during the call.
@@ -57,7 +58,7 @@ type request struct {
 func newConn(ctx context.Context, client *Client, endpoint Endpoint, socket net.Conn) *Conn {
 	c := &Conn{
 		Endpoint: endpoint, database: client.Database, client: client, socket: socket,
-		readDone: make(chan struct{}), calls: map[uint64]*call{}, monitors: map[string]Handler{},
+		readDone: make(chan struct{}), calls: map[uint64]*call{}, monitors: map[string]Handler{}, locks: map[string]func(bool){},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	go func() {
@@ -198,6 +199,8 @@ func (c *Conn) dispatch(raw jsontext.Value) error {
 		if handle != nil {
 			return handle(m.Params[1].in(raw))
 		}
+	case "locked", "stolen":
+		return c.notifyLock(m, raw)
 	case "monitor_canceled":
 		return errors.New("the server cancelled the monitor")
 	}

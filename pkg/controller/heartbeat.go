@@ -1,0 +1,166 @@
+package controller
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/config"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+)
+
+const (
+	beatInterval = 250 * time.Millisecond
+	// beatsLate is how many beats a leader must miss for a standby to start watching the Lease closely.
+	beatsLate = 2
+	// beatsDead is how many it must miss to be taken for dead.
+	beatsDead = 6
+	// beatsOfGrace are not counted after a lost connection, since the leader has to find the database again too.
+	beatsOfGrace = 12
+
+	// beatingSuffix ends the name of each replica that has a heartbeat. Older releases have none, so their silence means nothing.
+	beatingSuffix = "_beats"
+)
+
+// heartbeat tells a standby that the leader is alive, without the API server and without a transaction.
+//
+// Each replica has an OVSDB lock of its own on the northbound leader, and beats by stealing it and letting it go.
+// A standby holds the leader's lock between beats, so the server notifies it of each. Only the first
+// standby in the lock's queue is notified; the others count no missed beats until their turn comes.
+type heartbeat struct {
+	client *ovsrpc.Client
+	self   string
+
+	mu sync.Mutex
+	// leader is the replica to listen to, or "".
+	leader string
+	// heard is the replica whose lock this one is first in the queue for, or "".
+	heard string
+	// silence counts this replica's own beats since the last of heard's. Each of them was answered
+	// by the server, so a pause of the server or of this process does not count against the leader.
+	silence int
+}
+
+// locker is the part of a connection that a heartbeat uses.
+type locker interface {
+	Lock(ctx context.Context, name string, changed func(held bool)) error
+	Steal(ctx context.Context, name string) error
+	Unlock(ctx context.Context, name string) error
+}
+
+// newHeartbeat uses a connection of its own, so that no beat waits behind a dump or a large transaction.
+func newHeartbeat(settings *config.OVN, self string) *heartbeat {
+	client := settings.Client(northbound.Database, settings.NorthboundAddress)
+	client.LeaderOnly = true
+	return &heartbeat{client: client, self: self}
+}
+
+func lockName(replica string) string {
+	sum := sha256.Sum256([]byte(replica))
+	return fmt.Sprintf("ovnlb_%x", sum[:16])
+}
+
+// run beats and listens until ctx ends. A standby beats too: it may already hold the Lease while the reply is still on its way.
+func (h *heartbeat) run(ctx context.Context) {
+	h.client.Follow(ctx, func(conn *ovsrpc.Conn) error {
+		return h.keep(conn.Context(), conn)
+	}, func(err error) {
+		h.disconnected()
+		klog.V(1).InfoS("The heartbeat has no connection", "err", err)
+	})
+}
+
+// keep beats and listens on one connection, until that fails.
+func (h *heartbeat) keep(ctx context.Context, conn locker) error {
+	own, queued := lockName(h.self), ""
+	for {
+		if leader := h.currentLeader(); leader != queued {
+			if err := h.requeue(ctx, conn, queued, leader); err != nil {
+				return err
+			}
+			queued = leader
+		}
+		if err := conn.Steal(ctx, own); err != nil {
+			return err
+		}
+		if err := conn.Unlock(ctx, own); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(beatInterval):
+		}
+		h.countBeat()
+	}
+}
+
+// requeue leaves the queue for one replica's lock, and joins that for another's. Either may be "".
+func (h *heartbeat) requeue(ctx context.Context, conn locker, from, to string) error {
+	if from != "" {
+		if err := conn.Unlock(ctx, lockName(from)); err != nil {
+			return err
+		}
+	}
+	h.mu.Lock()
+	h.heard = ""
+	h.mu.Unlock()
+	if to == "" {
+		return nil
+	}
+	return conn.Lock(ctx, lockName(to), func(held bool) {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.heard = to
+		if held {
+			// Getting the lock does not show that the leader is connected, so any grace goes on.
+			h.silence = min(h.silence, 0)
+		} else {
+			h.silence = 0
+		}
+	})
+}
+
+func (h *heartbeat) countBeat() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.silence++
+}
+
+func (h *heartbeat) disconnected() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.heard, h.silence = "", -beatsOfGrace
+}
+
+func (h *heartbeat) currentLeader() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.leader
+}
+
+// listenTo names the holder of the Lease.
+func (h *heartbeat) listenTo(holder string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.leader = ""
+	if holder != h.self && strings.HasSuffix(holder, beatingSuffix) {
+		h.leader = holder
+	}
+}
+
+// missed returns how many beats in a row the holder of the Lease is known to have missed.
+func (h *heartbeat) missed() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.leader == "" || h.leader != h.heard {
+		return 0
+	}
+	return max(h.silence, 0)
+}

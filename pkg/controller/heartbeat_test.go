@@ -1,0 +1,102 @@
+package controller
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const beatingLeader = "leader" + beatingSuffix
+
+// lockServer is a database in which the test plays the leader.
+type lockServer struct {
+	mu sync.Mutex
+	// crowded says that another standby is first in the queue.
+	crowded bool
+	stall   time.Duration
+	queued  map[string]func(held bool)
+}
+
+func (s *lockServer) Lock(_ context.Context, name string, changed func(bool)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.queued[name] = changed
+	if !s.crowded {
+		changed(true)
+	}
+	return nil
+}
+
+func (s *lockServer) Steal(context.Context, string) error {
+	s.mu.Lock()
+	stall := s.stall
+	s.stall = 0
+	s.mu.Unlock()
+	time.Sleep(stall)
+	return nil
+}
+
+func (s *lockServer) Unlock(_ context.Context, name string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.queued, name)
+	return nil
+}
+
+func (s *lockServer) notify(held ...bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, each := range held {
+		s.queued[lockName(beatingLeader)](each)
+	}
+}
+
+func TestHeartbeatCountsOnlyBeatsThatItWouldHaveHeard(t *testing.T) {
+	const silence = 8
+	beat := func(_ *heartbeat, s *lockServer) { s.notify(false, true) }
+	for name, c := range map[string]struct {
+		holder               string
+		crowded, reconnected bool
+		stall                time.Duration
+		// meanwhile is done after the first half of the silence.
+		meanwhile func(*heartbeat, *lockServer)
+		want      int
+	}{
+		"a silent leader":              {holder: beatingLeader, want: silence},
+		"a beat":                       {holder: beatingLeader, meanwhile: beat, want: silence / 2},
+		"a leader of an older release": {holder: "leader_ABCDEFGHIJ"},
+		"this replica":                 {holder: "self" + beatingSuffix},
+		"a stalled database":           {holder: beatingLeader, stall: (silence - 1) * beatInterval, want: 1},
+		"a new connection":             {holder: beatingLeader, reconnected: true},
+		"a beat on a new connection":   {holder: beatingLeader, reconnected: true, meanwhile: beat, want: silence / 2},
+		"second in the queue":          {holder: beatingLeader, crowded: true},
+		"moving up in the queue": {
+			holder: beatingLeader, crowded: true, meanwhile: func(_ *heartbeat, s *lockServer) { s.notify(true) }, want: silence / 2,
+		},
+		"a new leader": {
+			holder: beatingLeader, meanwhile: func(h *heartbeat, _ *lockServer) { h.listenTo("next" + beatingSuffix) }, want: silence/2 - 1,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server := &lockServer{crowded: c.crowded, stall: c.stall, queued: map[string]func(bool){}}
+				h := &heartbeat{self: "self" + beatingSuffix}
+				h.listenTo(c.holder)
+				if c.reconnected {
+					h.disconnected()
+				}
+				go h.keep(t.Context(), server) //nolint:errcheck // It ends with the test.
+				time.Sleep(silence/2*beatInterval + beatInterval/2)
+				if c.meanwhile != nil {
+					c.meanwhile(h, server)
+				}
+				time.Sleep(silence / 2 * beatInterval)
+				if got := h.missed(); got != c.want {
+					t.Errorf("got %d missed beats, want %d", got, c.want)
+				}
+			})
+		})
+	}
+}
