@@ -79,8 +79,24 @@ var _ = Describe("The daemon", Ordered, ContinueOnFailure, func() {
 		watch, stop := context.WithCancel(ctx)
 		defer stop()
 		var looks atomic.Int32
-		go bridge.Flows{RunDir: node.RunDir}.Watch(watch, provider.Bridge, func() { looks.Add(1) })
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			bridge.Flows{RunDir: node.RunDir}.Watch(watch, provider.Bridge, func() { looks.Add(1) })
+		}()
 		Eventually(looks.Load).ShouldNot(BeZero())
+
+		// A monitor that cannot start asks for a look at each attempt. One that runs is quiet until a flow changes.
+		var quiet int32
+		Eventually(func(g Gomega) {
+			quiet = looks.Load()
+			g.Consistently(looks.Load).WithTimeout(time.Second).Should(Equal(quiet))
+		}).Should(Succeed())
+		Must(node.OFCtl("add-flow", provider.Bridge, "cookie=0x1001,priority=10000,ip,nw_dst=203.0.113.97,actions=drop"))
+		DeferCleanup(node.OFCtl, "del-flows", provider.Bridge, "cookie=0x1001/-1")
+		Eventually(looks.Load).Should(BeNumerically(">", quiet))
+		stop()
+		Eventually(ended).Should(BeClosed())
 	})
 
 	It("restores them within 2 s of a restart of ovs-vswitchd, and is not ready meanwhile", func() {

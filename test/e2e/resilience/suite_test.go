@@ -164,16 +164,18 @@ func timed(act func(), holds func(Gomega)) time.Duration {
 	return time.Since(began).Round(time.Millisecond)
 }
 
-// expectPrompt holds a trial to a promised time, and adds the times to the report. Every trial must end
-// well, but a late one is made again: a busy machine delays one of them, and a slow program all.
+// expectPrompt holds a trial to a promised time, and adds the times to the report. A late trial is made again:
+// a busy machine delays one of them, and a slow program all. But no trial may be later than a busy machine explains.
 func expectPrompt(limit time.Duration, what string, trial func() time.Duration) {
 	GinkgoHelper()
-	const trials = 3
+	// The slack keeps each cap below the Lease's duration and the programs' periodic checks, which would hide a lost wake-up.
+	const trials, slack = 3, 6 * time.Second
 	times := []time.Duration{trial()}
 	for len(times) < trials && slices.Min(times) >= limit {
 		times = append(times, trial())
 	}
 	AddReportEntry(what, fmt.Sprint(times))
+	Expect(times).To(HaveEach(BeNumerically("<", limit+slack)), "%s took %v", what, times)
 	Expect(times).To(ContainElement(BeNumerically("<", limit)), "%s took %v", what, times)
 }
 
