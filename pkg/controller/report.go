@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -10,32 +9,35 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// settleTime is how long a problem that every new object has at first must last to be told.
+// settleTime is how long a problem must last to be told, if its reason is in mustSettle.
 const settleTime = 2 * time.Second
 
-func newRecorder(api *rest.Config) (record.EventRecorder, func(), error) {
-	client, err := typedcorev1.NewForConfig(api)
-	if err != nil {
-		return nil, nil, fmt.Errorf("set up Events: %w", err)
-	}
-	// The default lets an object have one Event in five minutes, once it has had 25.
-	broadcaster := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{QPS: 0.2}))
-	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.Events("")})
-	return broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: "ovnlb-controller"}), broadcaster.Shutdown, nil
+// mustSettle holds the reasons that a sound object can have for a moment, while what it depends on is on its way.
+var mustSettle = map[lb.Reason]bool{
+	lb.UnknownVPC:         true,
+	lb.NoBackends:         true,
+	lb.HealthCheckLacking: true,
+}
+
+// recorder takes Events without blocking.
+type recorder interface {
+	Event(object runtime.Object, eventType, reason, message string)
+}
+
+// withdrawer is a recorder that wants to know when an Event that it may still hold is no longer true.
+type withdrawer interface {
+	withdraw(event)
 }
 
 // reporter turns owners' problems into Events, log lines and a gauge. It tells each one once.
 type reporter struct {
-	events  record.EventRecorder
+	events  recorder
 	metrics *metrics
 	mu      sync.Mutex
 	current map[lb.Owner]reported
@@ -47,7 +49,7 @@ type reported struct {
 	since map[lb.Problem]time.Time
 }
 
-func newReporter(events record.EventRecorder, metrics *metrics) *reporter {
+func newReporter(events recorder, metrics *metrics) *reporter {
 	return &reporter{events: events, metrics: metrics, current: map[lb.Owner]reported{}}
 }
 
@@ -57,33 +59,48 @@ func (r *reporter) report(owner lb.Owner, uid types.UID, problems lb.Problems) {
 	defer r.mu.Unlock()
 	before := r.current[owner]
 	for p := range before.since {
-		r.metrics.problems.WithLabelValues(string(p.Reason)).Dec()
+		if before.uid != uid || !slices.Contains(problems, p) {
+			r.end(owner, before, p)
+		}
 	}
 	if len(problems) == 0 {
 		delete(r.current, owner)
 		return
 	}
-	now := reported{uid, map[lb.Problem]time.Time{}}
-	r.current[owner] = now
+	now := before
+	if now.since == nil || now.uid != uid {
+		now = reported{uid, map[lb.Problem]time.Time{}}
+		r.current[owner] = now
+	}
 	for _, p := range problems {
-		r.metrics.problems.WithLabelValues(string(p.Reason)).Inc()
-		if since, known := before.since[p]; known && before.uid == uid {
-			now.since[p] = since
-			continue
+		if _, known := now.since[p]; !known {
+			r.begin(owner, now, p)
 		}
-		since := time.Now()
-		now.since[p] = since
-		if p.Reason != lb.UnknownVPC && p.Reason != lb.NoBackends && p.Reason != lb.HealthCheckLacking {
-			r.warn(owner, uid, p)
-			continue
+	}
+}
+
+func (r *reporter) begin(owner lb.Owner, state reported, p lb.Problem) {
+	since := time.Now()
+	state.since[p] = since
+	r.metrics.problems.WithLabelValues(string(p.Reason)).Inc()
+	if !mustSettle[p.Reason] {
+		r.warn(owner, state.uid, p)
+		return
+	}
+	time.AfterFunc(settleTime, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if state.since[p].Equal(since) {
+			r.warn(owner, state.uid, p)
 		}
-		time.AfterFunc(settleTime, func() {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			if r.current[owner].since[p].Equal(since) {
-				r.warn(owner, uid, p)
-			}
-		})
+	})
+}
+
+func (r *reporter) end(owner lb.Owner, state reported, p lb.Problem) {
+	delete(state.since, p)
+	r.metrics.problems.WithLabelValues(string(p.Reason)).Dec()
+	if queue, ok := r.events.(withdrawer); ok {
+		queue.withdraw(event{*reference(owner, state.uid), corev1.EventTypeWarning, string(p.Reason), p.Message})
 	}
 }
 
