@@ -12,12 +12,15 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-race build build-race demo test test-unit test-e2e fuzz soak
+.PHONY: help setup setup-lab setup-race build build-race build-previous demo test test-unit test-e2e test-e2e-newest fuzz soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-setup: ## Fetch OVN, Open vSwitch, etcd and Kubernetes for the lab
+setup: setup-lab ## Fetch OVN 25.03 and Debian sid's, Open vSwitch, etcd and Kubernetes for the lab
+	@hack/setup.sh newest
+
+setup-lab:
 	@hack/setup.sh
 
 setup-race:
@@ -29,24 +32,35 @@ build: ## Build the programs into bin/
 build-race: setup-race
 	$(GO) build -race -o $(OVNLB_BIN_DIR)/race/ ./cmd/...
 
-demo: setup build ## Run the examples with real packets; KEEP=1 leaves the lab up
+# The tests of an upgrade and of a rollback run the previous release's controller.
+build-previous: setup-race
+	GO=$(GO) hack/previous.sh build $(OVNLB_BIN_DIR)/race/ovnlb-controller-previous
+
+demo: setup-lab build ## Run the examples with real packets; KEEP=1 leaves the lab up
 	$(GO) build -o $(OVNLB_BIN_DIR)/demo ./test/demo
 	@$(OVNLB_BIN_DIR)/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-test: test-unit fuzz test-e2e ## Run every test, under the race detector
+test: test-unit fuzz test-e2e test-e2e-newest ## Run every test, under the race detector
 
-test-unit: setup setup-race ## Run the tests that need no lab
-	$(GO) test -race -vet=off $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/')
+MODEL_SEED ?= 1
+
+test-unit: setup-lab setup-race ## Run the tests that send no packets; the model takes MODEL_SEED, and needs root
+	$(GO) test -race -vet=off $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/') ./test/scenario
+	@echo "The model's seed is $(MODEL_SEED). To repeat this run: make test-unit MODEL_SEED=$(MODEL_SEED)"
+	$(GO) test -race -vet=off -count=1 ./test/model -rapid.seed=$(MODEL_SEED)
 
 # The suites mostly wait, so several run at once. Those that hold ovnlb to a deadline get the machine to themselves.
 ALONE = /test/(e2e/resilience|soak)$$
-suites = $(shell $(GO) list $(E2E) | grep -E $(1) '$(ALONE)')
+suites = $(shell $(GO) list $(E2E) | grep -Ev '/test/(scenario|model)$$' | grep -E $(1) '$(ALONE)')
 # Without -v, go test would hide which specs were skipped.
 run-suites = $(if $(2),OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -vet=off -count=1 -p=$(1) -timeout=20m -v $(2) $(TESTFLAGS))
 
-test-e2e: setup setup-tools build-race ## Run the suites in the lab (needs root)
+test-e2e: setup setup-tools build-race build-previous ## Run the suites in the lab (needs root)
 	$(call run-suites,3,$(call suites,-v))
 	$(call run-suites,1,$(call suites))
+
+test-e2e-newest: setup build-race build-previous ## Run the suites that depend on OVN's version on Debian sid's (needs root)
+	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,2,./test/e2e/locality ./test/e2e/underlay)
 
 # A count, since Go can report the end of a duration as a failure: "context deadline exceeded".
 FUZZTIME ?= 3000x
@@ -57,14 +71,14 @@ fuzz: setup-race ## Fuzz each parser for FUZZTIME, a count or a duration
 FAULTS ?= 1000
 SEED ?= 1
 
-soak: setup build ## Inject FAULTS faults, chosen by SEED, under churn and traffic (needs root)
+soak: setup-lab build ## Inject FAULTS faults, chosen by SEED, under churn and traffic (needs root)
 	$(GO) test -count=1 -timeout=0 -v ./test/soak -faults=$(FAULTS) -seed=$(SEED)
 
 # A release takes its version from the tag. Between tags it is a pre-release that names the commit.
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-g$$(git rev-parse --short HEAD)")
 DIST_DIR ?= bin/dist
 
-.PHONY: setup-tools manifests check-manifests dist
+.PHONY: setup-tools manifests check-manifests check-api dist
 
 setup-tools:
 	@hack/setup.sh tools
@@ -74,6 +88,9 @@ manifests: setup-tools ## Generate yamls/ from the chart
 
 check-manifests: setup-tools ## Lint the chart, and fail if yamls/ differs from it
 	@hack/manifests.sh check
+
+check-api: setup-tools ## Fail if the exported API breaks users of the previous release
+	@GO=$(GO) hack/previous.sh check-api
 
 dist: setup-tools ## Build the release archives, the chart and their checksums into bin/dist/
 	@GO=$(GO) hack/dist.sh $(VERSION) $(DIST_DIR)

@@ -3,12 +3,13 @@
 # are unpacked, not installed, so no system service is started or enabled.
 #
 #   hack/setup.sh          OVN, Open vSwitch, etcd and Kubernetes
-#   hack/setup.sh tools    helm and golangci-lint
+#   hack/setup.sh newest   Debian sid's OVN and Open vSwitch, whatever OVN_SUITE and OVN_BIN_DIR say
+#   hack/setup.sh tools    helm, golangci-lint and apidiff
 #   hack/setup.sh race     install a C compiler, if there is none, for Go's race detector
 #   hack/setup.sh path     print the directory that holds the tools
 #
 #   OVNLB_CACHE         where everything goes (default ~/.cache/ovnlb)
-#   OVN_SUITE           Debian release to take OVN from: trixie (25.03, default) or bookworm (23.03)
+#   OVN_SUITE           Debian release to take OVN from: trixie (25.03, default), sid (26.03 or later) or bookworm (23.03)
 #   DEBIAN_MIRROR       default: the mirror that this machine's apt uses
 #   OVN_BIN_DIR         an OVN build that you already have
 #   KUBEBUILDER_ASSETS  Kubernetes programs and etcd that you already have
@@ -16,7 +17,8 @@
 set -euo pipefail
 
 readonly KUBE_VERSION=1.34.3 HELM_VERSION=3.19.0 LINT_VERSION=2.12.2
-readonly ETCD_SUITE=trixie
+readonly APIDIFF_VERSION=v0.0.0-20261121134650-e1094eeca1b5
+readonly ETCD_SUITE=trixie NEWEST_SUITE=sid
 readonly KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 readonly CACHE=${OVNLB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ovnlb}
 readonly SUITE=${OVN_SUITE:-trixie}
@@ -107,12 +109,13 @@ wrap() {
 	done
 }
 
+# The lab takes Open vSwitch from Debian only if the other build has none.
+has_own_switch() { [[ -n ${OVN_BIN_DIR:-} ]] && [[ -x $OVN_BIN_DIR/ovs-vswitchd || -x $OVN_BIN_DIR/../sbin/ovs-vswitchd ]]; }
+
 setup_ovn() {
-	local dir=$CACHE/ovn-$SUITE
+	local suite=$1 dir=$CACHE/ovn-$1
 	[[ -e $dir/done ]] && return
-	# The lab takes Open vSwitch from here only if the other build has none.
-	[[ -n ${OVN_BIN_DIR:-} ]] && [[ -x $OVN_BIN_DIR/ovs-vswitchd || -x $OVN_BIN_DIR/../sbin/ovs-vswitchd ]] && return
-	unpack "$SUITE" "$dir" ovn-central ovn-host ovn-common openvswitch-switch openvswitch-common
+	unpack "$suite" "$dir" ovn-central ovn-host ovn-common openvswitch-switch openvswitch-common
 	wrap "$dir" ovn-{northd,controller,nbctl,sbctl,appctl,trace} ovs-{vswitchd,vsctl,ofctl,appctl} ovsdb-{server,tool,client}
 	find "$dir/root/usr/share" -name '*.ovsschema' -exec cp -t "$dir/bin" {} +
 	touch "$dir/done"
@@ -177,6 +180,14 @@ setup_tools() {
 	touch "$stamp"
 }
 
+setup_apidiff() {
+	local stamp=$CACHE/tools/apidiff-$APIDIFF_VERSION
+	[[ -e $stamp ]] && return
+	say "building apidiff"
+	GOBIN=$CACHE/tools/bin go install "golang.org/x/exp/cmd/apidiff@$APIDIFF_VERSION"
+	touch "$stamp"
+}
+
 main() {
 	case ${1:-lab} in
 	path)
@@ -187,8 +198,8 @@ main() {
 		need "$(go env CC)" gcc libc6-dev
 		return
 		;;
-	lab | tools) ;;
-	*) die "usage: $0 [tools|race|path]" ;;
+	lab | newest | tools) ;;
+	*) die "usage: $0 [newest|tools|race|path]" ;;
 	esac
 
 	mkdir -p "$CACHE"
@@ -198,13 +209,18 @@ main() {
 	rm -rf "$CACHE/apt"
 	trap 'rm -rf "$CACHE/apt"' EXIT
 
-	if [[ ${1:-} == tools ]]; then
+	case ${1:-lab} in
+	tools)
 		setup_tools
-	else
-		setup_ovn
+		setup_apidiff
+		;;
+	newest) setup_ovn "$NEWEST_SUITE" ;;
+	lab)
+		has_own_switch || setup_ovn "$SUITE"
 		setup_etcd
 		setup_kubernetes
-	fi
+		;;
+	esac
 }
 
 main "$@"

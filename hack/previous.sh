@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Works with the previous release, which it takes from this repository's history.
+#
+#   hack/previous.sh build FILE   build its controller, under the race detector
+#   hack/previous.sh check-api    fail if the exported API of ./pkg/... has changed in a way that breaks its users
+#
+# Both use the caller's GOFLAGS, so the dependencies come from the build cache.
+set -euo pipefail
+
+readonly PREVIOUS=a01300b0b507d42f712c8f486fb251fcf0558932
+readonly PACKAGES=github.com/ovnlb/ovnlb/pkg
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+go=${GO:-go}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+die() { echo "previous: $*" >&2; exit 1; }
+
+extract() {
+	git -C "$root" cat-file -e "$PREVIOUS^{commit}" 2>/dev/null ||
+		die "this checkout lacks commit ${PREVIOUS:0:7}, the previous release: use a full clone, or run 'git fetch --unshallow'"
+	mkdir "$work/source"
+	git -C "$root" archive "$PREVIOUS" go.mod go.sum cmd pkg | tar -x -C "$work/source"
+}
+
+build() {
+	local target
+	target=$(realpath -m "$1")
+	extract
+	"$go" build -C "$work/source" -race -buildvcs=false -o "$target" ./cmd/ovnlb-controller
+}
+
+check_api() {
+	local apidiff breaks
+	apidiff=$("$root/hack/setup.sh" path)/apidiff
+	extract
+	(cd "$work/source" && "$apidiff" -m -w "$work/previous.api" "$PACKAGES")
+	(cd "$root" && "$apidiff" -m -w "$work/current.api" "$PACKAGES")
+	# apidiff succeeds whatever it finds.
+	breaks=$("$apidiff" -m -incompatible "$work/previous.api" "$work/current.api")
+	[[ -z $breaks ]] || die "these changes break users of commit ${PREVIOUS:0:7}:"$'\n'"$breaks"
+	echo "The exported API is compatible with commit ${PREVIOUS:0:7}."
+}
+
+case "${1:-} $#" in
+"build 2") build "$2" ;;
+"check-api 1") check_api ;;
+*) die "usage: $0 build FILE | check-api" ;;
+esac
