@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,8 @@ type ProgramOptions struct {
 	NoSouthbound bool
 	// NoNorthbound leaves out its --ovn-nb-addr, for a test of the other ways to give that.
 	NoNorthbound bool
+	// Binary names another of the built programs to run in place of the usual one, such as an earlier release.
+	Binary string
 }
 
 // StartController starts one more replica under the shipped ServiceAccount. It does not wait; see WaitReady.
@@ -72,7 +75,7 @@ func (l *Lab) StartDaemons(options ProgramOptions) error {
 }
 
 func (l *Lab) startProgram(name, prefix string, ns *namespace, args []string, options ProgramOptions) (*Program, error) {
-	binary, err := Binary(name)
+	binary, err := Binary(cmp.Or(options.Binary, name))
 	if err != nil {
 		return nil, err
 	}
