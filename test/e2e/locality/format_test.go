@@ -1,0 +1,192 @@
+package locality_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+const (
+	formatKey = "ovnlb.io/format"
+	// previousRelease writes format 1.
+	previousRelease = "ovnlb-controller-previous"
+)
+
+// fixture is what commit a01300b wrote for everyOwner over web, under everyBehaviour. It is
+// kept in testdata, for each of that commit's modes, and must never be written anew.
+type fixture struct {
+	// Group held all of the rows, and was on the default Subnet's switch.
+	Group string
+	Rows  []lab.Row
+	// Variables are by the name of the chassis' Node.
+	Variables map[string]map[string]string
+}
+
+func fixturePath(mode string) string { return filepath.Join("testdata", "format-1-"+mode+".json") }
+
+// load writes a fixture in one transaction.
+func (f fixture) load() {
+	GinkgoHelper()
+	var args, members []string
+	for i, row := range f.Rows {
+		id := fmt.Sprint("@row", i)
+		members = append(members, id)
+		args = slices.Concat(args, []string{"--", "--id=" + id, "create", "Load_Balancer", "name=" + strconv.Quote(row.Name), "protocol=" + row.Protocol},
+			settings("vips", row.VIPs), settings("options", row.Options),
+			settings("ip_port_mappings", row.IPPortMappings), settings("external_ids", row.ExternalIDs))
+	}
+	args = append(args, "--", "--id=@group", "create", "Load_Balancer_Group", "name="+f.Group, "load_balancer="+strings.Join(members, ","),
+		"--", "add", "Logical_Switch", lab.DefaultSubnet, "load_balancer_group", "@group")
+	for _, node := range l.Nodes {
+		write := []string{"--", "create", "Chassis_Template_Var", "chassis=" + node.Chassis}
+		if templateRow(node.Chassis) != "" {
+			write = []string{"--", "set", "Chassis_Template_Var", node.Chassis}
+		}
+		args = slices.Concat(args, write, settings("variables", f.Variables[node.Name]), settings("external_ids", map[string]string{formatKey: "1"}))
+	}
+	Must(l.NBCtl(args...))
+	Do(l.Sync())
+}
+
+// settings returns ovn-nbctl's arguments that put pairs into a column.
+func settings(column string, pairs map[string]string) []string {
+	var args []string
+	for key, value := range pairs {
+		args = append(args, fmt.Sprintf("%s:%q=%q", column, key, value))
+	}
+	return args
+}
+
+// pathsUnder returns the paths that both this release and the previous one keep to. In its
+// native mode the previous one is not local first on a northd that lacks the option.
+func pathsUnder(mode string) []path {
+	all := slices.Clone(everyOwner)
+	if mode == Native && !abilities.PreferLocal {
+		all[0].prefers = []nearness{anywhere}
+	}
+	return all.paths(web...)
+}
+
+// awaitFormat waits until the nodes forward by rows of one format, for all of the owners.
+func awaitFormat(format string) {
+	GinkgoHelper()
+	for _, o := range everyOwner {
+		Eventually(l.Rows).WithArguments(o.key).Should(And(Not(BeEmpty()), HaveEach(HaveField("ExternalIDs", HaveKeyWithValue(formatKey, format)))))
+	}
+	Do(l.Sync())
+}
+
+// awaitTakenOver waits until the rows fit this OVN, and no list of backends is left in a variable.
+func awaitTakenOver() {
+	GinkgoHelper()
+	awaitFormat("2")
+	everyOwner.awaitRendered(fitting(abilities))
+	Eventually(variables).Should(HaveEach(Not(ContainElement(ContainSubstring(":80")))))
+	Do(l.Sync())
+}
+
+// replica starts a controller that takes part in the election.
+func replica(binary string, flags ...string) *lab.Program {
+	GinkgoHelper()
+	args := slices.Concat(everyBehaviour, flags, []string{"--leader-elect-retry-period=200ms"})
+	program := Must(l.StartController(lab.ProgramOptions{Binary: binary, Args: args}))
+	DeferCleanup(program.Stop)
+	Do(program.WaitReady())
+	return program
+}
+
+var _ = Describe("Rows of format 1", func() {
+	for _, mode := range []string{Native, Template} {
+		Context("written with --locality="+mode, func() {
+			BeforeEach(func() {
+				wipe()
+				everyOwner.given("web")
+			})
+
+			It("are taken over from a fixture, under traffic and with no connection lost", func() {
+				// Format 1 had this Service for the rule too, and Kubernetes had listed its endpoints.
+				use()
+				everyOwner.awaitBackends(web...)
+				wipe()
+				var written fixture
+				Do(json.Unmarshal(Must(os.ReadFile(fixturePath(mode))), &written))
+				written.load()
+				paths := pathsUnder(mode)
+				steady, expectAlive := send(lossless, paths).flowing(), hold(paths)
+
+				use()
+				awaitTakenOver()
+				Expect(steady.flowing().finish()).To(BeEmpty())
+				expectAlive()
+				Verify(everyOwner.checks(web...)...)
+			})
+
+			It("lose no connection in a rolling update in which an old replica leads again, nor in a rollback", func() {
+				leader := replica(previousRelease, "--locality="+mode)
+				awaitFormat("1")
+				paths := pathsUnder(mode)
+				send(Glance, paths).flowing().stop()
+				steady, expectAlive := send(lossless, paths).flowing(), hold(paths)
+
+				handOver := func(next *lab.Program) {
+					Do(leader.Stop())
+					leader, l.Controller = Must(lab.AwaitLeader(Patience, next)), next
+				}
+				for range 2 {
+					By("a new replica leads")
+					handOver(replica("ovnlb-controller"))
+					awaitTakenOver()
+					steady.flowing()
+
+					By("an old replica leads")
+					handOver(replica(previousRelease, "--locality="+mode))
+					awaitFormat("1")
+					steady.flowing()
+				}
+				Expect(steady.finish()).To(BeEmpty())
+				expectAlive()
+			})
+		})
+	}
+})
+
+var _ = Describe("A row of a newer format", func() {
+	It("is left alone and reported, also once its owner is gone", func() {
+		use()
+		newer, witness := owners{onlyService}, owners{zoneService}
+		slices.Concat(newer, witness).serve()
+		l.StopController()
+		for _, row := range newer.rows() {
+			Must(l.NBCtl("set", "Load_Balancer", row.UUID, fmt.Sprintf("external_ids:%q=3", formatKey), "options:from_the_future=true"))
+			DeferCleanup(func() { Must(l.NBCtl("--if-exists", "destroy", "Load_Balancer", row.UUID)) })
+		}
+		rows := newer.rows()
+
+		use()
+		l.AwaitEvent(onlyService.key, "NewerFormat", "format 3")
+		DeferCleanup(web[0].SetReady, true)
+		Do(web[0].SetReady(false))
+		witness.awaitBackends(web[1:]...)
+		Expect(newer.rows()).To(Equal(rows))
+
+		By("its owner goes")
+		Do(l.Delete(onlyService.manifest("web")))
+		Do(web[0].SetReady(true))
+		witness.awaitBackends(web...)
+		restart()
+		Eventually(samples).WithArguments("ovnlb_problems").Should(ContainElement(`{reason="NewerFormat"} 1`))
+		Expect(l.Controller.Log()).To(MatchRegexp(`(?m)^.*NewerFormat.*$`))
+		Consistently(newer.rows).Should(Equal(rows))
+		Verify(newer.checks(web...)...)
+	})
+})
