@@ -5,18 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ovnlb/ovnlb/pkg/confirm"
+	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/install"
-	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/plan"
 )
-
-const settleTimeout = 10 * time.Second
 
 type cleanupOptions struct {
 	dryRun, yes, force, keepGenerated bool
@@ -61,7 +56,12 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 	if err != nil {
 		return err
 	}
-	inOVN := s.ownedInOVN()
+	sweep := s.newSweep()
+	if len(sweep.spared) > 0 {
+		a.notef("leaving the rows that a later release of ovnlb wrote, and what they need to serve; use that release to remove them: %s",
+			doctor.Some(sweep.sparedNames()))
+	}
+	inOVN := sweep.lines()
 	lines := slices.Clone(inOVN)
 	for _, step := range steps {
 		lines = append(lines, step.text)
@@ -92,7 +92,7 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 		}
 	}
 	if len(inOVN) > 0 {
-		if err := s.emptyOVN(ctx); err != nil {
+		if err := sweep.run(ctx); err != nil {
 			return fmt.Errorf("the northbound database: %w; it is safe to run this again", err)
 		}
 	}
@@ -120,82 +120,4 @@ func (s *snapshot) idle(ctx context.Context) (install.Lease, error) {
 		return lease, fmt.Errorf("the Deployment %s still has pods, which would put everything back: scale it to zero first", d.Name)
 	}
 	return lease, nil
-}
-
-func (s *state) ownedInOVN() []string {
-	var lines []string
-	for _, owner := range s.owners() {
-		stored := s.mirror.Stored(owner)
-		for _, row := range stored.Rows {
-			lines = append(lines, "delete row "+row.Name)
-		}
-		if len(stored.Variables) > 0 {
-			lines = append(lines, fmt.Sprintf("delete %s of %s", count(len(stored.Variables), "template variable"), owner))
-		}
-	}
-	for _, change := range s.mirror.DiffAttachments(nil, nil) {
-		lines = append(lines, texts(change.Links)...)
-		for _, chassis := range change.DropChassis {
-			lines = append(lines, "delete the empty template row of chassis "+chassis)
-		}
-	}
-	if _, variables := s.mirror.Count(); variables > 0 {
-		lines = append(lines, "delete the template rows that ovnlb made and that this leaves empty")
-	}
-	for _, group := range s.mirror.Groups() {
-		lines = append(lines, "delete group "+group)
-	}
-	if s.mirror.Token() != "" {
-		lines = append(lines, "delete "+northbound.KeyLeader+" from NB_Global")
-	}
-	return lines
-}
-
-// emptyOVN writes under the same fence as a controller, so it stops if one starts meanwhile.
-func (s *snapshot) emptyOVN(ctx context.Context) error {
-	if err := s.session.Claim(ctx, "kubectl-ovnlb", func(context.Context) error { return nil }); err != nil {
-		return err
-	}
-	const batch = 500
-	for owners := range slices.Chunk(s.owners(), batch) {
-		var changes []northbound.Change
-		for _, owner := range owners {
-			changes = append(changes, s.mirror.Diff(owner, &plan.Plan{}))
-		}
-		if err := s.session.Commit(ctx, changes); err != nil {
-			return err
-		}
-	}
-	// A group that held someone else's row is empty only after the first round.
-	for range 2 {
-		if err := s.detach(ctx, s.cluster.Nodes()); err != nil {
-			return err
-		}
-	}
-	// An ovn-controller whose template row is deleted before it has seen it empty aborts when a new one comes.
-	if len(s.mirror.DiffAttachments(nil, nil)) > 0 {
-		settled, err := s.session.Settle(ctx, settleTimeout)
-		if err == nil && settled {
-			err = s.detach(ctx, nil)
-		} else if err == nil {
-			s.finder.Notef("the empty template rows stay, because a chassis did not catch up in %s; they do no harm, and running this again removes them", settleTimeout)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if rows, variables := s.mirror.Count(); rows+variables+len(s.mirror.Groups()) > 0 {
-		return errors.New("something else is writing ovnlb's rows")
-	}
-	return s.session.Release(ctx)
-}
-
-// detach removes our groups, and the empty template rows of all but the spared nodes.
-func (s *snapshot) detach(ctx context.Context, spared []lb.Node) error {
-	for _, change := range s.mirror.DiffAttachments(nil, spared) {
-		if err := s.session.Commit(ctx, []northbound.Change{change}); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -11,7 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // completable is a kind of object, and what is typed before its name.
@@ -29,7 +31,13 @@ func (a *app) completeOwners(cmd *cobra.Command, args []string, typed string) ([
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	return a.complete(cmd, typed, completable{"svc/", core("services"), true}, completable{"slr/", apis.KubeOVN.WithResource("switch-lb-rules"), false})
+	var kinds []completable
+	for ownerKind, info := range lb.OwnerKinds() {
+		kind, _ := object.KindOf(ownerKind)
+		resource := kube.ResourceOf(kind)
+		kinds = append(kinds, completable{info.Aliases[0] + "/", resource.Group.WithResource(resource.Plural), info.Namespaced})
+	}
+	return a.complete(cmd, typed, kinds...)
 }
 
 func (a *app) completeClients(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {

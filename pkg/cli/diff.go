@@ -2,11 +2,13 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
 // diffOf writes a Change as lines that start with +, - or ~.
@@ -24,11 +26,11 @@ func diffOf(c *northbound.Change) []string {
 		diff = slices.Concat(diff, only("-   ", before, after), only("+   ", after, before))
 	}
 	for _, v := range c.Variables {
-		if v.Before != "" {
-			diff = append(diff, "- variable "+v.Name+" on chassis "+v.Chassis+" = "+v.Before)
+		if v.Before != "" || !v.Sets() {
+			diff = append(diff, "- variable "+v.Name+" on chassis "+v.Chassis+" = "+shown(v.Before))
 		}
-		if v.After != "" {
-			diff = append(diff, "+ variable "+v.Name+" on chassis "+v.Chassis+" = "+v.After)
+		if v.Sets() {
+			diff = append(diff, "+ variable "+v.Name+" on chassis "+v.Chassis+" = "+shown(v.After))
 		}
 	}
 	for _, link := range c.Links {
@@ -38,11 +40,71 @@ func diffOf(c *northbound.Change) []string {
 			diff = append(diff, "- "+link.String())
 		}
 	}
+	for _, acl := range c.ACLs {
+		sign := "-"
+		if acl.Add {
+			sign = "+"
+		}
+		diff = append(diff, sign+" ACL "+plan.ProbeACLName+" on switch "+acl.Switch)
+	}
 	if c.DropGroup != "" {
 		diff = append(diff, "- group "+c.DropGroup)
 	}
 	for _, chassis := range c.DropChassis {
 		diff = append(diff, "- empty template row of chassis "+chassis)
+	}
+	return diff
+}
+
+// shown makes a variable's empty value visible.
+func shown(value string) string { return cmp.Or(value, `""`) }
+
+// commonDiff puts a change of plan.ClusterOwner in one line, since it has a dozen variables for each node.
+func commonDiff(c *northbound.Change) string {
+	var parts []string
+	rows := map[string]bool{}
+	for _, r := range c.Rows {
+		rows[cmp.Or(r.After, r.Before).Name] = true
+	}
+	for _, link := range c.Links {
+		rows[link.Row] = true
+	}
+	if len(rows) > 0 {
+		parts = append(parts, count(len(rows), "canary row"))
+	}
+	chassis := map[string]bool{}
+	for _, v := range c.Variables {
+		chassis[v.Chassis] = true
+	}
+	if len(chassis) > 0 {
+		parts = append(parts, fmt.Sprintf("the node variables of %d chassis", len(chassis)))
+	}
+	return "~ " + strings.Join(parts, ", and ")
+}
+
+// ruleObjectDiff lists the writes to a rule's Service and Endpoints.
+func ruleObjectDiff(work *upkeep.RuleWork) []string {
+	var diff []string
+	for _, service := range work.Stale {
+		diff = append(diff, "- Service "+service.Namespace+"/"+service.Name)
+	}
+	if work.Rule == nil {
+		return diff
+	}
+	name := work.Rule.ServiceName().String()
+	switch {
+	case work.Service == nil:
+	case work.Have == nil && work.Rule.Selector != nil:
+		diff = append(diff, "+ Service "+name+"; the rule's backends are known only once it exists")
+	case work.Have == nil:
+		diff = append(diff, "+ Service "+name)
+	case !work.Have.Generated():
+		diff = append(diff, "~ Service "+name+": adopt")
+	default:
+		diff = append(diff, "~ Service "+name)
+	}
+	if work.Endpoints != nil {
+		diff = append(diff, "~ Endpoints "+name)
 	}
 	return diff
 }
@@ -67,7 +129,7 @@ func rowLines(r *plan.Row) []string {
 	lines := slices.Concat(pairs("vip ", r.VIPs, " -> "), pairs("option ", r.Options, "="), pairs("port of ", r.Mappings, " = "))
 	for _, id := range pairs("", r.ExternalIDs, "=") {
 		owner, isOwner := strings.CutPrefix(id, plan.KeyOwner+"=")
-		if implied := id == plan.KeyFormat+"="+plan.Format || isOwner && strings.Contains(r.Name, owner+"/"); !implied {
+		if implied := id == plan.KeyFormat+"="+plan.CurrentFormat || isOwner && strings.Contains(r.Name, owner+"/"); !implied {
 			lines = append(lines, "external_id "+id)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
 // step is one write of cleanup to the Kubernetes API.
@@ -57,7 +58,8 @@ func (s *snapshot) objectSteps(ctx context.Context, keep bool, lease install.Lea
 			deleted[service.Key().String()] = !keep
 		}
 	}
-	endpoints, err := s.finder.Dynamic.Resource(core("endpoints")).List(ctx, metav1.ListOptions{LabelSelector: kube.ResourceOf(object.KindRuleEndpoints).Selector})
+	generated := metav1.ListOptions{LabelSelector: kube.ResourceOf(object.KindRuleEndpoints).Selector}
+	endpoints, err := s.finder.Dynamic.Resource(core("endpoints")).List(ctx, generated)
 	if err != nil {
 		return nil, err
 	}
@@ -66,8 +68,9 @@ func (s *snapshot) objectSteps(ctx context.Context, keep bool, lease install.Lea
 			release(s.target(object.KindRuleEndpoints, object.Name{Namespace: e.GetNamespace(), Name: e.GetName()}), e.GetUID(), keep)
 		}
 	}
+	stillProbed := plan.ProbeSubnets(s.newerRows())
 	for vip := range object.All[*object.Vip](s.cluster) {
-		if vip.Generated && !vip.Deleting && slices.Contains(object.ProbeVipNames(vip.Subnet), vip.Name) {
+		if vip.Generated && !vip.Deleting && !slices.Contains(stillProbed, vip.Subnet) && slices.Contains(object.ProbeVipNames(vip.Subnet), vip.Name) {
 			// Kube-OVN uses only the Vip that is named after its Subnet.
 			release(s.target(object.KindVip, vip.Key()), vip.UID, keep && vip.Name == vip.Subnet)
 		}
@@ -78,9 +81,14 @@ func (s *snapshot) objectSteps(ctx context.Context, keep bool, lease install.Lea
 			steps = append(steps, s.target(object.KindSubnet, subnet.Key()).patch("remove "+apis.AnnotationRouterMAC+" from ", patch))
 		}
 	}
-	for rule := range object.All[*object.Rule](s.cluster) {
+	for request := range object.Requests(s.cluster) {
+		rule := request.Rule
+		if rule == nil {
+			continue
+		}
+		kind, _ := object.KindOf(request.Owner.Kind)
 		if status := statusWithoutUs(rule.Status, deleted[rule.Status.Service]); len(status) > 0 {
-			steps = append(steps, s.target(object.KindRule, rule.Key()).patch("clear ovnlb's status of ", map[string]any{"status": status}, "status"))
+			steps = append(steps, s.target(kind, rule.Key()).patch("clear ovnlb's status of ", map[string]any{"status": status}, "status"))
 		}
 	}
 	slices.SortFunc(steps, func(a, b step) int { return cmp.Compare(a.text, b.text) })
@@ -96,7 +104,8 @@ func (s *snapshot) objectSteps(ctx context.Context, keep bool, lease install.Lea
 // statusWithoutUs returns a merge patch of a rule's status. Kube-OVN writes no conditions, so Ready is ours.
 func statusWithoutUs(status apis.RuleStatus, serviceDeleted bool) map[string]any {
 	patch := map[string]any{}
-	if others := slices.DeleteFunc(slices.Clone(status.Conditions), func(c apis.Condition) bool { return c.Type == "Ready" }); len(others) < len(status.Conditions) {
+	others := slices.DeleteFunc(slices.Clone(status.Conditions), func(c apis.Condition) bool { return c.Type == "Ready" })
+	if len(others) < len(status.Conditions) {
 		patch["conditions"] = append([]apis.Condition(nil), others...)
 	}
 	if serviceDeleted {
@@ -105,7 +114,10 @@ func statusWithoutUs(status apis.RuleStatus, serviceDeleted bool) map[string]any
 	return patch
 }
 
-func isRule(ref metav1.OwnerReference) bool { return ref.Kind == lb.Rule.String() }
+func isRule(ref metav1.OwnerReference) bool {
+	owner, known := lb.ParseOwner(ref.Kind + "/" + ref.Name)
+	return known && owner.Kind.IsRule()
+}
 
 func ignoreGone(err error) error {
 	if apierrors.IsNotFound(err) {

@@ -16,6 +16,8 @@ import (
 type checkup struct {
 	Findings []doctor.Finding `json:"findings"`
 	Passed   []doctor.Check   `json:"passed"`
+	// Renderings say how each kind of locality is rendered, and why.
+	Renderings []doctor.Rendering `json:"renderings"`
 	// Unchecked says why a check lacked some of its facts.
 	Unchecked unchecked `json:"unchecked,omitempty"`
 }
@@ -37,7 +39,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		Short: "Check the installation, and give the fix for each finding",
 		Long:  "Check the whole installation, and give the fix for each finding. The exit status is 1 if there is an error.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := a.openWithHealth(cmd.Context())
+			s, err := a.openBoth(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -54,11 +56,17 @@ func (a *app) doctorCommand() *cobra.Command {
 
 // trafficFacts gathers what can keep a VIP from answering. Balancers are left to the caller.
 func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) {
-	facts, unread := &doctor.Facts{Cluster: s.cluster, GlobalOptions: s.mirror.GlobalOptions(), Foreign: s.mirror.Foreign()}, unchecked{}
+	facts := &doctor.Facts{
+		Cluster: s.cluster, GlobalOptions: s.mirror.GlobalOptions(), Foreign: s.mirror.Foreign(),
+		Newer: doctor.NewerFormats(s.mirror.Owners(), s.mirror.Record), Mode: s.world.Options.Mode,
+	}
+	unread := unchecked{}
 	var err error
 	facts.Locality, err = s.locality(ctx)
 	unread.note(err, doctor.NorthdLocality)
-	if err = errNoSouthbound; s.south != nil {
+	err = errNoSouthbound
+	if s.south != nil {
+		facts.Abilities = s.seen.Abilities()
 		facts.Chassis, err = southbound.Chassis(ctx, s.south)
 	}
 	unread.note(err, doctor.NodeChassis)
@@ -69,11 +77,8 @@ func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) 
 
 func (s *snapshot) checkup(ctx context.Context) *checkup {
 	facts, unread := s.trafficFacts(ctx)
-	if facts.Locality == doctor.LocalityUnknown && s.options.Mode == plan.Native && unread[doctor.NorthdLocality] == "" {
+	if facts.Locality == doctor.LocalityUnknown && facts.Mode == plan.Native && unread[doctor.NorthdLocality] == "" {
 		unread.note(errors.New("no row with prefer_local_backend has a running backend yet"), doctor.NorthdLocality)
-	}
-	if facts.Locality == doctor.LocalityIgnored && s.options.Mode == plan.Template {
-		facts.Locality = doctor.LocalityUnknown // Only Kube-OVN's rows, or ours from before, ask for it.
 	}
 	var err error
 	facts.KubeOVN, err = s.finder.KubeOVN(ctx)
@@ -88,14 +93,18 @@ func (s *snapshot) checkup(ctx context.Context) *checkup {
 	unread.note(err, doctor.KubeOVNLeftovers)
 	for _, owner := range s.owners() {
 		assessed := s.assess(owner)
-		if facts.Balancers = append(facts.Balancers, assessed.Balancer); !assessed.change.Empty() {
+		facts.Balancers = append(facts.Balancers, assessed.Balancer)
+		if !assessed.change.Empty() {
 			facts.Stale = append(facts.Stale, owner.String())
 		}
 	}
-	if len(s.mirror.DiffAttachments(s.cluster.Switches(), s.cluster.Nodes())) > 0 {
+	if !s.assess(plan.ClusterOwner()).change.Empty() {
+		facts.Stale = append(facts.Stale, "the node variables or canary rows")
+	}
+	if len(s.switchChanges()) > 0 {
 		facts.Stale = append(facts.Stale, "the switches")
 	}
-	c := &checkup{Findings: append([]doctor.Finding{}, doctor.Examine(facts)...), Passed: []doctor.Check{}, Unchecked: unread}
+	c := &checkup{Findings: append([]doctor.Finding{}, doctor.Examine(facts)...), Passed: []doctor.Check{}, Renderings: s.renderings(), Unchecked: unread}
 	for _, check := range doctor.Checks() {
 		if unread[check] == "" && !slices.ContainsFunc(c.Findings, func(f doctor.Finding) bool { return f.Check == check }) {
 			c.Passed = append(c.Passed, check)
@@ -117,10 +126,12 @@ func (p *page) checkup(c *checkup) {
 				continue
 			}
 			label := p.paint(yellow, "warning")
-			if tally[f.Severity]++; f.Severity == doctor.Error {
+			tally[f.Severity]++
+			if f.Severity == doctor.Error {
 				label = p.paint(red, "error  ")
 			}
-			if seen++; seen <= most {
+			seen++
+			if seen <= most {
 				p.linef("%s %s: %s\n        Fix: %s", label, check, f.Message, f.Fix)
 			}
 		}
@@ -131,5 +142,11 @@ func (p *page) checkup(c *checkup) {
 			p.linef("%s %s: %s", p.paint(yellow, "unknown"), check, why)
 		}
 	}
+	rows := [][]string{{"LOCALITY", "FAMILY", "RENDERING", "BECAUSE"}}
+	for _, r := range c.Renderings {
+		rows = append(rows, []string{string(r.Behaviour), string(r.Family), string(r.Rendering), r.Because})
+	}
+	p.linef("")
+	p.table("", rows)
 	p.linef("\n%s, %s, %d not fully checked.", count(tally[doctor.Error], "error"), count(tally[doctor.Warning], "warning"), len(c.Unchecked))
 }

@@ -10,16 +10,18 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
 func (a *app) explainCommand() *cobra.Command {
 	var from string
 	cmd := &cobra.Command{
-		Use:   "explain (svc/NAME | slr/NAME)",
+		Use:   "explain (" + strings.Join(ownerForms(), " | ") + ")",
 		Short: "Say which backends a client reaches, and what is broken",
 		Long: "Say which backends a client reaches and why the others are left out, the rows behind that,\n" +
 			"and the first thing that is broken. The exit status is 1 if something is.",
@@ -45,21 +47,34 @@ func (a *app) explainCommand() *cobra.Command {
 	return cmd
 }
 
-// parseOwner takes kubectl's names for the two kinds, and the form in rows and logs.
+// parseOwner takes kubectl's names for the kinds, and the form in rows and logs.
 func parseOwner(text, namespace string) (lb.Owner, error) {
 	if owner, ok := lb.ParseOwner(text); ok {
 		return owner, nil
 	}
-	kind, name, _ := strings.Cut(text, "/")
-	if name != "" && !strings.Contains(name, "/") {
-		switch strings.TrimSuffix(strings.ToLower(kind), ".kubeovn.io") {
-		case "svc", "service", "services":
-			return lb.ServiceOwner(namespace, name), nil
-		case "slr", "switchlbrule", "switch-lb-rule", "switch-lb-rules":
-			return lb.RuleOwner(name), nil
+	alias, name, _ := strings.Cut(text, "/")
+	alias = strings.TrimSuffix(strings.ToLower(alias), "."+apis.KubeOVN.Group)
+	for kind, info := range lb.OwnerKinds() {
+		switch {
+		case name == "" || strings.Contains(name, "/") || !slices.Contains(info.Aliases, alias):
+		case info.Namespaced:
+			return lb.Owner{Kind: kind, Namespace: namespace, Name: name}, nil
+		default:
+			return lb.Owner{Kind: kind, Name: name}, nil
 		}
 	}
-	return lb.Owner{}, fmt.Errorf("expected svc/NAME or slr/NAME, and got %q", text)
+	return lb.Owner{}, fmt.Errorf("expected %s, and got %q", strings.Join(ownerForms(), " or "), text)
+}
+
+// shortName is an owner as one types it.
+func shortName(owner lb.Owner) string { return owner.Kind.Info().Aliases[0] + "/" + owner.Name }
+
+func ownerForms() []string {
+	var forms []string
+	for kind := range lb.OwnerKinds() {
+		forms = append(forms, shortName(lb.Owner{Kind: kind, Name: "NAME"}))
+	}
+	return forms
 }
 
 // clientName is a pod, a node, or neither.
@@ -87,18 +102,22 @@ func parseClient(text, namespace string) (clientName, error) {
 }
 
 func (a *app) explain(ctx context.Context, owner lb.Owner, asker clientName) (*explain.Report, error) {
-	s, err := a.openWithHealth(ctx)
+	s, err := a.openBoth(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer s.close()
-	if !s.exists(owner) {
+	if _, exists := object.RequestOf(s.cluster, owner); !exists {
 		return nil, fmt.Errorf("%s not found", owner)
 	}
-	assessed := s.assess(owner)
-	q := explain.Question{Balancer: &assessed.Balancer, Stored: &assessed.stored, Want: &assessed.want, Pending: assessed.change.Summary()}
+	assessed, common := s.assess(owner), s.assess(plan.ClusterOwner())
+	q := explain.Question{
+		Balancer: &assessed.Balancer, Stored: &assessed.Stored, Want: &assessed.Plan,
+		Pending: pending(assessed, common), Uses: assessed.Uses, Presumed: s.presumed,
+	}
 	if asker != (clientName{}) {
-		if q.From, err = s.client(ctx, asker, assessed.VPC); err != nil {
+		q.From, err = s.client(ctx, asker, cmp.Or(assessed.Balancer.VPC, s.mirror.Record(owner).VPC))
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -108,7 +127,26 @@ func (a *app) explain(ctx context.Context, owner lb.Owner, asker clientName) (*e
 	}
 	facts.Balancers = []lb.Balancer{assessed.Balancer}
 	q.Findings = doctor.Examine(facts)
-	return new(s.world(facts.Locality).Explain(q)), nil
+	reader, err := s.liveReader(ctx, common, facts.Locality)
+	if err != nil {
+		return nil, err
+	}
+	return new(reader.Explain(q)), nil
+}
+
+// pending summarises the writes that an owner lacks. Those include the node variables, if its keys need one that is not right.
+func pending(a, common *assessment) string {
+	if !a.change.Empty() {
+		return a.change.Summary()
+	}
+	checked := map[string]bool{}
+	for _, v := range common.change.Variables {
+		if !checked[v.Name] && slices.ContainsFunc(a.Stored.Rows, func(row *plan.Row) bool { return row.IsTemplate() && row.Uses(v.Name) }) {
+			return "write the variable " + v.Name + " of chassis " + v.Chassis
+		}
+		checked[v.Name] = true
+	}
+	return ""
 }
 
 func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*explain.Client, error) {
@@ -119,7 +157,8 @@ func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*ex
 			return nil, err
 		}
 		c.Name, c.HostNetwork, name.node = "pod/"+name.pod.String(), pod.Spec.HostNetwork, pod.Spec.NodeName
-		if c.Subnet = s.subnetOf(name.pod, pod.Status.PodIP, vpc); name.node == "" || c.Subnet == "" && !c.HostNetwork {
+		c.Subnet = s.subnetOf(name.pod, pod.Status.PodIP, vpc)
+		if name.node == "" || c.Subnet == "" && !c.HostNetwork {
 			return nil, fmt.Errorf("%s has no Kube-OVN port; is it running?", c.Name)
 		}
 	}
@@ -179,7 +218,14 @@ func (p *page) report(r *explain.Report) {
 			where = "in group " + row.Group + ", " + where
 		}
 		p.linef("\nRow %s, %s", row.Name, where)
-		for _, line := range slices.Concat(pairs("vip ", row.VIPs, " -> "), pairs("variable ", row.Variables, " = "), pairs("port of ", row.Mappings, " = ")) {
+		if row.Meaning != "" {
+			p.linef("  (%s)", row.Meaning)
+		}
+		variables := map[string]string{}
+		for name, value := range row.Variables {
+			variables[name] = shown(value)
+		}
+		for _, line := range slices.Concat(pairs("vip ", row.VIPs, " -> "), pairs("variable ", variables, " = "), pairs("port of ", row.Mappings, " = ")) {
 			p.linef("  %s", line)
 		}
 		if len(row.Options) > 0 {
@@ -198,6 +244,9 @@ func (p *page) report(r *explain.Report) {
 
 func (p *page) frontend(f explain.Frontend) {
 	p.linef("\n%s (%s, locality %s)", f.Address, f.Origin, f.Locality)
+	if f.Rendering != nil {
+		p.linef("  rendering: %s, because %s", f.Rendering.Rendering, f.Rendering.Because)
+	}
 	if f.Affinity {
 		p.linef("  each client keeps to one backend")
 	}

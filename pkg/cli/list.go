@@ -52,15 +52,16 @@ func (a *app) listCommand() *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls", "get"}, Args: cobra.NoArgs,
-		Short:   "List the VIPs, and whether OVN matches",
-		Long:    "List each VIP with its owner, VPC, locality and ready backends, and whether OVN matches.\nA SwitchLBRule is listed in the namespace of its backends.",
+		Short: "List the VIPs, and whether OVN matches",
+		Long: "List each VIP with its owner, VPC, locality and ready backends, and whether OVN matches.\n" +
+			"A rule is listed in the namespace of its backends.",
 		Example: "  kubectl ovnlb list -A -o wide",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			namespace, err := a.namespace()
 			if err != nil {
 				return err
 			}
-			s, err := a.openWithHealth(cmd.Context())
+			s, err := a.openBoth(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -68,7 +69,7 @@ func (a *app) listCommand() *cobra.Command {
 			items, switches, vpcs := []listItem{}, s.mirror.Switches(), s.cluster.Switches()
 			loose := map[string]bool{}
 			for name, groups := range switches {
-				if vpc, balances := vpcs[name]; balances && !slices.Contains(groups, plan.GroupName(vpc)) {
+				if vpc := vpcs[name]; vpc != "" && !slices.Contains(groups, plan.GroupName(vpc)) {
 					loose[vpc] = true
 				}
 			}
@@ -91,17 +92,11 @@ func (a *app) listCommand() *cobra.Command {
 	return cmd
 }
 
-func shortName(owner lb.Owner) string {
-	if owner.Kind == lb.Rule {
-		return "slr/" + owner.Name
-	}
-	return "svc/" + owner.Name
-}
-
 // items lists what an owner wants, and what OVN has beyond that. loose holds the VPCs with a switch that lacks its group.
 func (s *state) items(a *assessment, loose map[string]bool) []listItem {
-	base := listItem{Namespace: s.namespaceOf(a.Owner), Owner: shortName(a.Owner), VPC: cmp.Or(a.VPC, s.home(a.Owner)), Backends: []backend{}}
-	for _, p := range a.Problems {
+	b := &a.Balancer
+	base := listItem{Namespace: s.namespaceOf(b.Owner), Owner: shortName(b.Owner), VPC: cmp.Or(b.VPC, s.mirror.Record(b.Owner).VPC), Backends: []backend{}}
+	for _, p := range b.Problems {
 		base.Problems = append(base.Problems, string(p.Reason))
 	}
 	base.Problems = slices.Compact(slices.Sorted(slices.Values(base.Problems)))
@@ -113,19 +108,19 @@ func (s *state) items(a *assessment, loose map[string]bool) []listItem {
 		return item
 	}
 	stored := map[lb.Address]bool{}
-	had := explain.Addresses(&a.stored)
+	had := explain.Addresses(&a.Stored)
 	for _, address := range had {
 		stored[address] = true
 	}
-	for i := 0; i < len(a.Frontends) && !a.want.Keep; i++ {
-		f := &a.Frontends[i]
+	for i := 0; i < len(b.Frontends) && !a.Frozen; i++ {
+		f := &b.Frontends[i]
 		item := add(f.Address.String(), inSync)
 		switch {
 		case !a.change.Empty() && !stored[f.Address]:
 			item.OVN = missing
 		case !a.change.Empty():
 			item.OVN = differs
-		case loose[a.VPC]:
+		case loose[b.VPC]:
 			item.OVN = detached
 		}
 		delete(stored, f.Address)
@@ -137,18 +132,18 @@ func (s *state) items(a *assessment, loose map[string]bool) []listItem {
 		}
 	}
 	for _, address := range had {
-		if stored[address] && a.want.Keep {
+		if stored[address] && a.Frozen && !slices.Contains(a.Yielded, address) {
 			add(address.String(), kept)
 		} else if stored[address] {
 			add(address.String(), stale)
 		}
 	}
-	for i, out := range a.LeftOut {
-		if i == 0 || a.LeftOut[i-1].IP != out.IP {
+	for i, out := range b.LeftOut {
+		if i == 0 || b.LeftOut[i-1].IP != out.IP {
 			add(out.IP.String(), leftOut)
 		}
 	}
-	if len(items) == 0 && len(a.Problems) > 0 {
+	if len(items) == 0 && len(b.Problems) > 0 {
 		add("", refused)
 	}
 	return items

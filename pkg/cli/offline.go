@@ -15,12 +15,13 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/manifest"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
@@ -34,13 +35,16 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	if err != nil {
 		return err
 	}
-	s := &state{cluster: source.NewCluster(settings.SourceOptions()), mirror: northbound.NewMirror(), options: settings.PlanOptions(true)}
-	// Files seldom hold the pods that would tell a rule's VPC.
-	s.home = func(lb.Owner) string { return settings.ClusterRouter }
-	s.cluster.SetHealth(lb.HealthLive, nil, nil)
+	s := newState(source.NewCluster(settings.SourceOptions()), northbound.NewMirror(), settings.PlanOptions(true))
+	s.world.Database = assumedHome{s.mirror, settings.ClusterRouter}
+	s.world.Observations = decide.Untroubled{Index: s.cluster}
 	positions, hasSlices := a.load(s.cluster, objects)
+	if settings.Locality == plan.Auto && s.hasLocality() {
+		a.notef("locality is planned as keyed rows, which work on any OVN; a cluster may use an option of its OVN instead")
+	}
 
-	v := s.preview("", doctor.LocalityUnknown)
+	common := s.assess(plan.ClusterOwner())
+	v := s.preview("", common, s.reader(common))
 	v.Problems = slices.DeleteFunc(v.Problems, func(r remark) bool {
 		return r.Reason == lb.HealthCheckLacking || r.Reason == lb.NoBackends && !hasSlices
 	})
@@ -52,12 +56,29 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	return foundIf(found, a.print(v, func(p *page) { p.preview(v) }))
 }
 
+// assumedHome puts an owner in the default VPC unless something says otherwise, since files seldom hold the pods that would tell.
+type assumedHome struct {
+	decide.Database
+	vpc string
+}
+
+func (h assumedHome) Record(lb.Owner) lb.Record { return lb.Record{VPC: h.vpc, Assumed: true} }
+
+func (s *state) hasLocality() bool {
+	return slices.ContainsFunc(s.owners(), func(owner lb.Owner) bool {
+		return slices.ContainsFunc(s.world.Decide(owner).Uses, func(use plan.Use) bool { return use.Why == plan.WhyNoSouthbound })
+	})
+}
+
 func (a *app) readManifests(paths []string, recursive bool) ([]manifest.Object, error) {
 	scheme, err := kube.NewScheme()
 	if err != nil {
 		return nil, err
 	}
-	reader := manifest.Reader{Scheme: scheme, Validate: validate, Strict: []string{object.KindService.String(), object.KindRule.String()}}
+	reader := manifest.Reader{Scheme: scheme, Validate: validate}
+	for _, info := range lb.OwnerKinds() {
+		reader.Strict = append(reader.Strict, info.Name)
+	}
 	for _, kind := range kube.ControllerKinds() {
 		reader.Kinds = append(reader.Kinds, kube.ResourceOf(kind).Group.WithKind(kind.String()))
 	}
@@ -117,7 +138,9 @@ func validate(object runtime.Object) (path, problem string) {
 func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (positions map[string]string, hasSlices bool) {
 	positions = map[string]string{}
 	// 240.0.0.0/4 is reserved and 100::/64 is for discarding, so these collide with nothing.
-	standIns := map[corev1.IPFamily]netip.Addr{corev1.IPv4Protocol: netip.MustParseAddr("240.0.0.0"), corev1.IPv6Protocol: netip.MustParseAddr("100::")}
+	standIns := map[corev1.IPFamily]netip.Addr{
+		corev1.IPv4Protocol: netip.MustParseAddr("240.0.0.0"), corev1.IPv6Protocol: netip.MustParseAddr("100::"),
+	}
 	invented := false
 	for _, o := range objects {
 		kind := object.Convert(o.Object).Kind()

@@ -7,17 +7,20 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
 // preview is what the controller would change.
 type preview struct {
 	Changes []changeSet `json:"changes"`
+	// Waiting holds the writes that the controller's pacer holds back. They count as no difference.
+	Waiting []changeSet `json:"waiting,omitempty"`
 	// Behaviour is what clients would notice.
 	Behaviour []remark `json:"behaviour"`
 	Problems  []remark `json:"problems"`
@@ -74,7 +77,7 @@ With -f it reads manifests and contacts nothing. The exit status is then 1 if ov
 }
 
 func (a *app) planCluster(ctx context.Context, namespace string) error {
-	s, err := a.openWithHealth(ctx)
+	s, err := a.openBoth(ctx)
 	if err != nil {
 		return err
 	}
@@ -83,14 +86,22 @@ func (a *app) planCluster(ctx context.Context, namespace string) error {
 	if err != nil && s.south != nil {
 		return err
 	}
-	v := s.preview(namespace, locality)
+	common := s.assess(plan.ClusterOwner())
+	reader, err := s.liveReader(ctx, common, locality)
+	if err != nil {
+		return err
+	}
+	v := s.preview(namespace, common, reader)
+	if s.world.Options.Mode == plan.Auto && s.world.Abilities.Pending() && !s.presumed {
+		a.notef("northd has not been asked yet what it can do, so locality is planned as keyed rows; clients get the same from any rendering")
+	}
 	return foundIf(len(v.Changes) > 0, a.print(v, func(p *page) { p.preview(v) }))
 }
 
-// preview covers one namespace, or everything for "".
-func (s *state) preview(namespace string, locality doctor.Locality) *preview {
+// preview covers one namespace, or everything for "". common is the assessment of plan.ClusterOwner.
+func (s *state) preview(namespace string, common *assessment, reader *explain.World) *preview {
 	v := &preview{Changes: []changeSet{}, Behaviour: []remark{}, Problems: []remark{}}
-	world, probed := s.world(locality), map[string]bool{}
+	probed := map[string]bool{}
 	covers := func(owner lb.Owner) bool { return namespace == "" || s.namespaceOf(owner) == namespace }
 	var balancers []lb.Balancer
 	for _, owner := range s.owners() {
@@ -99,22 +110,11 @@ func (s *state) preview(namespace string, locality doctor.Locality) *preview {
 		for _, subnet := range a.ProbeSubnets {
 			probed[subnet] = true
 		}
-		if !covers(owner) {
-			continue
-		}
-		if diff := slices.Concat(s.ruleObjectDiff(owner), diffOf(&a.change)); len(diff) > 0 {
-			v.Changes = append(v.Changes, changeSet{owner.String(), diff})
-		}
-		if !a.change.Empty() {
-			for _, effect := range world.Effects(&a.Balancer, &a.stored, &a.want) {
-				v.Behaviour = append(v.Behaviour, remark{Owner: owner.String(), Message: effect})
-			}
-		}
-		for _, p := range a.Problems {
-			v.Problems = append(v.Problems, remark{Owner: owner.String(), Reason: p.Reason, Message: p.Message})
+		if covers(owner) {
+			v.addOwner(a, reader)
 		}
 	}
-	for _, orphan := range world.Orphans(balancers) {
+	for _, orphan := range reader.Orphans(balancers) {
 		if name := shared; covers(orphan.Owner) {
 			if orphan.Owner != (lb.Owner{}) {
 				name = orphan.Owner.String()
@@ -123,22 +123,58 @@ func (s *state) preview(namespace string, locality doctor.Locality) *preview {
 		}
 	}
 	if namespace == "" {
-		s.previewShared(v, probed)
+		s.previewShared(v, common, probed)
+		v.addNewerRows(slices.Concat(common.Stored.Rows, reader.Foreign))
 	}
 	return v
 }
 
-func (s *state) previewShared(v *preview, probed map[string]bool) {
+func (v *preview) addOwner(a *assessment, reader *explain.World) {
+	owner := a.Balancer.Owner.String()
+	if diff := slices.Concat(ruleObjectDiff(&a.Objects), diffOf(&a.change)); len(diff) > 0 {
+		v.Changes = append(v.Changes, changeSet{owner, diff})
+	}
+	if !a.waiting.Empty() {
+		v.Waiting = append(v.Waiting, changeSet{owner, diffOf(&a.waiting)})
+	}
+	if !a.change.Empty() {
+		for _, effect := range reader.Effects(&a.Balancer, &a.Stored, &a.Plan) {
+			v.Behaviour = append(v.Behaviour, remark{Owner: owner, Message: effect})
+		}
+	}
+	for _, p := range a.Plan.Problems {
+		v.Problems = append(v.Problems, remark{Owner: owner, Reason: p.Reason, Message: p.Message})
+	}
+}
+
+// addNewerRows is for the rows that no Service or rule has a Problem about.
+func (v *preview) addNewerRows(rows []*plan.Row) {
+	for _, row := range rows {
+		if format := row.NewerFormat(); format != "" {
+			message := fmt.Sprintf("the row %s is of format %.16s, which a later release of ovnlb wrote; it is left as it is", row.Name, format)
+			v.Problems = append(v.Problems, remark{Owner: shared, Reason: lb.NewerFormat, Message: message})
+		}
+	}
+}
+
+func (s *state) previewShared(v *preview, common *assessment, probed map[string]bool) {
 	var diff, objects []string
-	for _, change := range s.mirror.DiffAttachments(s.cluster.Switches(), s.cluster.Nodes()) {
+	if !common.change.Empty() {
+		diff = append(diff, commonDiff(&common.change))
+	}
+	if !common.waiting.Empty() {
+		v.Waiting = append(v.Waiting, changeSet{shared, []string{commonDiff(&common.waiting)}})
+	}
+	for _, change := range s.switchChanges() {
 		diff = append(diff, diffOf(&change)...)
 		for _, link := range change.Links {
 			if !link.Attach && link.Switch != "" {
-				v.Behaviour = append(v.Behaviour, remark{Owner: shared, Message: fmt.Sprintf("pods of Subnet %s will lose the VIPs of %s", link.Switch, link.Group)})
+				message := fmt.Sprintf("pods of Subnet %s will lose the VIPs of %s", link.Switch, link.Group)
+				v.Behaviour = append(v.Behaviour, remark{Owner: shared, Message: message})
 			}
 		}
 	}
-	work := s.cluster.PlanProbeVips(probed, true)
+	work := upkeep.ProbeVips(s.cluster, probed, true)
 	for _, vip := range work.Create {
 		objects = append(objects, "+ Vip "+vip.Name+", for health checks")
 	}
@@ -148,44 +184,13 @@ func (s *state) previewShared(v *preview, probed map[string]bool) {
 	for _, vip := range work.Delete {
 		objects = append(objects, "- Vip "+vip.Name)
 	}
-	for subnet := range s.cluster.WrongRouterMACs(s.mirror.RouterMAC) {
+	for subnet := range upkeep.WrongRouterMACs(s.cluster, s.mirror.RouterMAC) {
 		objects = append(objects, "~ Subnet "+subnet+": annotation "+apis.AnnotationRouterMAC)
 	}
-	if diff = append(diff, slices.Sorted(slices.Values(objects))...); len(diff) > 0 {
+	diff = append(diff, slices.Sorted(slices.Values(objects))...)
+	if len(diff) > 0 {
 		v.Changes = append(v.Changes, changeSet{shared, diff})
 	}
-}
-
-// ruleObjectDiff lists the writes to a rule's Service and Endpoints.
-func (s *state) ruleObjectDiff(owner lb.Owner) []string {
-	if owner.Kind != lb.Rule {
-		return nil
-	}
-	var diff []string
-	for _, service := range s.cluster.StaleServices(owner.Name) {
-		diff = append(diff, "- Service "+object.Name{Namespace: service.Namespace, Name: service.Name}.String())
-	}
-	rule := s.rule(owner)
-	if rule == nil || len(rule.Problems) > 0 {
-		return diff
-	}
-	name := rule.ServiceName().String()
-	switch have := s.cluster.ServiceOf(rule); {
-	case have == nil && rule.Selector != nil:
-		diff = append(diff, "+ Service "+name+"; the rule's backends are known only once it exists")
-	case have == nil:
-		diff = append(diff, "+ Service "+name)
-	case !have.Serves(rule):
-		return diff
-	case !have.Generated():
-		diff = append(diff, "~ Service "+name+": adopt")
-	case !equality.Semantic.DeepEqual(rule.WantService(have.Object), have.Object):
-		diff = append(diff, "~ Service "+name)
-	}
-	if _, differ := s.cluster.WantEndpoints(rule); differ {
-		diff = append(diff, "~ Endpoints "+name)
-	}
-	return diff
 }
 
 func (p *page) preview(v *preview) {
@@ -196,12 +201,20 @@ func (p *page) preview(v *preview) {
 		}
 		p.linef("")
 	}
+	if len(v.Waiting) > 0 {
+		var owners []string
+		for _, set := range v.Waiting {
+			owners = append(owners, set.Owner)
+		}
+		p.linef("In sync, with a write that waits for the controller's pacer: %s\n", doctor.Some(owners))
+	}
 	p.remarks("Behaviour that will change:", v.Behaviour)
 	p.remarks("Problems:", v.Problems)
 	if len(v.Changes) == 0 {
 		p.linef("No changes.")
 	} else {
-		p.linef("%s, %s of behaviour, %s. Nothing was written.", count(len(v.Changes), "difference"), count(len(v.Behaviour), "change"), count(len(v.Problems), "problem"))
+		p.linef("%s, %s of behaviour, %s. Nothing was written.",
+			count(len(v.Changes), "difference"), count(len(v.Behaviour), "change"), count(len(v.Problems), "problem"))
 	}
 }
 

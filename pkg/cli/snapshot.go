@@ -5,30 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/install"
 	"github.com/ovnlb/ovnlb/pkg/kube"
-	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/pkg/source"
 	"github.com/ovnlb/ovnlb/pkg/southbound"
 )
-
-// state is what the controller would go by: from a cluster, or from files and an empty database.
-type state struct {
-	cluster *source.Cluster
-	mirror  *northbound.Mirror
-	home    source.Homes
-	options plan.Options
-}
 
 // snapshot is the state of a live cluster, and the connections behind it.
 type snapshot struct {
@@ -36,9 +26,17 @@ type snapshot struct {
 	finder     *install.Finder
 	controller *install.Controller
 	session    *northbound.Session
-	// south is nil if the southbound database was not reached.
+	north      *ovsrpc.Conn
+	// south and seen are nil if the southbound database was not reached. The controller may not read what they show.
 	south *ovsrpc.Conn
-	close func()
+	seen  *southbound.Mirror
+}
+
+func (s *snapshot) close() {
+	s.north.Close()
+	if s.south != nil {
+		s.south.Close()
+	}
 }
 
 // open reads the cluster and the northbound database.
@@ -48,27 +46,26 @@ func (a *app) open(ctx context.Context) (*snapshot, error) {
 		return nil, err
 	}
 	s := &snapshot{finder: finder}
-	if s.controller, err = finder.Controller(ctx, a.overrides()); err != nil {
-		return nil, err
-	}
-	north, err := finder.Connect(ctx, install.Northbound(), s.controller, install.Direct{Address: a.northbound, TLSDir: a.tlsDir})
+	s.controller, err = finder.Controller(ctx, a.overrides())
 	if err != nil {
 		return nil, err
 	}
-	s.close = func() {
-		if north.Close(); s.south != nil {
-			s.south.Close()
-		}
+	s.north, err = finder.Connect(ctx, install.Northbound(), s.controller, install.Direct{Address: a.northbound, TLSDir: a.tlsDir})
+	if err != nil {
+		return nil, err
 	}
-	s.cluster = source.NewCluster(s.controller.Settings.SourceOptions())
-	if err = readCluster(ctx, finder, s.cluster); err == nil {
-		s.session, err = northbound.Open(ctx, north, nil)
+	cluster := source.NewCluster(s.controller.Settings.SourceOptions())
+	err = readCluster(ctx, finder, cluster)
+	if err == nil {
+		s.session, err = northbound.Open(ctx, s.north, nil)
 	}
 	if err != nil {
 		s.close()
 		return nil, err
 	}
-	s.mirror, s.home, s.options = s.session.Mirror, s.session.Home, s.controller.Settings.PlanOptions(s.session.HashIPv6)
+	s.state = newState(cluster, s.session.Mirror, s.controller.Settings.PlanOptions(s.session.HashIPv6))
+	// Other timings change only the probe rows, whose writes are all paced.
+	s.paced = !slices.ContainsFunc(a.overrides(), func(flag string) bool { return strings.HasPrefix(flag, "--health-check-") })
 	return s, nil
 }
 
@@ -94,96 +91,99 @@ func readCluster(ctx context.Context, finder *install.Finder, cluster *source.Cl
 	return group.Wait()
 }
 
-// openWithHealth adds the southbound database, or a note that says what is lost without it.
-func (a *app) openWithHealth(ctx context.Context) (*snapshot, error) {
+// openBoth adds the southbound database, or a note that says what stands in for it.
+func (a *app) openBoth(ctx context.Context) (*snapshot, error) {
 	s, err := a.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var failing map[lb.Target]bool
-	if s.south, err = s.finder.Connect(ctx, install.Southbound(), s.controller, install.Direct{Address: a.southbound, TLSDir: a.tlsDir}); err == nil {
-		var first sync.Once
-		err = southbound.WatchHealth(ctx, s.south, func(now map[lb.Target]bool) { first.Do(func() { failing = now }) })
-	}
+	err = s.watchSouthbound(ctx, install.Direct{Address: a.southbound, TLSDir: a.tlsDir})
 	if err != nil && a.southbound != "" {
 		s.close()
 		return nil, err
 	}
-	if err != nil {
-		a.notef("assuming that every health check passes: %v", err)
-	}
-	checked := s.controller.Settings.OVN.SouthboundAddress != ""
-	if s.controller.Deployment == nil {
-		checked = s.south != nil || slices.ContainsFunc(s.storedRows(), func(r *plan.Row) bool { return len(r.Checks) > 0 })
-	}
-	if checked {
-		s.cluster.SetHealth(lb.HealthLive, failing, nil)
+	switch watched := s.controllerWatches(); {
+	case watched && err == nil:
+		s.world.Observations, s.world.Abilities, s.holds = s.seen, s.seen.Abilities(), s.seen.Holds
+	case watched:
+		s.presume()
+		a.notef("taking OVN's abilities and the results of health checks from the stored rows, and every port as bound where its IP object says: %v", err)
+	case err != nil:
+		a.notef("assuming that northd honours the rows' options, and that every port is bound where its IP object says: %v", err)
 	}
 	return s, nil
 }
 
-// owners returns, sorted, those that the cluster or the database has.
-func (s *state) owners() []lb.Owner {
-	owners := slices.AppendSeq(s.mirror.Owners(), s.cluster.Owners())
-	slices.SortFunc(owners, lb.Owner.Compare)
-	return slices.Compact(owners)
-}
-
-func (s *state) storedRows() []*plan.Row {
-	var rows []*plan.Row
-	for _, owner := range s.owners() {
-		rows = append(rows, s.mirror.Stored(owner).Rows...)
+func (s *snapshot) watchSouthbound(ctx context.Context, direct install.Direct) error {
+	conn, err := s.finder.Connect(ctx, install.Southbound(), s.controller, direct)
+	if err != nil {
+		return err
 	}
-	return rows
-}
-
-// namespaceOf puts a rule in the namespace of its backends.
-func (s *state) namespaceOf(owner lb.Owner) string {
-	if rule := s.rule(owner); rule != nil {
-		return rule.BackendNamespace
+	mirror := southbound.NewMirror(s.world.Options.Check, nil)
+	err = mirror.Watch(ctx, conn)
+	if err != nil {
+		conn.Close()
+		return err
 	}
-	return owner.Namespace
+	s.south, s.seen = conn, mirror
+	return nil
 }
 
-func (s *state) rule(owner lb.Owner) *object.Rule {
-	if owner.Kind != lb.Rule {
-		return nil
+// controllerWatches reports whether the controller reads the southbound database. One that is
+// not installed is taken to if we can, or if there are rows that only such a controller writes.
+func (s *snapshot) controllerWatches() bool {
+	if s.controller.Deployment != nil {
+		return s.controller.Settings.OVN.SouthboundAddress != ""
 	}
-	return object.Get[*object.Rule](s.cluster, object.Name{Name: owner.Name})
-}
-
-func (s *state) exists(owner lb.Owner) bool {
-	return s.rule(owner) != nil || object.Get[*object.Service](s.cluster, object.Name{Namespace: owner.Namespace, Name: owner.Name}) != nil
-}
-
-// assessment is what a sync of one owner would find.
-type assessment struct {
-	lb.Balancer
-	stored, want plan.Plan
-	change       northbound.Change
-}
-
-func (s *state) assess(owner lb.Owner) *assessment {
-	a := &assessment{Balancer: s.cluster.Resolve(owner, s.home), stored: s.mirror.Stored(owner)}
-	a.want = plan.Build(&a.Balancer, s.cluster.Nodes(), s.options)
-	a.Problems, a.change = a.want.Problems, s.mirror.Diff(owner, &a.want)
-	return a
-}
-
-func (s *state) world(locality doctor.Locality) *explain.World {
-	return &explain.World{Cluster: s.cluster, Foreign: s.mirror.Foreign(), Switches: s.mirror.Switches(), Locality: locality}
+	return s.south != nil || len(s.mirror.Stored(plan.ClusterOwner()).Rows) > 0 ||
+		slices.ContainsFunc(s.storedRows(), func(r *plan.Row) bool { return len(r.Checks) > 0 })
 }
 
 var errNoSouthbound = errors.New("the southbound database was not reached")
 
-// locality judges northd by any row that asks for local backends, Kube-OVN's too.
-func (s *snapshot) locality(ctx context.Context) (doctor.Locality, error) {
+// locality goes by the canaries, or without them by any row that asks for local backends, Kube-OVN's too.
+func (s *snapshot) locality(ctx context.Context) (plan.Locality, error) {
 	if s.south == nil {
-		return doctor.LocalityUnknown, errNoSouthbound
+		return plan.LocalityUnknown, errNoSouthbound
 	}
-	locality, err := southbound.Locality(ctx, s.south, doctor.Witnesses(slices.Concat(s.storedRows(), s.mirror.Foreign())))
+	switch s.seen.Abilities().PreferLocal.IPv4 {
+	case plan.Ignored:
+		return plan.LocalityIgnored, nil
+	case plan.Honoured, plan.Garbled:
+		return plan.LocalityHonoured, nil
+	case plan.Unproven:
+	}
+	locality, err := southbound.Locality(ctx, s.south, plan.Witnesses(slices.Concat(s.storedRows(), s.mirror.Foreign())))
 	if err != nil {
 		err = fmt.Errorf("the southbound database: %w", err)
 	}
 	return locality, err
+}
+
+// liveReader adds to reader what only the databases can say.
+func (s *snapshot) liveReader(ctx context.Context, common *assessment, locality plan.Locality) (*explain.World, error) {
+	w := s.reader(common)
+	w.Locality = locality
+	if s.seen != nil {
+		w.Abilities, w.Observations = s.seen.Abilities(), s.seen
+	}
+	if !slices.ContainsFunc(w.Foreign, (*plan.Row).IsTemplate) {
+		return w, nil
+	}
+	rows, err := ovsrpc.Select[struct {
+		Chassis   string     `json:"chassis"`
+		Variables ovsrpc.Map `json:"variables"`
+	}](ctx, s.north, "Chassis_Template_Var", []string{"chassis", "variables"})
+	if err != nil {
+		return nil, fmt.Errorf("read Chassis_Template_Var: %w", err)
+	}
+	w.ForeignVariables = map[plan.Variable]string{}
+	for _, row := range rows {
+		for name, value := range row.Variables {
+			if _, ours := plan.VariableOwner(name); !ours {
+				w.ForeignVariables[plan.Variable{Chassis: row.Chassis, Name: name}] = value
+			}
+		}
+	}
+	return w, nil
 }

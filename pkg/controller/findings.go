@@ -13,7 +13,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
@@ -53,26 +54,54 @@ func (c *Controller) examine(ctx context.Context) {
 }
 
 func (e *examiner) findings(session *northbound.Session) []doctor.Finding {
-	facts := doctor.Facts{GlobalOptions: session.GlobalOptions(), Foreign: session.Foreign()}
-	world := decide.World{
-		Read: e.store.Lend, Database: session, Observations: e.south, Abilities: e.south.Abilities(),
-		Options: e.settings.PlanOptions(session.HashIPv6),
+	facts := doctor.Facts{
+		GlobalOptions: session.GlobalOptions(), Foreign: session.Foreign(), Newer: doctor.NewerFormats(session.Owners(), session.Record),
+		Mode: e.settings.Locality, Abilities: e.south.Abilities(),
 	}
-	if e.settings.Locality == plan.Native && world.Abilities.PreferLocal.IPv4 == plan.Ignored {
-		facts.Locality = plan.LocalityIgnored
-	}
-	var owners []lb.Owner
-	e.store.Read(func(c *source.Cluster) { owners = doctor.Exposed(c) })
-	for _, owner := range owners {
-		facts.Balancers = append(facts.Balancers, world.Decide(owner).Balancer)
-	}
-	var found []doctor.Finding
-	e.store.Read(func(c *source.Cluster) {
-		facts.Cluster = c
-		found = doctor.Examine(&facts)
-	})
+	gatherFacts(&facts, e.store.Lend, session, e.south)
 	// The problems of single objects have their Events.
-	return slices.DeleteFunc(found, func(f doctor.Finding) bool { return !slices.Contains(doctor.ControllerChecks(), f.Check) })
+	checks := doctor.ControllerChecks()
+	return slices.DeleteFunc(doctor.Examine(&facts), func(f doctor.Finding) bool { return !slices.Contains(checks, f.Check) })
+}
+
+// gatherFacts gives facts a Cluster of their own, so that the checks hold no lock. The
+// store is locked once to list the objects, and then for one owner at a time.
+func gatherFacts(facts *doctor.Facts, read decide.Reader, records resolve.Records, observations lb.Observations) {
+	var options object.Options
+	var objects []object.Object
+	var exposed []object.Request
+	read(func(index object.Index) {
+		options = index.Options()
+		objects = slices.AppendSeq(slices.Collect(index.Each(object.KindSubnet)), index.Each(object.KindNode))
+		for request := range object.Requests(index) {
+			if doctor.IsExposed(&request) {
+				exposed = append(exposed, request)
+			}
+		}
+	})
+
+	facts.Cluster = source.NewCluster(options)
+	for _, o := range objects {
+		facts.Cluster.Put(o, nil)
+	}
+	for i := range exposed {
+		request := &exposed[i]
+		if s := request.Service; s != nil {
+			// Without its ports, a Service claims nothing, and costs nothing to index.
+			facts.Cluster.Put(&object.Service{Identity: s.Identity, VIPs: s.VIPs}, nil)
+		}
+		// The checks need an owner's VPC, addresses and problems, and none of its rows.
+		past := resolve.Past{Record: records.Record(request.Owner)}
+		var draft *resolve.Draft
+		read(func(index object.Index) {
+			draft = resolve.World{Index: index, Records: records, Observations: observations}.Gather(request.Owner, past)
+		})
+		balancer := draft.Balancer()
+		for j := range balancer.Frontends {
+			balancer.Frontends[j].Endpoints = nil
+		}
+		facts.Balancers = append(facts.Balancers, balancer)
+	}
 }
 
 // tell logs each finding when it appears, and each check when its last finding has gone.

@@ -26,6 +26,8 @@ const (
 	PoolExcluded    Check = "pool-excluded"
 	BackendSubnet   Check = "backend-subnet"
 	NodeChassis     Check = "node-chassis"
+	RowFormat       Check = "row-format"
+	Subnets         Check = "subnets"
 
 	NodeDaemon       Check = "node-daemon"
 	Controller       Check = "controller"
@@ -38,7 +40,7 @@ const (
 
 // ControllerChecks are those for which the controller has the facts.
 func ControllerChecks() []Check {
-	return []Check{KubeOVNBalancer, NorthdLocality, ConntrackSkip, UnderlayDNAT, PoolExcluded, BackendSubnet, NodeChassis}
+	return []Check{KubeOVNBalancer, NorthdLocality, ConntrackSkip, UnderlayDNAT, PoolExcluded, BackendSubnet, NodeChassis, RowFormat, Subnets}
 }
 
 // Checks lists every Check, causes before their effects.
@@ -77,7 +79,13 @@ type Facts struct {
 
 	GlobalOptions map[string]string
 	Foreign       []*plan.Row
-	Locality      Locality
+	// Newer holds the format of each owner whose rows a later release wrote.
+	Newer map[lb.Owner]string
+	// Mode is the controller's. Only a mode that trusts northd can be let down by it.
+	Mode plan.Mode
+	// Abilities is what the canary rows show. Locality is judged by other rows, where there is no canary.
+	Abilities plan.Abilities
+	Locality  Locality
 	// Chassis holds the names that the southbound database has.
 	Chassis map[string]bool
 
@@ -103,16 +111,18 @@ type Workloads struct {
 // Exposed returns, sorted, the owners with an address other than a cluster IP.
 func Exposed(c *source.Cluster) []lb.Owner {
 	var owners []lb.Owner
-	for s := range object.All[*object.Service](c) {
-		if s.Has(lb.IngressIP) {
-			owners = append(owners, lb.ServiceOwner(s.Namespace, s.Name))
+	for request := range object.Requests(c) {
+		if IsExposed(&request) {
+			owners = append(owners, request.Owner)
 		}
-	}
-	for r := range object.All[*object.Rule](c) {
-		owners = append(owners, lb.RuleOwner(r.Name))
 	}
 	slices.SortFunc(owners, lb.Owner.Compare)
 	return owners
+}
+
+// IsExposed reports whether an owner is a rule or has an ingress IP.
+func IsExposed(request *object.Request) bool {
+	return request.Owner.Kind.IsRule() || slices.ContainsFunc(request.VIPs, func(vip object.VIP) bool { return vip.Origin == lb.IngressIP })
 }
 
 // Examine returns the findings in the order of Checks.
@@ -120,7 +130,7 @@ func Examine(facts *Facts) []Finding {
 	e := examiner{Facts: facts}
 	for _, check := range []func(){
 		e.controller, e.kubeOVNBalancer, e.northdLocality, e.conntrackSkip, e.skippedRanges, e.underlayDNAT, e.pools,
-		e.chassis, e.daemons, e.collector, e.leftovers, e.unserved, e.objects, e.inSync,
+		e.chassis, e.rowFormat, e.refusedSubnets, e.daemons, e.collector, e.leftovers, e.unserved, e.objects, e.inSync,
 	} {
 		check()
 	}
@@ -164,8 +174,9 @@ func (e *examiner) subnets(keep func(*object.Subnet) bool) []string {
 
 func (e *examiner) controller() {
 	if e.Workloads != nil && !e.Workloads.Leading {
-		e.add(Controller, Error, "Install ovnlb, or see why its pods are not ready: kubectl logs -l app.kubernetes.io/name=ovnlb,app.kubernetes.io/component=controller, in its namespace.",
-			"no controller leads, so OVN does not follow the cluster")
+		const fix = "Install ovnlb, or see why its pods are not ready: " +
+			"kubectl logs -l app.kubernetes.io/name=ovnlb,app.kubernetes.io/component=controller, in its namespace."
+		e.add(Controller, Error, fix, "no controller leads, so OVN does not follow the cluster")
 	}
 }
 
@@ -180,10 +191,20 @@ func (e *examiner) chassis() {
 	}
 	const fix = "See that ovs-ovn and kube-ovn-cni run there; restarting kube-ovn-cni writes the annotation ovn.kubernetes.io/chassis again."
 	if len(unnamed) > 0 {
-		e.add(NodeChassis, Error, fix, "no chassis is recorded on node %s, so VIPs with per-node backends are not balanced there", Some(unnamed)).Nodes = unnamed
+		e.add(NodeChassis, Error, fix,
+			"no chassis is recorded on node %s, so VIPs with per-node backends are not balanced there", Some(unnamed)).Nodes = unnamed
 	}
 	if len(unknown) > 0 {
 		e.add(NodeChassis, Error, fix, "the southbound database does not have the chassis recorded on node %s", Some(unknown)).Nodes = unknown
+	}
+}
+
+func (e *examiner) refusedSubnets() {
+	for s := range object.All[*object.Subnet](e.Cluster) {
+		if s.Refusal != "" {
+			e.add(Subnets, Error, "Correct that field. Until then the switch keeps the VIPs that it has, and the Subnet's pods are in no known VPC.",
+				"Subnet %s is refused: %s", s.Name, s.Refusal).Subnets = []string{s.Name}
+		}
 	}
 }
 
@@ -213,6 +234,9 @@ func (e *examiner) objects() {
 	for i := range e.Balancers {
 		b := &e.Balancers[i]
 		for _, p := range b.Problems {
+			if p.Reason == lb.NewerFormat && e.Newer[b.Owner] != "" {
+				continue // RowFormat has it.
+			}
 			check := Objects
 			if p.Reason == lb.NotSteered {
 				check = BackendSubnet
@@ -227,37 +251,5 @@ func (e *examiner) inSync() {
 	if len(e.Stale) > 0 {
 		e.add(InSync, Error, "kubectl ovnlb plan shows the difference. If it lasts, the controller's log says why it cannot write.",
 			"OVN is not as the controller would have it for %s", Some(e.Stale))
-	}
-}
-
-// Advise returns how much a Problem matters, and what to do about it.
-func Advise(reason lb.Reason) (severity Severity, fix string) {
-	switch reason {
-	case lb.InvalidSpec:
-		return Error, "Correct that field. A refused object keeps the rows that it had."
-	case lb.LimitExceeded:
-		return Error, "Split the object into smaller ones."
-	case lb.AddressConflict, lb.AddressRefused:
-		return Error, "Choose another address or port."
-	case lb.AddressUnanswered:
-		return Warning, "Choose a VIP outside the Subnet, or create that Vip."
-	case lb.AffinityClamped:
-		return Warning, "Set timeoutSeconds to 65535 or less."
-	case lb.UnknownVPC, lb.AmbiguousVPC:
-		return Error, "Check the selector and the namespace, or name a rule's VPC with the annotation ovn.kubernetes.io/logical_router."
-	case lb.MixedVPCs:
-		return Warning, "Narrow the selector to the pods of one VPC."
-	case lb.ServiceNameTaken:
-		return Error, "Rename the rule or the Service."
-	case lb.NoBackends:
-		return Error, "Check the selector, the pods' readiness, and that they listen on the target port."
-	case lb.HealthCheckLacking:
-		return Warning, "Remove the cause, or annotate the rule with ovn.kubernetes.io/service_health_check=false."
-	case lb.NotSteered:
-		return Error, "Run every backend in the VIP's Subnet (pod annotation ovn.kubernetes.io/logical_switch), and do not opt that Subnet out."
-	case lb.MarkerUnavailable:
-		return Warning, "Use --locality=native, or remove the Subnet's annotation."
-	default:
-		return Error, "See the controller's log."
 	}
 }

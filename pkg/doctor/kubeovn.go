@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
@@ -41,33 +42,56 @@ func (k *KubeOVN) on(name string, fallback bool) bool {
 
 var (
 	sharedRowName = regexp.MustCompile(`^(cluster-(tcp|udp|sctp)(-session)?-loadbalancer|vpc-.+-(tcp|udp|sctp)-(sess-)?load)$`)
+	// scopedRowName matches the rows that v1.17 makes for each Service or rule.
+	scopedRowName = regexp.MustCompile(`^(service|switchlbrule|routerlbrule):[^:]+:(tcp|udp|sctp):(internal|external)(:[^:]+)?$`)
+	// sparingImage matches the releases that collect only their own rows, even with their balancer on.
+	sparingImage = regexp.MustCompile(`:v1\.(1[7-9]|[2-9]\d)\.`)
 	// oldImage matches the releases that collect every row, whoever made it.
 	oldImage = regexp.MustCompile(`:v1\.1[0-4]\.`)
 )
 
-// IsKubeOVNs reports whether a row is one of those that Kube-OVN's balancer
-// shares among Services. Its rows for DNAT rules are on routers only.
+// IsKubeOVNs reports whether a row is one of Kube-OVN's balancer. Its rows for DNAT rules are on routers only.
 func IsKubeOVNs(row *plan.Row) bool {
-	return sharedRowName.MatchString(row.Name) || row.ExternalIDs["vendor"] == "kube-ovn" && row.Switch != ""
+	return sharedRowName.MatchString(row.Name) || IsScoped(row) || row.ExternalIDs["vendor"] == "kube-ovn" && row.Switch != ""
 }
 
+// IsScoped reports whether a row is one that Kube-OVN v1.17 has for a single Service or rule. It may be on a router alone.
+func IsScoped(row *plan.Row) bool {
+	if row.ExternalIDs["vendor"] != "kube-ovn" {
+		return false
+	}
+	// The keys tell even if the name has been shortened.
+	for key := range row.ExternalIDs {
+		if strings.HasPrefix(key, "kube-ovn.io/lb-owner-") {
+			return true
+		}
+	}
+	return scopedRowName.MatchString(row.Name)
+}
+
+// kubeOVNBalancer goes by the flag and the rows. The names in a Vpc's status prove nothing: v1.17 blanks them while its balancer is on.
 func (e *examiner) kubeOVNBalancer() {
 	var rows []string
+	scoped := false
 	for _, row := range e.Foreign {
-		if IsKubeOVNs(row) && row.Switch != "" {
+		scoped = scoped || IsScoped(row)
+		if IsScoped(row) || IsKubeOVNs(row) && row.Switch != "" {
 			rows = append(rows, row.Name)
 		}
 	}
 	const turnOff = "Run kube-ovn-controller with --enable-lb=false; docs/migrate.md has the steps."
+	on := e.KubeOVN != nil && e.KubeOVN.on("enable-lb", true)
 	switch {
-	case e.KubeOVN != nil && e.KubeOVN.on("enable-lb", true):
+	case on && (scoped || sparingImage.MatchString(e.KubeOVN.Image)):
+		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's balancer is on: it programs the same VIPs, and either row may take a connection")
+	case on:
 		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's balancer is on: it programs the same VIPs, and its clean-up at each start deletes ovnlb's rows")
 	case len(rows) == 0:
 	case e.KubeOVN == nil:
-		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's rows are on the switches (%s), so its balancer is on or has left stale VIPs", Some(rows))
+		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's rows are on the switches or routers (%s), so its balancer is on or has left stale VIPs", Some(rows))
 	default:
 		e.add(KubeOVNBalancer, Error, "Delete each with: kubectl ko nbctl lb-del NAME",
-			"Kube-OVN's balancer is off, but its rows are still on the switches, with stale backends: %s", Some(rows))
+			"Kube-OVN's balancer is off, but its rows are still on the switches or routers, with stale backends: %s", Some(rows))
 	}
 }
 
@@ -91,20 +115,33 @@ func (e *examiner) unserved() {
 		severity, when = Warning, "stops being served when Kube-OVN's balancer is turned off"
 	}
 	if len(e.VpcDNSes) > 0 {
-		e.add(Unserved, severity, "Keep the Deployment and the SwitchLBRule that it made as objects of your own; ovnlb serves the rule.",
-			"VpcDns %s %s", Some(e.VpcDNSes), when)
+		const fix = "Keep the Deployment and the SwitchLBRule that it made as objects of your own; ovnlb serves the rule. " +
+			"Remove their label ovn.kubernetes.io/vpc-dns first, or Kube-OVN v1.17 deletes them."
+		e.add(Unserved, severity, fix, "VpcDns %s %s", Some(e.VpcDNSes), when)
 	}
-	if len(e.RouterLBRules) > 0 {
-		e.add(Unserved, severity, "Replace it, for example by an OvnDnatRule, or stay on Kube-OVN's balancer.", "RouterLBRule %s %s", Some(e.RouterLBRules), when)
+	if len(e.RouterLBRules) > 0 && !isOwnerKind("RouterLBRule") {
+		e.add(Unserved, severity, "Replace it, for example by an OvnDnatRule, or stay on Kube-OVN's balancer.",
+			"RouterLBRule %s %s", Some(e.RouterLBRules), when)
 	}
 	if e.KubeOVN == nil {
 		return
 	}
 	if e.KubeOVN.on("enable-lb-svc", false) {
-		e.add(Unserved, severity, "Give those Services their addresses through MetalLB, and drop the flag.", "a LoadBalancer Service made by --enable-lb-svc %s", when)
+		e.add(Unserved, severity, "Give those Services their addresses through MetalLB, and drop the flag.",
+			"a LoadBalancer Service made by --enable-lb-svc %s", when)
 	}
 	if e.KubeOVN.on("non-primary-cni-mode", false) {
 		e.add(Unserved, severity, "Write EndpointSlices with the pods' Kube-OVN addresses, or list them in a rule's spec.endpoints.",
 			"under --non-primary-cni-mode, a Service that needs its pods' addresses swapped for their Kube-OVN ones %s", when)
 	}
+}
+
+// isOwnerKind reports whether ovnlb serves the objects of a kind.
+func isOwnerKind(name string) bool {
+	for _, info := range lb.OwnerKinds() {
+		if info.Name == name {
+			return true
+		}
+	}
+	return false
 }

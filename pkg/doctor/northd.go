@@ -31,10 +31,22 @@ func JudgeLocality(witnesses []Witness, flows map[netip.Addr]bool, bound map[str
 	return plan.JudgeLocality(witnesses, flows, bound)
 }
 
+// northdLocality finds nothing under the modes that do without an option that northd does not honour.
 func (e *examiner) northdLocality() {
-	if e.Locality == LocalityIgnored {
-		e.add(NorthdLocality, Error, "Run the controller with --locality=template, or use the OVN of Kube-OVN v1.14 or later.",
-			"northd ignores prefer_local_backend: rows ask for it, and no southbound flow is tied to a chassis")
+	if e.Mode == plan.Auto || e.Mode == plan.Template {
+		return
+	}
+	const fix = "Run the controller with --locality=auto, which uses only what OVN is seen to do."
+	switch support := e.Abilities.PreferLocal; {
+	case e.Locality == LocalityIgnored || support.IPv4 == plan.Ignored || support.IPv6 == plan.Ignored:
+		e.add(NorthdLocality, Error, fix, "northd ignores prefer_local_backend: rows ask for it, and no southbound flow is tied to a chassis")
+	case support.IPv4 == plan.Garbled || support.IPv6 == plan.Garbled:
+		family := plan.IPv6
+		if support.IPv4 == plan.Garbled {
+			family = plan.IPv4
+		}
+		e.add(NorthdLocality, Error, fix,
+			"northd writes wrong %s flows for prefer_local_backend; keyed rows stand in only while the controller reads the southbound database", family)
 	}
 }
 
@@ -42,10 +54,14 @@ func (e *examiner) northdLocality() {
 func (e *examiner) frontends(meets func(*lb.Balancer, netip.Addr) bool) (names []string, owners []lb.Owner) {
 	for i := range e.Balancers {
 		b := &e.Balancers[i]
+		var last netip.Addr
 		for _, f := range b.Frontends {
-			if meets(b, f.Address.Addr()) {
-				names, owners = append(names, f.Address.Addr().String()+" of "+b.Owner.String()), append(owners, b.Owner)
+			// The ports of one IP follow each other, and have one answer.
+			ip := f.Address.Addr()
+			if ip != last && meets(b, ip) {
+				names, owners = append(names, ip.String()+" of "+b.Owner.String()), append(owners, b.Owner)
 			}
+			last = ip
 		}
 	}
 	return names, slices.Compact(owners)

@@ -16,6 +16,8 @@ const fixController = "kubectl ovnlb plan shows the difference. If it lasts, the
 type diagnosis struct {
 	*World
 	Question
+	// request is zero if the owner does not exist.
+	request          object.Request
 	nodes            []lb.Node
 	faults, warnings []Fault
 }
@@ -23,6 +25,7 @@ type diagnosis struct {
 // diagnose goes from the object to the packet, so the first fault is the one to mend first.
 func (w *World) diagnose(q Question, nodes []lb.Node, r *Report) (faults, warnings []Fault) {
 	d := diagnosis{World: w, Question: q, nodes: nodes}
+	d.request, _ = object.RequestOf(w.Cluster, q.Balancer.Owner)
 	d.object()
 	if len(q.Balancer.Frontends) > 0 {
 		d.client()
@@ -33,6 +36,7 @@ func (w *World) diagnose(q Question, nodes []lb.Node, r *Report) (faults, warnin
 	d.rows()
 	d.installation()
 	for _, f := range r.Frontends {
+		d.contests(f)
 		d.announcers(f)
 	}
 	return d.faults, d.warnings
@@ -49,21 +53,16 @@ func (d *diagnosis) add(severity doctor.Severity, fix, format string, args ...an
 	}
 }
 
-func (d *diagnosis) name() object.Name {
-	return object.Name{Namespace: d.Balancer.Owner.Namespace, Name: d.Balancer.Owner.Name}
-}
-
 func (d *diagnosis) object() {
-	if s := object.Get[*object.Service](d.Cluster, d.name()); s != nil && s.Ignored != "" {
+	if s := d.request.Service; s != nil && s.Ignored != "" {
 		fix := "There is no VIP for ovnlb here. Give the Service a cluster IP, or leave it to DNS or to its own proxy."
-		if s.ForRule != nil && s.ForRule.Generated() {
-			fix = "It only finds a rule's backends: explain slr/" + s.Name[len("slr-"):] + " instead."
+		if rule, named := lb.RuleBehind(s.Name); named && s.ForRule != nil && s.ForRule.Generated() {
+			fix = "It only finds a rule's backends: explain " + rule.Kind.Info().Aliases[0] + "/" + rule.Name + " instead."
 		}
 		d.add(doctor.Error, fix, "ovnlb does not balance this Service: %s", s.Ignored)
 	}
-	if d.Balancer.Owner.Kind == lb.Rule {
-		rule := object.Get[*object.Rule](d.Cluster, d.name())
-		if len(rule.Problems) == 0 && rule.Selector != nil && d.Cluster.ServiceOf(rule) == nil {
+	if rule := d.request.Rule; rule != nil {
+		if len(rule.Problems) == 0 && rule.Selector != nil && object.ServiceOf(d.Cluster, rule) == nil {
 			d.add(doctor.Error, "See that the namespace exists and that a controller leads; the rule's Events say why it cannot create the Service.",
 				"the Service %s, through which the rule finds its backends, does not exist", rule.ServiceName())
 		}
@@ -87,6 +86,8 @@ func (d *diagnosis) client() {
 	switch subnet := object.Get[*object.Subnet](d.Cluster, object.Name{Name: c.Subnet}); {
 	case subnet == nil:
 		d.add(doctor.Error, "Create the Subnet, or recreate the pod.", "the Subnet %s of %s does not exist", c.Subnet, c.Name)
+	case subnet.Refusal != "":
+		d.add(doctor.Error, "Correct that field of the Subnet.", "the Subnet %s of %s is refused: %s", subnet.Name, c.Name, subnet.Refusal)
 	case d.Cluster.VPCOf(subnet) != vpc:
 		d.add(doctor.Error, "A VIP exists only in its backends' VPC. Move the client, or run backends in its VPC.",
 			"%s is in VPC %s, and the VIP in VPC %s", c.Name, d.Cluster.VPCOf(subnet), vpc)
@@ -121,7 +122,9 @@ func (d *diagnosis) backends(f *lb.Frontend) {
 		if d.From != nil {
 			severity = doctor.Error
 		}
-		d.add(severity, "Run a backend there, set internalTrafficPolicy: Cluster, or run the controller with --enable-ovn-lb-prefer-local and without --strict-internal-traffic-policy.",
+		const fix = "Run a backend there, set internalTrafficPolicy: Cluster, " +
+			"or run the controller with --enable-ovn-lb-prefer-local and without --strict-internal-traffic-policy."
+		d.add(severity, fix,
 			"%s has no backend on %s, and internalTrafficPolicy is Local, so connections from there are dropped", f.Address, doctor.Some(dropping))
 	}
 	if f.Steering != nil && f.Steering.Restricted && d.From != nil && d.From.Subnet != "" && d.From.Subnet != f.Steering.Subnet {
@@ -154,9 +157,8 @@ func (d *diagnosis) rows() {
 	if len(detached) > 0 {
 		d.add(doctor.Error, fix, "the group %s is not on the switch %s", plan.GroupName(d.Balancer.VPC), doctor.Some(detached))
 	}
-	foreign := d.foreignIn(d.Balancer.VPC)
 	for _, f := range d.Balancer.Frontends {
-		if row := holding(foreign, f.Address); row != nil {
+		for _, row := range d.foreignHolding(d.Balancer.VPC, f.Address) {
 			d.add(doctor.Error, "Remove the VIP from that row. If it is Kube-OVN's, turn its balancer off; docs/migrate.md has the steps.",
 				"the row %s, which is not ovnlb's, has %s too, and either may take a connection", row.Name, f.Address)
 		}
@@ -165,7 +167,7 @@ func (d *diagnosis) rows() {
 
 // installation takes the doctor's findings that bear on this owner and client.
 func (d *diagnosis) installation() {
-	templated := slices.ContainsFunc(d.Want.Rows, func(r *plan.Row) bool { return r.Options["template"] == "true" })
+	templated := slices.ContainsFunc(d.Want.Rows, func(r *plan.Row) bool { return r.IsTemplate() || r.IsDistributed() })
 	here := func(name string) bool {
 		return slices.ContainsFunc(d.nodes, func(n lb.Node) bool { return n.Name == name })
 	}
@@ -173,7 +175,7 @@ func (d *diagnosis) installation() {
 		bears := false
 		switch finding.Check {
 		case doctor.NorthdLocality:
-			bears = slices.ContainsFunc(d.Want.Rows, (*plan.Row).PrefersLocal)
+			bears = slices.ContainsFunc(d.Want.Rows, d.isLetDown)
 		case doctor.ConntrackSkip:
 			bears = slices.Contains(finding.Owners, d.Balancer.Owner)
 		case doctor.NodeChassis:
@@ -193,13 +195,30 @@ func (d *diagnosis) installation() {
 	}
 }
 
+// isLetDown reports whether a row asks for local backends first, in a family for which northd does not give them.
+func (d *diagnosis) isLetDown(row *plan.Row) bool {
+	return row.PrefersLocal() && slices.ContainsFunc(plan.Addresses([]*plan.Row{row}), func(address lb.Address) bool {
+		return d.ignoresPreferLocal(address.Addr()) || supportFor(d.Abilities.PreferLocal, address.Addr()) == plan.Garbled
+	})
+}
+
+func (d *diagnosis) contests(f Frontend) {
+	for _, path := range f.Paths {
+		if path.Outcome == Contested {
+			d.add(doctor.Error, "If kubectl ovnlb plan shows no difference, this is a fault of ovnlb's: report it, with this output.",
+				"the rows give %s more than one answer on %s, and OVN may take either", f.Address, doctor.Some(path.Nodes))
+		}
+	}
+}
+
 func (d *diagnosis) steered(meets func(*lb.Frontend) bool) bool {
 	return slices.ContainsFunc(d.Balancer.Frontends, func(f lb.Frontend) bool { return f.Steering != nil && meets(&f) })
 }
 
 func (d *diagnosis) announcers(f Frontend) {
-	for a := range object.All[*object.Announcement](d.Cluster) {
-		if len(f.Entries) > 0 && a.Service == d.name() && a.Node != "" && !slices.Contains(f.Entries, a.Node) {
+	owner := d.Balancer.Owner
+	for _, a := range d.Cluster.AnnouncementsOf(object.Name{Namespace: owner.Namespace, Name: owner.Name}) {
+		if len(f.Entries) > 0 && a.Node != "" && !slices.Contains(f.Entries, a.Node) {
 			d.add(doctor.Error, "Check the MetalLB speaker's log. If that node no longer announces, delete its ServiceL2Status.",
 				"MetalLB says that %s announces %s, but it has no backend, so it drops outside traffic", a.Node, f.Address)
 		}

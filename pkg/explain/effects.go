@@ -17,22 +17,27 @@ func (w *World) Effects(b *lb.Balancer, stored, want *plan.Plan) []string {
 		return nil
 	}
 	var effects []string
-	foreign, had, will := w.foreignIn(b.VPC), Addresses(stored), Addresses(want)
+	had, will := servingRows(stored.Rows), servingRows(want.Rows)
 	for i := range b.Frontends {
 		f := &b.Frontends[i]
 		say := func(format string, args ...any) {
 			effects = append(effects, f.Address.String()+": "+fmt.Sprintf(format, args...))
 		}
-		before := w.route(slices.Concat(stored.Rows, foreign), stored.Variables, f.Address)
-		drops := w.compare(before, w.route(want.Rows, want.Variables, f.Address), say)
-		old := holding(slices.Concat(stored.Rows, foreign), f.Address)
-		if next := holding(want.Rows, f.Address); old != nil && next != nil && affinityOf(old) != affinityOf(next) {
+		foreign := w.foreignHolding(b.VPC, f.Address)
+		before := w.route(slices.Concat(inView(stored.Rows), foreign), w.storedVariables(stored), f)
+		drops := w.compare(before, w.route(inView(want.Rows), variables{w.WantShared, want.Variables}, f), say)
+		old, next := had[f.Address], will[f.Address]
+		if old == nil && len(foreign) > 0 {
+			old = foreign[0]
+		}
+		if old != nil && next != nil && affinityOf(old) != affinityOf(next) {
 			say("affinity will be %s (now %s)", affinityOf(next), affinityOf(old))
 		}
-		if _, ours := slices.BinarySearchFunc(had, f.Address, lb.Address.Compare); ours {
+		if had[f.Address] != nil {
 			continue
 		}
-		if f.Locality == lb.LocalOnly && !drops {
+		// Kube-OVN v1.17 drops such connections already.
+		if f.Locality == lb.LocalOnly && !drops && (old == nil || !old.IsDistributed()) {
 			say("connections will be dropped on any node without a backend, as internalTrafficPolicy: Local asks")
 		}
 		if old == nil && (f.Origin == lb.IngressIP || f.Origin == lb.ExternalIP) {
@@ -42,8 +47,8 @@ func (w *World) Effects(b *lb.Balancer, stored, want *plan.Plan) []string {
 			say("only loadBalancerSourceRanges will be let in from outside")
 		}
 	}
-	for _, address := range had {
-		if _, stays := slices.BinarySearchFunc(will, address, lb.Address.Compare); !stays {
+	for _, address := range Addresses(stored) {
+		if will[address] == nil {
 			effects = append(effects, address.String()+": will no longer be balanced"+whyLeftOut(b, address))
 		}
 	}
@@ -116,6 +121,8 @@ func (w *World) Orphans(balancers []lb.Balancer) []Orphan {
 		b := &balancers[i]
 		for _, f := range b.Frontends {
 			served[place{b.VPC, f.Address}] = true
+			// The VPC of a row that is only on a router is not known.
+			served[place{"", f.Address}] = true
 		}
 		if len(b.LeftOut) > 0 {
 			leaving = append(leaving, b)
@@ -123,10 +130,10 @@ func (w *World) Orphans(balancers []lb.Balancer) []Orphan {
 	}
 	var orphans []Orphan
 	for _, row := range w.Foreign {
-		if !doctor.IsKubeOVNs(row) {
+		if !doctor.IsScoped(row) && (!doctor.IsKubeOVNs(row) || !row.Attached()) {
 			continue
 		}
-		for _, address := range Addresses(&plan.Plan{Rows: []*plan.Row{row}}) {
+		for _, address := range w.foreignAddresses(row) {
 			if served[place{w.vpcOf(row.Switch), address}] {
 				continue
 			}

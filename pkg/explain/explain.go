@@ -28,6 +28,9 @@ type Question struct {
 	Stored, Want *plan.Plan
 	// Pending summarises the difference, and is empty if there is none.
 	Pending string
+	// Uses is how the Frontends are rendered. Presumed says that OVN's abilities were inferred from the stored rows.
+	Uses     []plan.Use
+	Presumed bool
 	// From is nil for every node.
 	From *Client
 	// Findings are the doctor's, for the whole installation.
@@ -60,6 +63,8 @@ type Frontend struct {
 	Address  string `json:"address"`
 	Origin   string `json:"origin"`
 	Locality string `json:"locality"`
+	// Rendering is how each node is given its own backends. It is nil where the node cannot matter.
+	Rendering *doctor.Rendering `json:"rendering,omitempty"`
 	// Affinity says that one client keeps to one of its backends.
 	Affinity bool `json:"affinity,omitempty"`
 	// Entries are the nodes where outside traffic for a steered IP is let in.
@@ -84,7 +89,9 @@ type Unused struct {
 
 // Row is a stored row and the switches that it is on.
 type Row struct {
-	Name     string            `json:"name"`
+	Name string `json:"name"`
+	// Meaning says what a row of this shape does.
+	Meaning  string            `json:"meaning,omitempty"`
 	VIPs     map[string]string `json:"vips"`
 	Options  map[string]string `json:"options,omitempty"`
 	Mappings map[string]string `json:"mappings,omitempty"`
@@ -105,22 +112,31 @@ func (w *World) Explain(q Question) Report {
 	var seen []*plan.Row
 	for _, row := range q.Stored.Rows {
 		shown := w.describeRow(row, q)
-		if r.Rows = append(r.Rows, shown); q.From.sees(shown.Switches) {
+		r.Rows = append(r.Rows, shown)
+		if q.From.sees(shown.Switches) {
 			seen = append(seen, row)
 		}
 	}
-	// A row of someone else's answers where we have none.
-	if q.From == nil || !q.From.HostNetwork && (q.From.Subnet == "" || w.vpcOf(q.From.Subnet) == b.VPC) {
-		seen = append(seen, w.foreignIn(b.VPC)...)
+	if q.From == nil || q.From.Subnet == "" {
+		seen = inView(seen)
+	}
+	meetsForeign := q.From == nil || !q.From.HostNetwork && (q.From.Subnet == "" || w.vpcOf(q.From.Subnet) == b.VPC)
+	follow := func(f *lb.Frontend) Frontend {
+		rows := seen
+		if meetsForeign {
+			rows = slices.Concat(seen, w.foreignHolding(b.VPC, f.Address))
+		}
+		return w.follow(f, b, nodes, w.route(rows, w.storedVariables(q.Stored), f))
 	}
 	for i := range b.Frontends {
-		f := q.From.meets(b.Frontends[i])
-		r.Frontends = append(r.Frontends, w.follow(f, b, nodes, w.route(seen, q.Stored.Variables, f.Address)))
+		shown := follow(q.From.meets(b.Frontends[i]))
+		shown.Rendering = q.renderingOf(b.Frontends[i].Address)
+		r.Frontends = append(r.Frontends, shown)
 	}
 	if q.Want.Keep {
 		// A refused object has no Frontends, and its old rows go on serving.
 		for _, address := range Addresses(q.Stored) {
-			kept := w.follow(&lb.Frontend{Address: address}, b, nodes, w.route(seen, q.Stored.Variables, address))
+			kept := follow(&lb.Frontend{Address: address})
 			kept.Origin, kept.Locality = "kept from before", "as it was"
 			r.Frontends = append(r.Frontends, kept)
 		}
@@ -134,6 +150,14 @@ func (w *World) Explain(q Question) Report {
 	}
 	r.Also = slices.Concat(faults, warnings)
 	return r
+}
+
+func (q *Question) renderingOf(address lb.Address) *doctor.Rendering {
+	at := slices.IndexFunc(q.Uses, func(use plan.Use) bool { return use.Address == address })
+	if at < 0 {
+		return nil
+	}
+	return new(doctor.Describe(q.Uses[at].Choice, q.Presumed))
 }
 
 // meets returns a Frontend as it is for the client: a marker holds on its own Subnet alone.
@@ -155,21 +179,24 @@ func (c *Client) sees(switches []string) bool {
 
 func (w *World) describeRow(row *plan.Row, q Question) Row {
 	out := Row{Name: row.Name, VIPs: row.VIPs, Options: row.Options, Mappings: row.Mappings, Group: row.Group}
+	if shape, known := row.Shape(); known && row.NewerFormat() == "" {
+		out.Meaning = shape.Info().Meaning
+	}
 	for name, groups := range w.Switches {
-		if name == row.Switch || slices.Contains(groups, row.Group) {
+		if row.OnSwitch(name) || slices.Contains(groups, row.Group) {
 			out.Switches = append(out.Switches, name)
 		}
 	}
 	slices.Sort(out.Switches)
-	if q.From == nil {
+	if q.From == nil || !row.IsTemplate() {
 		return out
 	}
-	for v, value := range q.Stored.Variables {
-		if v.Chassis == q.From.Node.Chassis && row.Uses(v.Name) {
-			if out.Variables == nil {
-				out.Variables = map[string]string{}
+	out.Variables = map[string]string{}
+	for _, set := range w.storedVariables(q.Stored) {
+		for v, value := range set {
+			if v.Chassis == q.From.Node.Chassis && row.Uses(v.Name) {
+				out.Variables[v.Name] = value
 			}
-			out.Variables[v.Name] = value
 		}
 	}
 	return out

@@ -12,7 +12,6 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // Outcome is what OVN does with a new connection.
@@ -25,6 +24,8 @@ const (
 	Dropped   Outcome = "dropped"
 	// Unbalanced packets are routed like any others.
 	Unbalanced Outcome = "not balanced"
+	// Contested means that an owner's rows give a node two answers, of which ovn-controller takes either.
+	Contested Outcome = "contested"
 )
 
 // Answer is an Outcome, with its backends sorted.
@@ -47,81 +48,150 @@ func (a Answer) String() string {
 	return "forwarded to " + strconv.Itoa(len(a.Backends)) + " backends"
 }
 
-// World is what is known besides one owner's rows.
-type World struct {
-	Cluster *source.Cluster
-	// Foreign are the rows that are not ours.
-	Foreign []*plan.Row
-	// Switches holds our groups on each logical switch.
-	Switches map[string][]string
-	Locality doctor.Locality
-}
-
-// route gives the Answer of some rows for one Address on each node. It reads
-// rows as northd does, and owes nothing to the planner that wrote them.
+// route gives the Answer of some rows for one Address on each node. It reads rows
+// as northd and ovn-controller do, and owes nothing to the planner that wrote them.
 type route func(lb.Node) Answer
 
-func (w *World) route(rows []*plan.Row, variables map[plan.Variable]string, to lb.Address) route {
-	var routes []route
+// flow is what one entry of a row does on one node. The zero value is no flow.
+type flow struct {
+	Answer
+	// local is for the flows of prefer_local_backend, which outrank all others.
+	local   bool
+	foreign bool
+}
+
+// rank orders the flows with one match. Of two with one priority, ovn-controller takes the
+// one that does not drop. Between ours and another's it may take either; a Fault says so.
+func (f flow) rank() int {
+	rank := 0
+	for _, better := range []bool{f.Outcome != "", f.local, f.Outcome != Dropped, !f.foreign} {
+		rank *= 2
+		if better {
+			rank++
+		}
+	}
+	return rank
+}
+
+// entry is one key of a row's vips, as each node sees it.
+type entry func(lb.Node) flow
+
+// route reads rows that are all on the client's switch, whoever owns them.
+func (w *World) route(rows []*plan.Row, variables variables, f *lb.Frontend) route {
+	var entries []entry
 	for _, row := range rows {
-		if row.Protocol != to.Protocol || row.Group+row.Switch == "" {
+		if row.Protocol != f.Address.Protocol || !row.Attached() {
 			continue
 		}
-		if row.Options["template"] == "true" {
-			routes = append(routes, templateRoute(row, variables, to.AddrPort))
-		} else if list, has := row.VIPs[to.AddrPort.String()]; has {
-			if row.MarkedPort(to.AddrPort) != "" {
-				return w.fixedRoute(row, list, to.AddrPort) // Its flows outrank those of other rows.
-			}
-			routes = append(routes, w.fixedRoute(row, list, to.AddrPort))
+		if row.IsTemplate() {
+			entries = append(entries, templateEntries(row, variables, f.Address.AddrPort)...)
+		} else if list, has := row.VIPs[f.Address.AddrPort.String()]; has {
+			entries = append(entries, w.fixedEntry(row, list, f.Address.AddrPort))
 		}
 	}
+	announcer := w.announcerOf(f)
 	return func(node lb.Node) Answer {
-		for _, r := range routes {
-			if answer := r(node); answer.Outcome != Unbalanced {
-				return answer
-			}
+		answer := decideAmong(entries, node)
+		if answer.Outcome == Unbalanced && announcer != nil {
+			// What a node does not balance goes over the wire to the announcing one.
+			return decideAmong(entries, announcer.Node)
 		}
+		return answer
+	}
+}
+
+func (w *World) announcerOf(f *lb.Frontend) *object.Node {
+	if f.Steering == nil {
+		return nil
+	}
+	return object.Get[*object.Node](w.Cluster, object.Name{Name: f.Steering.Announcer})
+}
+
+func decideAmong(entries []entry, node lb.Node) Answer {
+	var best flow
+	contested := false
+	for _, e := range entries {
+		switch next := e(node); {
+		case next.Outcome == "":
+		case next.rank() > best.rank():
+			best, contested = next, false
+		case next.rank() == best.rank() && !next.foreign && !next.equal(best.Answer):
+			contested = true
+		}
+	}
+	switch {
+	case contested:
+		return Answer{Outcome: Contested}
+	case best.Outcome == "":
 		return Answer{Outcome: Unbalanced}
 	}
+	return best.Answer
 }
 
-func answerOf(row *plan.Row, list string) Answer {
-	backends := plan.ParseBackends(list)
-	slices.SortFunc(backends, netip.AddrPort.Compare)
+func flowOf(row *plan.Row, list string) flow {
+	f := flow{Answer: Answer{Outcome: Dropped}, foreign: row.ExternalIDs[plan.KeyOwner] == ""}
+	f.Backends = plan.ParseBackends(list)
+	slices.SortFunc(f.Backends, netip.AddrPort.Compare)
 	switch {
-	case len(backends) > 0:
-		return Answer{Forwarded, backends}
+	case len(f.Backends) > 0:
+		f.Outcome = Forwarded
 	case row.Options["reject"] == "true":
-		return Answer{Outcome: Refused}
+		f.Outcome = Refused
 	}
-	return Answer{Outcome: Dropped}
+	return f
 }
 
-func (w *World) fixedRoute(row *plan.Row, list string, vip netip.AddrPort) route {
-	all := answerOf(row, list)
-	local := map[string][]netip.AddrPort{}
-	if row.PrefersLocal() && w.Locality != doctor.LocalityIgnored {
-		for _, backend := range all.Backends {
-			if node := w.nodeOf(row.MappedPort(backend.Addr())); node != "" {
-				local[node] = append(local[node], backend)
-			}
+func (w *World) fixedEntry(row *plan.Row, list string, vip netip.AddrPort) entry {
+	all := flowOf(row, list)
+	prefersLocal := row.PrefersLocal() && !w.ignoresPreferLocal(vip.Addr())
+	distributed := row.IsDistributed() && supportFor(w.Abilities.Distributed, vip.Addr()) != plan.Ignored
+	if all.Outcome != Forwarded || !prefersLocal && !distributed {
+		return func(lb.Node) flow { return all }
+	}
+	byNode := map[string][]netip.AddrPort{}
+	for _, backend := range all.Backends {
+		if node := w.nodeOf(row.MappedPort(backend.Addr())); node != "" {
+			byNode[node] = append(byNode[node], backend)
 		}
 	}
-	// Other nodes send a marked VIP's packets over the wire to the announcing one.
-	if announced := local[w.nodeOf(row.MarkedPort(vip))]; len(announced) > 0 {
-		return func(lb.Node) Answer { return Answer{Forwarded, announced} }
-	}
-	return func(node lb.Node) Answer {
-		if own := local[node.Name]; len(own) > 0 {
-			return Answer{Forwarded, own}
+	marked := prefersLocal && row.MarkedPort(vip) != "" && w.Abilities.Marker != plan.Ignored
+	return func(node lb.Node) flow {
+		own := all
+		own.Backends, own.local = byNode[node.Name], prefersLocal
+		if marked {
+			// Other nodes pass a marked VIP's packets on, and they go over the wire to the marked one.
+			own.Backends = byNode[w.nodeOf(row.MarkedPort(vip))]
 		}
-		return all
+		switch {
+		case len(own.Backends) > 0:
+		case marked:
+			own.Outcome = Unbalanced
+		case distributed:
+			own.Outcome = Dropped
+		default:
+			return all
+		}
+		return own
 	}
 }
 
-// nodeOf returns the node of a logical port, or "".
+func (w *World) ignoresPreferLocal(ip netip.Addr) bool {
+	return w.Locality == doctor.LocalityIgnored || supportFor(w.Abilities.PreferLocal, ip) == plan.Ignored
+}
+
+func supportFor(support plan.ByFamily, ip netip.Addr) plan.Support {
+	if ip.Is6() {
+		return support.IPv6
+	}
+	return support.IPv4
+}
+
+// nodeOf returns the node that has a logical port, or "". Where the southbound database does not say, the objects do.
 func (w *World) nodeOf(port string) string {
+	if w.Observations != nil && w.Observations.Binding(port).Known {
+		site, _ := w.Cluster.Topology().SiteOf(w.Observations.Binding(port).Chassis)
+		return site.Name
+	}
 	if p := object.Get[*object.Port](w.Cluster, object.Name{Name: port}); p != nil {
 		return p.Node
 	}
@@ -129,85 +199,4 @@ func (w *World) nodeOf(port string) string {
 		return node
 	}
 	return ""
-}
-
-// templateRoute has no flow on a chassis that lacks one of the variables.
-func templateRoute(row *plan.Row, variables map[plan.Variable]string, vip netip.AddrPort) route {
-	hosts := map[string]string{}
-	for key, list := range row.VIPs {
-		if host, onPort := strings.CutSuffix(key, ":"+strconv.Itoa(int(vip.Port()))); onPort {
-			hosts[host] = list
-		}
-	}
-	ip := vip.Addr().String()
-	return func(node lb.Node) Answer {
-		expand := func(text string) (string, bool) {
-			if name, isVariable := strings.CutPrefix(text, "^"); isVariable {
-				value, set := variables[plan.Variable{Chassis: node.Chassis, Name: name}]
-				return value, set
-			}
-			return text, true
-		}
-		for host, list := range hosts {
-			if value, _ := expand(host); value != ip {
-				continue
-			}
-			if backends, set := expand(list); set {
-				return answerOf(row, backends)
-			}
-		}
-		return Answer{Outcome: Unbalanced}
-	}
-}
-
-// foreignIn returns the rows of others that are on a switch of a VPC.
-func (w *World) foreignIn(vpc string) []*plan.Row {
-	var rows []*plan.Row
-	for _, row := range w.Foreign {
-		if row.Switch != "" && w.vpcOf(row.Switch) == vpc {
-			rows = append(rows, row)
-		}
-	}
-	return rows
-}
-
-// vpcOf returns the VPC of a Subnet, or "".
-func (w *World) vpcOf(subnet string) string {
-	if s := object.Get[*object.Subnet](w.Cluster, object.Name{Name: subnet}); s != nil {
-		return w.Cluster.VPCOf(s)
-	}
-	return ""
-}
-
-// holding returns the first of rows that has an Address as a plain VIP, or nil.
-func holding(rows []*plan.Row, address lb.Address) *plan.Row {
-	for _, row := range rows {
-		if _, has := row.VIPs[address.AddrPort.String()]; has && row.Protocol == address.Protocol && row.Group+row.Switch != "" {
-			return row
-		}
-	}
-	return nil
-}
-
-// Addresses returns, sorted, what the attached rows of a Plan balance.
-func Addresses(p *plan.Plan) []lb.Address {
-	var addresses []lb.Address
-	values := map[string]string{}
-	for v, value := range p.Variables {
-		values["^"+v.Name] = value
-	}
-	for _, row := range p.Rows {
-		for key := range row.VIPs {
-			if name, port, _ := strings.Cut(key, ":"); strings.Contains(values[name], ":") {
-				key = "[" + values[name] + "]:" + port
-			} else if values[name] != "" {
-				key = values[name] + ":" + port
-			}
-			if vip, err := netip.ParseAddrPort(key); err == nil && row.Group+row.Switch != "" {
-				addresses = append(addresses, lb.Address{AddrPort: vip, Protocol: row.Protocol})
-			}
-		}
-	}
-	slices.SortFunc(addresses, lb.Address.Compare)
-	return slices.Compact(addresses)
 }

@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/decide"
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/explain"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/source"
+)
+
+// state is what the controller would go by: from a cluster, or from files and an empty database.
+type state struct {
+	cluster *source.Cluster
+	mirror  *northbound.Mirror
+	world   decide.World
+	// presumed means that the controller reads the southbound database and we could not, so the stored rows stand in for it.
+	presumed bool
+	// paced is false where the writes that a controller would pace are the difference that was asked about.
+	paced bool
+	// holds reports whether a chassis must keep its empty template row.
+	holds func(chassis string) bool
+}
+
+// newState is that of a controller without the southbound database.
+func newState(cluster *source.Cluster, mirror *northbound.Mirror, options plan.Options) state {
+	world := decide.World{Read: decide.Unlocked(cluster), Database: mirror, Observations: lb.Observed{}, Options: options}
+	return state{cluster: cluster, mirror: mirror, world: world, holds: everyChassis}
+}
+
+func everyChassis(string) bool { return true }
+
+// owners returns, sorted, the Services and rules that the cluster or the database has.
+func (s *state) owners() []lb.Owner {
+	owners := slices.AppendSeq(s.mirror.Owners(), s.cluster.Owners())
+	owners = slices.DeleteFunc(owners, func(owner lb.Owner) bool { return owner == plan.ClusterOwner() })
+	slices.SortFunc(owners, lb.Owner.Compare)
+	return slices.Compact(owners)
+}
+
+// storedRows leaves out the canaries.
+func (s *state) storedRows() []*plan.Row {
+	var rows []*plan.Row
+	for _, owner := range s.owners() {
+		rows = append(rows, s.mirror.Stored(owner).Rows...)
+	}
+	return rows
+}
+
+// newerRows returns the rows that must be left alone: all of an owner that has one of
+// a newer format, and those that a later release wrote for a kind of owner unknown here.
+func (s *state) newerRows() []*plan.Row {
+	rows := slices.DeleteFunc(s.mirror.Foreign(), func(row *plan.Row) bool { return row.NewerFormat() == "" })
+	for _, owner := range append(s.owners(), plan.ClusterOwner()) {
+		if s.mirror.Record(owner).NewerFormat != "" {
+			rows = append(rows, s.mirror.Stored(owner).Rows...)
+		}
+	}
+	return rows
+}
+
+// namespaceOf puts a rule in the namespace of its backends.
+func (s *state) namespaceOf(owner lb.Owner) string {
+	if request, _ := object.RequestOf(s.cluster, owner); request.Rule != nil {
+		return request.Rule.BackendNamespace
+	}
+	return owner.Namespace
+}
+
+// assessment is what a sync of one owner would find.
+type assessment struct {
+	decide.Decision
+	// change is empty if the owner is in sync.
+	change northbound.Change
+	// waiting is the write that the controller's pacer holds back. No client misses it.
+	waiting northbound.Change
+}
+
+func (s *state) assess(owner lb.Owner) *assessment {
+	world := s.world
+	if s.presumed && owner == plan.ClusterOwner() {
+		// The canaries depend on which nodes are up. Without Abilities they stay as they are.
+		world.Abilities = plan.Abilities{}
+	}
+	a := s.compare(world.Decide(owner))
+	if !s.presumed || a.change.Empty() || len(a.Stored.Out()) == 0 {
+		return a
+	}
+	// The backends that the rows have taken out may be ones whose ports are bound nowhere.
+	world.Observations = withoutPortsOf(world.Observations, a.Stored.Out())
+	if second := s.compare(world.Decide(owner)); second.change.Empty() {
+		return second
+	}
+	return a
+}
+
+func (s *state) compare(d decide.Decision) *assessment {
+	a := &assessment{Decision: d, change: s.mirror.Diff(d.Balancer.Owner, &d.Plan)}
+	if a.change.Empty() || d.Meanwhile == nil || !s.paced {
+		return a
+	}
+	// A new address that waits for its variables does not answer yet, so it is not in sync.
+	servesAll := slices.Equal(plan.Addresses(d.Meanwhile.Rows), plan.Addresses(d.Plan.Rows))
+	if meanwhile := s.mirror.Diff(d.Balancer.Owner, d.Meanwhile); meanwhile.Empty() && servesAll {
+		a.change, a.waiting = meanwhile, a.change
+	}
+	return a
+}
+
+// switchChanges returns the writes to what belongs to no owner.
+func (s *state) switchChanges() []northbound.Change {
+	return s.mirror.DiffSwitches(s.world.Attachments(s.holds))
+}
+
+func (s *state) renderings() []doctor.Rendering {
+	var renderings []doctor.Rendering
+	for _, choice := range s.world.Choices() {
+		renderings = append(renderings, doctor.Describe(choice, s.presumed))
+	}
+	return renderings
+}
+
+// reader returns what reads the rows as OVN does, with all that is known without a connection.
+func (s *state) reader(common *assessment) *explain.World {
+	w := &explain.World{
+		Cluster: s.cluster, Foreign: s.mirror.Foreign(), Switches: s.mirror.Switches(),
+		Shared: common.Stored.Variables, WantShared: common.Plan.Variables,
+	}
+	if common.Frozen {
+		w.WantShared = w.Shared
+	}
+	return w
+}

@@ -1,0 +1,45 @@
+package doctor
+
+import "github.com/ovnlb/ovnlb/pkg/lb"
+
+// Advise returns how much a Problem matters, and what to do about it.
+func Advise(reason lb.Reason) (severity Severity, fix string) {
+	switch reason {
+	case lb.InvalidSpec:
+		return Error, "Correct that field. A refused object keeps the rows that it had."
+	case lb.LimitExceeded:
+		return Error, "Split the object into smaller ones."
+	case lb.AddressConflict, lb.AddressRefused:
+		return Error, "Choose another address or port."
+	case lb.AddressUnanswered:
+		return Warning, "Choose a VIP outside the Subnet, or create that Vip."
+	case lb.AffinityClamped:
+		return Warning, "Set timeoutSeconds to 65535 or less."
+	case lb.UnknownVPC, lb.AmbiguousVPC:
+		return Error, "Check the selector and the namespace, or name a rule's VPC with the annotation ovn.kubernetes.io/logical_router."
+	case lb.MixedVPCs:
+		return Warning, "Narrow the selector to the pods of one VPC."
+	case lb.ServiceNameTaken:
+		return Error, "Rename the rule or the Service."
+	case lb.NoBackends:
+		return Error, "Check the selector, the pods' readiness, and that they listen on the target port."
+	case lb.HealthCheckLacking:
+		return Warning, "Remove the cause, or annotate the rule with ovn.kubernetes.io/service_health_check=false."
+	case lb.NotSteered:
+		return Error, "Run every backend in the VIP's Subnet (pod annotation ovn.kubernetes.io/logical_switch), and do not opt that Subnet out."
+	case lb.MarkerUnavailable:
+		return Warning, "Remove the Subnet's annotation."
+	case lb.AffinityHashed:
+		return Warning, "If the timeout matters, split the object, or give it fewer ports or backends."
+	case lb.BackendUnplaced:
+		return Warning, "See that the pod's IP object and its Subnet exist, and give a hand-written endpoint a targetRef."
+	case lb.BackendGone:
+		return Warning, "Start that pod or VM, or take its address out of spec.endpoints."
+	case lb.FamilyUnavailable:
+		return Error, "List the backends in spec.endpoints, give the cluster a Service range of that family, or drop that VIP."
+	case lb.NewerFormat:
+		return Error, "Run the later release again, or delete those rows (kubectl ko nbctl lb-del NAME) so that this one writes its own."
+	default:
+		return Error, "See the controller's log."
+	}
+}

@@ -1,0 +1,47 @@
+package doctor
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+// NewerFormats returns, for Facts.Newer, the format of each of owners whose rows a later release wrote.
+func NewerFormats(owners []lb.Owner, record func(lb.Owner) lb.Record) map[lb.Owner]string {
+	formats := map[lb.Owner]string{}
+	for _, owner := range owners {
+		if format := record(owner).NewerFormat; format != "" {
+			formats[owner] = format
+		}
+	}
+	return formats
+}
+
+// NameOf names an owner for a reader, to whom the cluster's own rows are no Service's.
+func NameOf(owner lb.Owner) string {
+	if owner == plan.ClusterOwner() {
+		return "the cluster"
+	}
+	return owner.String()
+}
+
+// rowFormat also looks among the rows of others, where those of an unknown kind of owner are.
+func (e *examiner) rowFormat() {
+	names := map[string][]string{}
+	for owner, format := range e.Newer {
+		names[format] = append(names[format], NameOf(owner))
+	}
+	for _, row := range e.Foreign {
+		if format := row.NewerFormat(); format != "" {
+			names[format] = append(names[format], cmp.Or(row.ExternalIDs[plan.KeyOwner], row.Name))
+		}
+	}
+	severity, fix := Advise(lb.NewerFormat)
+	for _, format := range slices.Sorted(maps.Keys(names)) {
+		e.add(RowFormat, severity, fix, "a later release of ovnlb wrote rows of format %.16s, which are left alone and do not follow the cluster: those of %s",
+			format, Some(names[format]))
+	}
+}

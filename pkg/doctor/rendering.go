@@ -1,0 +1,25 @@
+package doctor
+
+import "github.com/ovnlb/ovnlb/pkg/plan"
+
+// Rendering is a Choice with its reason in words.
+type Rendering struct {
+	plan.Choice
+	Because string `json:"because"`
+}
+
+// WhyPresumed replaces a reason that only the southbound database could give, where that was not read.
+const WhyPresumed plan.Why = "presumed"
+
+// Describe words a Choice. presumed says that its Abilities were inferred from the stored rows.
+func Describe(choice plan.Choice, presumed bool) Rendering {
+	switch choice.Why {
+	case plan.WhyHonoured, plan.WhyIgnored, plan.WhyGarbled, plan.WhyUnproven, plan.WhyOldChassis:
+		if presumed {
+			choice.Why = WhyPresumed
+			return Rendering{choice, "the stored rows suggest it; the southbound database, which has the reason, was not reached"}
+		}
+	default:
+	}
+	return Rendering{choice, choice.Because()}
+}

@@ -1,0 +1,112 @@
+package explain
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/source"
+)
+
+// World is what is known besides one owner's rows. It must not change once it has been
+// asked, and is not safe for concurrent use.
+type World struct {
+	Cluster *source.Cluster
+	// Foreign are the rows that are not ours, and ForeignVariables the variables.
+	Foreign          []*plan.Row
+	ForeignVariables map[plan.Variable]string
+	// Shared holds the stored variables of plan.ClusterOwner, and WantShared those that it should have.
+	Shared, WantShared map[plan.Variable]string
+	// Switches holds our groups on each logical switch.
+	Switches map[string][]string
+	// Abilities and Locality say what northd does with a row's options. One that is not known to be ignored is honoured.
+	Abilities plan.Abilities
+	Locality  doctor.Locality
+	// Observations, which may be nil, say where ports are bound.
+	Observations lb.Observations
+
+	// foreignAt is made when it is first needed. Kube-OVN v1.17 has a row for every Service.
+	foreignAt map[lb.Address][]*plan.Row
+}
+
+// storedVariables returns all that the chassis have now.
+func (w *World) storedVariables(stored *plan.Plan) variables {
+	return variables{w.Shared, stored.Variables, w.ForeignVariables}
+}
+
+// foreignHolding returns the rows of others that have an Address on a switch of a VPC.
+func (w *World) foreignHolding(vpc string, address lb.Address) []*plan.Row {
+	if w.foreignAt == nil {
+		w.foreignAt = map[lb.Address][]*plan.Row{}
+		for _, row := range w.Foreign {
+			for _, held := range w.foreignAddresses(row) {
+				w.foreignAt[held] = append(w.foreignAt[held], row)
+			}
+		}
+	}
+	var rows []*plan.Row
+	for _, row := range w.foreignAt[address] {
+		if row.Switch != "" && w.vpcOf(row.Switch) == vpc {
+			rows = append(rows, row)
+		}
+	}
+	return rows
+}
+
+// foreignAddresses returns, sorted, what a row of someone else's balances on any node.
+func (w *World) foreignAddresses(row *plan.Row) []lb.Address {
+	found := map[netip.AddrPort]bool{}
+	for key := range row.VIPs {
+		literal, err := netip.ParseAddrPort(key)
+		if err == nil {
+			found[literal] = true
+			continue
+		}
+		for _, node := range w.Cluster.Nodes() {
+			if vip, expands := (variables{w.ForeignVariables}).vipOn(node.Chassis, row, key); expands && row.IsTemplate() {
+				found[vip] = true
+			}
+		}
+	}
+	var addresses []lb.Address
+	for vip := range found {
+		addresses = append(addresses, lb.Address{AddrPort: vip, Protocol: row.Protocol})
+	}
+	slices.SortFunc(addresses, lb.Address.Compare)
+	return addresses
+}
+
+// vpcOf returns the VPC of a Subnet, or "".
+func (w *World) vpcOf(subnet string) string {
+	if s := object.Get[*object.Subnet](w.Cluster, object.Name{Name: subnet}); s != nil {
+		return w.Cluster.VPCOf(s)
+	}
+	return ""
+}
+
+// servingRows returns, for each address, one of our attached rows that has it. A row that only drops is the last choice.
+func servingRows(rows []*plan.Row) map[lb.Address]*plan.Row {
+	serving := map[lb.Address]*plan.Row{}
+	for _, row := range rows {
+		for _, address := range Addresses(&plan.Plan{Rows: []*plan.Row{row}}) {
+			if serving[address] == nil || row.Options["reject"] == "true" {
+				serving[address] = row
+			}
+		}
+	}
+	return serving
+}
+
+// Addresses returns, sorted, what the attached rows of a Plan balance.
+func Addresses(p *plan.Plan) []lb.Address {
+	return plan.Addresses(slices.DeleteFunc(slices.Clone(p.Rows), func(row *plan.Row) bool { return !row.Attached() }))
+}
+
+// inView returns the rows that a client of no known Subnet is taken to meet. Where an address
+// has a Subnet, that is the client's, so the rows for all other switches are left out.
+func inView(rows []*plan.Row) []*plan.Row {
+	return slices.DeleteFunc(slices.Clone(rows), func(row *plan.Row) bool { return len(row.Switches) > 0 })
+}
