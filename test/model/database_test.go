@@ -34,15 +34,14 @@ func TestSecondSyncIsEmpty(t *testing.T) {
 	}
 	writes := 0
 	rapid.Check(t, func(t *rapid.T) {
-		makers := untidy()
-		f, w := drawFlags(t), drawWorld(t, makers)
-		p, session := newPlanner(f), open(t, l)
-		p.options.HashIPv6 = session.HashIPv6
+		f, session := drawFlags(t), open(t, l)
+		f.OldSchema = !session.HashIPv6
+		p := drawPlanner(t, f, untidy())
 		if err := session.Claim(t.Context(), "test", func(context.Context) error { return nil }); err != nil {
 			t.Fatal(err)
 		}
-		p.start(w, w.keys())
 		for range 2 {
+			must(t, p.Turn())
 			for change := range p.differences(session) {
 				if err := session.Commit(t.Context(), []northbound.Change{change}); err != nil {
 					t.Fatalf("%s: %s: %v", change.Owner, change.Summary(), err)
@@ -54,7 +53,7 @@ func TestSecondSyncIsEmpty(t *testing.T) {
 					t.Fatalf("%s still wants to write %s: %s", name, change.Owner, change.Summary())
 				}
 			}
-			p.step(t, w, makers)
+			p.disturb(t)
 		}
 	})
 	if writes == 0 {
@@ -83,15 +82,15 @@ func open(t *rapid.T, l *lab.Lab) *northbound.Session {
 // differences yields what a full sync writes. Each change is computed after the one before has been used.
 func (p *planner) differences(session *northbound.Session) iter.Seq[northbound.Change] {
 	return func(yield func(northbound.Change) bool) {
-		owners := slices.AppendSeq(session.Owners(), p.cluster.Owners())
+		owners := append(session.Owners(), p.Owners()...)
 		slices.SortFunc(owners, lb.Owner.Compare)
 		for _, owner := range slices.Compact(owners) {
-			want := p.plans[owner]
+			want := p.Database.Stored(owner)
 			if change := session.Diff(owner, &want); !change.Empty() && !yield(change) {
 				return
 			}
 		}
-		for _, change := range session.DiffAttachments(p.cluster.Switches(), p.cluster.Nodes()) {
+		for _, change := range session.DiffSwitches(p.World().Attachments(func(string) bool { return false })) {
 			if !yield(change) {
 				return
 			}

@@ -1,120 +1,175 @@
 package model_test
 
 import (
-	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
-// datapath is one node's reading of the rows, for a client on an overlay switch of the default VPC.
+type plans map[lb.Owner]plan.Plan
+
+// datapath is one chassis' reading of the rows.
 type datapath struct {
-	rows      []*plan.Row
-	variables map[string]string
-	// resident holds the logical ports that are bound here.
-	resident []string
+	build    build
+	chassis  string
+	bindings map[string]string
+	flows    map[destination][]flow
 }
 
-func newDatapath(w world, plans plans, node *corev1.Node) datapath {
-	d := datapath{variables: map[string]string{}, resident: []string{"node-" + node.Name}}
-	for _, ip := range all[*apis.IP](w) {
-		if ip.Spec.NodeName == node.Name {
-			d.resident = append(d.resident, ip.Name)
+// flow is one key of a row, as far as this chassis can expand it.
+type flow struct {
+	owner lb.Owner
+	row   *plan.Row
+	// list is the key's value as it is stored, and expanded as it is here.
+	key, list, expanded string
+}
+
+func newDatapath(stored plans, b build, bindings map[string]string, chassis string) datapath {
+	d := datapath{build: b, chassis: chassis, bindings: bindings, flows: map[destination][]flow{}}
+	lookups := make([]map[plan.Variable]string, 0, len(stored))
+	for _, p := range stored {
+		if len(p.Variables) > 0 {
+			lookups = append(lookups, p.Variables)
 		}
 	}
-	for _, p := range plans {
-		d.rows = append(d.rows, where(p.Rows, func(r *plan.Row) bool { return r.Group == plan.GroupName(defaultVPC) })...)
-		for variable, value := range p.Variables {
-			if variable.Chassis == node.Annotations[apis.AnnotationChassis] {
-				d.variables[variable.Name] = value
+	lookup := func(name string) (string, bool) {
+		for _, variables := range lookups {
+			if value, defined := variables[plan.Variable{Chassis: chassis, Name: name}]; defined {
+				return value, true
+			}
+		}
+		return "", false
+	}
+	for owner, p := range stored {
+		for _, row := range p.Rows {
+			protocol := corev1.Protocol(strings.ToUpper(row.Protocol.String()))
+			for key, list := range row.VIPs {
+				vip, expanded, exists := read(row, key, list, lookup)
+				if exists {
+					to := destination{vip, protocol}
+					d.flows[to] = append(d.flows[to], flow{owner, row, key, list, expanded})
+				}
 			}
 		}
 	}
 	return d
 }
 
-// connect returns the fate of a new connection, and whether the next would share it.
-// What OVN would mishandle comes back as a verdict that the oracle never gives.
-func (d datapath) connect(to destination) (result verdict, sticky bool) {
-	result = untouched
-	for _, row := range d.rows {
-		if !strings.EqualFold(row.Protocol.String(), string(to.protocol)) {
-			continue
-		}
-		for key, list := range row.VIPs {
-			vip, backends, exists := d.flow(row, key, list)
-			if !exists || vip != to.addr {
-				continue
-			}
-			if port, marked := row.ExternalIDs["kube-ovn.io/local-external-vip/"+key]; marked && !slices.Contains(d.resident, port) {
-				return "held back by a marker", false
-			}
-			if result != untouched {
-				return "two flows match", false
-			}
-			result, sticky = d.balance(row, list, backends), sticks(row, vip.Addr())
-		}
-	}
-	return result, sticky
-}
-
-var variablePattern = regexp.MustCompile(`\^[A-Za-z_.][A-Za-z0-9_.]*`)
-
-// flow expands one VIP. It does not exist on a chassis that lacks any of its variables.
-func (d datapath) flow(row *plan.Row, key, list string) (vip netip.AddrPort, backends string, exists bool) {
+// read expands one key. It does not exist on a chassis that lacks any of its variables.
+func read(row *plan.Row, key, list string, lookup func(string) (string, bool)) (vip netip.AddrPort, backends string, exists bool) {
 	if row.Options["template"] != "true" {
 		vip, err := netip.ParseAddrPort(key)
 		return vip, list, err == nil
 	}
-	exists = true
-	expand := func(text string) string {
-		return variablePattern.ReplaceAllStringFunc(text, func(name string) string {
-			value, defined := d.variables[name[1:]]
-			exists = exists && defined
-			return value
-		})
-	}
 	// northd splits at the first colon, before any variable has a value.
 	host, port, _ := strings.Cut(key, ":")
-	format := "%s:%s"
 	if row.Options["address-family"] == "ipv6" {
-		format = "[%s]:%s"
+		host = "[" + host + "]"
 	}
-	vip, err := netip.ParseAddrPort(fmt.Sprintf(format, expand(host), expand(port)))
-	backends = expand(list)
+	text, exists := expand(host+":"+port, lookup)
+	if !exists {
+		return vip, "", false
+	}
+	vip, err := netip.ParseAddrPort(text)
+	backends, exists = expand(list, lookup)
 	return vip, backends, exists && err == nil
 }
 
-func (d datapath) balance(row *plan.Row, list, expanded string) verdict {
+// expand replaces each caret and the longest name after it, as OVN's lexer does.
+func expand(text string, lookup func(string) (string, bool)) (string, bool) {
+	out, rest, found := strings.Cut(text, "^")
+	for found {
+		end := strings.IndexFunc(rest+"^", func(r rune) bool {
+			return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '_' && r != '.'
+		})
+		value, defined := lookup(rest[:end])
+		if !defined {
+			return "", false
+		}
+		var literal string
+		literal, rest, found = strings.Cut(rest[end:], "^")
+		out += value + literal
+	}
+	return out, true
+}
+
+// outcome is the fate of a new connection, and whether the client's next one would share it.
+type outcome struct {
+	verdict verdict
+	sticky  bool
+}
+
+// connect follows a connection from a switch of the default VPC.
+// What OVN would mishandle comes back as a verdict that the oracle never gives.
+func (d datapath) connect(from string, to destination) outcome {
+	var marked, forwarding, dropping []flow
+	for _, f := range d.flows[to] {
+		switch {
+		case f.row.Group != "ovnlb_"+defaultVPC && f.row.Switch != from && !slices.Contains(f.row.Switches, from):
+		case f.marker() != "" && d.build.prefersLocal() && d.build != markless:
+			marked = append(marked, f)
+		case f.list == "" && f.row.Options["reject"] != "true":
+			dropping = append(dropping, f)
+		default:
+			forwarding = append(forwarding, f)
+		}
+	}
 	switch {
-	case list == "" && row.Options["reject"] == "true":
-		return rejected
-	case list == "":
-		return dropped
-	case expanded == "":
-		return "passes untranslated"
-	case len(row.Checks) > 0:
-		return "has a health check, which can crash northd"
+	case len(marked) > 1 || len(forwarding) > 1:
+		return outcome{verdict: "two flows match"}
+	// The marker's flows outrank all others, and every node but the marked one passes the VIP by.
+	case len(marked) == 1 && d.bindings[marked[0].marker()] != d.chassis:
+		return outcome{verdict: untouched}
+	case len(marked) == 1:
+		return d.balance(marked[0], to)
+	// Of two flows with one match, ovn-controller takes the one that does not drop.
+	case len(forwarding) == 1:
+		return d.balance(forwarding[0], to)
+	case len(dropping) > 0:
+		return outcome{verdict: dropped}
 	}
-	backends := strings.Split(expanded, ",")
-	if row.Options["prefer_local_backend"] != "true" || row.Options["template"] == "true" {
-		return anyOf(backends)
+	return outcome{verdict: untouched}
+}
+
+func (f flow) marker() string { return f.row.ExternalIDs["kube-ovn.io/local-external-vip/"+f.key] }
+
+func (d datapath) balance(f flow, to destination) outcome {
+	options := f.row.Options
+	switch {
+	case f.list == "":
+		return outcome{verdict: rejected}
+	case f.expanded == "":
+		return outcome{verdict: "passes untranslated"}
+	case len(f.row.Checks) > 0:
+		return outcome{verdict: "has a health check, which can crash northd"}
 	}
+	backends := strings.Split(f.expanded, ",")
 	local := where(backends, func(backend string) bool {
-		port, _, _ := strings.Cut(row.Mappings[backend[:strings.LastIndex(backend, ":")]], ":")
-		return slices.Contains(d.resident, port)
+		port, _, _ := strings.Cut(f.row.Mappings[backend[:strings.LastIndex(backend, ":")]], ":")
+		return port != "" && d.bindings[port] == d.chassis
 	})
-	// Affinity flows outrank local ones.
-	if len(local) == 0 || row.Options["affinity_timeout"] != "" {
-		return anyOf(backends)
+	switch {
+	// A template has no local flows, and affinity flows outrank them.
+	case options["template"] == "true" || options["affinity_timeout"] != "":
+	case options["distributed"] == "true" && d.build == newest:
+		if len(local) == 0 {
+			return outcome{verdict: dropped}
+		}
+		backends = local
+	case options["prefer_local_backend"] == "true" && d.build.prefersLocal():
+		if d.build == garbling && to.addr.Addr().Is6() {
+			return outcome{verdict: "garbled"}
+		}
+		if len(local) > 0 {
+			backends = local
+		}
 	}
-	return anyOf(local)
+	return outcome{anyOf(backends), sticks(f.row, to.addr.Addr())}
 }
 
 func sticks(row *plan.Row, vip netip.Addr) bool {
@@ -125,4 +180,31 @@ func sticks(row *plan.Row, vip netip.Addr) bool {
 		return slices.Contains(row.SelectionFields, "ipv6_src")
 	}
 	return slices.Contains(row.SelectionFields, "ip_src")
+}
+
+// balances reports whether an owner has a flow for a destination on any switch.
+func (d datapath) balances(owner lb.Owner, to destination) bool {
+	return slices.ContainsFunc(d.flows[to], func(f flow) bool { return f.owner == owner && !isProbeRow(f.row) })
+}
+
+func isProbeRow(row *plan.Row) bool { return len(row.Checks) > 0 }
+
+// lists reports whether an owner's rows or variables name a backend's address.
+func lists(p plan.Plan, ip string) bool {
+	has := func(list string) bool {
+		return strings.Contains(","+list, ","+ip+":") || strings.Contains(list, "["+ip+"]")
+	}
+	for _, row := range p.Rows {
+		for _, list := range row.VIPs {
+			if !isProbeRow(row) && has(list) {
+				return true
+			}
+		}
+	}
+	for _, list := range p.Variables {
+		if has(list) {
+			return true
+		}
+	}
+	return false
 }

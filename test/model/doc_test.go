@@ -1,10 +1,11 @@
 // Package model_test holds ovnlb's pure layer against a model of what Kubernetes promises.
 //
-// The model (oracle_test.go) reads API objects and shares no code with pkg/. What ovnlb plans is
-// read as OVN would read it (datapath_test.go), so the two meet only in the answer to "where does
-// a new connection from this node go?".
+// The model (oracle_test.go, memory_test.go) reads API objects and shares no logic with pkg/. What
+// ovnlb plans is read as OVN would read it (datapath_test.go), so the two meet only in the answer
+// to "where does a new connection from this node go?". cost_test.go counts the work of an edit.
 //
-// Every run draws the same cases. To explore, or to replay a failure:
+// The seed is 1 unless RAPID_SEED or -rapid.seed gives another, and 0 asks for a random one.
+// A failure prints the seed that repeats it. To explore:
 //
-//	go test ./test/model -rapid.seed=0 -rapid.checks=20000
+//	go test ./test/model -rapid.seed=0 -rapid.checks=2000
 package model_test

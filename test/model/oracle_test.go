@@ -11,6 +11,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
 // destination is what a client connects to.
@@ -34,7 +36,10 @@ func anyOf(backends []string) verdict {
 
 // flags are the controller's settings.
 type flags struct {
-	PreferLocal, Strict, ExternalIPs, Native bool
+	PreferLocal, Strict, ExternalIPs bool
+	Mode                             plan.Mode
+	// OldSchema means that OVN cannot hash by ipv6_src.
+	OldSchema bool
 }
 
 type policy int
@@ -59,39 +64,74 @@ const (
 )
 
 type claim struct {
+	owner   lb.Owner
 	rank    int
 	created int64
 	policy  policy
 	// service names the slices, and port the port in them.
 	service, port string
 	affinity      bool
+	// These are for a steered claim. A restricted one is for the underlay's own switch alone.
+	restricted bool
+	announcer  string
 }
 
-// expected says what a client on a node of the default VPC meets, and whether it should stick.
-func (w world) expected(f flags, to destination, node *corev1.Node) (verdict, bool) {
-	claims := slices.Concat(w.serviceClaims(f, to), w.ruleClaims(f, to))
+// winner returns the best claim to a destination. The spec of a refused owner claims nothing.
+func (w world) winner(f flags, to destination, standings map[lb.Owner]standing) (claim, bool) {
+	claims := where(slices.Concat(w.serviceClaims(f, to), w.ruleClaims(f, to)), func(c claim) bool { return !standings[c.owner].refused })
 	if len(claims) == 0 {
-		return untouched, false
+		return claim{}, false
 	}
-	winner := slices.MinFunc(claims, func(a, b claim) int {
-		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.created, b.created))
+	return slices.MinFunc(claims, func(a, b claim) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.created, b.created)) }), true
+}
+
+// meet says what a client meets, on a node and a switch of the default VPC.
+func (c claim) meet(endpoints []endpoint, node *corev1.Node, from string) outcome {
+	if c.policy == steered {
+		// Where the announcing node has a backend, the underlay's other nodes send to it over the wire.
+		announced := slices.ContainsFunc(endpoints, func(e endpoint) bool { return e.node == c.announcer }) && c.announcer != ""
+		if from == "underlay" && announced && node.Name != c.announcer || from != "underlay" && c.restricted {
+			return outcome{verdict: untouched}
+		}
+	}
+	result := choose(endpoints, c.policy, node)
+	return outcome{result, c.affinity && result != rejected && result != dropped}
+}
+
+func isProxied(s *corev1.Service) bool {
+	_, foreign := s.Labels["service.kubernetes.io/service-proxy-name"]
+	return !foreign && s.Spec.Type != corev1.ServiceTypeExternalName && s.Spec.ClusterIP != corev1.ClusterIPNone
+}
+
+// hasFamily is there because a proxy for one family never sees a Service that has no cluster IP in it.
+func hasFamily(s *corev1.Service, ip netip.Addr) bool {
+	return slices.ContainsFunc(s.Spec.ClusterIPs, func(c string) bool { return strings.Contains(c, ":") == ip.Is6() })
+}
+
+func hasIngress(s *corev1.Service, ip netip.Addr) bool {
+	return s.Spec.Type == corev1.ServiceTypeLoadBalancer && slices.ContainsFunc(s.Status.LoadBalancer.Ingress, func(in corev1.LoadBalancerIngress) bool {
+		return in.IP == ip.String() && ptr.Deref(in.IPMode, corev1.LoadBalancerIPModeVIP) == corev1.LoadBalancerIPModeVIP
 	})
-	if winner.policy == leftToHost {
-		return untouched, false
+}
+
+func isRestricted(s *corev1.Service, ip netip.Addr) bool {
+	return slices.ContainsFunc(s.Spec.LoadBalancerSourceRanges, func(r string) bool { return strings.Contains(r, ":") == ip.Is6() })
+}
+
+// announcer returns the one node that announces a Service, if the underlay asks for the marker and that node is in OVN.
+func (w world) announcer(s *corev1.Service, ip netip.Addr) string {
+	statuses := where(all[*apis.ServiceL2Status](w), func(l2 *apis.ServiceL2Status) bool { return l2.Status.ServiceName == s.Name })
+	if len(statuses) != 1 || w.subnetAt(ip).Annotations[apis.AnnotationMarker] != "true" || w.chassisOf(statuses[0].Status.Node) == "" {
+		return ""
 	}
-	return choose(w.endpoints(winner, to), winner.policy, node), winner.affinity
+	return statuses[0].Status.Node
 }
 
 func (w world) serviceClaims(f flags, to destination) []claim {
 	var claims []claim
 	ip := to.addr.Addr()
 	for _, s := range all[*corev1.Service](w) {
-		_, foreign := s.Labels["service.kubernetes.io/service-proxy-name"]
-		if foreign || s.Spec.Type == corev1.ServiceTypeExternalName || s.Spec.ClusterIP == corev1.ClusterIPNone {
-			continue
-		}
-		// A proxy for one family never sees a Service that has no cluster IP in it.
-		if !slices.ContainsFunc(s.Spec.ClusterIPs, func(c string) bool { return netip.MustParseAddr(c).Is4() == ip.Is4() }) {
+		if !isProxied(s) || !hasFamily(s, ip) {
 			continue
 		}
 		for _, port := range s.Spec.Ports {
@@ -99,13 +139,18 @@ func (w world) serviceClaims(f flags, to destination) []claim {
 				continue
 			}
 			add := func(rank int, p policy) {
-				claims = append(claims, claim{rank, s.CreationTimestamp.Unix(), p, s.Name, port.Name, s.Spec.SessionAffinity == corev1.ServiceAffinityClientIP})
+				c := claim{owner: lb.ServiceOwner(s.Namespace, s.Name), rank: rank, created: s.CreationTimestamp.Unix(), policy: p, service: s.Name, port: port.Name}
+				c.affinity = s.Spec.SessionAffinity == corev1.ServiceAffinityClientIP
+				if p == steered {
+					c.restricted, c.announcer = isRestricted(s, ip), w.announcer(s, ip)
+				}
+				claims = append(claims, c)
 			}
 			if slices.Contains(s.Spec.ClusterIPs, ip.String()) {
 				add(rankClusterIP, internalPolicy(f, s))
 			}
-			if p, ok := w.ingressPolicy(s, ip); ok {
-				add(rankIngress, p)
+			if hasIngress(s, ip) {
+				add(rankIngress, w.ingressPolicy(s, ip))
 			}
 			if f.ExternalIPs && slices.Contains(s.Spec.ExternalIPs, ip.String()) && !w.isNode(ip) && w.subnetAt(ip) == nil && !inAny(serviceRanges, ip) {
 				add(rankExternal, hinted)
@@ -125,26 +170,18 @@ func internalPolicy(f flags, s *corev1.Service) policy {
 	return localOnly
 }
 
-// ingressPolicy is for a client on the default subnet.
-func (w world) ingressPolicy(s *corev1.Service, ip netip.Addr) (policy, bool) {
-	listed := slices.ContainsFunc(s.Status.LoadBalancer.Ingress, func(in corev1.LoadBalancerIngress) bool {
-		return in.IP == ip.String() && ptr.Deref(in.IPMode, corev1.LoadBalancerIPModeVIP) == corev1.LoadBalancerIPModeVIP
-	})
-	restricted := slices.ContainsFunc(s.Spec.LoadBalancerSourceRanges, func(r string) bool {
-		return netip.MustParsePrefix(strings.TrimSpace(r)).Addr().Is4() == ip.Is4()
-	})
-	if s.Spec.Type != corev1.ServiceTypeLoadBalancer || !listed {
-		return 0, false
+func (w world) ingressPolicy(s *corev1.Service, ip netip.Addr) policy {
+	subnet := w.subnetAt(ip)
+	underlay := subnet != nil && subnet.Spec.Vlan != ""
+	switch {
+	case w.isNode(ip):
+		return leftToHost
+	case underlay && subnet.Spec.EnableExternalLBAddress && s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal:
+		return steered
+	case underlay || isRestricted(s, ip):
+		return leftToHost
 	}
-	switch subnet := w.subnetAt(ip); {
-	case restricted || w.isNode(ip):
-		return leftToHost, true
-	case subnet == nil || subnet.Spec.Vlan == "":
-		return hinted, true
-	case subnet.Spec.EnableExternalLBAddress && s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal:
-		return steered, true
-	}
-	return leftToHost, true
+	return hinted
 }
 
 func (w world) ruleClaims(f flags, to destination) []claim {
@@ -155,8 +192,12 @@ func (w world) ruleClaims(f flags, to destination) []claim {
 	}
 	for _, r := range all[*apis.SwitchLBRule](w) {
 		for _, port := range r.Spec.Ports {
-			if slices.Contains(strings.Split(r.Spec.VIP, ","), to.addr.Addr().String()) && port.Port == int64(to.addr.Port()) && port.Protocol == string(to.protocol) {
-				claims = append(claims, claim{rankRule, r.CreationTimestamp.Unix(), p, "slr-" + r.Name, port.Name, r.Spec.SessionAffinity == "ClientIP"})
+			listed := slices.Contains(strings.Split(r.Spec.VIP, ","), to.addr.Addr().String())
+			if listed && port.Port == int64(to.addr.Port()) && port.Protocol == string(to.protocol) {
+				claims = append(claims, claim{
+					owner: lb.RuleOwner(r.Name), rank: rankRule, created: r.CreationTimestamp.Unix(), policy: p,
+					service: "slr-" + r.Name, port: port.Name, affinity: r.Spec.SessionAffinity == "ClientIP",
+				})
 			}
 		}
 	}
@@ -183,7 +224,7 @@ func inAny(ranges []string, ip netip.Addr) bool {
 }
 
 type endpoint struct {
-	addr, node      string
+	ip, addr, node  string
 	ready           bool
 	toNodes, toZone []string
 }
@@ -210,7 +251,7 @@ func (w world) endpoints(c claim, to destination) []endpoint {
 				}
 				next := endpoint{
 					addr: netip.AddrPortFrom(netip.MustParseAddr(e.Addresses[0]), uint16(*port.Port)).String(),
-					node: ptr.Deref(e.NodeName, ""), ready: ready,
+					ip:   e.Addresses[0], node: ptr.Deref(e.NodeName, ""), ready: ready,
 				}
 				hints := ptr.Deref(e.Hints, discoveryv1.EndpointHints{})
 				for _, h := range hints.ForNodes {
@@ -278,5 +319,11 @@ func hintedTo(ready []endpoint, name string, hints func(endpoint) []string) []en
 }
 
 func where[T any](items []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+	var kept []T
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
 }

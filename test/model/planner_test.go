@@ -1,115 +1,124 @@
 package model_test
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
-	"slices"
+	"reflect"
 	"time"
 
 	"pgregory.net/rapid"
 
-	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/test/model/sim"
 )
 
-type plans map[lb.Owner]plan.Plan
-
-// planner drives the pure layer as the controller does.
+// planner is a controller, the cluster and the OVN that it runs in, and what the model remembers of them.
 type planner struct {
-	cluster *source.Cluster
-	options plan.Options
-	plans   plans
-	// homes is the VPC that each owner's rows are in.
-	homes   map[lb.Owner]string
-	failing map[lb.Target]bool
+	*sim.Writer
+	flags  flags
+	makers []maker
+	world  world
+	ovn    ovn
+	memory memory
 }
 
-func newPlanner(f flags) *planner {
+func newWriter(f flags) *sim.Writer {
 	options := object.Options{
 		PreferLocal: f.PreferLocal, StrictInternalTrafficPolicy: f.Strict, ExternalIPs: f.ExternalIPs, DefaultVPC: defaultVPC, NodeSwitch: "join",
 	}
 	for _, text := range serviceRanges {
 		options.ServiceRanges = append(options.ServiceRanges, netip.MustParsePrefix(text))
 	}
-	p := &planner{cluster: source.NewCluster(options), plans: plans{}, homes: map[lb.Owner]string{}, options: plan.Options{
-		Mode: plan.Template, HashIPv6: true, Check: plan.CheckOptions{Interval: time.Second, Timeout: time.Second, SuccessCount: 1, FailureCount: 1},
-	}}
-	if f.Native {
-		p.options.Mode = plan.Native
-	}
-	p.cluster.SetHealth(lb.HealthLive, nil, nil)
+	check := plan.CheckOptions{Interval: time.Second, Timeout: time.Second, SuccessCount: 1, FailureCount: 1}
+	return sim.New(options, plan.Options{Mode: f.Mode, HashIPv6: !f.OldSchema, Check: check})
+}
+
+// drawPlanner returns a controller that has listed a cluster's objects, and has yet to sync.
+func drawPlanner(t *rapid.T, f flags, makers []maker) *planner {
+	p := &planner{Writer: newWriter(f), flags: f, makers: makers, world: drawWorld(t, makers), ovn: drawOVN(t, f)}
+	p.Batch = pick(t, "batch", 1, 100, 2)
+	p.Decided = func(d *decide.Decision) { checkMeanwhile(t, d) }
+	p.Restart(p.world.parsed(p.world.keys()))
+	p.Observe(p.ovn.seen(p.world))
 	return p
 }
 
-// start lists the objects in the order of keys, and plans every owner.
-func (p *planner) start(w world, keys []string) *planner {
+func (w world) parsed(keys []string) []object.Object {
+	var objects []object.Object
 	for _, key := range keys {
-		p.cluster.Put(object.Convert(w[key]), nil)
+		objects = append(objects, object.Convert(w[key]))
 	}
-	p.replan(source.Impact{Everything: true})
-	return p
+	return objects
 }
 
-// restarted is a new process over the same database.
-func (p *planner) restarted(f flags, w world) *planner {
-	fresh := newPlanner(f)
-	fresh.homes = maps.Clone(p.homes)
-	fresh.cluster.SetHealth(lb.HealthLive, p.failing, nil)
-	return fresh.start(w, w.keys())
-}
-
-// replan plans the owners that an Impact names, and returns them.
-func (p *planner) replan(impact source.Impact) []lb.Owner {
-	owners := impact.Owners
-	if impact.Everything {
-		owners = slices.AppendSeq(owners, p.cluster.Owners())
-	} else if impact.NodesChanged {
-		owners = append(owners, p.cluster.NodeDependent()...)
+// checkMeanwhile holds a Meanwhile plan to its purpose, which is to spare northd a recompute.
+func checkMeanwhile(t *rapid.T, d *decide.Decision) {
+	if d.Meanwhile == nil {
+		return
 	}
-	slices.SortFunc(owners, lb.Owner.Compare)
-	owners = slices.Compact(owners)
-	for _, owner := range owners {
-		balancer := p.cluster.Resolve(owner, func(o lb.Owner) string { return p.homes[o] })
-		want := plan.Build(&balancer, p.cluster.Nodes(), p.options)
-		if !want.Keep {
-			p.homes[owner] = balancer.VPC
-		}
-		p.plans[owner] = want
-		if len(want.Rows)+len(want.Problems) == 0 {
-			delete(p.plans, owner)
-		}
+	if !maps.Equal(d.Meanwhile.Variables, d.Stored.Variables) {
+		t.Fatalf("the Meanwhile plan of %s changes variables", d.Balancer.Owner)
 	}
-	return owners
-}
-
-// disturb makes one event happen: an object is written or deleted, or health checks have new results.
-func (p *planner) disturb(t *rapid.T, w world, makers []maker, impact *source.Impact) {
-	m := makers[rapid.IntRange(0, len(makers)-1).Draw(t, "object")]
-	switch event := pick(t, "event", "put", "put", "put", "delete", "health"); {
-	case event == "health":
-		p.failing = map[lb.Target]bool{}
-		for _, backend := range some(t, "failing", 0, slices.Concat(overlayPods[:2], tenantPods[:2])) {
-			addr := netip.AddrPortFrom(netip.MustParseAddr(backend.ips[0]), ruleTarget)
-			p.failing[lb.Target{Port: backend.name + ".default", Address: lb.Address{AddrPort: addr, Protocol: lb.TCP}}] = true
-		}
-		p.cluster.SetHealth(lb.HealthLive, p.failing, impact)
-	case event == "delete" && w[m.key] != nil:
-		old := object.Convert(w[m.key])
-		delete(w, m.key)
-		p.cluster.Delete(old.Kind(), old.Key(), impact)
-	default:
-		w[m.key] = m.draw(t)
-		p.cluster.Put(object.Convert(w[m.key]), impact)
+	had, has := where(d.Stored.Rows, isProbeRow), where(d.Meanwhile.Rows, isProbeRow)
+	if len(had)+len(has) > 0 && !reflect.DeepEqual(had, has) {
+		t.Fatalf("the Meanwhile plan of %s changes probe rows", d.Balancer.Owner)
 	}
 }
 
-// step applies a few events, as they would queue up during one sync, and replans only what they name.
-func (p *planner) step(t *rapid.T, w world, makers []maker) []lb.Owner {
-	var impact source.Impact
+func (p *planner) stored() plans {
+	stored := plans{}
+	for _, owner := range p.Database.Owners() {
+		stored[owner] = p.Database.Stored(owner)
+	}
+	return stored
+}
+
+func describe(p plan.Plan) string {
+	text := ""
+	for _, row := range p.Rows {
+		text += fmt.Sprintf("%.2000s\n", fmt.Sprintf("%+v", *row))
+	}
+	return text
+}
+
+// disturb makes a few events happen, as they would queue up during one sync.
+func (p *planner) disturb(t *rapid.T) {
 	for range rapid.IntRange(1, 3).Draw(t, "events") {
-		p.disturb(t, w, makers, &impact)
+		p.happen(t)
 	}
-	return p.replan(impact)
+	p.Observe(p.ovn.seen(p.world))
+}
+
+func (p *planner) happen(t *rapid.T) {
+	// The kind is drawn first, so that the many IP objects do not crowd out the few owners.
+	kind := pick(t, "kind", "Service", "EndpointSlice", "SwitchLBRule", "Subnet", "IP", "Node", "Vip", "ServiceL2Status")
+	makers := where(p.makers, func(m maker) bool { return m.kind() == kind })
+	if len(makers) == 0 {
+		makers = where(p.makers, func(m maker) bool { return m.kind() == "EndpointSlice" })
+	}
+	m := pick(t, "object", makers...)
+	switch event := pick(t, "event", "put", "put", "put", "put", "delete", "put", "ovn", "delete", "ovn", "restart", "wipe"); {
+	case event == "ovn":
+		p.ovn = drawOVN(t, p.flags)
+	case event == "restart":
+		p.Restart(p.world.parsed(p.world.keys()))
+	case event == "wipe":
+		p.Wipe()
+		p.memory = memory{}
+	case event == "delete" && p.world[m.key] != nil:
+		p.Delete(object.Convert(p.world[m.key]))
+		delete(p.world, m.key)
+	default:
+		p.world[m.key] = m.draw(t)
+		p.Put(object.Convert(p.world[m.key]))
+	}
+}
+
+func must(t *rapid.T, err error) {
+	if err != nil {
+		t.Fatal(err)
+	}
 }

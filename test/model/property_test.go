@@ -2,7 +2,10 @@ package model_test
 
 import (
 	"flag"
+	"fmt"
 	"log"
+	"os"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -11,51 +14,115 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/decide"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/source"
 	"github.com/ovnlb/ovnlb/test/lab"
+	"github.com/ovnlb/ovnlb/test/model/sim"
 )
 
 func TestMain(m *testing.M) {
 	lab.Isolate()
-	// These are defaults: the command line is parsed later.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "100", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
+	// These are defaults: rapid has read the environment, and the command line is parsed later.
+	for _, option := range []struct{ flag, variable, value string }{
+		{"rapid.seed", "RAPID_SEED", "1"}, {"rapid.checks", "RAPID_CHECKS", "50"}, {"rapid.nofailfile", "RAPID_NOFAILFILE", "true"},
+	} {
+		if os.Getenv(option.variable) != "" {
+			continue
+		}
+		err := flag.Set(option.flag, option.value)
+		if err != nil {
 			log.Fatal(err)
 		}
 	}
-	m.Run()
+	if m.Run() != 0 {
+		fmt.Printf("The run's seed: -rapid.seed=%s\n", flag.Lookup("rapid.seed").Value)
+	}
 }
 
-func TestEveryNodeGetsWhatKubernetesPromises(t *testing.T) {
-	seen := map[verdict]int{}
-	rapid.Check(t, func(t *rapid.T) {
-		f, w := drawFlags(t), drawWorld(t, oneVPC())
-		planned := newPlanner(f).start(w, w.keys()).plans
-		for _, node := range all[*corev1.Node](w) {
-			d := newDatapath(w, planned, node)
-			for _, to := range destinations() {
-				want, wantSticky := w.expected(f, to, node)
-				got, sticky := d.connect(to)
-				if got != want {
-					t.Fatalf("%+v: from %s to %s/%s\n got %s\nwant %s", f, node.Name, to.addr, to.protocol, got, want)
+// tally counts what the cases have shown: verdicts, shapes of rows, and the states below.
+type tally map[string]int
+
+const (
+	sawFrozen    = "frozen"
+	sawWaiting   = "waiting"
+	sawMeanwhile = "meanwhile"
+)
+
+// runAgainstTheModel checks a controller after its start, and after each of some syncs.
+func runAgainstTheModel(t *rapid.T, p *planner, syncs int, destinations []destination, seen tally) {
+	for i := range syncs + 1 {
+		if i > 0 {
+			p.disturb(t)
+		}
+		must(t, p.Sync())
+		p.check(t, destinations, seen)
+		for owner, stored := range p.memory.stored {
+			for _, row := range stored.Rows {
+				if shape, _ := row.Shape(); owner != plan.ClusterOwner() {
+					seen[shape.Info().Suffix]++
 				}
-				if want != rejected && want != dropped && sticky != wantSticky {
-					t.Fatalf("%+v: from %s to %s/%s, affinity is %t", f, node.Name, to.addr, to.protocol, sticky)
-				}
-				seen[want]++
 			}
 		}
-	})
-	if !t.Failed() && (seen[untouched] == 0 || seen[rejected] == 0 || seen[dropped] == 0 || len(seen) < 50) {
-		t.Errorf("the cases were too alike to show anything: %v", seen)
+		if !slices.ContainsFunc(p.Owners(), p.Held) {
+			continue
+		}
+		seen[sawMeanwhile]++
+		if !oneIn(t, 3, "the pacer is late") {
+			must(t, p.Turn())
+			p.check(t, destinations, seen)
+		}
 	}
+}
+
+func smallCase(seen tally) func(*rapid.T) {
+	return func(t *rapid.T) {
+		runAgainstTheModel(t, drawPlanner(t, drawFlags(t), oneVPC()), rapid.IntRange(3, 12).Draw(t, "syncs"), destinations(), seen)
+	}
+}
+
+func wideCase(seen tally) func(*rapid.T) {
+	return func(t *rapid.T) {
+		f := flags{PreferLocal: oneIn(t, 2, "prefer local"), Mode: pick(t, "mode", plan.Template, plan.Auto)}
+		runAgainstTheModel(t, drawPlanner(t, f, wide()), 2, wideDestinations(), seen)
+	}
+}
+
+func TestEveryNodeGetsWhatKubernetesPromises(t *testing.T) { rapid.Check(t, smallCase(tally{})) }
+
+func TestEveryNodeOfALargeClusterDoesToo(t *testing.T) { rapid.Check(t, wideCase(tally{})) }
+
+// The examples are fixed, so that no seed can fail the suite by drawing dull cases.
+func TestTheCasesReachEveryRenderingAndState(t *testing.T) {
+	const mostExamples = 300
+	reach := func(newCase func(tally) func(*rapid.T), wanted ...string) {
+		seen := tally{}
+		examples := rapid.Custom(func(t *rapid.T) bool {
+			newCase(seen)(t)
+			return true
+		})
+		for i := 0; i < mostExamples && len(wanted) > 0; i++ {
+			examples.Example(i)
+			wanted = where(wanted, func(name string) bool { return seen[name] == 0 })
+		}
+		if len(wanted) > 0 {
+			t.Errorf("no case had %q", wanted)
+		}
+	}
+	reach(smallCase, string(untouched), string(rejected), string(dropped), sawFrozen, sawWaiting, sawMeanwhile,
+		"/hashed", "/local", "/announced", "/distributed", "/keyed", "/drop", "/probe")
+	reach(wideCase, "/nodes", sawMeanwhile)
 }
 
 func TestOrderOfInputIsIrrelevant(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		f, w := drawFlags(t), drawWorld(t, untidy())
+		p := drawPlanner(t, drawFlags(t), untidy())
+		must(t, p.Turn())
+		want := p.stored()
 		shuffled := world{}
-		for _, key := range w.keys() {
-			object := w[key].DeepCopyObject()
+		for _, key := range p.world.keys() {
+			object := p.world[key].DeepCopyObject()
 			switch o := object.(type) {
 			case *discoveryv1.EndpointSlice:
 				shuffle(t, &o.Endpoints)
@@ -71,12 +138,17 @@ func TestOrderOfInputIsIrrelevant(t *testing.T) {
 			}
 			shuffled[key] = object
 		}
-		keys := w.keys()
+		keys := p.world.keys()
 		shuffle(t, &keys)
-		want, got := newPlanner(f).start(w, w.keys()), newPlanner(f).start(shuffled, keys)
-		// Problems are told in the order of the fields that cause them.
-		if diff := cmp.Diff(want.plans.rowsOnly(), got.plans.rowsOnly()); diff != "" {
-			t.Fatalf("-in order +shuffled:\n%s", diff)
+		again := newWriter(p.flags)
+		again.Batch = p.Batch
+		again.Restart(shuffled.parsed(keys))
+		again.Observe(p.ovn.seen(p.world))
+		must(t, again.Turn())
+		for _, owner := range p.Owners() {
+			if got := again.Database.Stored(owner); !sim.Same(want[owner], got) {
+				t.Fatalf("%s, -in order +shuffled:\n%s", owner, cmp.Diff(want[owner], got))
+			}
 		}
 	})
 }
@@ -85,25 +157,49 @@ func shuffle[T any](t *rapid.T, items *[]T) {
 	*items = rapid.Permutation(*items).Draw(t, "order")
 }
 
-func (ps plans) rowsOnly() plans {
-	bare := plans{}
-	for owner, p := range ps {
-		p.Problems = nil
-		bare[owner] = p
-	}
-	return bare
-}
-
-func TestEventsEndWhereAFreshStartWould(t *testing.T) {
+func TestEventsEndWhereAFullSyncWould(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		makers := untidy()
-		f, w := drawFlags(t), drawWorld(t, makers)
-		running := newPlanner(f).start(w, w.keys())
-		for range rapid.IntRange(1, 25).Draw(t, "syncs") {
-			running.step(t, w, makers)
-			if diff := cmp.Diff(running.restarted(f, w).plans, running.plans); diff != "" {
-				t.Fatalf("-fresh start +after the events:\n%s", diff)
-			}
+		p := drawPlanner(t, drawFlags(t), untidy())
+		must(t, p.Turn())
+		for range rapid.IntRange(3, 15).Draw(t, "syncs") {
+			p.disturb(t)
+			must(t, p.Turn())
+			p.checkNothingIsStale(t)
+			p.checkNoAddressIsShared(t)
 		}
 	})
+}
+
+// checkNothingIsStale decides every owner from objects that were listed anew.
+func (p *planner) checkNothingIsStale(t *rapid.T) {
+	listed := source.NewCluster(p.Cluster.Options())
+	for _, o := range p.world.parsed(p.world.keys()) {
+		listed.Put(o, nil)
+	}
+	fresh := p.World()
+	fresh.Read = decide.Unlocked(listed)
+	for _, owner := range append(p.Owners(), plan.ClusterOwner()) {
+		d := fresh.Decide(owner)
+		if d.Frozen && len(d.Plan.Rows) > 0 {
+			t.Fatalf("%s has yet to yield %v", owner, d.Yielded)
+		}
+		if !d.Frozen && !sim.Same(d.Plan, d.Stored) {
+			t.Fatalf("%s, -a full sync +after the events:\n%s", owner, cmp.Diff(d.Plan, d.Stored))
+		}
+		if told := p.Decisions[owner].Balancer.Problems; !slices.Equal(d.Balancer.Problems, told) {
+			t.Fatalf("%s has the problems\n%v\nand was told\n%v", owner, d.Balancer.Problems, told)
+		}
+	}
+}
+
+func (p *planner) checkNoAddressIsShared(t *rapid.T) {
+	for _, owner := range p.Owners() {
+		vpc := p.Database.Record(owner).VPC
+		for _, address := range plan.Addresses(p.Database.Stored(owner).Rows) {
+			holders := where(p.Database.Holders(address), func(holder lb.Owner) bool { return p.Database.Record(holder).VPC == vpc })
+			if len(holders) > 1 {
+				t.Fatalf("%s in VPC %s is in the rows of %v", address, vpc, holders)
+			}
+		}
+	}
 }

@@ -11,9 +11,11 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
 // world is a cluster's API objects, by kind and name. The pools that they are drawn from are
@@ -24,11 +26,16 @@ func (w world) keys() []string { return slices.Sorted(maps.Keys(w)) }
 
 // all returns the objects of a type, by name.
 func all[T runtime.Object](w world) []T {
-	var found []T
-	for _, key := range w.keys() {
-		if object, ok := w[key].(T); ok {
-			found = append(found, object)
+	var keys []string
+	for key, object := range w {
+		if _, ok := object.(T); ok {
+			keys = append(keys, key)
 		}
+	}
+	slices.Sort(keys)
+	found := make([]T, len(keys))
+	for i, key := range keys {
+		found[i] = w[key].(T)
 	}
 	return found
 }
@@ -37,6 +44,9 @@ const (
 	defaultVPC = "ovn-cluster"
 	nodeCount  = 4
 	podCount   = 5
+	// Either of these has its owner refused.
+	badRange    = "198.51.100.0/33"
+	badSelector = "app"
 )
 
 var (
@@ -45,9 +55,10 @@ var (
 	contested    = []string{"203.0.113.1", "203.0.113.10", "2001:db8:113::1"}
 	underlayVIPs = []string{"198.51.100.16", "2001:db8:100::16"}
 	// forbidden are a node's, a pod's, a cluster IP and a free one in the Service range.
-	forbidden = []string{"172.18.0.1", "10.16.0.10", "192.0.2.1", "192.0.2.200"}
-	zones     = []string{"zone-a", "zone-b"}
-	ports     = []corev1.ServicePort{
+	forbidden    = []string{"172.18.0.1", "10.16.0.10", "192.0.2.1", "192.0.2.200"}
+	addressTypes = []discoveryv1.AddressType{discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6}
+	zones        = []string{"zone-a", "zone-b"}
+	ports        = []corev1.ServicePort{
 		{Name: "http", Port: 80, Protocol: corev1.ProtocolTCP},
 		{Name: "dns", Port: 80, Protocol: corev1.ProtocolUDP},
 		{Name: "alt", Port: 8080, Protocol: corev1.ProtocolTCP},
@@ -79,6 +90,18 @@ func destinations() []destination {
 type pod struct {
 	name, subnet, node string
 	ips                [2]string
+}
+
+func (p pod) port() string { return p.name + ".default" }
+
+// podAt returns the pod of the default VPC that has an address, or the zero pod.
+func podAt(ip string) pod {
+	for _, pods := range [][]pod{overlayPods, underlayPods} {
+		if at := slices.IndexFunc(pods, func(p pod) bool { return p.ips[0] == ip || p.ips[1] == ip }); at >= 0 {
+			return pods[at]
+		}
+	}
+	return pod{}
 }
 
 func podsIn(subnet, v4, v6 string) []pod {
@@ -116,7 +139,7 @@ func oneIn(t *rapid.T, n int, label string) bool {
 func drawFlags(t *rapid.T) flags {
 	return flags{
 		PreferLocal: oneIn(t, 2, "prefer local"), Strict: oneIn(t, 3, "strict"),
-		ExternalIPs: !oneIn(t, 5, "no external IPs"), Native: oneIn(t, 2, "native"),
+		ExternalIPs: !oneIn(t, 5, "no external IPs"), Mode: pick(t, "mode", plan.Auto, plan.Auto, plan.Template, plan.Native),
 	}
 }
 
@@ -124,6 +147,11 @@ func drawFlags(t *rapid.T) flags {
 type maker struct {
 	key  string
 	draw func(*rapid.T) runtime.Object
+}
+
+func (m maker) kind() string {
+	kind, _, _ := strings.Cut(m.key, "/")
+	return kind
 }
 
 func drawWorld(t *rapid.T, makers []maker) world {
@@ -136,7 +164,7 @@ func drawWorld(t *rapid.T, makers []maker) world {
 
 // oneVPC makes the worlds that the oracle understands: one VPC, whose IP objects agree with its slices.
 func oneVPC() []maker {
-	return slices.Concat(network(), owners(slices.Concat(overlayPods, strangers), underlayPods))
+	return slices.Concat(network(), owners(slices.Concat(overlayPods, strangers), underlayPods), []maker{vipMaker("overlay")})
 }
 
 func network() []maker {
@@ -150,7 +178,8 @@ func network() []maker {
 	for i := range 2 {
 		makers = append(makers, maker{fmt.Sprint("ServiceL2Status/", i), func(t *rapid.T) runtime.Object {
 			return &apis.ServiceL2Status{ObjectMeta: meta("metallb-system", fmt.Sprint("l2-", i)), Status: apis.L2Status{
-				Node: pick(t, "announcer", nodeName(0), nodeName(3), ""), ServiceNamespace: "default", ServiceName: pick(t, "announced", "service-2", "service-1"),
+				Node: pick(t, "announcer", nodeName(0), nodeName(3), ""), ServiceNamespace: "default",
+				ServiceName: pick(t, "announced", fmt.Sprint("service-", 2-i), "service-2", "service-1"),
 			}}
 		}})
 	}
@@ -158,6 +187,14 @@ func network() []maker {
 		makers = append(makers, maker{"IP/" + p.name, func(*rapid.T) runtime.Object { return p.ipObject(p.node) }})
 	}
 	return makers
+}
+
+func vipMaker(subnet string) maker {
+	return maker{"Vip/" + subnet, func(t *rapid.T) runtime.Object {
+		return &apis.Vip{ObjectMeta: meta("", subnet), Spec: apis.VipSpec{Subnet: subnet}, Status: apis.VipStatus{
+			V4IP: pick(t, "probe", "10.16.0.250", "10.16.0.251", ""), V6IP: pick(t, "probe6", "fd00:10:16::250", ""),
+		}}
+	}}
 }
 
 func subnetMaker(name string, spec apis.SubnetSpec) maker {
@@ -178,7 +215,7 @@ func drawNode(t *rapid.T, i int) *corev1.Node {
 }
 
 func (p pod) ipObject(node string) *apis.IP {
-	return &apis.IP{ObjectMeta: meta("", p.name+".default"), Spec: apis.IPSpec{
+	return &apis.IP{ObjectMeta: meta("", p.port()), Spec: apis.IPSpec{
 		PodName: p.name, Namespace: "default", Subnet: p.subnet, NodeName: node, V4IPAddress: p.ips[0], V6IPAddress: p.ips[1],
 	}}
 }
@@ -207,9 +244,12 @@ func drawAge(t *rapid.T, i int) metav1.Time {
 	return metav1.Unix(int64(10*rapid.IntRange(1, 3).Draw(t, "age")+i), 0)
 }
 
+// drawUID now and then makes an object the successor of the one that had its name.
+func drawUID(t *rapid.T) types.UID { return pick[types.UID](t, "uid", "a", "a", "a", "a", "b") }
+
 func drawService(t *rapid.T, name string, i int, ingress []string) *corev1.Service {
 	s := &corev1.Service{ObjectMeta: meta("default", name)}
-	s.CreationTimestamp = drawAge(t, i)
+	s.CreationTimestamp, s.UID = drawAge(t, i), drawUID(t)
 	both := clusterIPs(i)
 	s.Spec = corev1.ServiceSpec{
 		Type:                  pick(t, "type", corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort),
@@ -227,9 +267,13 @@ func drawService(t *rapid.T, name string, i int, ingress []string) *corev1.Servi
 	if oneIn(t, 4, "restricted") {
 		s.Spec.LoadBalancerSourceRanges = some(t, "ranges", 1, []string{" 198.51.100.0/28", "2001:db8:100::/120 "})
 	}
+	if oneIn(t, 5, "mistyped") {
+		s.Spec.LoadBalancerSourceRanges = append(s.Spec.LoadBalancerSourceRanges, badRange)
+	}
 	for _, ip := range some(t, "ingress", 0, ingress) {
 		mode := pick(t, "ipMode", nil, new(corev1.LoadBalancerIPModeVIP), new(corev1.LoadBalancerIPModeProxy))
-		s.Status.LoadBalancer.Ingress = append(s.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: ip, IPMode: mode}, corev1.LoadBalancerIngress{Hostname: "lb.example"})
+		s.Status.LoadBalancer.Ingress = append(s.Status.LoadBalancer.Ingress,
+			corev1.LoadBalancerIngress{IP: ip, IPMode: mode}, corev1.LoadBalancerIngress{Hostname: "lb.example"})
 	}
 	switch rapid.IntRange(0, 15).Draw(t, "ignored") {
 	case 13:
@@ -254,6 +298,15 @@ func drawRule(t *rapid.T, name string, i int) *apis.SwitchLBRule {
 	}
 	for _, port := range some(t, "ports", 1, ports) {
 		r.Spec.Ports = append(r.Spec.Ports, apis.RulePort{Name: port.Name, Port: int64(port.Port), TargetPort: ruleTarget, Protocol: string(port.Protocol)})
+	}
+	r.UID = drawUID(t)
+	switch pick(t, "mistyped", "", "", "", "", "", "", "vip", "selector", "router") {
+	case "vip":
+		r.Spec.VIP += "/32"
+	case "selector":
+		r.Spec.Selector = []string{badSelector}
+	case "router":
+		r.Annotations[apis.AnnotationRouter] += "x"
 	}
 	return r
 }
@@ -287,13 +340,16 @@ func drawSlicePorts(t *rapid.T, s *discoveryv1.EndpointSlice, forRule bool) {
 
 func drawMembers(t *rapid.T, s *discoveryv1.EndpointSlice, pods []pod) {
 	family := pick(t, "family", 0, 0, 1)
-	s.AddressType = []discoveryv1.AddressType{discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6}[family]
+	s.AddressType = addressTypes[family]
 	hints := pick(t, "hints", "", "zone", "zone node", "zone node patchy")
 	condition := func(label string) *bool { return pick(t, label, nil, new(true), new(false)) }
 	for _, p := range some(t, "pods", 0, pods) {
 		e := discoveryv1.Endpoint{
-			Addresses:  []string{p.ips[family], strangers[1].ips[family]},
-			Conditions: discoveryv1.EndpointConditions{Ready: pick(t, "ready", new(false), nil, new(false), new(true)), Serving: condition("serving"), Terminating: pick(t, "terminating", new(true), nil, new(false))},
+			Addresses: []string{p.ips[family], strangers[1].ips[family]},
+			Conditions: discoveryv1.EndpointConditions{
+				Ready: pick(t, "ready", new(false), nil, new(false), new(true)), Serving: condition("serving"),
+				Terminating: pick(t, "terminating", new(true), nil, new(false)),
+			},
 		}
 		if p.node != "" {
 			e.NodeName = &p.node
@@ -309,50 +365,4 @@ func drawMembers(t *rapid.T, s *discoveryv1.EndpointSlice, pods []pod) {
 		}
 		s.Endpoints = append(s.Endpoints, e)
 	}
-}
-
-// untidy adds what the oracle has no opinion on: a second VPC with the same addresses, ports that
-// move, nodes without a chassis, unpinned and broken rules, and probe addresses.
-func untidy() []maker {
-	backends := slices.Concat(overlayPods[:2], tenantPods[:2], strangers)
-	makers := slices.Concat(network(), owners(backends, slices.Concat(underlayPods, overlayPods[:1])))
-	makers = append(makers, subnetMaker("tenant", apis.SubnetSpec{VPC: "tenant-vpc", CIDRBlock: "10.16.0.0/16,fd00:10:16::/64"}))
-	for _, p := range tenantPods[:2] {
-		makers = append(makers, maker{"IP/" + p.name, func(*rapid.T) runtime.Object { return p.ipObject(p.node) }})
-	}
-	for i, m := range makers {
-		makers[i].draw = func(t *rapid.T) runtime.Object { return disturb(t, m.draw(t)) }
-	}
-	for _, subnet := range []string{"overlay", "tenant"} {
-		makers = append(makers, maker{"Vip/" + subnet, func(t *rapid.T) runtime.Object {
-			return &apis.Vip{ObjectMeta: meta("", subnet), Spec: apis.VipSpec{Subnet: subnet}, Status: apis.VipStatus{
-				V4IP: pick(t, "probe", "10.16.0.250", "10.16.0.251", ""), V6IP: pick(t, "probe6", "fd00:10:16::250", ""),
-			}}
-		}})
-	}
-	return append(makers, maker{"Service/slr-rule-0", func(t *rapid.T) runtime.Object {
-		s := &corev1.Service{ObjectMeta: meta("default", "slr-rule-0"), Spec: corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone}}
-		s.Annotations = map[string]string{apis.AnnotationRuleVIP: pick(t, "annotated", contested...)}
-		return s
-	}})
-}
-
-func disturb(t *rapid.T, object runtime.Object) runtime.Object {
-	switch o := object.(type) {
-	case *corev1.Node:
-		if oneIn(t, 5, "no chassis") {
-			o.Annotations = nil
-		}
-	case *apis.IP:
-		o.Spec.NodeName = pick(t, "bound to", o.Spec.NodeName, nodeName(3))
-	case *apis.Subnet:
-		o.Annotations = pick(t, "annotations", o.Annotations, o.Annotations, map[string]string{apis.AnnotationEnabled: "false"})
-	case *apis.SwitchLBRule:
-		o.Annotations = pick(t, "annotations", nil, o.Annotations, map[string]string{apis.AnnotationSwitch: "tenant"})
-		o.Spec.Endpoints = pick(t, "listed", nil, nil, []string{overlayPods[0].ips[0], overlayPods[4].ips[0]})
-		if oneIn(t, 8, "broken") {
-			o.Spec.VIP = ""
-		}
-	}
-	return object
 }

@@ -1,0 +1,260 @@
+package model_test
+
+import (
+	"fmt"
+	"iter"
+	"net/netip"
+	"runtime"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/ovnlb/ovnlb/pkg/decide"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/test/model/sim"
+)
+
+// Nothing here is timed. Work is counted in allocations and in calls to the Index and the Database,
+// so a loop that does neither goes unseen. No test of this package may run in parallel with these.
+
+const (
+	// growth is how much larger the second input is. A quadratic cost grows by its square.
+	growth = 8
+	// allowedGrowth leaves room for maps and slices that have just doubled.
+	allowedGrowth = growth * 5 / 2
+)
+
+// work is an amount of each kind of it.
+type work struct{ Calls, Allocations, Bytes uint64 }
+
+func (w work) minus(other work) work {
+	return work{w.Calls - other.Calls, w.Allocations - other.Allocations, w.Bytes - other.Bytes}
+}
+
+func (w work) max(other work) work {
+	return work{max(w.Calls, other.Calls), max(w.Allocations, other.Allocations), max(w.Bytes, other.Bytes)}
+}
+
+// outgrows ignores amounts as small as what the runtime's own goroutines allocate, or one table of a large map.
+func (w work) outgrows(small work) bool {
+	return w.Calls > allowedGrowth*small.Calls+20 || w.Allocations > allowedGrowth*small.Allocations+200 || w.Bytes > allowedGrowth*small.Bytes+128<<10
+}
+
+// cost is what one edit takes.
+type cost struct {
+	// Put and Read are under the store's lock. Read and Decide are the most that one owner takes.
+	Put, Read, Decide work
+}
+
+// meter counts work.
+type meter struct{ calls uint64 }
+
+func (m *meter) measure(f func()) work {
+	read := func() work {
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return work{m.calls, stats.Mallocs, stats.TotalAlloc}
+	}
+	before := read()
+	f()
+	return read().minus(before)
+}
+
+// countingIndex counts each lookup, and each object that Each yields.
+type countingIndex struct {
+	object.Index
+	*meter
+}
+
+func counted[T any](m *meter, result T) T {
+	m.calls++
+	return result
+}
+
+func (c countingIndex) Lookup(kind object.Kind, name object.Name) object.Object {
+	return counted(c.meter, c.Index.Lookup(kind, name))
+}
+
+func (c countingIndex) Each(kind object.Kind) iter.Seq[object.Object] {
+	c.calls += uint64(c.Count(kind))
+	return c.Index.Each(kind)
+}
+
+func (c countingIndex) ClaimsOn(address lb.Address) []object.Claim {
+	return counted(c.meter, c.Index.ClaimsOn(address))
+}
+
+func (c countingIndex) ClusterIPOwner(ip netip.Addr) *object.Service {
+	return counted(c.meter, c.Index.ClusterIPOwner(ip))
+}
+
+func (c countingIndex) SlicesOf(service object.Name) object.SliceSet {
+	return counted(c.meter, c.Index.SlicesOf(service))
+}
+
+func (c countingIndex) PortsAt(ip netip.Addr) []*object.Port {
+	return counted(c.meter, c.Index.PortsAt(ip))
+}
+
+func (c countingIndex) SubnetsAt(ip netip.Addr) []*object.Subnet {
+	return counted(c.meter, c.Index.SubnetsAt(ip))
+}
+
+func (c countingIndex) VPCOf(s *object.Subnet) string { return counted(c.meter, c.Index.VPCOf(s)) }
+
+func (c countingIndex) NodeAt(ip netip.Addr) string { return counted(c.meter, c.Index.NodeAt(ip)) }
+
+func (c countingIndex) Switches() map[string]string { return counted(c.meter, c.Index.Switches()) }
+
+// countingDatabase counts each call, and each holder that it names.
+type countingDatabase struct {
+	decide.Database
+	*meter
+}
+
+func (c countingDatabase) Stored(owner lb.Owner) plan.Plan {
+	return counted(c.meter, c.Database.Stored(owner))
+}
+
+func (c countingDatabase) Record(owner lb.Owner) lb.Record {
+	return counted(c.meter, c.Database.Record(owner))
+}
+
+func (c countingDatabase) Holders(address lb.Address) []lb.Owner {
+	holders := c.Database.Holders(address)
+	c.calls += 1 + uint64(len(holders))
+	return holders
+}
+
+// program returns a controller that has written the rows of a shape.
+func (s shape) program() (*sim.Writer, error) {
+	w := newWriter(flags{ExternalIPs: true, Mode: plan.Auto})
+	for _, o := range s.network() {
+		w.Put(object.Convert(o))
+	}
+	last := s.Counts[manyServices] - 1
+	for i := range last + 1 {
+		w.Put(object.Convert(s.service(i, s.Refused == "all" || s.Refused == "others" && i < last)))
+		for part := range s.Counts[manySlices] {
+			slice, pods := s.slice(i, part)
+			for _, o := range append(pods, slice) {
+				w.Put(object.Convert(o))
+			}
+		}
+	}
+	err := w.Turn()
+	for i := 0; s.Refused == "later" && i < last; i++ {
+		w.Put(object.Convert(s.service(i, true)))
+	}
+	return w, err
+}
+
+// cost measures the edit of a shape. The deciding code sees the Index through wrap.
+func (s shape) cost(wrap func(object.Index) object.Index) (cost, error) {
+	w, err := s.program()
+	if err != nil {
+		return cost{}, err
+	}
+	var c cost
+	var impact source.Impact
+	m, edited := &meter{}, object.Convert(s.edit())
+	c.Put = m.measure(func() { w.Cluster.Put(edited, &impact) })
+	if len(impact.Owners) == 0 {
+		return cost{}, fmt.Errorf("the edit of a %s affects no owner", s.Edit)
+	}
+	// Each owner that is named costs a decision, so they count as calls.
+	c.Put.Calls = uint64(len(impact.Owners))
+
+	world, index := w.World(), wrap(countingIndex{w.Cluster, m})
+	world.Database = countingDatabase{world.Database, m}
+	world.Read = func(read func(object.Index)) { c.Read = c.Read.max(m.measure(func() { read(index) })) }
+	// The edited owner is the weakest claimant, and its first rival the strongest.
+	for _, owner := range impact.Owners[:min(2, len(impact.Owners))] {
+		c.Decide = c.Decide.max(m.measure(func() { world.Decide(owner) }))
+	}
+	return c, nil
+}
+
+// fastGrowth describes the part of an edit whose cost grows faster than the input, or returns "".
+func (s shape) fastGrowth(wrap func(object.Index) object.Index) (string, error) {
+	small, err := s.cost(wrap)
+	if err != nil {
+		return "", err
+	}
+	large, err := s.times(growth).cost(wrap)
+	part := ""
+	switch {
+	case large.Put.outgrows(small.Put):
+		part = "Put"
+	case large.Read.outgrows(small.Read):
+		part = "Read"
+	// Rows list every backend under every address, so outside the lock their product is the measure.
+	case len(s.Growing) == 1 && large.Decide.outgrows(small.Decide):
+		part = "Decide"
+	default:
+		return "", err
+	}
+	return fmt.Sprintf("%s outgrows %d times the %v:\nsmall %+v\nlarge %+v", part, growth, s.Growing, small, large), err
+}
+
+func asItIs(index object.Index) object.Index { return index }
+
+func TestCostGrowsNoFasterThanTheInput(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := drawShape(t)
+		found, err := s.fastGrowth(asItIs)
+		must(t, err)
+		if found != "" {
+			t.Fatalf("%+v\n%s", s, found)
+		}
+	})
+}
+
+// scanningIndex finds the ports at an address by a pass over all, as a careless change might.
+type scanningIndex struct{ object.Index }
+
+func (s scanningIndex) PortsAt(ip netip.Addr) []*object.Port {
+	var found []*object.Port
+	for port := range object.All[*object.Port](s.Index) {
+		if port.IPs[0] == ip {
+			found = append(found, port)
+		}
+	}
+	return found
+}
+
+// copyingIndex makes no more calls than it should, but copies all claims to an address for each of them.
+type copyingIndex struct {
+	object.Index
+	kept *[]object.Claim
+}
+
+func (c copyingIndex) ClaimsOn(address lb.Address) []object.Claim {
+	claims := c.Index.ClaimsOn(address)
+	for range claims {
+		*c.kept = append([]object.Claim(nil), claims...)
+	}
+	return claims
+}
+
+func TestAPlantedQuadraticCostIsFound(t *testing.T) {
+	for growing, plant := range map[dimension]func(object.Index) object.Index{
+		manyEndpoints: func(index object.Index) object.Index { return scanningIndex{index} },
+		manyServices:  func(index object.Index) object.Index { return copyingIndex{Index: index, kept: new([]object.Claim)} },
+	} {
+		s := shape{Growing: []dimension{growing}, SharedIPs: true, Backends: "pods", Edit: "Service"}
+		s.Counts = map[dimension]int{manyServices: 2, manyPorts: 1, manyIPs: 1, manySlices: 1, manyEndpoints: 1}
+		s.Counts[growing] = 20
+		found, err := s.fastGrowth(plant)
+		if err != nil || found == "" {
+			t.Errorf("with many %s, the planted cost was not found (error: %v)", growing, err)
+		}
+		found, err = s.fastGrowth(asItIs)
+		if err != nil || found != "" {
+			t.Errorf("with many %s and nothing planted: %s (error: %v)", growing, found, err)
+		}
+	}
+}
