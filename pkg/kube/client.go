@@ -63,20 +63,23 @@ func NewClient(config *rest.Config) (*Client, error) {
 		return nil, fmt.Errorf("set up the API client: %w", err)
 	}
 	c := &Client{groups: map[schema.GroupVersion]*rest.RESTClient{}}
-	for _, group := range []schema.GroupVersion{
-		corev1.SchemeGroupVersion, discoveryv1.SchemeGroupVersion, networkingv1.SchemeGroupVersion, apis.KubeOVN, apis.MetalLB,
-	} {
+	for _, r := range resources {
+		group := r.Group
+		if c.groups[group] != nil {
+			continue
+		}
 		own := rest.CopyConfig(config)
 		own.GroupVersion, own.APIPath = &group, "/apis"
 		own.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 		own.ContentType, own.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
-		switch group {
-		case corev1.SchemeGroupVersion:
+		if group == corev1.SchemeGroupVersion {
 			own.APIPath = "/api"
-		case apis.KubeOVN, apis.MetalLB:
+		}
+		if !r.isBuiltIn() {
 			own.ContentType, own.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
 		}
-		if c.groups[group], err = rest.RESTClientForConfigAndClient(own, transport); err != nil {
+		c.groups[group], err = rest.RESTClientForConfigAndClient(own, transport)
+		if err != nil {
 			return nil, fmt.Errorf("set up the client of %s: %w", group, err)
 		}
 	}

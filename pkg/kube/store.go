@@ -46,6 +46,9 @@ type Store struct {
 	longestHold time.Duration
 	// nextList holds the channels that NextList gave out.
 	nextList map[object.Kind]chan struct{}
+	// lists counts the lists of each kind that have begun to replace its objects.
+	lists        map[object.Kind]int
+	refillNeeded chan struct{}
 }
 
 // Listener hears what a change affected. It runs with the Store locked, and must only enqueue.
@@ -55,7 +58,7 @@ type Listener func(*source.Cluster, *source.Impact, Cause)
 func NewStore(cluster *source.Cluster, kinds []object.Kind) *Store {
 	return &Store{
 		cluster: cluster, unsynced: slices.Clone(kinds), synced: make(chan struct{}), failures: map[object.Kind]error{},
-		nextList: map[object.Kind]chan struct{}{},
+		nextList: map[object.Kind]chan struct{}{}, lists: map[object.Kind]int{}, refillNeeded: make(chan struct{}, 1),
 	}
 }
 
@@ -97,13 +100,42 @@ func (s *Store) LongestHold() time.Duration {
 func (s *Store) Update(cause Cause, f func(*source.Cluster, *source.Impact)) {
 	s.mu.Lock()
 	defer s.unlock(time.Now())
-	if s.listener == nil {
-		f(s.cluster, nil)
-		return
+	var impact *source.Impact
+	if s.listener != nil {
+		impact = &source.Impact{}
 	}
-	var impact source.Impact
-	if f(s.cluster, &impact); len(impact.Owners) > 0 || impact.Everything || impact.NodesChanged || impact.VipsChanged {
-		s.listener(s.cluster, &impact, cause)
+	f(s.cluster, impact)
+	if impact != nil && (len(impact.Owners) > 0 || impact.Everything || impact.NodesChanged || impact.VipsChanged) {
+		s.listener(s.cluster, impact, cause)
+	}
+	if s.cluster.NeedsRefill() {
+		s.askForRefill()
+	}
+}
+
+func (s *Store) askForRefill() {
+	select {
+	case s.refillNeeded <- struct{}{}:
+	default:
+	}
+}
+
+// turnLength is how long a list keeps the lock before others get it.
+const turnLength = 5 * time.Millisecond
+
+// inTurns applies each of many items, in as many Updates as it takes to keep them short.
+func inTurns[T any](s *Store, cause Cause, items []T, apply func(*source.Cluster, T, *source.Impact)) {
+	for len(items) > 0 {
+		s.Update(cause, func(c *source.Cluster, impact *source.Impact) {
+			began := time.Now()
+			for len(items) > 0 {
+				apply(c, items[0], impact)
+				items = items[1:]
+				if time.Since(began) >= turnLength {
+					return
+				}
+			}
+		})
 	}
 }
 
@@ -134,24 +166,41 @@ func (s *Store) Current() error {
 	return nil
 }
 
-// replace does nothing for a watch that has been stopped, whose list may arrive after its successor's.
+// replace makes objects the only ones of their kind. It does nothing for a watch
+// that has been stopped, whose list may arrive after its successor's.
 func (s *Store) replace(ctx context.Context, kind object.Kind, objects []object.Object) {
-	s.Update(Cause{Kind: kind}, func(c *source.Cluster, impact *source.Impact) {
-		if ctx.Err() != nil {
-			return
+	var old []object.Object
+	s.Read(func(c *source.Cluster) {
+		s.lists[kind]++
+		old = slices.AppendSeq(make([]object.Object, 0, c.Count(kind)), c.Each(kind))
+	})
+	inTurns(s, Cause{Kind: kind}, source.Steps(old, objects), func(c *source.Cluster, step source.Step, impact *source.Impact) {
+		if ctx.Err() == nil {
+			c.Take(step, impact)
 		}
-		c.Replace(kind, objects, impact)
-		if listed := s.nextList[kind]; listed != nil {
-			close(listed)
-			delete(s.nextList, kind)
-		}
-		if at := slices.Index(s.unsynced, kind); at >= 0 {
-			if s.unsynced = slices.Delete(s.unsynced, at, at+1); len(s.unsynced) == 0 {
-				close(s.synced)
-			}
+	})
+	s.Update(Cause{Kind: kind}, func(_ *source.Cluster, impact *source.Impact) {
+		if ctx.Err() == nil {
+			impact.Listed(kind)
+			s.markListed(kind)
 		}
 	})
 	s.setReachable(ctx, kind, nil)
+}
+
+func (s *Store) markListed(kind object.Kind) {
+	if listed := s.nextList[kind]; listed != nil {
+		close(listed)
+		delete(s.nextList, kind)
+	}
+	at := slices.Index(s.unsynced, kind)
+	if at < 0 {
+		return
+	}
+	s.unsynced = slices.Delete(s.unsynced, at, at+1)
+	if len(s.unsynced) == 0 {
+		close(s.synced)
+	}
 }
 
 // Forget empties a kind that is no longer watched.
@@ -165,11 +214,13 @@ func (s *Store) setReachable(ctx context.Context, kind object.Kind, err error) {
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:
-		if s.failures[kind] = err; !failing {
+		s.failures[kind] = err
+		if !failing {
 			klog.ErrorS(err, "Cannot read from the API server; retrying", "kind", kind)
 		}
 	case failing:
-		if delete(s.failures, kind); len(s.failures) == 0 {
+		delete(s.failures, kind)
+		if len(s.failures) == 0 {
 			klog.InfoS("Reading from the API server again")
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,7 +32,13 @@ func retryBackoff() wait.Backoff {
 // failure. One that the server does not have counts as empty until it appears.
 func (c *Client) Watch(ctx context.Context, r Resource, store *Store) {
 	w := &watcher{client: c, resource: r, store: store}
-	reflector := cache.NewReflectorWithOptions(w, nil, w, cache.ReflectorOptions{Name: r.Plural, TypeDescription: r.Plural, Backoff: new(retryBackoff())})
+	if r.Kind == object.KindSlice {
+		var refilling sync.WaitGroup
+		defer refilling.Wait()
+		refilling.Go(func() { c.refill(ctx, store) })
+	}
+	options := cache.ReflectorOptions{Name: r.Plural, TypeDescription: r.Plural, Backoff: new(retryBackoff())}
+	reflector := cache.NewReflectorWithOptions(w, nil, w, options)
 	backoff := retryBackoff()
 	for {
 		began := time.Now()
@@ -78,10 +85,14 @@ func (w *watcher) ListWithContext(ctx context.Context, _ metav1.ListOptions) (ru
 		w.store.setReachable(ctx, w.resource.Kind, err)
 		return nil, err
 	}
-	if absent && !w.absent {
-		klog.InfoS("Doing without a resource that the API server does not have", "resource", w.resource.Plural+"."+w.resource.Group.Group, "effect", w.resource.Without)
-	} else if w.absent && !absent {
-		klog.InfoS("The API server now has a resource", "resource", w.resource.Plural+"."+w.resource.Group.Group)
+	switch name := w.resource.Plural + "." + w.resource.Group.Group; {
+	case absent == w.absent:
+	case errors.Is(err, errForbidden):
+		klog.InfoS("Doing without a resource that the ClusterRole does not grant", "resource", name, "effect", w.resource.Without)
+	case absent:
+		klog.InfoS("Doing without a resource that the API server does not have", "resource", name, "effect", w.resource.Without)
+	default:
+		klog.InfoS("The API server now has a resource", "resource", name)
 	}
 	if absent && w.absent {
 		w.store.setReachable(ctx, w.resource.Kind, nil) // Asking again is no news, and must cost no sync.
@@ -93,7 +104,8 @@ func (w *watcher) ListWithContext(ctx context.Context, _ metav1.ListOptions) (ru
 }
 
 func (w *watcher) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	request := w.client.selected(w.resource).Param("watch", "true").Param("allowWatchBookmarks", "true").Param("resourceVersion", options.ResourceVersion)
+	request := w.client.selected(w.resource).Param("watch", "true").Param("allowWatchBookmarks", "true")
+	request.Param("resourceVersion", options.ResourceVersion)
 	if options.TimeoutSeconds != nil {
 		request.Param("timeoutSeconds", strconv.FormatInt(*options.TimeoutSeconds, 10))
 	}

@@ -80,42 +80,12 @@ func (c *Cluster) Delete(kind object.Kind, name object.Name, impact *Impact) {
 	delete(c.objects[kind], name)
 }
 
-// Replace makes objects the only ones of their kind.
-func (c *Cluster) Replace(kind object.Kind, objects []object.Object, impact *Impact) {
-	if len(c.objects[kind]) > 0 {
-		keep := make(map[object.Name]bool, len(objects))
-		for _, o := range objects {
-			keep[o.Key()] = true
-		}
-		for name := range c.objects[kind] {
-			if !keep[name] {
-				c.Delete(kind, name, impact)
-			}
-		}
-	}
-	for _, o := range objects {
-		c.Put(o, impact)
-	}
-	// If someone undid a write of ovnlb's while the watch was down, the new list
-	// equals the old one. So every owner is checked after a list of a kind that ovnlb writes.
-	if impact != nil && isWritten(kind) {
-		impact.Everything = true
-		impact.VipsChanged = true
-	}
-}
-
-func isWritten(kind object.Kind) bool {
-	for owner := range lb.OwnerKinds() {
-		if ownerKind, _ := object.KindOf(owner); ownerKind == kind {
-			return true
-		}
-	}
-	return kind == object.KindRuleEndpoints || kind == object.KindVip || kind == object.KindSubnet
-}
-
 // Refills returns the Services that were past the limit on endpoints and are
 // within it again. The members that were dropped must be read anew and Put.
 func (c *Cluster) Refills() []object.Name { return slices.Collect(maps.Keys(c.refills)) }
+
+// NeedsRefill reports whether Refills would return any.
+func (c *Cluster) NeedsRefill() bool { return len(c.refills) > 0 }
 
 // Lookup returns an object, or nil.
 func (c *Cluster) Lookup(kind object.Kind, name object.Name) object.Object {

@@ -21,11 +21,13 @@ type indexes struct {
 	claimsOn      multimap[lb.Address, object.Claim]
 	announcements multimap[object.Name, *object.Announcement]
 	ruleServices  multimap[lb.Owner, *object.Service]
+	subnetsIn     multimap[netip.Prefix, *object.Subnet]
 
 	// These are made when they are asked for, and are nil after a change to what they hold.
-	nodeList   []lb.Node
-	topology   *lb.Topology
-	subnetList []*object.Subnet
+	nodeList []lb.Node
+	topology *lb.Topology
+	// prefixLengths are those of the keys of subnetsIn.
+	prefixLengths []int
 }
 
 // index adds an object to the indexes, or takes it out.
@@ -45,7 +47,10 @@ func (c *Cluster) index(o object.Object, present bool) {
 			c.nodesAt.setSorted(ip, o, present, byName)
 		}
 	case *object.Subnet:
-		c.subnetList = nil
+		c.prefixLengths = nil
+		for _, prefix := range o.Ranges {
+			c.subnetsIn.setSorted(prefix.Masked(), o, present, byName)
+		}
 	case *object.Announcement:
 		c.announcements.set(o.Service, o, present)
 	}
@@ -168,15 +173,26 @@ func (c *Cluster) Topology() *lb.Topology {
 	return c.topology
 }
 
-// SubnetsAt returns the Subnets whose ranges hold ip, by name.
+// SubnetsAt returns the Subnets whose ranges hold ip, by name. The caller must not change the result.
 func (c *Cluster) SubnetsAt(ip netip.Addr) []*object.Subnet {
-	if c.subnetList == nil {
-		c.subnetList = slices.SortedFunc(object.All[*object.Subnet](c), byName)
+	if c.prefixLengths == nil {
+		for prefix := range c.subnetsIn {
+			c.prefixLengths = setSorted(c.prefixLengths, prefix.Bits(), true, cmp.Compare)
+		}
 	}
 	var found []*object.Subnet
-	for _, s := range c.subnetList {
-		if lb.Contains(s.Ranges, ip) {
-			found = append(found, s)
+	for _, bits := range c.prefixLengths {
+		prefix, err := ip.Prefix(bits)
+		if err != nil {
+			break // The remaining lengths are IPv6's.
+		}
+		switch subnets := c.subnetsIn[prefix]; {
+		case len(found) == 0:
+			found = subnets
+		case len(subnets) > 0:
+			found = slices.Concat(found, subnets)
+			slices.SortFunc(found, byName)
+			found = slices.Compact(found)
 		}
 	}
 	return found
