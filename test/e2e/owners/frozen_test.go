@@ -1,0 +1,110 @@
+package owners_test
+
+import (
+	"fmt"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+)
+
+var _ = Describe("A refused rule", func() {
+	It("keeps its VIP from a Service that lists it as an external IP, also over a restart, and frees it when deleted", func() {
+		l.Given(Rule("typo", selecting(vip, "web")))
+		awaitOnline(web...)
+		l.Given(singleStack("rival", fmt.Sprintf("externalIPs: [%s], selector: {app: other}, %s", vip, HTTPPort)))
+		l.AwaitAddresses(ServiceOwner("rival"), Must(l.ClusterIPs("default", "rival")), other...)
+		writes := recordHistory()
+
+		mistyped := Rule("typo", fmt.Sprintf(`vip: %s/32, selector: ["app:web"], %s`, vip, HTTPPort))
+		l.Given(mistyped)
+		awaitReady("typo", "False", "InvalidSpec", "spec.vip")
+		restartController()
+		Expect(writes.of(RuleOwner("typo"))).To(BeEmpty())
+		Expect(writes.of(ServiceOwner("rival"))).To(BeEmpty())
+		Verify(From(client, Port80(vip)).Reaches(web...))
+
+		Do(l.Delete(mistyped))
+		l.Await(From(client, Port80(vip)).Reaches(other...))
+	})
+
+	It("takes nothing from a newer rule whose VIP it now asks for, until it is mended", func() {
+		l.Given(Rule("a", selecting(vip, "web"), unchecked), Rule("b", selecting(secondVIP, "other"), unchecked))
+		both := []Check{From(client, Port80(vip)).Reaches(web...), From(client, Port80(secondVIP)).Reaches(other...)}
+		l.Await(both...)
+		writes := recordHistory()
+
+		l.Given(Rule("a", fmt.Sprintf(`vip: %s, selector: ["app web"], %s`, secondVIP, HTTPPort), unchecked))
+		awaitReady("a", "False", "InvalidSpec", "spec.selector")
+		restartController()
+		Expect(writes.of(RuleOwner(""))).To(BeEmpty())
+		awaitReady("b", "True", "Programmed", "")
+		Verify(both...)
+
+		l.Given(Rule("a", selecting(secondVIP, "web"), unchecked))
+		l.Await(From(client, Port80(secondVIP)).Reaches(web...), From(client, Port80(vip)).IsDropped())
+	})
+
+	It("keeps its rows and its probes when the name of its router or its switch is mistyped", func() {
+		const router, subnet = "ovn.kubernetes.io/logical_router", "ovn.kubernetes.io/logical_switch"
+		l.Given(Rule("pinned", selecting(vips, "twin"), router+": "+tenant.VPC))
+		awaitOnline(twin)
+		l.AwaitAddresses(RuleOwner("pinned"), vips, twin)
+		probeVip := Must(l.Kubectl("get", "vip", tenant.Name, "-o=jsonpath={.metadata.uid}"))
+		writes := recordHistory()
+
+		for _, annotation := range []string{router, subnet} {
+			l.Given(Rule("pinned", selecting(vips, "twin"), annotation+": tenat"))
+			awaitReady("pinned", "False", "UnknownVPC", annotation)
+		}
+		restartController()
+		Expect(writes.of(RuleOwner("pinned"))).To(BeEmpty())
+		Verify(From(tenantClient, Port80(vips)).Reaches(twin), From(client, Port80(vips)).IsDropped())
+		Expect(l.Kubectl("get", "vip", tenant.Name, "-o=jsonpath={.metadata.uid}")).To(Equal(probeVip))
+	})
+})
+
+var _ = Describe("A refused Service", func() {
+	It("gives up an external IP that a rule asks for, and keeps its cluster IP", func() {
+		spec := fmt.Sprintf("type: LoadBalancer, externalIPs: [%s], selector: {app: other}, %s", vip, HTTPPort)
+		l.Given(singleStack("squatter", spec))
+		clusterIP := Port80(Must(l.ClusterIPs("default", "squatter")))
+		l.Await(From(client, Port80(vip)).Reaches(other...))
+		l.Given(singleStack("squatter", tooManyRanges()+spec))
+		awaitTold(ServiceOwner("squatter"), "LimitExceeded", "loadBalancerSourceRanges")
+
+		l.Given(Rule("stronger", selecting(vip, "web"), unchecked))
+		l.Await(From(client, Port80(vip)).Reaches(web...), From(client, clusterIP).Reaches(other...))
+		Eventually(l.Addresses).WithArguments(ServiceOwner("squatter")).ShouldNot(ContainElement(vip[0]))
+	})
+})
+
+var _ = Describe("The successor of an owner, made while no controller ran,", func() {
+	It("inherits no rows if it is refused, and so leaves the VIP to another rule", func() {
+		first := Rule("heir", selecting(vip, "web"), unchecked)
+		l.Given(first)
+		l.Await(From(client, Port80(vip)).Reaches(web...))
+		l.StopController()
+		Do(l.Delete(first))
+		l.Given(Rule("heir", fmt.Sprintf(`vip: %s, selector: ["app web"], %s`, vip, HTTPPort)), Rule("waiting", selecting(vip, "other"), unchecked))
+		startController()
+
+		l.AwaitNoRows(RuleOwner("heir"))
+		l.Await(From(client, Port80(vip)).Reaches(other...))
+	})
+
+	It("does not inherit the VPC", func() {
+		external := fmt.Sprintf("externalIPs: [%s], %s", vip, HTTPPort)
+		first := singleStack("heir", "selector: {app: twin}, "+external)
+		l.Given(first)
+		l.Await(From(tenantClient, Port80(vip)).Reaches(twin))
+		l.StopController()
+		Do(l.Delete(first))
+		Eventually(l.Kubectl).WithArguments("get", "endpointslices", "-l=kubernetes.io/service-name=heir", "-o=name").Should(BeEmpty())
+		l.Given(singleStack("heir", "selector: {app: nothing}, "+external))
+		startController()
+
+		l.Await(From(client, Port80(vip)).IsRefused(), From(tenantClient, Port80(vip)).IsDropped())
+	})
+})
