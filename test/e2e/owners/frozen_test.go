@@ -94,6 +94,25 @@ var _ = Describe("The successor of an owner, made while no controller ran,", fun
 		l.Await(From(client, Port80(vip)).Reaches(other...))
 	})
 
+	It("does not take its backends, and so its VPC, from the Service that the first rule left", func() {
+		first := Rule("heir", selecting(vip, "twin"), unchecked)
+		l.Given(first)
+		l.Await(From(tenantClient, Port80(vip)).Reaches(twin))
+		l.StopController()
+		// Holding the garbage collector back keeps the Service and its slices.
+		DeferCleanup(l.ControllerManager.Resume)
+		Do(l.ControllerManager.Pause())
+		Do(l.Delete(first))
+		l.Given(Rule("heir", selecting(vip, "other"), unchecked))
+		startController()
+
+		Eventually(l.Kubectl).WithArguments("get", "service", "slr-heir", "-o=jsonpath={.spec.selector.app}").Should(Equal("other"))
+		settle()
+		Expect(l.Rows(RuleOwner("heir"))).To(BeEmpty())
+		Do(l.ControllerManager.Resume())
+		l.Await(From(client, Port80(vip)).Reaches(other...), From(tenantClient, Port80(vip)).IsDropped())
+	})
+
 	It("does not inherit the VPC", func() {
 		external := fmt.Sprintf("externalIPs: [%s], %s", vip, HTTPPort)
 		first := singleStack("heir", "selector: {app: twin}, "+external)

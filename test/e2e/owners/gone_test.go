@@ -87,14 +87,14 @@ var _ = Describe("A rule that lists its backends", func() {
 		By("restarting while southbound is away")
 		DeferCleanup(l.SB.Start)
 		Do(l.SB.Kill())
-		restartController()
+		// From here on no probe can vouch for a backend in time, so the living must not have to wait for one.
+		startController("--health-check-success-count=100")
 		Expect(writes.served(RuleOwner("listed"))).To(BeEmpty())
 		Verify(living)
 
 		By("bringing southbound back empty")
 		Do(l.LoseSouthbound())
 		awaitSouthbound(1)
-		awaitOnline(web[0])
 		Eventually(probeStatus).WithArguments(failed.IPs.V4()).Should(ConsistOf("offline"))
 		l.AwaitAddresses(RuleOwner("listed"), withOutside, web[0])
 		l.Await(living)
@@ -103,6 +103,7 @@ var _ = Describe("A rule that lists its backends", func() {
 		}
 
 		By("reviving the backends")
+		startController()
 		Do(failed.ResumeServing())
 		Do(unstarted.PowerOn())
 		l.Await(From(client, Port80(vip)).AnsweredBy(failed.Name, l.Remote.Name, unstarted.Name, web[0].Name))

@@ -66,7 +66,12 @@ var _ = l.Register(lab.Options{}, func() {
 	Do(l.StartDaemons(lab.ProgramOptions{}))
 })
 
-var _ = BeforeEach(func() { startController() })
+var _ = BeforeEach(func() {
+	startController()
+	// The probes of the last spec's rules must not pass for this one's.
+	Eventually(l.SBList).WithArguments("Service_Monitor").Should(BeEmpty())
+	Eventually(l.Kubectl).WithArguments("get", "vips", "-o=name").Should(BeEmpty())
+})
 
 // startController has default settings, except that health checks decide within seconds.
 func startController(flags ...string) {
@@ -123,7 +128,8 @@ func awaitTold(owner, reason, text string) {
 	GinkgoHelper()
 	parts := strings.Split(owner, "/")
 	kind, name := parts[0], parts[len(parts)-1]
-	uid := Must(l.Kubectl("get", kind, name, "-o=jsonpath={.metadata.uid}"))
+	resource := map[string]string{"Service": "service", "SwitchLBRule": "slr"}[kind]
+	uid := Must(l.Kubectl("get", resource, name, "-o=jsonpath={.metadata.uid}"))
 	Eventually(func() (told []string) {
 		for _, event := range Must(l.Events(kind, "default", name)) {
 			if string(event.InvolvedObject.UID) == uid {
