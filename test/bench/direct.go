@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -27,13 +28,24 @@ type direct struct {
 
 type object = map[string]any
 
-func newDirect(l *lab.Lab) *direct {
-	conn := must(net.Dial("unix", strings.TrimPrefix(l.NBSocket, "unix:")))
+func newDirect(l *lab.Lab) *direct { return dial(l.NBSocket) }
+
+func dial(socket string) *direct {
+	conn := must(net.Dial("unix", strings.TrimPrefix(socket, "unix:")))
 	return &direct{conn, json.NewDecoder(conn)}
 }
 
-func encode(operations ...object) []byte {
-	params := []any{"OVN_Northbound"}
+// transact makes one write to either database.
+func transact(socket, database string, operations []object) {
+	d := dial(socket)
+	d.send(encodeFor(database, operations))
+	check(d.conn.Close())
+}
+
+func encode(operations ...object) []byte { return encodeFor(northbound.Database, operations) }
+
+func encodeFor(database string, operations []object) []byte {
+	params := []any{database}
 	for _, op := range operations {
 		params = append(params, op)
 	}
@@ -53,7 +65,9 @@ func (d *direct) send(transaction []byte) {
 func where(column string, value any) [][]any { return [][]any{{column, "==", value}} }
 
 // rowID is stable, so that a later write can find the row without a scan.
-func rowID(a app) uuid.UUID { return uuid.NewSHA1(uuid.Nil, []byte(a.name)) }
+func rowID(a app) uuid.UUID { return stableID(a.name) }
+
+func stableID(name string) uuid.UUID { return uuid.NewSHA1(uuid.Nil, []byte(name)) }
 
 func vipsOf(a app) ovsrpc.Encoded {
 	pods := slices.SortedFunc(slices.Values(a.pods), func(p, q pod) int { return p.ip.Compare(q.ip) })

@@ -52,7 +52,7 @@ func newFeeder(in feed) *feeder {
 	var services []corev1.Service
 	var endpointSlices []discoveryv1.EndpointSlice
 	for _, a := range in.apps {
-		pods, services = append(pods, a.pods...), append(services, *a.service())
+		pods, services = append(pods, a.pods...), append(services, *a.fedService())
 		endpointSlices = append(endpointSlices, a.splitSlices()...)
 	}
 	addPages(f, "services", services, func(items []corev1.Service, meta metav1.ListMeta) page {
@@ -83,7 +83,7 @@ func newFeeder(in feed) *feeder {
 func (a app) splitSlices() []discoveryv1.EndpointSlice {
 	var out []discoveryv1.EndpointSlice
 	for pods := range slices.Chunk(a.pods, 100) {
-		slice := app{a.name, a.vip, pods}.slice()
+		slice := app{name: a.name, pods: pods}.slice()
 		slice.Name = fmt.Sprintf("%s-%d", a.name, len(out))
 		out = append(out, *slice)
 	}
@@ -149,10 +149,15 @@ func (f *feeder) watch(w http.ResponseWriter, r *http.Request, plural string) {
 
 // args are the flags that point a controller at the feeder.
 func (f *feeder) args(l *lab.Lab) []string {
+	return []string{"--kubeconfig=" + kubeconfigFor(l, f.URL), "--leader-elect=false", "--enable-pprof"}
+}
+
+// kubeconfigFor writes a file that names a stand-in for the API server, and returns its path.
+func kubeconfigFor(l *lab.Lab, server string) string {
 	file := filepath.Join(l.Dir, "feeder.kubeconfig")
 	check(clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters: map[string]*clientcmdapi.Cluster{"feeder": {Server: f.URL}},
+		Clusters: map[string]*clientcmdapi.Cluster{"feeder": {Server: server}},
 		Contexts: map[string]*clientcmdapi.Context{"feeder": {Cluster: "feeder"}}, CurrentContext: "feeder",
 	}, file))
-	return []string{"--kubeconfig=" + file, "--leader-elect=false", "--enable-pprof"}
+	return file
 }

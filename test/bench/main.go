@@ -14,13 +14,6 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-type settings struct {
-	services, samples int
-	storm, idle       time.Duration
-	kubeOVNServices   int
-	chart, profiles   string
-}
-
 type shape struct {
 	name string
 	run  func(*settings)
@@ -29,6 +22,7 @@ type shape struct {
 func shapes() []shape {
 	return []shape{
 		{"services", benchServices}, {"scale", benchScale}, {"wide", benchWide}, {"nodes", benchNodes},
+		{"tenants", benchTenants}, {"rows", benchRows},
 		{"daemon", benchDaemon}, {"locality", benchLocality}, {"client", benchClient},
 	}
 }
@@ -47,6 +41,7 @@ func main() {
 	flag.IntVar(&s.kubeOVNServices, "kube-ovn-services", 1000, "the number of Services for the controller that "+lab.KubeOVNControllerEnv+" names")
 	flag.StringVar(&s.chart, "chart", "", "draw the services shape in this SVG file")
 	flag.StringVar(&s.profiles, "profiles", "", "save the controller's CPU and heap profiles in this directory")
+	s.addFleetFlags()
 	flag.Parse()
 	todo := strings.Split(*chosen, ",")
 	for _, name := range todo {

@@ -1,129 +1,214 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"strconv"
+	"maps"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/southbound"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-const (
-	manyNodes   = 500
-	localOwners = 200
-)
+// churnInterval is the time between two endpoint changes under steady churn.
+const churnInterval = 200 * time.Millisecond
 
-// benchNodes has SwitchLBRules for "local first" and Services for "local only",
-// since one controller gives all Services of a policy the same locality.
-func benchNodes(*settings) {
-	for _, mode := range []string{"native", "template"} {
-		heading("%d Nodes, %d local-first and %d local-only owners, --locality=%s", manyNodes, localOwners, localOwners, mode)
-		withLab(lab.Options{ControlPlaneOnly: true, ServiceCIDR: serviceCIDR}, func(l *lab.Lab) {
-			c := newAPI(l)
-			apps := c.createLocalOwners()
-			var controller *lab.Program
-			cost := func(name string, act func()) {
-				quiesce(l, 300*time.Millisecond)
-				before := map[string]float64{}
-				if controller != nil {
-					before = scrape(controller)
-				}
-				cpu, recomputes, began := cpuTime(l.Northd), recomputesOf(l), time.Now()
-				act()
-				awaitDrained(controller, before[syncs])
-				check(l.Sync())
-				took, after := time.Since(began), scrape(controller)
-				quiesce(l, 300*time.Millisecond)
-				figure(name, "%s to southbound, %v transactions, %+.0f variables; northd: %d recomputes, %s of CPU", short(took),
-					after[committed]-before[committed], after["ovnlb_template_variables"]-before["ovnlb_template_variables"],
-					recomputesOf(l)-recomputes, short(cpuTime(l.Northd)-cpu))
-			}
-			// Paced template writes wait outside the queue, so each step waits for its own result.
-			variables := func(want float64) {
-				every(25*time.Millisecond, "the variables", func() bool { return scrape(controller)["ovnlb_template_variables"] == want })
-			}
-			perNode := float64(localOwners)
-			if mode == "template" {
-				perNode *= 2
-			}
-			nodes := float64(manyNodes + len(l.Nodes))
-			cost("Cold start", func() {
-				controller = must(l.StartController(lab.ProgramOptions{Args: []string{"--locality=" + mode, "--enable-ovn-lb-prefer-local", "--strict-internal-traffic-policy"}}))
-				variables(perNode * nodes)
+// large is a cluster with many nodes and local owners. Rules are local first and Services
+// local only, since one controller gives all Services of a policy the same locality.
+type large struct {
+	*fleet
+	*settings
+	controller *lab.Program
+	south      *lookout
+	flows      flowMonitor
+	everyNode  bool
+	// plain is a Service with no locality, and unchecked the one rule with no health checks.
+	plain, unchecked *owner
+	rules, locals    []*owner
+}
+
+func benchNodes(s *settings) {
+	for _, build := range s.builds {
+		for _, spread := range s.spreads {
+			withFleet(buildNamed(build), s.nodes, func(f *fleet) {
+				c := &large{fleet: f, settings: s, everyNode: spread == "every"}
+				c.run()
 			})
-			cost("One Node joins", func() {
-				c.createNode(manyNodes)
-				variables(perNode * (nodes + 1))
-			})
-			cost("Rollout of 100 local-first pods in 5 s", func() { c.rollOut(apps[:20]) })
-			cost("Rollout of 100 local-only pods in 5 s", func() { c.rollOut(apps[localOwners : localOwners+20]) })
-			figure("Peak memory", "%.0f MiB", peakMiB(controller.Process))
-		})
+		}
 	}
 }
 
-func recomputesOf(l *lab.Lab) int {
-	return must(strconv.Atoi(strings.TrimSpace(must(l.AppCtl(l.Northd, "inc-engine/show-stats", "northd", "recompute")))))
+func (c *large) run() {
+	spread := fmt.Sprintf("%d backends each", backendsPer)
+	if c.everyNode {
+		spread = "a backend on every node"
+	}
+	heading("OVN %s: %d Services, %d Nodes, %d local owners with %s", c.version(), c.services, c.fleet.nodes, c.localOwners, spread)
+	front := c.newBulk(newApps(0, c.services), c.createOwners())
+	defer front.close()
+	c.settle()
+	c.coldStart(front)
+	c.south = lookForBackends(southbound.Database, c.SBSocket)
+	c.flows = monitorFlows(c.Lab, c.real)
+	perChange := c.singleChanges()
+	check(c.flows.Kill())
+	c.steadyChurn(perChange)
+	c.nodeJoins()
+	figure("Peak memory: ovnlb, northd, southbound, ovn-controller", "%.0f, %.0f, %.0f, %.0f MiB",
+		peakMiB(c.controller.Process), peakMiB(c.Northd), peakMiB(c.SB), peakMiB(c.real.OVNController))
+	check(c.controller.Stop())
 }
 
-func workerName(i int) string { return fmt.Sprintf("worker-%d", i) }
-
-func (c api) createNode(i int) {
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: workerName(i), Annotations: map[string]string{apis.AnnotationChassis: "chassis-" + workerName(i)}}}
-	must(c.kube.CoreV1().Nodes().Create(context.Background(), node, metav1.CreateOptions{}))
+// createOwners returns their pods.
+func (c *large) createOwners() []pod {
+	all := &cast{fleet: c.fleet}
+	c.plain = all.newOwner()
+	if c.everyNode {
+		all.shareEveryNode()
+	}
+	c.unchecked = all.newOwner()
+	for range c.localOwners / 2 {
+		c.rules, c.locals = append(c.rules, all.newOwner()), append(c.locals, all.newOwner())
+	}
+	c.addPodPorts(all.pods)
+	c.createOwner(c.plain, corev1.ServiceInternalTrafficPolicyCluster)
+	c.createRuleOwner(c.unchecked, false)
+	inParallel(len(c.rules), func(i int) {
+		c.createRuleOwner(c.rules[i], true)
+		c.createOwner(c.locals[i], corev1.ServiceInternalTrafficPolicyLocal)
+	})
+	return all.pods
 }
 
-// createLocalOwners returns the rules' apps and then the Services'.
-func (c api) createLocalOwners() []app {
-	inParallel(manyNodes, c.createNode)
-	apps := newApps(0, 2*localOwners)
-	inParallel(len(apps), func(i int) {
-		a := &apps[i]
-		for k := range a.pods {
-			a.pods[k].node = workerName((backendsPer*i + k) % manyNodes)
+func (c *large) coldStart(front *bulk) {
+	recomputes, began := c.recomputes(), time.Now()
+	args := append(front.args(), "--enable-ovn-lb-prefer-local", "--strict-internal-traffic-policy")
+	c.controller = must(c.StartController(lab.ProgramOptions{Args: args}))
+	awaitDrained(c.controller, 0)
+	every(time.Second, "every rule's health check", func() bool {
+		checkRunning(c.controller.Process)
+		return len(strings.Fields(must(c.NBCtl("--bare", "--columns=vip", "list", "Load_Balancer_Health_Check")))) >= len(c.rules)
+	})
+	awaitWritten(c.controller)
+	c.settle()
+	metrics := scrape(c.controller)
+	figure("Cold start, until the node has everything", "%s, %v transactions, %d recomputes, %v variables",
+		short(time.Since(began)), metrics[committed], c.recomputes()-recomputes, metrics["ovnlb_template_variables"])
+	figure("CPU so far: northd, southbound, ovn-controller", "%s, %s, %s",
+		short(cpuTime(c.Northd)), short(cpuTime(c.SB)), short(cpuTime(c.real.OVNController)))
+	figure("Rows of a local-first rule, and of a local-only Service", "%v, %v", c.rowNames(c.rules[0].id), c.rowNames(c.locals[0].id))
+	for _, name := range slices.Sorted(maps.Keys(metrics)) {
+		labels, found := strings.CutPrefix(name, "ovnlb_rendering")
+		if found && strings.Contains(labels, "ipv4") {
+			figure("Rendering", "%s", labels)
 		}
-		if i >= localOwners {
-			service := a.service()
-			service.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyLocal)
-			c.createService(service)
+	}
+}
+
+// series is what the endpoint changes of one owner cost.
+type series struct {
+	name          string
+	owner         *owner
+	south, group  samples
+	recomputes    int
+	northd, agent time.Duration
+}
+
+func (c *large) changeOnce(s *series) {
+	backend := s.owner.swap()
+	c.quiesce(2 * settleWindow)
+	recomputes, northd, agent := c.recomputes(), cpuTime(c.Northd), cpuTime(c.real.OVNController)
+	south, group := c.south.expect(backend), c.flows.expect(s.owner.vip, backend)
+	slice := s.owner.slice()
+	began := time.Now()
+	c.updateSlice(slice)
+	s.south = append(s.south, south().Sub(began))
+	s.group = append(s.group, group().Sub(began))
+	c.quiesce(2 * settleWindow)
+	s.northd += cpuTime(c.Northd) - northd
+	s.agent += cpuTime(c.real.OVNController) - agent
+	s.recomputes += c.recomputes() - recomputes
+}
+
+// singleChanges returns northd's CPU time for a change that needs no recompute.
+func (c *large) singleChanges() time.Duration {
+	rounds := max(3, c.samples/10)
+	if c.everyNode {
+		// Each change may cost a recompute of several seconds.
+		rounds = max(3, c.samples/60)
+	}
+	plain := &series{name: "Plain", owner: c.plain}
+	only := &series{name: "Local only", owner: c.locals[0]}
+	first := &series{name: "Local first", owner: c.unchecked}
+	checked := &series{name: "Local first, checked", owner: c.rules[0]}
+	for range rounds {
+		for _, s := range []*series{plain, only, first} {
+			c.changeOnce(s)
+		}
+	}
+	// These come last, because their paced writes would be counted against the others.
+	for i := range rounds {
+		checked.owner = c.rules[i%len(c.rules)]
+		c.changeOnce(checked)
+	}
+	for _, s := range []*series{plain, only, first, checked} {
+		each, recomputes := time.Duration(rounds), float64(s.recomputes)/float64(rounds)
+		figure(s.name+": to southbound", "%v", s.south)
+		figure(s.name+": to the node's OpenFlow group", "%v", s.group)
+		figure(s.name+": CPU of northd, ovn-controller", "%s, %s a change", short(s.northd/each), short(s.agent/each))
+		if s == checked || s != plain && c.everyNode {
+			figure(s.name+": recomputes for each change", "%.2f", recomputes)
 		} else {
-			rule := custom("SwitchLBRule", a.name, nil, object{
-				"vip": offset("203.0.113.1", i).String(), "namespace": namespace, "selector": []any{"app:" + a.name},
-				"ports": []any{object{"name": "http", "port": int64(80), "targetPort": int64(8080)}},
-			})
-			rule.SetAnnotations(map[string]string{apis.AnnotationHealthCheck: "false"})
-			c.createCustom("switch-lb-rules", rule)
-			a.name = "slr-" + a.name
+			bound(s.name+": recomputes for each change", recomputes, 0, "")
 		}
-		c.createBackends(*a)
-	})
-	return apps
+		if s != plain && !c.everyNode {
+			bound(s.name+": to southbound, over plain", ratio(s.south.median(), plain.south.median()), 1.5, "x")
+		}
+	}
+	return plain.northd / time.Duration(rounds)
 }
 
-// rollOut replaces every pod of the apps, twenty a second, and waits until northbound has the last.
-func (c api) rollOut(apps []app) {
-	var last pod
-	n := 0
-	every(50*time.Millisecond, "the rollout", func() bool {
-		a := apps[n%len(apps)]
-		p := &a.pods[n/len(apps)]
-		p.name, p.ip = p.name+"-new", offset(p.ip.String(), 1<<15)
-		c.createCustom("ips", p.ipObject())
-		c.updateSlice(a.slice())
-		last, n = *p, n+1
-		return n == len(apps)*backendsPer
+// steadyChurn counts all of northd's CPU time as forced, beyond what as many plain changes take. Paced writes
+// come in bursts, so it measures from one arrival of new health checks to another: a whole number of cycles.
+func (c *large) steadyChurn(perChange time.Duration) {
+	monitors := newLookout(southbound.Database, c.SBSocket, ovsrpc.Columns{"Service_Monitor": {"ip"}})
+	var changes atomic.Int64
+	stop := repeat(churnInterval, func() {
+		o := c.rules[int(changes.Add(1))%len(c.rules)]
+		o.swap()
+		c.updateSlice(o.slice())
 	})
-	query := func(table, column, value string) string {
-		return must(c.Run("ovsdb-client", "query", c.NBSocket, fmt.Sprintf(`["OVN_Northbound",{"op":"select","table":%q,"where":[[%q,"==",%q]]}]`, table, column, value)))
-	}
-	rule := "ovnlb/SwitchLBRule/" + strings.TrimPrefix(apps[len(apps)-1].name, "slr-") + "/tcp/local"
-	every(100*time.Millisecond, "the last pod", func() bool {
-		return strings.Contains(query("Chassis_Template_Var", "chassis", "chassis-"+last.node)+query("Load_Balancer", "name", rule), last.ip.String()+":")
-	})
+	defer stop()
+	recomputes := c.recomputes()
+	began := monitors.expect(`"insert"`)()
+	northd, agent, before := cpuTime(c.Northd), cpuTime(c.real.OVNController), changes.Load()
+	<-time.After(c.churn) // The wait is the measurement.
+	took := monitors.expect(`"insert"`)().Sub(began)
+	northd, agent = cpuTime(c.Northd)-northd, cpuTime(c.real.OVNController)-agent
+	made := changes.Load() - before
+	stop()
+	figure("Churn of health-checked rules", "%d changes in %s, about %d recomputes; ovnlb puts one at %.2f s",
+		made, short(took), c.recomputes()-recomputes, scrape(c.controller)["ovnlb_recompute_seconds"])
+	figure("Churn: share of a core for northd, ovn-controller", "%.1f%%, %.1f%%", 100*ratio(northd, took), 100*ratio(agent, took))
+	bound("Churn: share of northd's time in forced recomputes", 100*ratio(northd-time.Duration(made)*perChange, took), 10, "%")
+}
+
+// nodeJoins includes the recomputes that the Chassis and the node's port cause without ovnlb.
+func (c *large) nodeJoins() {
+	awaitWritten(c.controller)
+	c.settle()
+	const variables = "ovnlb_template_variables"
+	before, recomputes, began := scrape(c.controller), c.recomputes(), time.Now()
+	c.grow(c.fleet.nodes + 1)
+	every(25*time.Millisecond, "the new node's variables", func() bool { return scrape(c.controller)[variables] > before[variables] })
+	awaitWritten(c.controller)
+	c.sync("sb")
+	took, after := time.Since(began), scrape(c.controller)
+	figure("One Node joins", "%s to southbound, %v transactions, %+.0f variables, %d recomputes",
+		short(took), after[committed]-before[committed], after[variables]-before[variables], c.recomputes()-recomputes)
 }

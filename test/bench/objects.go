@@ -11,6 +11,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -73,6 +74,13 @@ func (a app) service() *corev1.Service {
 			Ports:     []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: intstr.FromInt32(8080), Protocol: corev1.ProtocolTCP}},
 		},
 	}
+}
+
+// fedService has what the API server would have added.
+func (a app) fedService() *corev1.Service {
+	s := a.service()
+	s.UID = types.UID(stableID(a.name).String())
+	return s
 }
 
 func (a app) slice() *discoveryv1.EndpointSlice {
@@ -148,7 +156,7 @@ func (c api) createBackends(a app) {
 	for _, p := range a.pods {
 		c.createCustom("ips", p.ipObject())
 	}
-	must(c.kube.DiscoveryV1().EndpointSlices(namespace).Create(context.Background(), a.slice(), metav1.CreateOptions{}))
+	c.createSliceOf(a)
 }
 
 func (c api) createApps(apps []app) {

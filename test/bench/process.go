@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -46,22 +48,21 @@ func every(interval time.Duration, what string, done func() bool) {
 	}
 }
 
-// quiesce waits until OVN and the API server have finished with what came before.
-func quiesce(l *lab.Lab, window time.Duration) {
-	watched := []*lab.Process{l.Northd, l.NB[0], l.SB, l.APIServer}
+// quiesce waits until OVN and the API server have finished with what came before, and so have any others.
+func quiesce(l *lab.Lab, window time.Duration, others ...*lab.Process) {
+	watched := append([]*lab.Process{l.Northd, l.NB[0], l.SB, l.APIServer}, others...)
 	last := -time.Hour
 	every(window, "the lab to go quiet", func() bool {
 		used := cpuTime(watched...) - last
 		last += used
-		return used < window/5
+		// On a busy machine a program can have work to do, and get no time for it.
+		return used < window/5 && !slices.ContainsFunc(watched, isRunnable)
 	})
 }
 
 // scrape returns a program's metrics by name and labels, or nothing while it does not listen.
 func scrape(p *lab.Program) map[string]float64 {
-	if !p.Running() {
-		check(errors.New(p.Name + " has exited: " + p.Tail(10)))
-	}
+	checkRunning(p.Process)
 	_, body, err := p.Get("/metrics")
 	if err != nil {
 		return nil
@@ -78,6 +79,7 @@ func scrape(p *lab.Program) map[string]float64 {
 const (
 	committed = `ovnlb_transactions_total{result="committed"}`
 	syncs     = "ovnlb_sync_duration_seconds_count"
+	refusals  = `ovnlb_problems{reason="LimitExceeded"}`
 )
 
 // awaitDrained waits until the controller has done more than after syncs and has none left to do.
@@ -96,5 +98,82 @@ func (s *settings) saveProfile(p *lab.Program, query, name string) {
 	every(5*time.Millisecond, "a profile", func() bool {
 		_, body, err := p.Get("/debug/pprof/" + query)
 		return err == nil && os.WriteFile(filepath.Join(s.profiles, name+".pprof"), []byte(body), 0o644) == nil
+	})
+}
+
+func checkRunning(p *lab.Process) {
+	if !p.Running() {
+		check(errors.New(p.Name + " has exited: " + p.Tail(10)))
+	}
+}
+
+// isRunnable reports whether a program's main thread runs, or waits for a core.
+func isRunnable(p *lab.Process) bool {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
+	return err == nil && strings.Contains(string(stat), ") R ")
+}
+
+// metric fails if the program lacks it, since a zero would meet any bound.
+func metric(p *lab.Program, name string) (value float64) {
+	every(25*time.Millisecond, "the metrics", func() bool {
+		all, found := scrape(p), false
+		value, found = all[name]
+		if all != nil && !found {
+			check(errors.New(p.Name + " has no metric " + name))
+		}
+		return found
+	})
+	return value
+}
+
+// isWritten reports whether the controller has nothing queued, and nothing that waits for its pacer.
+func isWritten(p *lab.Program) bool {
+	return metric(p, "ovnlb_queue_depth") == 0 && metric(p, "ovnlb_paced_owners") == 0
+}
+
+func awaitWritten(p *lab.Program) {
+	every(100*time.Millisecond, "the paced writes", func() bool { return isWritten(p) })
+}
+
+// liveHeapMiB is what a program with --enable-pprof still holds after a garbage collection.
+func liveHeapMiB(p *lab.Program) float64 {
+	var body string
+	// Pools keep their contents through one collection.
+	for range 2 {
+		var err error
+		_, body, err = p.Get("/debug/pprof/heap?gc=1&debug=1")
+		check(err)
+	}
+	_, rest, _ := strings.Cut(body, "# HeapAlloc = ")
+	line, _, _ := strings.Cut(rest, "\n")
+	return must(strconv.ParseFloat(line, 64)) / (1 << 20)
+}
+
+// repeat calls f at an interval, in the background. Stopping it waits for the last call, and passes on a failure.
+func repeat(interval time.Duration, f func()) (stop func()) {
+	var stopped atomic.Bool
+	ended := make(chan error, 1)
+	go func() {
+		ended <- attempt(func() {
+			every(interval, "the end of a repetition", func() bool {
+				f()
+				return stopped.Load()
+			})
+		})
+	}()
+	return func() {
+		if !stopped.Swap(true) {
+			check(<-ended)
+		}
+	}
+}
+
+// capMemory does what a container's limit would: once the program has had more resident, it is killed, and the shape fails.
+func capMemory(p *lab.Process, mostMiB float64) (stop func()) {
+	return repeat(50*time.Millisecond, func() {
+		peak := peakMiB(p)
+		if peak > mostMiB {
+			check(errors.Join(fmt.Errorf("%s was killed at %.0f MiB, past its cap of %.0f MiB", p.Name, peak, mostMiB), p.Kill()))
+		}
 	})
 }

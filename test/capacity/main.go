@@ -20,122 +20,159 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-// firstClosedPort is past port 80, on which a pod would answer.
-const firstClosedPort = 100
-
-// shape is a row. Its backends are closed ports of one pod, so a reset shows that a packet was balanced.
-type shape struct {
-	kind                string
-	frontends, backends int
-}
-
-func (s shape) String() string { return fmt.Sprintf("%s/%dx%d", s.kind, s.frontends, s.backends) }
+// usualShapes are measured unless the arguments name others.
+const usualShapes = `
+	plain/1x5000 plain/1x10000 plain6/1x10000 hash/1x10000 template/1x10000
+	affinity/1x1000 affinity/1x5000 affinity/1x10000
+	keyed/40x1x500 template/200x2x500 probe/10x1000
+	plain/2000x100 plain/20x10000 plain/1x20000 plain/1x30000`
 
 func main() {
 	lab.Isolate()
 	only := flag.String("run", "", "measure only the shapes that match this regular expression")
+	switches := flag.Int("switches", 1, "how many switches of one VPC hold each row")
 	flag.Parse()
-	if err := run(*only); err != nil {
+	shapes, err := chooseShapes(flag.Args(), *only)
+	if err == nil {
+		err = run(shapes, *switches)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-func run(only string) (err error) {
+func chooseShapes(names []string, only string) (shapes []shape, err error) {
 	chosen, err := regexp.Compile(only)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	if len(names) == 0 {
+		names = strings.Fields(usualShapes)
+	}
+	for _, name := range names {
+		s, err := parseShape(name)
+		if err != nil {
+			return nil, err
+		}
+		if chosen.MatchString(name) {
+			shapes = append(shapes, s)
+		}
+	}
+	return shapes, nil
+}
+
+func run(shapes []shape, switchCount int) (err error) {
 	l, err := lab.Start(lab.Options{})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.Close()) }()
-	if err := errors.Join(l.Nodes[2].Delete(), l.Nodes[1].Delete()); err != nil {
+	err = errors.Join(l.Nodes[2].Delete(), l.Nodes[1].Delete())
+	if err != nil {
 		return err
 	}
 	pods, err := l.AddPods(lab.PodSpec{Name: "client", Node: l.Nodes[0]}, lab.PodSpec{Name: "server", Node: l.Nodes[0]})
 	if err != nil {
 		return err
 	}
-	for _, s := range []shape{
-		{"plain", 1, 5_000}, {"plain", 1, 10_000}, {"ipv6", 1, 10_000}, {"hash", 1, 10_000}, {"template", 1, 10_000},
-		{"affinity", 1, 1_000}, {"affinity", 1, 5_000}, {"affinity", 1, 10_000},
-		{"plain", 2_000, 100}, {"plain", 20, 10_000}, {"plain", 1, 20_000}, {"plain", 1, 30_000},
-	} {
-		if chosen.MatchString(s.String()) {
-			if err := measure(l, s, pods[0], pods[1]); err != nil {
-				return fmt.Errorf("%s: %w", s, err)
-			}
+	switches := []string{lab.DefaultSubnet}
+	for i := 1; i < switchCount; i++ {
+		subnet, err := l.AddSubnet(lab.SubnetSpec{Name: fmt.Sprintf("extra-%d", i), CIDR: fmt.Sprintf("10.250.%d.0/24", i)})
+		if err != nil {
+			return err
+		}
+		switches = append(switches, subnet.Name)
+	}
+	for _, s := range shapes {
+		err = measure(l, s, switches, pods[0], pods[1])
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
 		}
 	}
 	return nil
 }
 
-func measure(l *lab.Lab, s shape, client, server *lab.Pod) error {
-	node := l.Nodes[0]
-	vip, backend := netip.MustParseAddr("203.0.113.1"), server.IPs.V4()
-	if s.kind == "ipv6" {
-		vip, backend = netip.MustParseAddr("2001:db8:113::1"), server.IPs.V6()
+func placeFor(s shape, switches []string, server *lab.Pod) place {
+	at := place{
+		vip: netip.MustParseAddr("203.0.113.1"), backend: server.IPs.V4(),
+		port: server.Name + ".default", chassis: server.Node.Chassis, switches: switches,
 	}
+	if s.ipv6 {
+		at.vip, at.backend = netip.MustParseAddr("2001:db8:113::1"), server.IPs.V6()
+	}
+	// The lab has two pods with adjacent addresses, so nobody has this one.
+	at.probeSource = at.backend.Next().Next()
+	return at
+}
+
+func measure(l *lab.Lab, s shape, switches []string, client, server *lab.Pod) error {
+	node, at := l.Nodes[0], placeFor(s, switches, server)
 	programs := []*lab.Process{l.Northd, node.OVNController, node.VSwitchd}
 	before, began := cpuSeconds(programs), time.Now()
-	if err := errors.Join(write(l, s.operations(vip, backend, node.Chassis)), l.Sync()); err != nil {
+	err := write(l, s.operations(at))
+	if err != nil {
+		return err
+	}
+	// A large row can outlast the lab's own patience.
+	err = lab.Poll(10*time.Minute, l.Sync)
+	if err != nil {
 		return err
 	}
 	took, cpu := time.Since(began), cpuSeconds(programs)
 	for i := range cpu {
 		cpu[i] -= before[i]
 	}
-	if _, err := node.AppCtl("dpctl/flush-conntrack"); err != nil {
+	packets, err := sendPackets(at.vip, client)
+	if err != nil {
 		return err
+	}
+	peaks, err := peakMiB(programs)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%-20s %5.1f s; northd, ovn-controller, ovs-vswitchd: CPU %.1f s, peak %.0f MiB; %s\n", s.name, took.Seconds(), cpu, peaks, packets)
+	return reset(l)
+}
+
+// sendPackets describes what connections to the first frontend reach.
+func sendPackets(vip netip.Addr, client *lab.Pod) (string, error) {
+	_, err := client.Node.AppCtl("dpctl/flush-conntrack")
+	if err != nil {
+		return "", err
 	}
 	// With affinity_timeout, a client's first connection is lost.
 	client.Connect(lab.To(lab.TCP, vip, 1).Within(200 * time.Millisecond))
 	outcomes := client.Sample(lab.To(lab.TCP, vip, 1), 100)
-	reached, err := node.BalancedTo(vip)
-	if err != nil {
-		return err
-	}
+	reached, err := client.Node.BalancedTo(vip)
 	highest := 0
 	if len(reached) > 0 {
 		highest = int(reached[len(reached)-1].Port()) - firstClosedPort + 1
 	}
-	fmt.Printf("%-17s %5.1f s; CPU of northd, ovn-controller, ovs-vswitchd %.1f s; %s, by %d backends up to number %d\n",
-		s, took.Seconds(), cpu, outcomes, len(reached), highest)
-	_, err = l.NBCtl("--all", "destroy", "Load_Balancer")
-	return errors.Join(err, l.Sync())
+	return fmt.Sprintf("%s, by %d backends up to number %d", outcomes, len(reached), highest), err
 }
 
-func (s shape) operations(vip, backend netip.Addr, chassis string) (operations []ovsdb.Operation) {
-	vips, options, row := map[string]string{}, map[string]string{}, ovsdb.Row{"name": s.String(), "protocol": "tcp"}
-	for i := range s.frontends {
-		// Equal lists would share a group.
-		backends := make([]string, s.backends)
-		for j := range backends {
-			backends[j] = netip.AddrPortFrom(backend, uint16(firstClosedPort+i+j)).String()
-		}
-		vips[netip.AddrPortFrom(vip, uint16(1+i)).String()] = strings.Join(backends, ",")
+// reset removes a shape, and restarts the programs so that the next has its own peaks.
+func reset(l *lab.Lab) error {
+	node := l.Nodes[0]
+	err := errors.Join(l.Northd.Kill(), node.OVNController.Kill(), node.VSwitchd.Kill())
+	if err != nil {
+		return err
 	}
-	switch s.kind {
-	case "hash":
-		row["selection_fields"] = "ip_src"
-	case "affinity":
-		options["affinity_timeout"] = "10800"
-	case "template":
-		key := netip.AddrPortFrom(vip, 1).String()
-		operations = append(operations, ovsdb.Operation{Op: ovsdb.OperationInsert, Table: "Chassis_Template_Var", Row: ovsdb.Row{
-			"chassis": chassis, "variables": ovsrpc.EncodeMap(map[string]string{"backends": vips[key]}),
-		}})
-		options["template"], vips[key] = "true", "^backends"
+	_, err = l.NBCtl("--", "--all", "destroy", "Load_Balancer", "--", "--all", "destroy", "Chassis_Template_Var")
+	if err != nil {
+		return err
 	}
-	row["vips"], row["options"] = ovsrpc.EncodeMap(vips), ovsrpc.EncodeMap(options)
-	return append(operations,
-		ovsdb.Operation{Op: ovsdb.OperationInsert, Table: "Load_Balancer", UUIDName: "row", Row: row},
-		ovsdb.Operation{
-			Op: ovsdb.OperationUpdate, Table: "Logical_Switch", Where: []ovsdb.Condition{ovsdb.NewCondition("name", ovsdb.ConditionEqual, lab.DefaultSubnet)},
-			Row: ovsdb.Row{"load_balancer": ovsrpc.Encoded{"named-uuid", "row"}},
-		})
+	// northd would load the old flows before it deleted them, so a first run does only that.
+	err = l.Northd.Start()
+	if err != nil {
+		return err
+	}
+	_, err = l.NBCtl("--wait=sb", "sync")
+	if err != nil {
+		return err
+	}
+	return errors.Join(l.Northd.Restart(), node.VSwitchd.Start(), node.OVNController.Start(), l.Sync())
 }
 
 func write(l *lab.Lab, operations []ovsdb.Operation) error {
@@ -162,4 +199,22 @@ func cpuSeconds(programs []*lab.Process) []float64 {
 		}
 	}
 	return seconds
+}
+
+// peakMiB reads the most that each program has had resident.
+func peakMiB(programs []*lab.Process) ([]float64, error) {
+	peaks := make([]float64, len(programs))
+	for i, p := range programs {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+		if err != nil {
+			return nil, err
+		}
+		_, rest, _ := strings.Cut(string(status), "VmHWM:")
+		_, err = fmt.Sscan(rest, &peaks[i])
+		if err != nil {
+			return nil, fmt.Errorf("reading the peak memory of %s: %w", p.Name, err)
+		}
+		peaks[i] /= 1024
+	}
+	return peaks, nil
 }

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+// mostKeyedNodes is how many nodes can have a list of their own before keys give way to a variable of backends.
+const mostKeyedNodes = 32
+
+// costliest returns, for each shape of row, the largest Services that the limits admit on that many nodes.
+// Those whose names begin with "only" need --strict-internal-traffic-policy.
+func costliest(nodes int) []workload {
+	ports := min(lb.MaxFrontends, lb.MaxVariables/nodes)
+	endpoints := min(lb.MaxEndpoints, lb.MaxBackendEntries/ports)
+	all := []workload{
+		{name: "plain", ports: lb.MaxFrontends, endpoints: lb.MaxBackendEntries / lb.MaxFrontends},
+		{name: "affinity", ports: lb.MaxAffinityEntries / 1000, endpoints: 1000, affinity: true},
+		{name: "hashed", ports: lb.MaxBackendEntries / 1000, endpoints: 1000, affinity: true},
+		{name: "first-keyed", ports: ports, endpoints: endpoints, local: true, spread: mostKeyedNodes},
+		{name: "first-variable", ports: ports, endpoints: endpoints, local: true, spread: mostKeyedNodes + 1},
+		{name: "first-everywhere", ports: ports, endpoints: endpoints, local: true},
+		{name: "only-keyed", ports: ports, endpoints: endpoints, local: true, spread: mostKeyedNodes},
+		{name: "only-everywhere", ports: ports, endpoints: endpoints, local: true},
+		{name: "zone-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+1)), hints: zoneHints},
+		{name: "node-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+2)), hints: nodeHints},
+	}
+	for i := range all {
+		all[i].ipv6 = true
+	}
+	return all
+}
+
+// benchRows measures what one accepted owner costs OVN, in a cluster that has many nodes and no other owner.
+func benchRows(s *settings) {
+	for _, build := range s.builds {
+		withFleet(buildNamed(build), s.nodes, func(c *fleet) {
+			heading("OVN %s: the costliest owner of each shape on %d Nodes, over an empty cluster", c.version(), c.nodes)
+			for _, w := range s.choose(costliest(c.nodes)) {
+				c.createSlices(w)
+				c.costOfOwner(w, w.id(), func() { c.createServices(w) }, func() { c.deleteService(w.name) })
+			}
+			probed := workload{name: "probe", ports: lb.MaxFrontends, endpoints: lb.MaxBackendEntries / lb.MaxFrontends}
+			for _, w := range s.choose([]workload{probed}) {
+				c.costOfProbes(w)
+			}
+		})
+	}
+}
+
+// costOfProbes needs a rule, since Services have no health checks.
+func (c *fleet) costOfProbes(w workload) {
+	all := &cast{fleet: c}
+	for i := range w.endpoints {
+		all.newPod(1 + i%(c.nodes-1))
+	}
+	c.addPodPorts(all.pods)
+	inParallel(len(all.pods), func(i int) { c.createCustom("ips", all.pods[i].ipObject()) })
+	var ports []any
+	for i := range w.ports {
+		ports = append(ports, object{"name": portName(i), "port": int64(1 + i), "targetPort": int64(targetPort(i))})
+	}
+	generated := w
+	generated.name, generated.pods = "slr-"+w.name, all.pods
+	c.createSlices(generated)
+	create := func() {
+		c.createRule(w.name, offset("203.0.113.1", 0), true, ports)
+		// The checks follow the serving rows, once the probe Vip has its address.
+		every(200*time.Millisecond, "the probe Vip", func() bool {
+			vips := must(c.Dynamic.Resource(lab.Vips).List(context.Background(), metav1.ListOptions{})).Items
+			return len(vips) > 0 && vips[0].Object["status"] != nil
+		})
+	}
+	c.costOfOwner(w, "SwitchLBRule/"+w.name, create, func() {
+		check(c.Dynamic.Resource(apis.KubeOVN.WithResource("switch-lb-rules")).Delete(context.Background(), w.name, metav1.DeleteOptions{}))
+	})
+}
+
+// costOfOwner restarts OVN's programs first, because they keep memory that they have once had.
+func (c *fleet) costOfOwner(w workload, id string, create, remove func()) {
+	strict := fmt.Sprintf("--strict-internal-traffic-policy=%t", strings.HasPrefix(w.name, "only"))
+	controller := must(c.StartController(lab.ProgramOptions{Args: []string{strict}}))
+	awaitDrained(controller, 0)
+	awaitWritten(controller)
+	c.sync("sb")
+	agent := c.real.OVNController
+	check(errors.Join(c.Northd.Restart(), agent.Restart()))
+	c.settle()
+	northd, node, began := peakMiB(c.Northd), peakMiB(agent), time.Now()
+
+	create()
+	every(200*time.Millisecond, "the rows", func() bool {
+		if scrape(controller)[refusals] > 0 {
+			check(fmt.Errorf("%v is within the limits, and was refused", w))
+		}
+		return len(c.rowNames(id)) > 0
+	})
+	c.settle()
+	awaitWritten(controller)
+	c.settle()
+	rows := c.rowNames(id)
+	figure(w.String(), "%v in %s; ovnlb's peak %.0f MiB", rows, short(time.Since(began)), peakMiB(controller.Process))
+	bound("  northd", peakMiB(c.Northd)-northd, 512, " MiB")
+	bound("  ovn-controller", peakMiB(agent)-node, 512, " MiB")
+
+	check(agent.Kill())
+	remove()
+	every(200*time.Millisecond, "the rows to go", func() bool { return len(c.rowNames(id)) == 0 })
+	awaitWritten(controller)
+	check(controller.Stop())
+}
