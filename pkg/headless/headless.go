@@ -102,6 +102,10 @@ func (s *Spec) setFamilies(spec *corev1.ServiceSpec) {
 	// The API server refuses a selector Service that names a family for which the
 	// cluster has no Service range. Left to itself, it fills in those that it has.
 	if len(s.VIPs) > 1 && s.Selector != nil {
+		if spec.Selector == nil {
+			// The families of a Service that had no selector were never checked.
+			spec.IPFamilies = nil
+		}
 		return
 	}
 	spec.IPFamilies = nil

@@ -1,6 +1,7 @@
 package object
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -46,6 +47,12 @@ func (s *RuleService) Serves(r *Rule) bool {
 	}
 	ips, err := ParseVIPs(s.Object.Annotations[apis.AnnotationRuleVIP])
 	return err == nil && slices.EqualFunc(ips, r.VIPs, func(ip netip.Addr, vip VIP) bool { return ip == vip.IP })
+}
+
+// LeftBehind reports whether ovnlb made the Service for an earlier rule of the same name, which had other backends.
+func (s *RuleService) LeftBehind(r *Rule) bool {
+	uid, _ := headless.RuleOf(&s.Object.ObjectMeta)
+	return s.Generated() && r.UID != "" && uid != r.UID && !maps.Equal(s.Object.Spec.Selector, r.Selector)
 }
 
 // Headless describes the Service and the Endpoints that the rule needs.

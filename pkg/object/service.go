@@ -96,15 +96,18 @@ func (s *Service) refuse(reason lb.Reason, format string, args ...any) {
 
 func (s *Service) readVIPs(in *corev1.Service) {
 	seen := map[netip.Addr]bool{}
+	// Endpoints exist only in the families of the cluster IPs. The key is an address's length.
+	families := map[int]bool{}
 	add := func(field, text string, origin lb.Origin) {
 		ip, err := lb.ParseIP(text)
 		if err != nil {
 			s.Problems.Addf(lb.InvalidSpec, "%s: %v", field, err)
 			return
 		}
-		hasFamily := slices.ContainsFunc(s.VIPs, func(v VIP) bool { return v.IP.Is4() == ip.Is4() })
-		// Endpoints exist only in the families of the cluster IPs.
-		if !seen[ip] && (origin == lb.ClusterIP || hasFamily) {
+		if origin == lb.ClusterIP {
+			families[ip.BitLen()] = true
+		}
+		if !seen[ip] && families[ip.BitLen()] {
 			seen[ip] = true
 			s.VIPs = append(s.VIPs, VIP{ip, origin})
 		}

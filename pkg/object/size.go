@@ -1,6 +1,12 @@
 package object
 
-import "github.com/ovnlb/ovnlb/pkg/lb"
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
 
 // Size counts endpoints.
 type Size struct {
@@ -34,6 +40,22 @@ type SliceSet struct {
 	Shed int
 }
 
+// Of leaves out the slices that Kubernetes made for another Service of the same name, and has yet to collect.
+func (s SliceSet) Of(service types.UID) SliceSet {
+	foreign := func(slice *Slice) bool { return slice.ServiceUID != "" && slice.ServiceUID != service }
+	if !slices.ContainsFunc(s.Slices, foreign) {
+		return s
+	}
+	own := SliceSet{Slices: slices.DeleteFunc(slices.Clone(s.Slices), foreign)}
+	for _, slice := range own.Slices {
+		own.Size = own.Size.Plus(slice.Size())
+		if slice.IsShed() {
+			own.Shed++
+		}
+	}
+	return own
+}
+
 // Size counts the slice's endpoints, including any that were dropped.
 func (s *Slice) Size() Size {
 	size := s.shed
@@ -53,7 +75,7 @@ func (s *Slice) Size() Size {
 
 // WithoutMembers returns what is kept of a slice that takes its Service past the limit: its name and its size.
 func (s *Slice) WithoutMembers() *Slice {
-	return &Slice{Namespace: s.Namespace, Name: s.Name, Service: s.Service, shed: s.Size()}
+	return &Slice{Namespace: s.Namespace, Name: s.Name, Service: s.Service, ServiceUID: s.ServiceUID, shed: s.Size()}
 }
 
 // IsShed reports whether the slice's members were dropped.

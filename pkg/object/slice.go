@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
@@ -14,7 +16,9 @@ import (
 type Slice struct {
 	Namespace, Name string
 	Service         string
-	Ports           []ServicePort
+	// ServiceUID is set if Kubernetes made the slice for a selector.
+	ServiceUID types.UID
+	Ports      []ServicePort
 	// Members are sorted, so that reordering a slice changes nothing.
 	Members  []Member
 	Problems lb.Problems
@@ -36,6 +40,9 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 	s := &Slice{Namespace: shared(in.Namespace), Name: in.Name, Service: in.Labels[discoveryv1.LabelServiceName]}
 	if s.Service == "" || in.AddressType == discoveryv1.AddressTypeFQDN {
 		return s
+	}
+	if ref := metav1.GetControllerOfNoCopy(in); ref != nil && ref.Kind == "Service" && ref.Name == s.Service {
+		s.ServiceUID = ref.UID
 	}
 	for _, port := range in.Ports {
 		protocol, err := lb.ParseProtocol(string(valueOr(port.Protocol, "")))

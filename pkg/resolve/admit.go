@@ -177,7 +177,7 @@ func (r *resolver) countIn(subnet *object.Subnet, vip netip.Addr) (inside, outsi
 // checkAnswered warns of a rule's VIP that its neighbours would look for by ARP or ND in vain.
 func (r *resolver) checkAnswered(ip netip.Addr) {
 	subnet, _ := r.subnetsAround(r.out.VPC, ip)
-	if subnet == nil || r.portIn(r.out.VPC, r.Index.PortsAt(ip)) != nil {
+	if subnet == nil || r.portAt(ip) != nil {
 		return
 	}
 	for v := range object.All[*object.Vip](r.Index) {

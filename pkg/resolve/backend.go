@@ -3,6 +3,7 @@ package resolve
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -19,6 +20,8 @@ type backend struct {
 	// node is the endpoint's, or failing that the port's or the host's.
 	node   string
 	onHost bool
+	// doubt says why the backend may be in another VPC, if it may.
+	doubt string
 	// probe is set for a rule's backend that can be health-checked.
 	probe *lb.Probe
 }
@@ -46,13 +49,16 @@ func (r *resolver) place(slice *object.Slice, m *object.Member) backend {
 	b.port = r.portIn(r.out.VPC, candidates)
 	if b.port == nil && pinned && m.Pod == "" {
 		// An administrator chose the VPC, in which an address is unique whatever the namespace.
-		b.port = r.portIn(r.out.VPC, r.Index.PortsAt(m.IP))
+		b.port = r.portAt(m.IP)
 	}
 	if b.port != nil {
 		b.node = cmp.Or(b.node, b.port.Node)
+		if m.Pod != "" {
+			r.checkDoubles(&b, candidates)
+		}
 		return b
 	}
-	if node := r.Index.NodeAt(m.IP); node != "" && len(candidates) == 0 {
+	if node := r.hostOf(m); node != "" && len(candidates) == 0 {
 		b.node, b.onHost = cmp.Or(b.node, node), true
 		return b
 	}
@@ -72,6 +78,35 @@ func (r *resolver) place(slice *object.Slice, m *object.Member) backend {
 	return b
 }
 
+// hostOf returns the node whose own address an endpoint has, or "". A pod on
+// another node has that address only by chance, in a range of its own VPC.
+func (w World) hostOf(m *object.Member) string {
+	node := w.Index.NodeAt(m.IP)
+	if m.Pod != "" && m.Node != "" && m.Node != node {
+		return ""
+	}
+	return node
+}
+
+// checkDoubles takes out a pod if other IP objects show that the one which placed it may be stale.
+func (r *resolver) checkDoubles(b *backend, candidates []*object.Port) {
+	elsewhere := func(p *object.Port) bool { return r.vpcOf(p) != r.out.VPC }
+	switch holder := r.portAt(b.IP); {
+	case holder != b.port && r.runs(holder) && !r.runs(b.port):
+		r.unplace(b, fmt.Sprintf("no node runs its port %s, and the address is now that of port %s", b.port.Name, holder.Name))
+	case r.out.VPCAssumed && slices.ContainsFunc(candidates, elsewhere):
+		r.unplace(b, fmt.Sprintf("the pod %.253q has IP objects with that address in several VPCs", b.Pod))
+	}
+}
+
+// unplace keeps traffic from a backend whose address may be another pod's.
+func (d *Draft) unplace(b *backend, why string) {
+	if b.state <= lb.Draining {
+		d.out.Problems.Addf(lb.BackendUnplaced, "backend %s is not used: %s", b.IP, why)
+	}
+	b.state, b.port = lb.Unplaced, nil
+}
+
 // placeElsewhere judges a backend whose port is in another VPC. Only a rule that
 // an administrator has pinned may reach across, to an address that is free in its own.
 func (r *resolver) placeElsewhere(b *backend, pinned bool) {
@@ -85,27 +120,26 @@ func (r *resolver) placeElsewhere(b *backend, pinned bool) {
 	}
 }
 
-// placeBlindly judges a pod whose port cannot be found. It gets no traffic if its
-// address is another port's in this VPC. If it may be in another VPC, it keeps
-// the traffic that it has, and gets none anew.
+// placeBlindly judges a pod whose port cannot be found. It gets no traffic if its address is another port's in this VPC.
 func (r *resolver) placeBlindly(b *backend, mayBeElsewhere bool, why string) {
-	usable := b.state <= lb.Draining
-	holder := r.portIn(r.out.VPC, r.Index.PortsAt(b.IP))
-	switch {
-	case holder != nil:
-		b.state = lb.Unplaced
-		why += ", and in VPC " + r.out.VPC + " it is the address of port " + holder.Name
-	case !mayBeElsewhere:
-		return
-	case r.past.serves(b.IP):
-		r.out.Problems.Addf(lb.BackendUnplaced, "backend %s is kept in VPC %s, though %s", b.IP, r.out.VPC, why)
-		return
-	default:
-		b.state = lb.Unplaced
-		why += ", so its VPC is not known"
+	if holder := r.portAt(b.IP); holder != nil {
+		r.unplace(b, why+", and in VPC "+r.out.VPC+" it is the address of port "+holder.Name)
+	} else if mayBeElsewhere {
+		b.doubt = why
 	}
-	if usable {
-		r.out.Problems.Addf(lb.BackendUnplaced, "backend %s is not used: %s", b.IP, why)
+}
+
+// settleDoubts lets a pod that may be in another VPC keep the traffic that it has, and gives it none anew.
+// It reads all of the stored rows, and so is no part of Gather.
+func (d *Draft) settleDoubts() {
+	for i := range d.backends {
+		switch b := &d.backends[i]; {
+		case b.doubt == "":
+		case d.past.serves(b.IP):
+			d.out.Problems.Addf(lb.BackendUnplaced, "backend %s is kept in VPC %s, though %s", b.IP, d.out.VPC, b.doubt)
+		default:
+			d.unplace(b, b.doubt+", so its VPC is not known")
+		}
 	}
 }
 
@@ -113,7 +147,7 @@ func (r *resolver) placeBlindly(b *backend, mayBeElsewhere bool, why string) {
 func (r *resolver) checkExists(b *backend) {
 	subnet, _ := r.subnetsAround(r.out.VPC, b.IP)
 	// Every node has an IP object. If there is none at all, they cannot be read.
-	if subnet == nil || r.Index.Count(object.KindPort) == 0 || r.portIn(r.out.VPC, r.Index.PortsAt(b.IP)) != nil {
+	if subnet == nil || r.Index.Count(object.KindPort) == 0 || r.portAt(b.IP) != nil {
 		return
 	}
 	hint := ""
@@ -124,13 +158,29 @@ func (r *resolver) checkExists(b *backend) {
 		}
 		hint = "; if it is a machine outside the cluster, add it to the Subnet's excludeIps"
 	}
-	for v := range object.All[*object.Vip](r.Index) {
-		if v.Subnet == subnet.Name && slices.Contains(v.IPs, b.IP) {
-			return
-		}
+	if r.isReserved(reservation{subnet.Name, b.IP}) {
+		return
 	}
 	b.state = lb.Gone
 	r.out.Problems.Addf(lb.BackendGone, "spec.endpoints: %s is not used, because no pod, VM or Vip in Subnet %s has that address%s", b.IP, subnet.Name, hint)
+}
+
+// reservation is an address that a Vip has in a Subnet.
+type reservation struct {
+	subnet string
+	ip     netip.Addr
+}
+
+func (r *resolver) isReserved(wanted reservation) bool {
+	if r.reserved == nil {
+		r.reserved = map[reservation]bool{}
+		for v := range object.All[*object.Vip](r.Index) {
+			for _, ip := range v.IPs {
+				r.reserved[reservation{v.Subnet, ip}] = true
+			}
+		}
+	}
+	return r.reserved[wanted]
 }
 
 // inSubnet goes by the address where the port is not known. A host-network

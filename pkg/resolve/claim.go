@@ -58,16 +58,13 @@ func (r *resolver) isContender(rival object.Claimant) bool {
 		vpc = r.locate(&request, lb.Record{}, new(lb.Problems)).vpc
 	}
 	contends := vpc == r.out.VPC && record.NewerFormat == "" && !r.refuses(&request, new(lb.Problems))
-	if r.contends == nil {
-		r.contends = map[object.Claimant]bool{}
-	}
-	r.contends[rival] = contends
+	remember(&r.contends, rival, contends)
 	return contends
 }
 
 // frozenWinner names a refused owner whose rows keep an address from a claim of some origin, or returns "".
 func (r *resolver) frozenWinner(address lb.Address, origin lb.Origin) string {
-	for holder := range r.rivalHolders(r.request.Owner, r.out.VPC, address) {
+	for holder := range r.rivals.holding(r.request.Owner, r.out.VPC, address) {
 		if holder.frozen && holder.origin <= origin {
 			return holder.owner.String() + ", which is refused and keeps its rows"
 		}
@@ -80,9 +77,10 @@ func (r *resolver) frozenWinner(address lb.Address, origin lb.Origin) string {
 // from a rule or a load balancer for good, by having its Service refused.
 func (w World) Yields(owner lb.Owner, vpc string, addresses []lb.Address) []lb.Address {
 	request, _ := object.RequestOf(w.Index, owner)
+	others := rivals{World: w}
 	var yielded []lb.Address
 	for _, address := range addresses {
-		for holder := range w.rivalHolders(owner, vpc, address) {
+		for holder := range others.holding(owner, vpc, address) {
 			if !holder.frozen && holder.origin < originOf(&request, address.Addr()) {
 				yielded = append(yielded, address)
 				break
@@ -99,32 +97,47 @@ type holder struct {
 	frozen bool
 }
 
-// rivalHolders yields the other owners whose rows serve an address in a VPC. It leaves out those that are gone.
-func (w World) rivalHolders(self lb.Owner, vpc string, address lb.Address) iter.Seq[holder] {
+// rivals finds the holders of addresses. It judges each of them once, however many addresses it holds.
+type rivals struct {
+	World
+	refused map[lb.Owner]bool
+}
+
+// holding yields the other owners whose rows serve an address in a VPC. It leaves out those that are gone.
+func (r *rivals) holding(self lb.Owner, vpc string, address lb.Address) iter.Seq[holder] {
 	return func(yield func(holder) bool) {
-		for _, owner := range w.Records.Holders(address) {
+		for _, owner := range r.Records.Holders(address) {
 			if owner == self {
 				continue
 			}
-			record := w.Records.Record(owner)
+			record := r.Records.Record(owner)
 			if record.VPC != vpc {
 				continue
 			}
 			// Nothing can take an address out of rows that are of a newer format.
 			found := holder{owner: owner, origin: lb.ClusterIP, frozen: true}
 			if record.NewerFormat == "" {
-				request, exists := object.RequestOf(w.Index, owner)
+				request, exists := object.RequestOf(r.Index, owner)
 				if !exists || !record.Of(string(request.UID)) {
 					continue
 				}
 				found.origin = originOf(&request, address.Addr())
-				found.frozen = w.refuses(&request, new(lb.Problems))
+				found.frozen = r.isRefused(&request)
 			}
 			if !yield(found) {
 				return
 			}
 		}
 	}
+}
+
+func (r *rivals) isRefused(request *object.Request) bool {
+	refused, known := r.refused[request.Owner]
+	if !known {
+		refused = r.refuses(request, new(lb.Problems))
+		remember(&r.refused, request.Owner, refused)
+	}
+	return refused
 }
 
 // originOf returns the kind of claim that an owner has to an IP in its rows, which its spec may no longer list.

@@ -41,6 +41,7 @@ func (d *Draft) UID() string { return d.out.UID }
 
 // Balancer completes the Draft. It can be called once.
 func (d *Draft) Balancer() lb.Balancer {
+	d.settleDoubts()
 	// Equal addresses keep the order of their slices.
 	slices.SortStableFunc(d.backends, func(a, b backend) int { return a.IP.Compare(b.IP) })
 	if slices.ContainsFunc(d.won, func(won wonAddress) bool { return won.Locality != lb.Anywhere }) {

@@ -51,13 +51,18 @@ func (d *Draft) checkHealth(e *lb.Endpoint, b *backend, protocol lb.Protocol) {
 	// Kubernetes says whether a selected pod runs. Of a listed one, only its port's binding does.
 	if d.request.Rule.Selector == nil {
 		binding := d.observations.Binding(e.Port)
-		stopped := binding.Known && binding.Chassis == ""
+		node := d.observations.Binding(lb.NodePort(b.port.Node))
+		// A database that has the node's own port bound is not being rebuilt, so a port that it lacks does not exist.
+		stopped := binding.Chassis == "" && (binding.Known || node.Chassis != "")
 		if stopped {
 			d.out.Problems.Addf(lb.BackendGone, "spec.endpoints: %s is not used, because no node runs its port %s", b.IP, e.Port)
 		}
 		if stopped || !binding.Known && wasOut {
 			e.State = lb.Gone
-			d.out.Out = append(d.out.Out, target)
+			// A node that has yet to bind anything says nothing of its backends, which need not pass a probe to come back.
+			if unbound := node.Known && node.Chassis == ""; wasOut || !unbound {
+				d.out.Out = append(d.out.Out, target)
+			}
 			return
 		}
 	}

@@ -14,8 +14,11 @@ import (
 func (w World) portsOf(namespace string, m *object.Member) []*object.Port {
 	ports := w.Index.PortsAt(m.IP)
 	inOVN := func(p *object.Port) bool {
+		if p.Namespace != namespace {
+			return false
+		}
 		subnet := w.subnetOf(p)
-		return p.Namespace == namespace && (subnet == nil || subnet.HasSwitch)
+		return subnet == nil || subnet.HasSwitch
 	}
 	if m.Pod == "" {
 		return preferNode(narrow(ports, inOVN), m.Node)
@@ -67,14 +70,34 @@ func (w World) vpcOf(p *object.Port) string {
 	return w.Index.VPCOf(subnet)
 }
 
-// portIn returns the first of ports that is in a VPC, or nil.
+// portIn returns the one of ports that is in a VPC, or nil. The IP object of a deleted
+// pod can outlast the pod, so of several it prefers one that a node runs.
 func (w World) portIn(vpc string, ports []*object.Port) *object.Port {
+	var best *object.Port
 	for _, p := range ports {
-		if w.vpcOf(p) == vpc {
-			return p
+		if w.vpcOf(p) == vpc && (best == nil || !w.runs(best) && w.runs(p)) {
+			best = p
 		}
 	}
-	return nil
+	return best
+}
+
+// runs reports whether a node is known to have bound a port.
+func (w World) runs(p *object.Port) bool { return w.Observations.Binding(p.Name).Chassis != "" }
+
+// portAt returns the port that has an address in the owner's VPC, or nil. It remembers the
+// answer where it was costly: slices can repeat an address at which every VPC has a port.
+func (r *resolver) portAt(ip netip.Addr) *object.Port {
+	ports := r.Index.PortsAt(ip)
+	if len(ports) < 2 {
+		return r.portIn(r.out.VPC, ports)
+	}
+	port, known := r.portsAt[ip]
+	if !known {
+		port = r.portIn(r.out.VPC, ports)
+		remember(&r.portsAt, ip, port)
+	}
+	return port
 }
 
 // subnetsAround returns the Subnet of a VPC that holds ip, or nil, and whether a Subnet of another VPC does.

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/headless"
@@ -65,7 +66,7 @@ func (w World) Gather(owner lb.Owner, past Past) *Draft {
 		draft.past = past
 	}
 	draft.request = request
-	(&resolver{World: w, Draft: draft}).gather()
+	(&resolver{World: w, Draft: draft, rivals: rivals{World: w}}).gather()
 	return draft
 }
 
@@ -75,6 +76,19 @@ type resolver struct {
 	*Draft
 	// contends remembers which rivals are in the owner's VPC and not refused.
 	contends map[object.Claimant]bool
+	// portsAt remembers the answers of portAt.
+	portsAt map[netip.Addr]*object.Port
+	// reserved holds the addresses of Vips. It is nil until isReserved needs it.
+	reserved map[reservation]bool
+	rivals   rivals
+}
+
+// remember adds to a map that may be nil, since most owners need none.
+func remember[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
 }
 
 func (r *resolver) gather() {
@@ -164,16 +178,35 @@ func (w World) nameTaken(rule *object.Rule) bool {
 func (w World) slicesOf(request *object.Request) object.SliceSet {
 	switch rule := request.Rule; {
 	case rule == nil:
-		return w.Index.SlicesOf(request.Key())
+		return w.slicesFor(request.Key(), request.UID)
 	case rule.Selector == nil:
 		listed := &object.Slice{Namespace: rule.BackendNamespace, Members: make([]object.Member, len(rule.Endpoints))}
 		for i, ip := range rule.Endpoints {
 			listed.Members[i].IP = ip
 		}
 		return object.SliceSet{Slices: []*object.Slice{listed}, Size: listed.Size()}
-	case w.nameTaken(rule):
+	default:
+		return w.selectedBy(rule)
+	}
+}
+
+// selectedBy returns the slices of a rule's Service, unless that is not the rule's.
+func (w World) selectedBy(rule *object.Rule) object.SliceSet {
+	switch service := object.ServiceOf(w.Index, rule); {
+	case service == nil:
+		return w.Index.SlicesOf(rule.ServiceName()).Of("")
+	case !service.Serves(rule) || service.LeftBehind(rule):
 		return object.SliceSet{}
 	default:
-		return w.Index.SlicesOf(rule.ServiceName())
+		return w.slicesFor(rule.ServiceName(), service.Object.UID)
 	}
+}
+
+// slicesFor gives all slices of its name to a Service that has no UID, as one from a file may not.
+func (w World) slicesFor(service object.Name, uid types.UID) object.SliceSet {
+	set := w.Index.SlicesOf(service)
+	if uid == "" {
+		return set
+	}
+	return set.Of(uid)
 }

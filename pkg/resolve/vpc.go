@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -94,9 +95,10 @@ type evidence struct {
 
 func (w World) evidenceOf(request *object.Request, confirmed string) evidence {
 	var e evidence
+	present := w.territoryOf(confirmed)
 	for _, slice := range w.slicesOf(request).Slices {
 		for i := range slice.Members {
-			w.weigh(&e, slice.Namespace, &slice.Members[i], confirmed)
+			w.weigh(&e, slice.Namespace, &slice.Members[i], present)
 		}
 	}
 	return e
@@ -104,12 +106,12 @@ func (w World) evidenceOf(request *object.Request, confirmed string) evidence {
 
 // weigh adds what one endpoint says. An address that is merely inside a Subnet
 // never brings an owner into that VPC: anyone who can write an EndpointSlice chooses it.
-func (w World) weigh(e *evidence, namespace string, m *object.Member, confirmed string) {
+func (w World) weigh(e *evidence, namespace string, m *object.Member, present *territory) {
 	ports := w.portsOf(namespace, m)
 	if len(ports) == 0 {
-		onHost := w.Index.NodeAt(m.IP) != ""
+		onHost := w.hostOf(m) != ""
 		e.onHost = e.onHost || onHost
-		e.doubt = e.doubt || !onHost && (m.Pod != "" || w.mayBeIn(confirmed, m.IP))
+		e.doubt = e.doubt || !onHost && (m.Pod != "" || present.mayHold(m.IP))
 		return
 	}
 	var vpcs []string
@@ -122,11 +124,11 @@ func (w World) weigh(e *evidence, namespace string, m *object.Member, confirmed 
 		vpcs = insert(vpcs, vpc)
 	}
 	switch {
-	case slices.Contains(vpcs, confirmed):
-		vpcs = []string{confirmed}
-	case m.Pod == "" && w.mayBeIn(confirmed, m.IP):
+	case slices.Contains(vpcs, present.vpc):
+		vpcs = []string{present.vpc}
+	case m.Pod == "" && present.mayHold(m.IP):
 		// The endpoint's own IP object may be missing, and this port be another pod's.
-		vpcs = insert(vpcs, confirmed)
+		vpcs = insert(vpcs, present.vpc)
 	}
 	if len(vpcs) == 1 {
 		e.vpcs = insert(e.vpcs, vpcs[0])
@@ -138,22 +140,32 @@ func (w World) weigh(e *evidence, namespace string, m *object.Member, confirmed 
 	}
 }
 
-// mayBeIn reports whether a pod of a VPC could have an address. Any could, if the VPC's Subnets are missing.
-func (w World) mayBeIn(vpc string, ip netip.Addr) bool {
-	if vpc == "" {
+// territory is the addresses of one VPC.
+type territory struct {
+	world World
+	vpc   string
+	// hasSubnets looks at every Subnet, so it does so once, and only if asked.
+	hasSubnets func() bool
+}
+
+func (w World) territoryOf(vpc string) *territory {
+	return &territory{world: w, vpc: vpc, hasSubnets: sync.OnceValue(func() bool {
+		for s := range object.All[*object.Subnet](w.Index) {
+			if s.HasSwitch && w.Index.VPCOf(s) == vpc {
+				return true
+			}
+		}
+		return false
+	})}
+}
+
+// mayHold reports whether a pod of the VPC could have an address. Any could, if the VPC's Subnets are missing.
+func (t *territory) mayHold(ip netip.Addr) bool {
+	if t.vpc == "" {
 		return false
 	}
-	hasSubnets := false
-	for s := range object.All[*object.Subnet](w.Index) {
-		if !s.HasSwitch || w.Index.VPCOf(s) != vpc {
-			continue
-		}
-		if lb.Contains(s.Ranges, ip) {
-			return true
-		}
-		hasSubnets = true
-	}
-	return !hasSubnets
+	own, _ := t.world.subnetsAround(t.vpc, ip)
+	return own != nil || !t.hasSubnets()
 }
 
 // insert adds a name to a sorted set.

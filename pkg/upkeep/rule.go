@@ -15,7 +15,7 @@ import (
 type RuleWork struct {
 	// Rule is nil if the rule is gone.
 	Rule *object.Rule
-	// Stale are the generated Services of a rule that is gone or has moved to another namespace.
+	// Stale are the generated Services of a rule that is gone, is replaced or has moved to another namespace.
 	Stale []*corev1.Service
 	// Service is set if it must be created or updated. Have is the one to update.
 	Service *corev1.Service
@@ -46,6 +46,10 @@ func ForRule(index object.Index, owner lb.Owner) RuleWork {
 	case work.Have == nil:
 		work.Service = spec.Service(nil)
 	case !work.Have.Serves(work.Rule):
+		return work
+	case work.Have.LeftBehind(work.Rule):
+		// If it were adopted, its slices would pass for this rule's until Kubernetes had rewritten them.
+		work.Stale = append(work.Stale, work.Have.Object)
 		return work
 	default:
 		want := spec.Service(work.Have.Object)

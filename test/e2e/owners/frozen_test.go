@@ -81,6 +81,12 @@ var _ = Describe("A refused Service", func() {
 })
 
 var _ = Describe("The successor of an owner, made while no controller ran,", func() {
+	// holdGarbage stops Kubernetes from collecting the first owner's Service and slices.
+	holdGarbage := func() {
+		DeferCleanup(l.ControllerManager.Resume)
+		Do(l.ControllerManager.Pause())
+	}
+
 	It("inherits no rows if it is refused, and so leaves the VIP to another rule", func() {
 		first := Rule("heir", selecting(vip, "web"), unchecked)
 		l.Given(first)
@@ -99,9 +105,7 @@ var _ = Describe("The successor of an owner, made while no controller ran,", fun
 		l.Given(first)
 		l.Await(From(tenantClient, Port80(vip)).Reaches(twin))
 		l.StopController()
-		// Holding the garbage collector back keeps the Service and its slices.
-		DeferCleanup(l.ControllerManager.Resume)
-		Do(l.ControllerManager.Pause())
+		holdGarbage()
 		Do(l.Delete(first))
 		l.Given(Rule("heir", selecting(vip, "other"), unchecked))
 		startController()
@@ -113,14 +117,14 @@ var _ = Describe("The successor of an owner, made while no controller ran,", fun
 		l.Await(From(client, Port80(vip)).Reaches(other...), From(tenantClient, Port80(vip)).IsDropped())
 	})
 
-	It("does not inherit the VPC", func() {
+	It("does not inherit the VPC, from the rows or from the slices that the first Service left", func() {
 		external := fmt.Sprintf("externalIPs: [%s], %s", vip, HTTPPort)
 		first := singleStack("heir", "selector: {app: twin}, "+external)
 		l.Given(first)
 		l.Await(From(tenantClient, Port80(vip)).Reaches(twin))
 		l.StopController()
+		holdGarbage()
 		Do(l.Delete(first))
-		Eventually(l.Kubectl).WithArguments("get", "endpointslices", "-l=kubernetes.io/service-name=heir", "-o=name").Should(BeEmpty())
 		l.Given(singleStack("heir", "selector: {app: nothing}, "+external))
 		startController()
 

@@ -184,8 +184,7 @@ var _ = Describe("Health checks", func() {
 			l.AwaitAddresses(RuleOwner("rolling"), vip, next)
 			Verify(From(client, Port80(vip)).Reaches(next))
 			Expect(probeStatus(next.IPs.V4())).To(ConsistOf("offline"))
-			eachHasBackend := HaveEach(Or(ContainSubstring("%s:80", old.IPs.V4()), ContainSubstring("%s:80", next.IPs.V4())))
-			Expect(writes.served(RuleOwner("rolling"))).To(eachHasBackend)
+			Expect(writes.served(RuleOwner("rolling"))).To(HaveEach(Or(hasBackend(old), hasBackend(next))))
 		})
 
 		It("still take out a new backend that never answers", func() {

@@ -41,8 +41,7 @@ var _ = Describe("A tenant's owner, whose backend has the address of a pod in th
 	expectAtHome := func(writes history) {
 		GinkgoHelper()
 		for _, owner := range owners {
-			Expect(writes.served(owner)).NotTo(ContainElement(And(
-				ContainSubstring("%s:80", twin.IPs.V4()), Not(ContainSubstring("ovnlb.io/vpc="+tenant.VPC)))))
+			Expect(writes.served(owner)).NotTo(ContainElement(And(hasBackend(twin), Not(ContainSubstring("ovnlb.io/vpc="+tenant.VPC)))))
 		}
 		Do(l.Sync())
 		Verify(From(client, both).Misses(stranger, twin))
@@ -151,7 +150,25 @@ var _ = Describe("A stale slice", func() {
 		l.Given(singleStack("stale", HTTPPort),
 			Slice("stale", "stale", 80, Endpoint(web[0].IPs.V4(), targetRef(web[0].Name)), Endpoint(other[0].IPs.V4(), targetRef("long-gone"))))
 		awaitTold(ServiceOwner("stale"), "BackendUnplaced", "the address of port "+other[0].Interfaces[0].Port)
-		l.Await(From(client, Port80(Must(l.ClusterIPs("default", "stale")))).Reaches(web[0]))
+		onlyLiving := From(client, Port80(Must(l.ClusterIPs("default", "stale")))).Reaches(web[0])
+		l.Await(onlyLiving)
+
+		l.Given(ipObject("long-gone.default", "long-gone", lab.DefaultSubnet, other[0].IPs))
+		awaitTold(ServiceOwner("stale"), "BackendUnplaced", "no node runs its port long-gone.default")
+		settle()
+		Do(l.Sync())
+		Verify(onlyLiving)
+	})
+})
+
+var _ = Describe("A tenant's pod with no IP object", func() {
+	It("is not taken for another node that has its address", func() {
+		address := n1.IPs.V4()
+		l.Given(fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: overlap}, spec: {vpc: %s, cidrBlock: %s/24}}", tenant.VPC, address))
+		l.Given(singleStack("overlap", HTTPPort), Slice("overlap", "overlap", 80, Endpoint(address, targetRef("late"), "nodeName: "+n2.Name)))
+		awaitTold(ServiceOwner("overlap"), "BackendUnplaced", "no IP object")
+		l.Await(From(client, Port80(Must(l.ClusterIPs("default", "overlap")))).IsRefused())
+		Expect(l.Addresses(ServiceOwner("overlap"))).NotTo(ContainElement(address))
 	})
 })
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -95,8 +96,11 @@ func (h history) served(prefix string) []string {
 }
 
 // sendTo matches writes of which some has a pod as a backend.
-func sendTo(pod *lab.Pod) OmegaMatcher {
-	return ContainElement(ContainSubstring("%s:80", pod.IPs.V4()))
+func sendTo(pod *lab.Pod) OmegaMatcher { return ContainElement(hasBackend(pod)) }
+
+// hasBackend matches a write that has a pod as a backend. One that is only remembered as being out has a protocol after its port.
+func hasBackend(pod *lab.Pod) OmegaMatcher {
+	return MatchRegexp(`[=,]%s:80[^/]`, regexp.QuoteMeta(pod.IPs.V4().String()))
 }
 
 // probeStatus returns the status of each monitor of a pod's address.
