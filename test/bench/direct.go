@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -88,7 +89,11 @@ func insertRows(apps ...app) []byte {
 		ids = append(ids, rowID(a))
 		operations = append(operations, object{"op": "insert", "table": "Load_Balancer", "uuid": rowID(a), "row": object{
 			"name": "ovnlb/" + owner + "/tcp", "protocol": "tcp", "vips": vipsOf(a), "options": ovsrpc.EncodeMap(map[string]string{"reject": "true"}),
-			"external_ids": ovsrpc.EncodeMap(map[string]string{plan.KeyOwner: owner, plan.KeyFormat: plan.Format, plan.KeyVPC: lab.DefaultVPC}),
+			"external_ids": ovsrpc.EncodeMap(map[string]string{
+				plan.KeyOwner: owner, plan.KeyFormat: plan.CurrentFormat, plan.KeyVPC: lab.DefaultVPC,
+				// A row that is timed before its Service exists still needs a UID of the usual length.
+				"ovnlb.io/uid": cmp.Or(string(a.uid), rowID(a).String()),
+			}),
 		}})
 	}
 	return encode(append(operations, object{

@@ -25,7 +25,9 @@ func (r *rig) underLoad() {
 	}
 	r.direct.wipe(r.Lab)
 	controller, began := r.start()
-	r.north.await(func() bool { return len(r.north.rows) > 0 })
+	r.north.await(func() bool {
+		return slices.ContainsFunc(r.apps, func(a app) bool { return r.north.vips[a.key()].backends != "" })
+	})
 	waiting := 0
 	r.north.await(func() bool {
 		waiting = slices.IndexFunc(r.apps, func(a app) bool { return r.north.vips[a.key()].backends == "" })

@@ -34,13 +34,9 @@ func benchLocality(*settings) {
 			clients = append(clients, pods[1])
 		}
 		check(l.Apply(localityRule))
-		mode := "template"
-		if l.NativeLocality {
-			mode = "native"
-		}
 		for _, on := range []bool{false, true} {
 			flag := fmt.Sprintf("--enable-ovn-lb-prefer-local=%t", on)
-			controller := must(l.StartController(lab.ProgramOptions{Args: []string{flag, "--locality=" + mode}}))
+			controller := must(l.StartController(lab.ProgramOptions{Args: []string{flag}}))
 			awaitDrained(controller, 0)
 			request := lab.To(lab.TCP, netip.MustParseAddr("203.0.113.1"), 80)
 			// With the flag off, this waits for the rule's slice and warms every tunnel.
@@ -58,7 +54,7 @@ func benchLocality(*settings) {
 					}
 				}
 			}
-			figure(flag+" ("+mode+")", "%.1f%% of connections left the node; %d bytes sent into tunnels",
+			figure(flag, "%.1f%% of connections left the node; %d bytes sent into tunnels",
 				100*float64(remote)/float64(connections*len(clients)), tunnelBytes(l)-before)
 			check(controller.Stop())
 		}

@@ -53,12 +53,12 @@ func (c *large) run() {
 	defer front.close()
 	c.settle()
 	c.coldStart(front)
+	c.nodeJoins()
 	c.south = lookForBackends(southbound.Database, c.SBSocket)
 	c.flows = monitorFlows(c.Lab, c.real)
 	perChange := c.singleChanges()
 	check(c.flows.Kill())
 	c.steadyChurn(perChange)
-	c.nodeJoins()
 	figure("Peak memory: ovnlb, northd, southbound, ovn-controller", "%.0f, %.0f, %.0f, %.0f MiB",
 		peakMiB(c.controller.Process), peakMiB(c.Northd), peakMiB(c.SB), peakMiB(c.real.OVNController))
 	check(c.controller.Stop())
@@ -161,9 +161,12 @@ func (c *large) singleChanges() time.Duration {
 		figure(s.name+": to southbound", "%v", s.south)
 		figure(s.name+": to the node's OpenFlow group", "%v", s.group)
 		figure(s.name+": CPU of northd, ovn-controller", "%s, %s a change", short(s.northd/each), short(s.agent/each))
-		if s == checked || s != plain && c.everyNode {
+		switch {
+		case s == checked:
+			figure(s.name+": recomputes before it is served", "%.2f", recomputes)
+		case s != plain && c.everyNode:
 			figure(s.name+": recomputes for each change", "%.2f", recomputes)
-		} else {
+		default:
 			bound(s.name+": recomputes for each change", recomputes, 0, "")
 		}
 		if s != plain && !c.everyNode {
@@ -173,8 +176,15 @@ func (c *large) singleChanges() time.Duration {
 	return plain.northd / time.Duration(rounds)
 }
 
+// reading is how much has happened by some time.
+type reading struct {
+	at                  time.Time
+	northd, agent       time.Duration
+	changes, recomputes int
+}
+
 // steadyChurn counts all of northd's CPU time as forced, beyond what as many plain changes take. Paced writes
-// come in bursts, so it measures from one arrival of new health checks to another: a whole number of cycles.
+// come in turns, so it measures from one arrival of new health checks to another: a whole number of cycles.
 func (c *large) steadyChurn(perChange time.Duration) {
 	monitors := newLookout(southbound.Database, c.SBSocket, ovsrpc.Columns{"Service_Monitor": {"ip"}})
 	var changes atomic.Int64
@@ -184,24 +194,31 @@ func (c *large) steadyChurn(perChange time.Duration) {
 		c.updateSlice(o.slice())
 	})
 	defer stop()
-	recomputes := c.recomputes()
-	began := monitors.expect(`"insert"`)()
-	northd, agent, before := cpuTime(c.Northd), cpuTime(c.real.OVNController), changes.Load()
-	<-time.After(c.churn) // The wait is the measurement.
-	took := monitors.expect(`"insert"`)().Sub(began)
-	northd, agent = cpuTime(c.Northd)-northd, cpuTime(c.real.OVNController)-agent
-	made := changes.Load() - before
+	nextTurn := func() reading {
+		at := monitors.expect(`"insert"`)()
+		r := reading{at: at, northd: cpuTime(c.Northd), agent: cpuTime(c.real.OVNController), changes: int(changes.Load())}
+		r.recomputes = c.recomputes()
+		return r
+	}
+	from := nextTurn()
+	began, to := from.at, nextTurn()
+	for to.at.Sub(began) < c.churn {
+		// The first turns spend what the pacer had saved up, which is not steady.
+		if to.at.Sub(began) < c.churn/2 {
+			from = to
+		}
+		to = nextTurn()
+	}
 	stop()
-	figure("Churn of health-checked rules", "%d changes in %s, about %d recomputes; ovnlb puts one at %.2f s",
-		made, short(took), c.recomputes()-recomputes, scrape(c.controller)["ovnlb_recompute_seconds"])
-	figure("Churn: share of a core for northd, ovn-controller", "%.1f%%, %.1f%%", 100*ratio(northd, took), 100*ratio(agent, took))
+	took, northd, made := to.at.Sub(from.at), to.northd-from.northd, to.changes-from.changes
+	figure("Churn of health-checked rules", "%d changes and %d recomputes in %s; ovnlb puts a recompute at %.2f s",
+		made, to.recomputes-from.recomputes, short(took), metric(c.controller, "ovnlb_recompute_seconds"))
+	figure("Churn: share of a core for northd, ovn-controller", "%.1f%%, %.1f%%", 100*ratio(northd, took), 100*ratio(to.agent-from.agent, took))
 	bound("Churn: share of northd's time in forced recomputes", 100*ratio(northd-time.Duration(made)*perChange, took), 10, "%")
 }
 
 // nodeJoins includes the recomputes that the Chassis and the node's port cause without ovnlb.
 func (c *large) nodeJoins() {
-	awaitWritten(c.controller)
-	c.settle()
 	const variables = "ovnlb_template_variables"
 	before, recomputes, began := scrape(c.controller), c.recomputes(), time.Now()
 	c.grow(c.fleet.nodes + 1)
@@ -211,4 +228,5 @@ func (c *large) nodeJoins() {
 	took, after := time.Since(began), scrape(c.controller)
 	figure("One Node joins", "%s to southbound, %v transactions, %+.0f variables, %d recomputes",
 		short(took), after[committed]-before[committed], after[variables]-before[variables], c.recomputes()-recomputes)
+	c.settle()
 }

@@ -44,6 +44,8 @@ type app struct {
 	name string
 	vip  netip.Addr
 	pods []pod
+	// uid is set once the API server has the Service.
+	uid types.UID
 }
 
 func newApp(i int) app {
@@ -162,7 +164,7 @@ func (c api) createBackends(a app) {
 func (c api) createApps(apps []app) {
 	inParallel(len(apps), func(i int) {
 		c.createBackends(apps[i])
-		c.createService(apps[i].service())
+		apps[i].uid = c.createService(apps[i].service()).UID
 	})
 }
 

@@ -11,26 +11,28 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
-
-// mostKeyedNodes is how many nodes can have a list of their own before keys give way to a variable of backends.
-const mostKeyedNodes = 32
 
 // costliest returns, for each shape of row, the largest Services that the limits admit on that many nodes.
 // Those whose names begin with "only" need --strict-internal-traffic-policy.
 func costliest(nodes int) []workload {
 	ports := min(lb.MaxFrontends, lb.MaxVariables/nodes)
 	endpoints := min(lb.MaxEndpoints, lb.MaxBackendEntries/ports)
+	keyedPorts := min(ports, lb.MaxKeys/plan.MaxKeysPerFrontend)
+	// Under local first, a node with an endpoint also takes about five keys to leave it out of the others' list.
+	keyedNodes := min(plan.MaxKeysPerFrontend/6, lb.MaxListedEntries/lb.MaxKeys)
 	all := []workload{
 		{name: "plain", ports: lb.MaxFrontends, endpoints: lb.MaxBackendEntries / lb.MaxFrontends},
 		{name: "affinity", ports: lb.MaxAffinityEntries / 1000, endpoints: 1000, affinity: true},
 		{name: "hashed", ports: lb.MaxBackendEntries / 1000, endpoints: 1000, affinity: true},
-		{name: "first-keyed", ports: ports, endpoints: endpoints, local: true, spread: mostKeyedNodes},
-		{name: "first-variable", ports: ports, endpoints: endpoints, local: true, spread: mostKeyedNodes + 1},
+		// The real node gets the longest list: under local first it has no endpoint, and under local only the most.
+		{name: "first-keyed", ports: keyedPorts, endpoints: keyedNodes, local: true, spread: keyedNodes},
+		{name: "first-variable", ports: ports, endpoints: endpoints, local: true, spread: plan.MaxKeysPerFrontend, crowded: 1},
 		{name: "first-everywhere", ports: ports, endpoints: endpoints, local: true},
-		{name: "only-keyed", ports: ports, endpoints: endpoints, local: true, spread: mostKeyedNodes},
-		{name: "only-everywhere", ports: ports, endpoints: endpoints, local: true},
+		{name: "only-keyed", ports: keyedPorts, endpoints: endpoints, local: true, spread: plan.MaxKeysPerFrontend - 1},
+		{name: "only-variable", ports: ports, endpoints: endpoints, local: true, spread: plan.MaxKeysPerFrontend + 1},
 		{name: "zone-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+1)), hints: zoneHints},
 		{name: "node-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+2)), hints: nodeHints},
 	}

@@ -30,8 +30,9 @@ type workload struct {
 	copies, externalIPs int
 	// slices is how many hold the endpoints, if more than are needed.
 	slices int
-	// spread is how many nodes have endpoints, if not all.
-	spread          int
+	// With a spread, that many simulated nodes have one endpoint each, and the node numbered crowded
+	// has the rest. Without, the nodes have equal shares.
+	spread, crowded int
 	hints           hinting
 	ipv6            bool
 	affinity, local bool
@@ -102,8 +103,11 @@ func (c *fleet) sliceOf(w workload, number int) *discoveryv1.EndpointSlice {
 
 func (c *fleet) endpointOf(w workload, i int) discoveryv1.Endpoint {
 	node := i % c.nodes
-	if w.spread > 0 {
-		node = i % min(w.spread, c.nodes)
+	switch {
+	case i < min(w.spread, c.nodes-1):
+		node = 1 + i
+	case w.spread > 0:
+		node = w.crowded
 	}
 	ip := offset("10.100.100.100", i)
 	if w.ipv6 {
