@@ -33,7 +33,7 @@ const (
 // Daemon is the loop of one node.
 type Daemon struct {
 	node     string
-	flows    bridge.Flows
+	runDir   string
 	client   *kube.Client
 	store    *kube.Store
 	metrics  *metrics
@@ -41,7 +41,10 @@ type Daemon struct {
 	watchdog serve.Watchdog
 	// layout is nil while the local OVSDB is away.
 	layout atomic.Pointer[bridge.Layout]
-	wake   chan struct{}
+	// wake says that the bridges may have changed, and news that objects have.
+	wake, news chan struct{}
+	// contests is set while the endpoints of rules may matter.
+	contests atomic.Bool
 
 	mu      sync.Mutex
 	pending pending
@@ -55,21 +58,35 @@ type pending struct {
 	cause     *kube.Cause
 	triggered time.Time
 	changes   int
+	// owners are to be decided anew, or all of them are.
+	owners map[lb.Owner]bool
+	all    bool
 }
 
 func watchedKinds() []object.Kind {
-	return []object.Kind{object.KindService, object.KindSlice, object.KindNode, object.KindSubnet, object.KindVlan}
+	return []object.Kind{object.KindService, object.KindSlice, object.KindRule, object.KindNode, object.KindSubnet, object.KindVlan}
+}
+
+func resourceOf(kind object.Kind) kube.Resource {
+	r := kube.ResourceOf(kind)
+	if kind == object.KindRule {
+		// The first release's role does not grant rules, and an image may be upgraded before its role.
+		r.MayBeForbidden = true
+		r.Without = "an ingress IP and port stay steered even if a rule takes them"
+	}
+	return r
 }
 
 // New returns a Daemon that has not contacted anything yet.
 func New(settings *config.Daemon, client *kube.Client, registry prometheus.Registerer) *Daemon {
 	cluster := source.NewCluster(object.Options{DefaultVPC: settings.ClusterRouter, NodeSwitch: settings.NodeSwitch, SteeringOnly: true})
 	d := &Daemon{
-		node: settings.NodeName, flows: bridge.Flows{RunDir: settings.OVSRunDir}, client: client,
+		node: settings.NodeName, runDir: settings.OVSRunDir, client: client,
 		store:    kube.NewStore(cluster, watchedKinds()),
 		ovsdb:    serve.Peer{Name: "ovsdb"},
 		watchdog: serve.Watchdog{Limit: 2 * time.Minute},
 		wake:     make(chan struct{}, 1),
+		news:     make(chan struct{}, 1),
 		failure:  errors.New("the flows have not been synced yet"),
 	}
 	d.metrics = newMetrics(registry, d)
@@ -100,7 +117,7 @@ func (d *Daemon) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	for _, kind := range watchedKinds() {
-		group.Go(func() { d.client.Watch(ctx, kube.ResourceOf(kind), d.store) })
+		group.Go(func() { d.client.Watch(ctx, resourceOf(kind), d.store) })
 	}
 	group.Go(func() { d.followLayout(ctx) })
 	go bridge.WatchLinks(ctx, d.poke, func(err error) { klog.ErrorS(err, "Cannot watch the host's MACs; retrying") })
@@ -110,21 +127,26 @@ func (d *Daemon) Run(ctx context.Context) {
 		return
 	}
 	d.store.Listen(d.noteChange)
-	s := &syncer{Daemon: d, monitors: map[string]context.CancelFunc{}, background: &group}
-	for {
+	s := newSyncer(d, bridge.Flows{RunDir: d.runDir}, &group)
+	resync := time.NewTicker(resyncInterval)
+	defer resync.Stop()
+	for inspect := true; ; {
 		d.watchdog.Busy()
-		err := s.sync(ctx)
+		err := s.sync(ctx, inspect)
 		d.watchdog.Idle()
 		d.setFailure(ctx, err)
-		wake, delay := d.wake, resyncInterval
+		wake, news, due := d.wake, d.news, resync.C
 		if err != nil {
-			wake, delay = nil, retryInterval
+			wake, news, due = nil, nil, time.After(retryInterval)
 		}
+		inspect = true
 		select {
 		case <-ctx.Done():
 			return
 		case <-wake:
-		case <-time.After(delay):
+		case <-due:
+		case <-news:
+			inspect = false
 		}
 	}
 }
@@ -139,7 +161,7 @@ func (d *Daemon) setFailure(ctx context.Context, err error) {
 }
 
 func (d *Daemon) followLayout(ctx context.Context) {
-	LocalClient(d.flows.RunDir).Follow(ctx, func(conn *ovsrpc.Conn) error {
+	LocalClient(d.runDir).Follow(ctx, func(conn *ovsrpc.Conn) error {
 		layout, err := bridge.WatchLayout(ctx, conn, d.poke)
 		if err != nil {
 			return err
@@ -153,31 +175,45 @@ func (d *Daemon) followLayout(ctx context.Context) {
 	}, d.ovsdb.Down)
 }
 
-func (d *Daemon) poke() {
+func (d *Daemon) poke() { signal(d.wake) }
+
+func signal(to chan<- struct{}) {
 	select {
-	case d.wake <- struct{}{}:
+	case to <- struct{}{}:
 	default:
 	}
 }
 
-// noteChange wakes the loop, unless the change is to the endpoints of a Service that cannot be steered.
+// noteChange wakes the loop, unless the change is to the endpoints of an owner that has no bearing on the flows.
 func (d *Daemon) noteChange(c *source.Cluster, impact *source.Impact, cause kube.Cause) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	relevant := cause.Kind != object.KindSlice
-	for i := 0; i < len(impact.Owners) && !relevant; i++ {
-		owner := impact.Owners[i]
+	d.pending.all = d.pending.all || impact.Everything
+	for _, owner := range impact.Owners {
+		if owner.Kind.IsRule() {
+			relevant = relevant || d.contests.Load()
+			continue
+		}
 		s := object.Get[*object.Service](c, object.Name{Namespace: owner.Namespace, Name: owner.Name})
-		relevant = owner.Kind == lb.Service && s != nil && s.ExternalLocal && s.Has(lb.IngressIP)
+		if cause.Kind == object.KindSlice && (s == nil || !s.Has(lb.IngressIP)) {
+			continue
+		}
+		relevant = true
+		if d.pending.owners == nil {
+			d.pending.owners = map[lb.Owner]bool{}
+		}
+		d.pending.owners[owner] = true
+		if s != nil && s.ExternalLocal && d.pending.triggered.IsZero() {
+			d.pending.triggered = cause.Triggered
+		}
 	}
 	if !relevant {
 		return
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.pending.changes++; d.pending.cause == nil {
+	d.pending.changes++
+	if d.pending.cause == nil {
 		d.pending.cause = &cause
 	}
-	if d.pending.triggered.IsZero() {
-		d.pending.triggered = cause.Triggered
-	}
-	d.poke()
+	signal(d.news)
 }

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -9,64 +10,54 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/flow"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
-// portWatch follows the IP objects of the steerable Subnets alone. They keep
-// the daemon from steering a pod's own address; a cluster's other IP objects
-// would cost every node their memory and the API server their traffic.
+// portWatch follows only the IP objects that the flows depend on. A cluster's
+// others would cost every node their memory and the API server their traffic.
 type portWatch struct {
-	selector string
-	stop     func()
-	// listed is closed once the objects of selector are in the store.
+	scope flow.PortScope
+	stop  func()
+	// listed is closed once the objects of scope are in the store. It is nil if there are none to list.
 	listed <-chan struct{}
-	// current is what follow last returned.
-	current bool
 }
 
-// follow moves the watch to today's Subnets, and reports whether their objects have been listed.
-func (p *portWatch) follow(ctx context.Context, d *Daemon, background *sync.WaitGroup) bool {
-	var subnets []string
-	d.store.Read(func(c *source.Cluster) {
-		for s := range object.All[*object.Subnet](c) {
-			if s.Steerable() && len(content.IsLabelValue(s.Name)) == 0 {
-				subnets = append(subnets, s.Name)
-			}
-		}
-	})
-	slices.Sort(subnets)
-	selector := ""
-	if len(subnets) > 0 {
-		selector = apis.LabelSubnet + " in (" + strings.Join(subnets, ",") + ")"
-	}
-	if selector != p.selector {
-		p.restart(ctx, d, background, selector)
+// follow moves the watch to a scope, and reports whether its objects have been listed.
+func (p *portWatch) follow(ctx context.Context, d *Daemon, background *sync.WaitGroup, scope flow.PortScope) bool {
+	scope.Contests = false // It makes no difference to the watch.
+	if !reflect.DeepEqual(scope, p.scope) {
+		p.restart(ctx, d, background, scope)
 	}
 	select {
 	case <-p.listed:
-		p.current = true
+		return true
 	default:
-		p.current = selector == ""
+		return p.listed == nil
 	}
-	return p.current
 }
 
-func (p *portWatch) restart(ctx context.Context, d *Daemon, background *sync.WaitGroup, selector string) {
+func (p *portWatch) restart(ctx context.Context, d *Daemon, background *sync.WaitGroup, scope flow.PortScope) {
 	if p.stop != nil {
 		p.stop()
 	}
-	*p = portWatch{selector: selector}
-	if selector == "" {
+	*p = portWatch{scope: scope}
+	subnets := slices.DeleteFunc(slices.Concat(scope.Steerable, scope.Contested), func(name string) bool { return len(content.IsLabelValue(name)) > 0 })
+	if len(subnets) == 0 {
 		d.store.Forget(ctx, object.KindPort)
 		return
 	}
 	resource := kube.ResourceOf(object.KindPort)
-	resource.Selector = selector
+	resource.Selector = apis.LabelSubnet + " in (" + strings.Join(subnets, ",") + ")"
+	resource.Keep = func(o object.Object) bool {
+		port, isPort := o.(*object.Port)
+		return isPort && scope.Needs(port)
+	}
+	listed := d.store.NextList(object.KindPort)
 	watch, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
-	p.listed = d.store.NextList(object.KindPort)
+	p.listed = listed
 	p.stop = func() {
 		cancel()
 		<-done
@@ -74,5 +65,12 @@ func (p *portWatch) restart(ctx context.Context, d *Daemon, background *sync.Wai
 	background.Go(func() {
 		defer close(done)
 		d.client.Watch(watch, resource, d.store)
+	})
+	background.Go(func() {
+		select {
+		case <-listed:
+			signal(d.news)
+		case <-watch.Done():
+		}
 	})
 }

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,91 +17,158 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/bridge"
 	"github.com/ovnlb/ovnlb/pkg/flow"
 	"github.com/ovnlb/ovnlb/pkg/kube"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // errWaiting marks a cause that is logged where it arises.
 var errWaiting = errors.New("waiting")
 
+// flowTables are the OpenFlow tables of a node's bridges. bridge.Flows implements it.
+type flowTables interface {
+	Dump(ctx context.Context, bridge string) (flow.Table, error)
+	Apply(ctx context.Context, bridge string, commands []string) error
+	Watch(ctx context.Context, bridge string, changed func())
+}
+
 // syncer is the state that only the loop's goroutine touches.
 type syncer struct {
 	*Daemon
+	flows      flowTables
 	background *sync.WaitGroup
 	monitors   map[string]context.CancelFunc
 	ports      portWatch
+	// portsListed means that the last decisions had all the IP objects that they needed.
+	portsListed bool
 
-	host flow.Host
-	plan flow.Plan
+	planner *flow.Planner
+	host    flow.Host
+	plan    flow.Plan
+	// adopted holds the bridges whose flows from before this daemon's start have been taken in.
+	adopted map[string]bool
 	// applied holds what each bridge was last seen to have.
 	applied map[string]flow.Table
 	// work has not reached the bridges yet.
 	work pending
 }
 
+func newSyncer(d *Daemon, flows flowTables, background *sync.WaitGroup) *syncer {
+	return &syncer{
+		Daemon: d, flows: flows, background: background, planner: flow.NewPlanner(d.node, d.store.Lend),
+		monitors: map[string]context.CancelFunc{}, adopted: map[string]bool{}, applied: map[string]flow.Table{},
+	}
+}
+
 // sync plans the flows if their inputs have changed, and makes every bridge hold them.
-func (s *syncer) sync(ctx context.Context) error {
-	began := time.Now()
+// Without inspect, it leaves the bridges alone unless the plan has changed.
+func (s *syncer) sync(ctx context.Context, inspect bool) error {
 	layout := s.layout.Load()
 	if layout == nil {
 		return fmt.Errorf("%w for the local OVSDB", errWaiting)
 	}
-	if err := s.replan(ctx, layout); err != nil {
-		return err
-	}
-	bridges := layout.Bridges()
-	s.monitor(ctx, bridges)
-	var errs []error
-	total := 0
-	for _, name := range bridges {
-		s.watchdog.Busy()
-		// A bridge that is not a provider's only has to lose flows, which can wait if it cannot be reached.
-		if err := s.syncBridge(ctx, name); err != nil && s.plan.Tables[name] != nil {
-			errs = append(errs, fmt.Errorf("bridge %s: %w", name, err))
-		}
-		total += len(s.applied[name])
-	}
-	s.metrics.flows.Set(float64(total))
-	s.metrics.sync.Observe(time.Since(began).Seconds())
-	if len(errs) == 0 {
-		if s.work.triggered.After(s.metrics.started) {
-			s.metrics.programming.Observe(max(0, time.Since(s.work.triggered).Seconds()))
-		}
-		s.work = pending{}
-	}
-	return errors.Join(errs...)
-}
-
-func (s *syncer) replan(ctx context.Context, layout *bridge.Layout) error {
 	links, err := bridge.ReadLinks()
 	if err != nil {
 		return err
 	}
-	host := flow.Host{Node: s.node, Providers: layout.Providers(links)}
-	hostChanged := !reflect.DeepEqual(host, s.host)
+	return s.syncHost(ctx, flow.Host{Node: s.node, Providers: layout.Providers(links)}, layout.Bridges(), inspect)
+}
+
+func (s *syncer) syncHost(ctx context.Context, host flow.Host, bridges []string, inspect bool) error {
+	began := time.Now()
+	changed, err := s.decide(ctx)
+	if err != nil {
+		return err
+	}
+	if !reflect.DeepEqual(host, s.host) {
+		s.host, changed = host, true
+		s.work.cause = cmp.Or(s.work.cause, &kube.Cause{Other: "the bridges, their ports or the host's MACs changed"})
+	}
+	if changed {
+		s.replan()
+	}
+	if changed || inspect {
+		err = s.syncBridges(ctx, bridges)
+		s.metrics.sync.Observe(time.Since(began).Seconds())
+	}
+	if err != nil {
+		return err
+	}
+	if s.work.triggered.After(s.metrics.started) {
+		s.metrics.programming.Observe(max(0, time.Since(s.work.triggered).Seconds()))
+	}
+	s.work = pending{}
+	return nil
+}
+
+// decide hands the news to the planner, and reports whether the flows may differ.
+func (s *syncer) decide(ctx context.Context) (bool, error) {
 	s.mu.Lock()
 	news := s.pending
 	s.pending = pending{}
 	s.mu.Unlock()
 	if s.work.cause == nil {
-		if s.work = news; news.cause == nil && hostChanged {
-			s.work.cause = &kube.Cause{Other: "the bridges, their ports or the host's MACs changed"}
-		}
+		s.work = news
 	}
-	if news.cause == nil && !hostChanged && s.ports.current {
-		return nil
+	if news.cause == nil && s.portsListed {
+		return false, nil
 	}
-	if !s.ports.follow(ctx, s.Daemon, s.background) && s.plan.Tables == nil {
-		return fmt.Errorf("%w for the IP objects", errWaiting)
+	scope := s.planner.PortScope()
+	s.contests.Store(scope.Contests)
+	listed := s.ports.follow(ctx, s.Daemon, s.background, scope)
+	if !listed && s.plan.Tables == nil {
+		return false, fmt.Errorf("%w for the IP objects", errWaiting)
 	}
+	changes := flow.Changes{All: news.all || listed && !s.portsListed, Owners: slices.Collect(maps.Keys(news.owners)), PortsPending: !listed}
+	s.portsListed = listed
+	changed := s.planner.Update(changes)
+	if changed && s.work.cause == nil {
+		s.work.cause = &kube.Cause{Kind: object.KindPort}
+	}
+	return changed, nil
+}
+
+func (s *syncer) replan() {
 	before := s.plan.Notes
-	s.store.Read(func(c *source.Cluster) { s.host, s.plan = host, flow.Build(c, host) })
+	s.plan = s.planner.Plan(s.host)
 	for _, note := range s.plan.Notes {
 		if !slices.Contains(before, note) {
 			klog.InfoS("Cannot steer on this node", "reason", note)
 		}
 	}
 	s.metrics.problems.Set(float64(len(s.plan.Notes)))
-	return nil
+}
+
+func (s *syncer) syncBridges(ctx context.Context, bridges []string) error {
+	s.monitor(ctx, bridges)
+	var errs []error
+	total := 0
+	for _, name := range bridges {
+		s.watchdog.Busy()
+		err := s.syncBridge(ctx, name)
+		// A bridge that is not a provider's only has to lose flows, which can wait if it cannot be reached.
+		if err != nil && s.plan.Tables[name] != nil {
+			errs = append(errs, fmt.Errorf("bridge %s: %w", name, err))
+		}
+		total += len(s.applied[name])
+	}
+	s.metrics.flows.Set(float64(total))
+	return errors.Join(errs...)
+}
+
+// adopt lets refused Services keep the flows that they had on a bridge when this daemon started.
+func (s *syncer) adopt(name string, have flow.Table) {
+	if s.adopted[name] || s.plan.Tables[name] == nil {
+		return
+	}
+	s.adopted[name] = true
+	if !s.planner.Adopt(s.host, name, have) {
+		return
+	}
+	klog.InfoS("Keeping the flows of refused Services", "bridge", name)
+	s.planner.Update(flow.Changes{All: true})
+	s.replan()
+	// A rule may contest what was adopted, and placing it may take more IP objects.
+	s.portsListed = false
+	signal(s.news)
 }
 
 func (s *syncer) syncBridge(ctx context.Context, name string) error {
@@ -108,6 +176,7 @@ func (s *syncer) syncBridge(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	s.adopt(name, have)
 	want := s.plan.Tables[name]
 	if commands := flow.Diff(have, want); len(commands) > 0 {
 		if err := s.flows.Apply(ctx, name, commands); err != nil {
@@ -124,9 +193,6 @@ func (s *syncer) syncBridge(ctx context.Context, name string) error {
 		if log := klog.V(2); log.Enabled() {
 			log.InfoS("Bundle", "bridge", name, "commands", strings.Join(commands, "\n"))
 		}
-	}
-	if s.applied == nil {
-		s.applied = map[string]flow.Table{}
 	}
 	s.applied[name] = want
 	return nil

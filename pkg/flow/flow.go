@@ -1,4 +1,4 @@
-// Package flow turns steered Frontends into OpenFlow flows for a node's
+// Package flow turns Decisions into OpenFlow flows for a node's
 // provider bridges. It is pure.
 package flow
 

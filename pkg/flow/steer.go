@@ -7,7 +7,6 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // Kube-OVN's daemon has its own flows at 10000 and deletes any at 10001. It
@@ -16,6 +15,10 @@ import (
 const (
 	priorityDrop  = "priority=10002"
 	priorityAdmit = "priority=10003"
+
+	actionDrop   = "drop"
+	actionToHost = "NORMAL"
+	actionReturn = "IN_PORT"
 )
 
 // placeholderMAC belongs to no port. Kube-OVN's northd sets the backend's after the DNAT.
@@ -46,86 +49,104 @@ type Plan struct {
 	Notes []string
 }
 
-// Build plans the flows of a node.
-func Build(c *source.Cluster, host Host) Plan {
-	p := Plan{Tables: map[string]Table{}}
+// Plan returns the flows that the last Update calls for on a node's bridges.
+func (p *Planner) Plan(host Host) Plan {
+	out := Plan{Tables: map[string]Table{}}
 	for _, bridge := range host.Providers {
-		p.Tables[bridge.Name] = Table{}
+		out.Tables[bridge.Name] = Table{}
 	}
-	for s := range object.All[*object.Service](c) {
-		if !s.ExternalLocal || !s.Has(lb.IngressIP) {
-			continue
+	for _, s := range p.services {
+		for _, e := range s.entries {
+			if w, wired := out.wireOf(host, s.networks[e.subnet]); wired {
+				out.steer(w, e)
+				w.sign(e.address.Addr(), s.uid)
+			}
 		}
-		b := c.Resolve(lb.ServiceOwner(s.Namespace, s.Name), func(lb.Owner) string { return "" })
-		if b.Refused {
-			p.closeRestricted(c, host, s)
+		for _, backend := range s.locals {
+			if w, wired := out.wireOf(host, s.networks[backend.subnet]); wired {
+				w.turnBack(backend)
+			}
 		}
-		for i := range b.Frontends {
-			if f := &b.Frontends[i]; f.Locality == lb.Steered {
-				selector := lb.NewSelector(f)
-				p.steer(c, host, f, selector.HasLocal(host.Node))
+		for _, e := range s.guards {
+			// A guard would open an address that is another Service's to the host.
+			if w, wired := out.wireOf(host, s.networks[e.subnet]); wired && !p.isSteered(e.address) {
+				w.hostOnly(e.address)
 			}
 		}
 	}
-	slices.Sort(p.Notes)
-	p.Notes = slices.Compact(p.Notes)
-	return p
+	slices.Sort(out.Notes)
+	return out
 }
 
-// closeRestricted guards the IPs of a refused Service that has source ranges.
-// Its old rows stay in OVN, so frames may reach the host, where kube-proxy
-// enforces the ranges, and nothing else.
-func (p *Plan) closeRestricted(c *source.Cluster, host Host, s *object.Service) {
-	if len(s.SourceRanges) == 0 {
-		return
-	}
-	for _, vip := range s.VIPs {
-		for _, subnet := range c.SubnetsAt(vip.IP) {
-			if vip.Origin != lb.IngressIP || !subnet.Steerable() {
-				continue
-			}
-			if w, ok := p.wireOf(c, host, subnet); ok {
-				for _, port := range s.Ports {
-					w.hostOnly(lb.Address{AddrPort: netip.AddrPortFrom(vip.IP, port.Number), Protocol: port.Protocol})
-				}
-			}
-		}
-	}
+func (p *Planner) isSteered(address lb.Address) bool {
+	return slices.ContainsFunc(p.memory.Holders(address), func(holder lb.Owner) bool {
+		s := p.services[holder]
+		return s != nil && slices.ContainsFunc(s.entries, func(e entry) bool { return e.address == address })
+	})
 }
 
-func (p *Plan) steer(c *source.Cluster, host Host, f *lb.Frontend, hasBackend bool) {
-	subnet := object.Get[*object.Subnet](c, object.Name{Name: f.Steering.Subnet})
-	w, ok := p.wireOf(c, host, subnet)
-	if !ok {
-		return
-	}
+func (p *Plan) steer(w wire, e entry) {
 	// Flooded, or sent to a pod's MAC, a frame would reach OVN's balancer unchecked.
-	w.add(f.Address, "drop", priorityDrop)
+	w.add(e.address, actionDrop, priorityDrop)
 	sources := []netip.Prefix{{}}
-	if f.Steering.Restricted {
-		sources = f.Steering.Sources
-		// To the bridge, fragments have port 0, and OVN would reassemble them.
-		w.hostOnly(lb.Address{AddrPort: netip.AddrPortFrom(f.Address.Addr(), 0), Protocol: f.Address.Protocol})
+	if e.restricted {
+		sources = e.sources
+		w.hostOnly(fragmentsOf(e.address))
 	}
-	if !hasBackend {
+	if !e.hasBackend {
 		return
 	}
-	patch, patched := w.Patches[subnet.Name]
-	mac := entryMAC(subnet)
+	patch, patched := w.Patches[w.subnet.Name]
+	mac := entryMAC(w.subnet)
 	switch {
 	case !patched:
-		p.notef("Subnet %s has a backend here but no patch port on %s yet", subnet.Name, w.Name)
+		p.notef("Subnet %s has a backend here but no patch port on %s yet", w.subnet.Name, w.Name)
 		return
 	case mac == lb.MAC{}:
-		p.notef("the MAC of the router port of Subnet %s is not known yet", subnet.Name)
+		p.notef("the MAC of the router port of Subnet %s is not known yet", w.subnet.Name)
 		return
 	}
 	actions := Actions(fmt.Sprintf("mod_dl_dst:%s,output:%d", mac, patch))
 	for _, own := range w.MACs {
 		for _, from := range sources {
-			w.add(f.Address, actions, append(sourceMatch(from), priorityAdmit, "dl_dst="+own.String())...)
+			w.add(e.address, actions, append(sourceMatch(from), priorityAdmit, "dl_dst="+own.String())...)
 		}
 	}
+}
+
+// fragmentsOf returns what the bridge takes an address's fragments for. OVN would reassemble them.
+func fragmentsOf(address lb.Address) lb.Address {
+	return lb.Address{AddrPort: netip.AddrPortFrom(address.Addr(), 0), Protocol: address.Protocol}
+}
+
+// turnBack serves the Subnet's own pods on the announcing node. They send to the host's MAC, which
+// OVN leaves in place on a switch with a router port, so the translated frame comes out of the patch port.
+func (w wire) turnBack(backend local) {
+	patch, patched := w.Patches[w.subnet.Name]
+	hasRouterPort := w.subnet.U2O || w.subnet.LogicalGateway
+	if !w.subnet.Marker || !hasRouterPort || !patched || backend.mac == (lb.MAC{}) {
+		return
+	}
+	for _, own := range w.MACs {
+		match := newMatch(append(ipMatch(backend.ip), priorityAdmit, fmt.Sprintf("in_port=%d", patch), w.vlan, "dl_dst="+own.String())...)
+		w.table[match] = returnTo(backend.mac)
+	}
+}
+
+func returnTo(mac lb.MAC) Actions { return Actions("mod_dl_dst:" + mac.String() + "," + actionReturn) }
+
+// sign adds the flow that signatureOf describes.
+func (w wire) sign(ip netip.Addr, uid string) {
+	if uid != "" {
+		w.table[newMatch(append(ipMatch(ip), priorityDrop, "metadata="+signatureOf(uid))...)] = actionDrop
+	}
+}
+
+func ipMatch(ip netip.Addr) []string {
+	if ip.Is4() {
+		return []string{"ip", "nw_dst=" + ip.String()}
+	}
+	return []string{"ipv6", "ipv6_dst=" + ip.String()}
 }
 
 // entryMAC is the destination MAC with which a frame gets to its backend. On a
@@ -141,40 +162,47 @@ func entryMAC(s *object.Subnet) lb.MAC {
 }
 
 func (p *Plan) notef(format string, args ...any) {
-	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+	if note := fmt.Sprintf(format, args...); !slices.Contains(p.Notes, note) {
+		p.Notes = append(p.Notes, note)
+	}
 }
 
 // wire is one VLAN of one bridge.
 type wire struct {
 	Bridge
-	vlan  string
-	table Table
+	subnet *object.Subnet
+	vlan   string
+	table  Table
 }
 
-func (p *Plan) wireOf(c *source.Cluster, host Host, subnet *object.Subnet) (wire, bool) {
-	vlan := object.Get[*object.Vlan](c, object.Name{Name: subnet.Vlan})
-	if vlan == nil {
-		p.notef("Subnet %s names the Vlan %q, which does not exist", subnet.Name, subnet.Vlan)
+func (p *Plan) wireOf(host Host, n network) (wire, bool) {
+	if n.subnet == nil {
 		return wire{}, false
 	}
-	bridge, ok := host.Providers[vlan.Provider]
+	if n.vlan == nil {
+		p.notef("Subnet %s names the Vlan %q, which does not exist", n.subnet.Name, n.subnet.Vlan)
+		return wire{}, false
+	}
+	bridge, ok := host.Providers[n.vlan.Provider]
 	if !ok || len(bridge.Uplinks) == 0 {
-		p.notef("this node has no bridge with an uplink for the provider network %q of Subnet %s", vlan.Provider, subnet.Name)
+		p.notef("this node has no bridge with an uplink for the provider network %q of Subnet %s", n.vlan.Provider, n.subnet.Name)
 		return wire{}, false
 	}
-	// A tag that only carries a priority counts as no tag.
-	w := wire{Bridge: bridge, vlan: "vlan_tci=0x0000/0x0fff", table: p.Tables[bridge.Name]}
-	if vlan.ID != 0 {
-		w.vlan = fmt.Sprintf("dl_vlan=%d", vlan.ID)
+	return wire{Bridge: bridge, subnet: n.subnet, vlan: vlanMatch(n.vlan), table: p.Tables[bridge.Name]}, true
+}
+
+func vlanMatch(vlan *object.Vlan) string {
+	if vlan.ID == 0 {
+		return "vlan_tci=0x0000/0x0fff" // A tag that only carries a priority counts as no tag.
 	}
-	return w, true
+	return fmt.Sprintf("dl_vlan=%d", vlan.ID)
 }
 
 // hostOnly lets frames for an address through to the host, and drops the others.
 func (w wire) hostOnly(to lb.Address) {
-	w.add(to, "drop", priorityDrop)
+	w.add(to, actionDrop, priorityDrop)
 	for _, own := range w.MACs {
-		w.add(to, "NORMAL", priorityAdmit, "dl_dst="+own.String())
+		w.add(to, actionToHost, priorityAdmit, "dl_dst="+own.String())
 	}
 }
 

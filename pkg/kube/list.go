@@ -64,7 +64,11 @@ func (r Resource) absence(err error) error {
 func (c *Client) list(ctx context.Context, r Resource) ([]object.Object, string, error) {
 	var objects []object.Object
 	var sieve source.Sieve
-	add := func(in runtime.Object) { objects = append(objects, sieve.Pass(object.Convert(in))) }
+	add := func(in runtime.Object) {
+		if o := object.Convert(in); r.keeps(o) {
+			objects = append(objects, sieve.Pass(o))
+		}
+	}
 	for next := ""; ; {
 		page, err := c.readPage(ctx, r, next, add)
 		if err != nil {

@@ -24,6 +24,8 @@ type Resource struct {
 	Without string
 	// MayBeForbidden takes a resource that the caller may not list for one that the server does not have.
 	MayBeForbidden bool
+	// Keep, if it is set, drops the objects that a label selector cannot, as they arrive.
+	Keep func(object.Object) bool
 
 	// namespace is empty for all of them.
 	namespace string
@@ -85,3 +87,5 @@ func (r Resource) isBuiltIn() bool {
 	_, builtIn := r.empty.(protoMessage)
 	return builtIn
 }
+
+func (r Resource) keeps(o object.Object) bool { return r.Keep == nil || r.Keep(o) }

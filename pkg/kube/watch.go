@@ -140,7 +140,7 @@ func (w *watcher) apply(item any, present bool) error {
 		cause.Triggered = object.TriggerTime(in)
 	}
 	w.store.Update(cause, func(c *source.Cluster, impact *source.Impact) {
-		if present {
+		if present && w.resource.keeps(o) {
 			c.Put(o, impact)
 		} else {
 			c.Delete(o.Kind(), o.Key(), impact)

@@ -58,7 +58,7 @@ func (c *Cluster) Put(o object.Object, impact *Impact) {
 func (c *Cluster) trim(o object.Object) object.Object {
 	switch o := o.(type) {
 	case *object.Service:
-		if c.options.SteeringOnly && !o.Has(lb.IngressIP) && o.ForRule == nil {
+		if c.options.SteeringOnly && !o.Has(lb.IngressIP) && o.ForRule == nil && !o.Refused {
 			return nil
 		}
 	case *object.Slice:

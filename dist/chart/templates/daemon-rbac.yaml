@@ -16,7 +16,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes, services], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-  - {apiGroups: [kubeovn.io], resources: [subnets, vlans, ips], verbs: [list, watch]}
+  - {apiGroups: [kubeovn.io], resources: [subnets, vlans, ips, switch-lb-rules], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

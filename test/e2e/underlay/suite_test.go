@@ -74,17 +74,17 @@ func addNetwork(i int, spec lab.SubnetSpec) *network {
 func steerIn(mode string) {
 	GinkgoHelper()
 	l.NeedLocalFirst(mode)
-	l.Use("--locality=" + mode)
+	if mode == Auto {
+		l.Use()
+	} else {
+		l.Use("--locality=" + mode)
+	}
 }
 
-// steer is for specs that are about the bridge, to which the mode makes no difference.
+// steer leaves a controller running with its defaults.
 func steer() {
 	GinkgoHelper()
-	if l.NativeLocality {
-		steerIn(Native)
-	} else {
-		steerIn(Template)
-	}
+	steerIn(Auto)
 }
 
 // balancer is the manifest of a Service for an app's pods. more ends with a comma.
