@@ -5,81 +5,117 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
-	"github.com/ovnlb/ovnlb/pkg/flow"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/test/model/sim"
 )
 
-func renderRows(cluster *source.Cluster, homes source.Homes, options plan.Options) (out []byte) {
-	line := func(format string, args ...any) { out = fmt.Appendf(out, format+"\n", args...) }
-	column := func(name string, values map[string]string) {
-		for _, key := range slices.Sorted(maps.Keys(values)) {
-			line("    %s %s=%q", name, key, values[key])
-		}
-	}
-	for _, owner := range slices.Compact(slices.SortedFunc(cluster.Owners(), lb.Owner.Compare)) {
-		balancer := cluster.Resolve(owner, homes)
-		p := plan.Build(&balancer, cluster.Nodes(), options)
-		line("%s", owner)
-		if p.Keep {
-			line("  keeps what it has")
-		}
-		for _, problem := range p.Problems {
-			line("  problem %s: %s", problem.Reason, problem.Message)
-		}
-		for _, left := range balancer.LeftOut {
-			if !slices.ContainsFunc(p.Problems, func(problem lb.Problem) bool { return problem.Message == left.Why }) {
-				line("  left out: %s", left.Why)
-			}
-		}
-		for _, row := range p.Rows {
-			line("  row %s in %s", row.Name, cmp.Or(row.Group, row.Switch, "nothing"))
-			column("vip", row.VIPs)
-			column("option", row.Options)
-			column("mapping", row.Mappings)
-			marks := map[string]string{plan.KeyOwner: owner.String(), plan.KeyFormat: "1", plan.KeyVPC: balancer.VPC}
-			others := maps.Clone(row.ExternalIDs)
-			for key, want := range marks {
-				if others[key] != want {
-					line("    lacks the mark %s", key)
-				}
-				delete(others, key)
-			}
-			column("external_id", others)
-			if len(row.SelectionFields) > 0 {
-				line("    selection_fields %v", row.SelectionFields)
-			}
-			for _, check := range row.Checks {
-				line("    check %s %v", check.VIP, check.Options)
-			}
-		}
-		for _, v := range slices.SortedFunc(maps.Keys(p.Variables), func(a, b plan.Variable) int {
-			return cmp.Or(cmp.Compare(a.Chassis, b.Chassis), cmp.Compare(a.Name, b.Name))
-		}) {
-			line("  on %s: %s=%q", v.Chassis, v.Name, p.Variables[v])
-		}
-	}
-	return out
+// line is one line of an expected section, and the name of the owner or row that it stands under.
+type line struct{ under, text string }
+
+type page []line
+
+func (p *page) addf(under, format string, args ...any) {
+	*p = append(*p, line{under, fmt.Sprintf(format, args...)})
 }
 
-// renderFlows gives every node one provider bridge, with the uplink on port 1
-// and a patch port for each underlay Subnet from port 10 on.
-func renderFlows(cluster *source.Cluster) (out []byte) {
-	for i, node := range cluster.Nodes() {
-		bridge := flow.Bridge{Name: "br-physical", Uplinks: []int{1}, Patches: map[string]int{}, MACs: []lb.MAC{{2, 0, 0, 0, 0, byte(i + 1)}}}
-		for n, name := range slices.Sorted(maps.Keys(cluster.Switches())) {
-			bridge.Patches[name] = 10 + n
-		}
-		p := flow.Build(cluster, flow.Host{Node: node.Name, Providers: map[string]flow.Bridge{"physical": bridge}})
-		for _, note := range p.Notes {
-			out = fmt.Appendf(out, "%s: note: %s\n", node.Name, note)
-		}
-		table := p.Tables[bridge.Name]
-		for _, match := range slices.Sorted(maps.Keys(table)) {
-			out = fmt.Appendf(out, "%s: %s -> %s\n", node.Name, match, table[match])
+func whole(lines []line) string {
+	var out strings.Builder
+	for _, l := range lines {
+		out.WriteString(l.text + "\n")
+	}
+	return out.String()
+}
+
+// changes lists the lines that have gone, and then those that are new.
+func changes(before, after []line) string {
+	var out strings.Builder
+	list := func(sign string, lines, others []line) {
+		for _, l := range lines {
+			if !slices.Contains(others, l) {
+				fmt.Fprintln(&out, sign, strings.TrimSpace(l.under+" "+strings.TrimSpace(l.text)))
+			}
 		}
 	}
-	return out
+	list("-", before, after)
+	list("+", after, before)
+	return out.String()
+}
+
+// renderRows shows what is stored for each owner. It leaves out the canary rows and the nodes' variables.
+func renderRows(w *sim.Writer) page {
+	var p page
+	for _, owner := range w.Owners() {
+		if owner == plan.ClusterOwner() {
+			continue
+		}
+		d, name := w.Decisions[owner], owner.String()
+		p.addf("", "%s", name)
+		if d.Frozen {
+			p.addf(name, "  keeps what it has")
+		}
+		for _, problem := range d.Plan.Problems {
+			p.addf(name, "  problem %s: %s", problem.Reason, problem.Message)
+		}
+		for _, left := range d.Balancer.LeftOut {
+			if !slices.ContainsFunc(d.Plan.Problems, func(problem lb.Problem) bool { return problem.Message == left.Why }) {
+				p.addf(name, "  left out: %s", left.Why)
+			}
+		}
+		stored := w.Database.Stored(owner)
+		for _, row := range stored.Rows {
+			p.addRow(owner, w.Database.Record(owner).VPC, row)
+		}
+		for _, v := range slices.SortedFunc(maps.Keys(stored.Variables), compareVariables) {
+			p.addf(name, "  on %s: %s=%q", v.Chassis, v.Name, stored.Variables[v])
+		}
+	}
+	return p
+}
+
+func compareVariables(a, b plan.Variable) int {
+	return cmp.Or(cmp.Compare(a.Chassis, b.Chassis), cmp.Compare(a.Name, b.Name))
+}
+
+func (p *page) addRow(owner lb.Owner, vpc string, row *plan.Row) {
+	column := func(name string, values map[string]string) {
+		for _, key := range slices.Sorted(maps.Keys(values)) {
+			p.addf(row.Name, "    %s %s=%q", name, key, values[key])
+		}
+	}
+	p.addf("", "  row %s in %s", row.Name, cmp.Or(row.Group, row.Switch, strings.Join(row.Switches, ","), "nothing"))
+	column("vip", row.VIPs)
+	column("option", row.Options)
+	column("mapping", row.Mappings)
+	others := maps.Clone(row.ExternalIDs)
+	for key, want := range map[string]string{plan.KeyOwner: owner.String(), plan.KeyFormat: "2", plan.KeyVPC: vpc} {
+		if others[key] != want {
+			p.addf(row.Name, "    lacks the mark %s", key)
+		}
+		delete(others, key)
+	}
+	column("external_id", others)
+	if len(row.SelectionFields) > 0 {
+		p.addf(row.Name, "    selection_fields %v", row.SelectionFields)
+	}
+	for _, check := range row.Checks {
+		p.addf(row.Name, "    check %s %v", check.VIP, check.Options)
+	}
+}
+
+func renderFlows(nodes map[string]*node) page {
+	var p page
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		planned := nodes[name].plan
+		for _, note := range planned.Notes {
+			p.addf("", "%s: note: %s", name, note)
+		}
+		table := planned.Tables[bridgeName]
+		for _, match := range slices.Sorted(maps.Keys(table)) {
+			p.addf("", "%s: %s -> %s", name, match, table[match])
+		}
+	}
+	return p
 }
