@@ -12,22 +12,21 @@ linters:
       forbid:
         - pattern: ^time\.(Now|Since|Until|After|AfterFunc|Sleep|Tick|NewTimer|NewTicker)$
           msg: the pure layer has no clock
-    # The layers: lb < source < plan < flow are pure, adapters use those, and loops use both.
+    # Each package lists those of ours that it may import. docs/architecture.md explains the layers.
     depguard:
       rules:
         everywhere:
           deny:
             - {pkg: github.com/kubeovn, desc: Kube-OVN's module is not a dependency}
             - {pkg: go.universe.tf/metallb, desc: MetalLB's module is not a dependency}
+        commands:
+          files: ["**/cmd/**/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/ovnlb/ovnlb/test, desc: the programs do not use test code}
         pure:
-          files: ["**/pkg/lb/*.go", "**/pkg/source/*.go", "**/pkg/plan/*.go", "**/pkg/flow/*.go", "**/pkg/doctor/*.go", "**/pkg/explain/*.go", "!$test"]
+          files: ["**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,doctor,explain}/*.go", "!$test"]
           list-mode: lax
-          allow:
-            - github.com/ovnlb/ovnlb/pkg/apis
-            - github.com/ovnlb/ovnlb/pkg/lb
-            - github.com/ovnlb/ovnlb/pkg/source
-            - github.com/ovnlb/ovnlb/pkg/plan
-            - github.com/ovnlb/ovnlb/pkg/doctor
+          allow: [github.com/ovnlb/ovnlb/pkg]
           deny:
             - {pkg: github.com/, desc: the pure layer uses only itself and API types}
             - {pkg: k8s.io/client-go, desc: the pure layer has no clients}
@@ -35,24 +34,259 @@ linters:
             - {pkg: log, desc: the pure layer does not log}
             - {pkg: os, desc: the pure layer does no I/O}
             - {pkg: net/http, desc: the pure layer does no I/O}
-        vocabulary:
-          files: ["**/pkg/lb/*.go", "**/pkg/apis/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/ovnlb, desc: lb and apis come first}
-        adapters:
-          files: ["**/pkg/kube/*.go", "**/pkg/ovsrpc/*.go", "**/pkg/northbound/*.go", "**/pkg/southbound/*.go", "**/pkg/bridge/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/ovnlb/ovnlb/pkg/controller, desc: an adapter does not know its callers}
-            - {pkg: github.com/ovnlb/ovnlb/pkg/daemon, desc: an adapter does not know its callers}
-            - {pkg: github.com/ovnlb/ovnlb/pkg/cli, desc: an adapter does not know its callers}
-            - {pkg: github.com/ovnlb/ovnlb/pkg/config, desc: an adapter does not know its callers}
-        product:
-          files: ["**/pkg/**/*.go", "**/cmd/**/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/ovnlb/ovnlb/test, desc: the programs do not use test code}
+        # A package that has no rule of its own below may import none of ours.
+        unlisted:
+          files:
+            - "**/pkg/**/*.go"
+            - "!**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,doctor,explain}/*.go"
+            - "!**/pkg/{kube,ovsrpc,northbound,southbound,bridge,manifest,confirm}/*.go"
+            - "!**/pkg/{serve,config,install,controller,daemon,cli}/*.go"
+            - "!$test"
+          deny: &arrows
+            - {pkg: github.com/ovnlb/ovnlb, desc: the architecture has no such arrow}
+        apis:
+          files: ["**/pkg/apis/*.go", "!$test"]
+          deny: *arrows
+        lb:
+          files: ["**/pkg/lb/*.go", "!$test"]
+          deny: *arrows
+        headless:
+          files: ["**/pkg/headless/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+          deny: *arrows
+        object:
+          files: ["**/pkg/object/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/headless$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+          deny: *arrows
+        source:
+          files: ["**/pkg/source/*.go", "!$test", "!**/pkg/source/deprecated.go"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+          deny: *arrows
+        source-deprecated:
+          files: ["**/pkg/source/deprecated.go"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/headless$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/resolve$
+            - github.com/ovnlb/ovnlb/pkg/upkeep$
+          deny: *arrows
+        resolve:
+          files: ["**/pkg/resolve/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/headless$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+          deny: *arrows
+        plan:
+          files: ["**/pkg/plan/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/lb$
+          deny: *arrows
+        upkeep:
+          files: ["**/pkg/upkeep/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/headless$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+          deny: *arrows
+        decide:
+          files: ["**/pkg/decide/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/plan$
+            - github.com/ovnlb/ovnlb/pkg/resolve$
+            - github.com/ovnlb/ovnlb/pkg/upkeep$
+          deny: *arrows
+        flow:
+          files: ["**/pkg/flow/*.go", "!$test", "!**/pkg/flow/deprecated.go"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/decide$
+            - github.com/ovnlb/ovnlb/pkg/headless$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/plan$
+          deny: *arrows
+        flow-deprecated:
+          files: ["**/pkg/flow/deprecated.go"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/decide$
+            - github.com/ovnlb/ovnlb/pkg/headless$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/plan$
+            - github.com/ovnlb/ovnlb/pkg/source$
+          deny: *arrows
+        doctor:
+          files: ["**/pkg/doctor/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/plan$
+            - github.com/ovnlb/ovnlb/pkg/source$
+          deny: *arrows
+        explain:
+          files: ["**/pkg/explain/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/doctor$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/plan$
+            - github.com/ovnlb/ovnlb/pkg/source$
+          deny: *arrows
+        kube:
+          files: ["**/pkg/kube/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/headless$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/source$
+          deny: *arrows
+        ovsrpc:
+          files: ["**/pkg/ovsrpc/*.go", "!$test"]
+          deny: *arrows
+        northbound:
+          files: ["**/pkg/northbound/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/ovsrpc$
+            - github.com/ovnlb/ovnlb/pkg/plan$
+          deny: *arrows
+        southbound:
+          files: ["**/pkg/southbound/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/ovsrpc$
+            - github.com/ovnlb/ovnlb/pkg/plan$
+          deny: *arrows
+        bridge:
+          files: ["**/pkg/bridge/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/flow$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/ovsrpc$
+          deny: *arrows
+        manifest:
+          files: ["**/pkg/manifest/*.go", "!$test"]
+          deny: *arrows
+        confirm:
+          files: ["**/pkg/confirm/*.go", "!$test"]
+          deny: *arrows
+        serve:
+          files: ["**/pkg/serve/*.go", "!$test"]
+          deny: *arrows
+        config:
+          files: ["**/pkg/config/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/ovsrpc$
+            - github.com/ovnlb/ovnlb/pkg/plan$
+            - github.com/ovnlb/ovnlb/pkg/serve$
+          deny: *arrows
+        install:
+          files: ["**/pkg/install/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/config$
+            - github.com/ovnlb/ovnlb/pkg/doctor$
+            - github.com/ovnlb/ovnlb/pkg/northbound$
+            - github.com/ovnlb/ovnlb/pkg/ovsrpc$
+            - github.com/ovnlb/ovnlb/pkg/southbound$
+          deny: *arrows
+        controller:
+          files: ["**/pkg/controller/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/config$
+            - github.com/ovnlb/ovnlb/pkg/decide$
+            - github.com/ovnlb/ovnlb/pkg/doctor$
+            - github.com/ovnlb/ovnlb/pkg/headless$
+            - github.com/ovnlb/ovnlb/pkg/kube$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/northbound$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/ovsrpc$
+            - github.com/ovnlb/ovnlb/pkg/plan$
+            - github.com/ovnlb/ovnlb/pkg/resolve$
+            - github.com/ovnlb/ovnlb/pkg/serve$
+            - github.com/ovnlb/ovnlb/pkg/source$
+            - github.com/ovnlb/ovnlb/pkg/southbound$
+            - github.com/ovnlb/ovnlb/pkg/upkeep$
+          deny: *arrows
+        daemon:
+          files: ["**/pkg/daemon/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/bridge$
+            - github.com/ovnlb/ovnlb/pkg/config$
+            - github.com/ovnlb/ovnlb/pkg/flow$
+            - github.com/ovnlb/ovnlb/pkg/kube$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/ovsrpc$
+            - github.com/ovnlb/ovnlb/pkg/serve$
+            - github.com/ovnlb/ovnlb/pkg/source$
+          deny: *arrows
+        cli:
+          files: ["**/pkg/cli/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/config$
+            - github.com/ovnlb/ovnlb/pkg/confirm$
+            - github.com/ovnlb/ovnlb/pkg/decide$
+            - github.com/ovnlb/ovnlb/pkg/doctor$
+            - github.com/ovnlb/ovnlb/pkg/explain$
+            - github.com/ovnlb/ovnlb/pkg/install$
+            - github.com/ovnlb/ovnlb/pkg/kube$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/manifest$
+            - github.com/ovnlb/ovnlb/pkg/northbound$
+            - github.com/ovnlb/ovnlb/pkg/object$
+            - github.com/ovnlb/ovnlb/pkg/ovsrpc$
+            - github.com/ovnlb/ovnlb/pkg/plan$
+            - github.com/ovnlb/ovnlb/pkg/serve$
+            - github.com/ovnlb/ovnlb/pkg/source$
+            - github.com/ovnlb/ovnlb/pkg/southbound$
+            - github.com/ovnlb/ovnlb/pkg/upkeep$
+          deny: *arrows
   exclusions:
     rules:
-      - path-except: ^pkg/(lb|source|plan|flow|doctor|explain)/
+      - path-except: ^pkg/(apis|lb|headless|object|source|resolve|plan|upkeep|decide|flow|doctor|explain)/
         linters: [forbidigo]
       # Ginkgo and Gomega are made to be imported with a dot.
       - path: ^test/

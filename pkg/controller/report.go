@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
@@ -23,6 +22,8 @@ var mustSettle = map[lb.Reason]bool{
 	lb.UnknownVPC:         true,
 	lb.NoBackends:         true,
 	lb.HealthCheckLacking: true,
+	lb.BackendGone:        true,
+	lb.BackendUnplaced:    true,
 }
 
 // recorder takes Events without blocking.
@@ -110,11 +111,8 @@ func (r *reporter) warn(owner lb.Owner, uid types.UID, p lb.Problem) {
 }
 
 func reference(owner lb.Owner, uid types.UID) *corev1.ObjectReference {
-	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: owner.Kind.String(), Namespace: owner.Namespace, Name: owner.Name, UID: uid}
-	if owner.Kind == lb.Rule {
-		ref.APIVersion = apis.KubeOVN.String()
-	}
-	return ref
+	kind := owner.Kind.Info()
+	return &corev1.ObjectReference{APIVersion: kind.APIVersion, Kind: kind.Name, Namespace: owner.Namespace, Name: owner.Name, UID: uid}
 }
 
 func (r *reporter) owners() []lb.Owner {
