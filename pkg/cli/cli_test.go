@@ -26,7 +26,8 @@ func TestOffline(t *testing.T) {
 		want        string
 	}{
 		{"plan -f - -n shop", local, 0, `Service/shop/cache: 240.0.0.1:80/TCP: connections will be dropped on any node without a backend`},
-		{"plan -f - --enable-ovn-lb-prefer-local", local, 0, `option prefer_local_backend=true(?s:.*) 0 changes of behaviour`},
+		{"plan -f - --enable-ovn-lb-prefer-local", local, 0, `vip 240.0.0.1:80 (?s:.*) 0 changes of behaviour`},
+		{"plan -f - --enable-ovn-lb-prefer-local --locality=native", local, 0, `option prefer_local_backend=true(?s:.*) 0 changes of behaviour`},
 		{"plan -f - -o json", rule, 0, `"\+   vip 203.0.113.1:80 -> 10.16.0.9:8080"`},
 		{"plan -f -", local + "\n---\n" + local, 0, `<stdin>:3: Service/default/cache replaces the one at <stdin>:1`},
 		{"plan -f -", local + "\n---\n" + strings.Replace(rule, "113.1", "113.300", 1), 1, `<stdin>:3: SwitchLBRule/db: spec.vip: "203.0.113.300" is not an IP address`},
@@ -39,7 +40,7 @@ func TestOffline(t *testing.T) {
 		{"plan -f -", "# nothing", 2, "no Kubernetes object"},
 		{"plan -f ../../yamls/examples", "", 0, "row ovnlb/SwitchLBRule/nginx/tcp"},
 		{"plan -f absent.yaml", "", 2, "absent.yaml: no such file"},
-		{"plan -f - --locality=near", local, 2, `"near" is not native or template`},
+		{"plan -f - --locality=near", local, 2, `"near" is not auto, native or template`},
 		{"plan manifests.yaml", "", 2, "must follow -f"},
 		{"list -o xml", "", 2, "the formats are json, yaml, wide"},
 		{"explain deploy/web -n a", "", 2, "svc/NAME or slr/NAME"},

@@ -33,7 +33,8 @@ func (r *renderings) tell(abilities plan.Abilities) {
 	for _, choice := range choices {
 		if !slices.Contains(r.told, choice) {
 			r.gauge.WithLabelValues(labelsOf(choice)...).Set(1)
-			klog.InfoS("Rendering chosen", "behaviour", choice.Behaviour, "family", choice.Family, "rendering", choice.Rendering, "reason", choice.Because())
+			klog.InfoS("Rendering chosen", "behaviour", choice.Behaviour, "family", choice.Family,
+				"rendering", choice.Rendering, "reason", choice.Why, "because", choice.Because())
 		}
 	}
 	for _, old := range r.told {

@@ -238,12 +238,13 @@ func (m *Mirror) RouterMAC(vpc, subnet string) lb.MAC {
 	return lb.MAC{}
 }
 
-// Count returns the number of our rows and of our template variables.
+// Count returns the number of our rows and of our template variables, without those that belong to no Service or rule.
 func (m *Mirror) Count() (rows, variables int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, c := range m.chassis {
 		variables += c.ourCount
 	}
-	return len(m.rows) - len(m.foreign), variables
+	cluster := plan.ClusterOwner()
+	return len(m.rows) - len(m.foreign) - len(m.owned[cluster]), variables - len(m.variables[cluster])
 }

@@ -114,6 +114,11 @@ func (r *resolver) placeElsewhere(b *backend, pinned bool) {
 	if pinned && own == nil {
 		return
 	}
+	if !pinned && own != nil && b.Pod == "" && r.portAt(b.IP) == nil {
+		// The endpoint names no pod, so it may be one of this VPC's whose IP object is missing.
+		b.doubt = "the only IP object with that address is another VPC's"
+		return
+	}
 	b.state = lb.OtherVPC
 	if pinned {
 		r.out.Problems.Addf(lb.MixedVPCs, "backends outside VPC %s have addresses that mean something else inside it, and are not used", r.out.VPC)

@@ -126,7 +126,7 @@ var _ = Describe("Rows of format 1", func() {
 
 				use()
 				awaitTakenOver()
-				Expect(steady.flowing().finish()).To(BeEmpty())
+				steady.flowing().expectNoConnectionLost(1)
 				expectAlive()
 				Verify(everyOwner.checks(web...)...)
 			})
@@ -153,7 +153,7 @@ var _ = Describe("Rows of format 1", func() {
 					awaitFormat("1")
 					steady.flowing()
 				}
-				Expect(steady.finish()).To(BeEmpty())
+				steady.expectNoConnectionLost(4)
 				expectAlive()
 			})
 		})

@@ -8,6 +8,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/ovnlb/ovnlb/pkg/plan"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -94,9 +95,9 @@ var _ = Describe("Locality follows", func() {
 				movable := owners{firstRule, onlyService, nodeService}
 				movable.given("mobile")
 				outside := Port80(expose(subnet, "mobile").IPs)
-				movable.awaitRendered(want)
 				l.Await(From(l.Outside, outside).Reaches(pods...))
 				expectMoveFollowed("a move, with --locality="+mode, movable, pods, path{from: l.Outside, requests: outside, allowed: lab.Names(pods[0])})
+				movable.awaitRendered(want)
 			})
 
 			It("a port that binds after its rows were written", func() {
@@ -120,7 +121,7 @@ var _ = Describe("Locality follows", func() {
 	It("a VM of a Service that has backends on so many nodes that each gets its list in a variable", func() {
 		use("--locality=" + Template)
 		var manifests, endpoints []string
-		for i := range 33 {
+		for i := range plan.MaxKeysPerFrontend + 1 {
 			name := fmt.Sprint("far-", i)
 			manifests = append(manifests, absentNode(name))
 			endpoints = append(endpoints, Endpoint(netip.AddrFrom4([4]byte{10, 16, 200, byte(1 + i)}), "nodeName: "+name))

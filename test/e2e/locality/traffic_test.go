@@ -30,6 +30,9 @@ type stray struct {
 	what  string
 	// Server is empty if nobody answered.
 	Server string
+	// path is the path's index. unansweredUDP means that a datagram got no reply.
+	path          int
+	unansweredUDP bool
 }
 
 func (s stray) GomegaString() string { return s.began.Format("15:04:05.000 ") + s.what }
@@ -91,7 +94,10 @@ func (t *traffic) connect(i int, request lab.Request) {
 		return
 	}
 	t.streaks[i] = 0
-	t.strays = append(t.strays, stray{began, fmt.Sprintf("%s to %s/%s: %s", p.from.Name, request.To, request.Protocol, result), result.Server})
+	t.strays = append(t.strays, stray{
+		began: began, what: fmt.Sprintf("%s to %s/%s: %s", p.from.Name, request.To, request.Protocol, result), Server: result.Server,
+		path: i, unansweredUDP: request.Protocol == lab.UDP && result.Outcome == lab.TimedOut,
+	})
 }
 
 // awaitSteady waits until every path has made so many more good connections in a row.
@@ -124,6 +130,18 @@ func (t *traffic) finish() []stray {
 	return t.strays
 }
 
+// expectNoConnectionLost ends traffic whose rows were replaced so many times. When a UDP row is deleted, OVN flushes its
+// conntrack entries even if a new row has the VIP. So each time, one reply on each path may have been caught on its way.
+func (t *traffic) expectNoConnectionLost(replacements int) {
+	GinkgoHelper()
+	caught := make([]int, len(t.paths))
+	for _, s := range t.finish() {
+		Expect(s.unansweredUDP).To(BeTrue(), s.what)
+		caught[s.path]++
+	}
+	Expect(caught).To(HaveEach(BeNumerically("<=", replacements)), "UDP replies lost on each path")
+}
+
 // wrongFor waits until the paths are right, and returns how long after a moment the last stray began.
 func (t *traffic) wrongFor(since time.Time) time.Duration {
 	GinkgoHelper()
@@ -135,26 +153,30 @@ func (t *traffic) wrongFor(since time.Time) time.Duration {
 	return longest
 }
 
-// hold opens a TCP connection to each address of the paths. The function that it returns
-// expects each to be answered by the backend that answered it first.
+// hold opens a TCP connection and a UDP flow to each address of the paths. The function that it returns
+// expects each to be answered still, and the connection by the backend that answered it first.
 func hold(paths []path) (expectAlive func()) {
 	GinkgoHelper()
-	servers := map[*lab.Conn]string{}
+	servers := map[*lab.Conn][]string{}
 	for _, p := range paths {
 		for _, request := range p.requests {
-			if len(p.allowed) == 0 || request.Protocol != lab.TCP {
+			if len(p.allowed) == 0 {
 				continue
 			}
 			conn := Must(p.from.Open(request))
 			DeferCleanup(conn.Close)
-			servers[conn] = conn.Ask().Server
-			Expect(p.allowed).To(ContainElement(servers[conn]))
+			first := conn.Ask().Server
+			Expect(first).To(BeElementOf(p.allowed))
+			servers[conn] = []string{first}
+			if request.Protocol == lab.UDP {
+				servers[conn] = p.allowed
+			}
 		}
 	}
 	return func() {
 		GinkgoHelper()
 		for conn, server := range servers {
-			Expect(conn.Ask()).To(HaveField("Server", server))
+			Expect(conn.Ask().Server).To(BeElementOf(server))
 		}
 	}
 }
