@@ -24,7 +24,7 @@ linters:
           deny:
             - {pkg: github.com/ovnlb/ovnlb/test, desc: the programs do not use test code}
         pure:
-          files: ["**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,doctor,explain}/*.go", "!$test"]
+          files: ["**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,conntrack,doctor,explain}/*.go", "!$test"]
           list-mode: lax
           allow: [github.com/ovnlb/ovnlb/pkg]
           deny:
@@ -38,7 +38,7 @@ linters:
         unlisted:
           files:
             - "**/pkg/**/*.go"
-            - "!**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,doctor,explain}/*.go"
+            - "!**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,conntrack,doctor,explain}/*.go"
             - "!**/pkg/{kube,ovsrpc,northbound,southbound,bridge,manifest,confirm}/*.go"
             - "!**/pkg/{serve,config,install,controller,daemon,cli}/*.go"
             - "!$test"
@@ -138,6 +138,9 @@ linters:
             - github.com/ovnlb/ovnlb/pkg/object$
             - github.com/ovnlb/ovnlb/pkg/plan$
             - github.com/ovnlb/ovnlb/pkg/source$
+          deny: *arrows
+        conntrack:
+          files: ["**/pkg/conntrack/*.go", "!$test"]
           deny: *arrows
         doctor:
           files: ["**/pkg/doctor/*.go", "!$test"]
@@ -253,6 +256,7 @@ linters:
             - github.com/ovnlb/ovnlb/pkg/apis$
             - github.com/ovnlb/ovnlb/pkg/bridge$
             - github.com/ovnlb/ovnlb/pkg/config$
+            - github.com/ovnlb/ovnlb/pkg/conntrack$
             - github.com/ovnlb/ovnlb/pkg/flow$
             - github.com/ovnlb/ovnlb/pkg/kube$
             - github.com/ovnlb/ovnlb/pkg/lb$
@@ -286,7 +290,7 @@ linters:
           deny: *arrows
   exclusions:
     rules:
-      - path-except: ^pkg/(apis|lb|headless|object|source|resolve|plan|upkeep|decide|flow|doctor|explain)/
+      - path-except: ^pkg/(apis|lb|headless|object|source|resolve|plan|upkeep|decide|flow|conntrack|doctor|explain)/
         linters: [forbidigo]
       # Ginkgo and Gomega are made to be imported with a dot.
       - path: ^test/

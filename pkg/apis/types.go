@@ -66,6 +66,7 @@ type SubnetSpec struct {
 	CIDRBlock               string   `json:"cidrBlock,omitempty"`
 	ExcludeIPs              []string `json:"excludeIps,omitempty"`
 	EnableExternalLBAddress bool     `json:"enableExternalLBAddress,omitempty"`
+	EnableLB                bool     `json:"enableLb,omitempty"`
 	U2OInterconnection      bool     `json:"u2oInterconnection,omitempty"`
 	LogicalGateway          bool     `json:"logicalGateway,omitempty"`
 }

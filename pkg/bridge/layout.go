@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -21,6 +22,8 @@ type columns struct {
 	Name        *string                 `json:"name"`
 	Type        *string                 `json:"type"`
 	Number      ovsrpc.Set[int]         `json:"ofport"`
+	Datapath    *string                 `json:"datapath_type"`
+	Tag         ovsrpc.Set[int]         `json:"tag"`
 	ExternalIDs ovsrpc.Map              `json:"external_ids"`
 	Ports       ovsrpc.Set[ovsrpc.UUID] `json:"ports"`
 	Interfaces  ovsrpc.Set[ovsrpc.UUID] `json:"interfaces"`
@@ -29,7 +32,7 @@ type columns struct {
 // record is a row of any of those tables.
 type record struct {
 	name, kind  string
-	number      int
+	number, tag int
 	externalIDs map[string]string
 	children    []ovsrpc.UUID
 }
@@ -45,8 +48,8 @@ func WatchLayout(ctx context.Context, conn *ovsrpc.Conn, changed func()) (*Layou
 	l := &Layout{tables: map[string]map[ovsrpc.UUID]record{}}
 	err := conn.Monitor(ctx, ovsrpc.Columns{
 		"Open_vSwitch": {"external_ids"},
-		"Bridge":       {"name", "ports", "external_ids"},
-		"Port":         {"name", "interfaces", "external_ids"},
+		"Bridge":       {"name", "ports", "external_ids", "datapath_type"},
+		"Port":         {"name", "interfaces", "external_ids", "tag"},
 		"Interface":    {"name", "type", "ofport"},
 	}, func(data jsontext.Value) error {
 		defer changed()
@@ -78,7 +81,9 @@ func (l *Layout) apply(data jsontext.Value) error {
 			r := l.tables[name][id]
 			ovsrpc.Assign(&r.name, in.Name)
 			ovsrpc.Assign(&r.kind, in.Type)
+			ovsrpc.Assign(&r.kind, in.Datapath)
 			in.Number.Assign(&r.number)
+			in.Tag.Assign(&r.tag)
 			r.externalIDs = in.ExternalIDs.Patched(r.externalIDs)
 			r.children = in.Interfaces.Toggled(in.Ports.Toggled(r.children))
 			l.tables[name][id] = r
@@ -87,15 +92,36 @@ func (l *Layout) apply(data jsontext.Value) error {
 	return nil
 }
 
+// Integration is ovn-controller's own bridge.
+type Integration struct {
+	Name string
+	// Datapath is as the commands of dpctl name it.
+	Datapath string
+}
+
+// Integration returns the zero value while there is no such bridge.
+func (l *Layout) Integration() Integration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, b := range l.tables["Bridge"] {
+		if b.name == l.integration() {
+			kind := cmp.Or(b.kind, "system")
+			return Integration{Name: b.name, Datapath: kind + "@ovs-" + kind}
+		}
+	}
+	return Integration{}
+}
+
+func (l *Layout) integration() string { return cmp.Or(l.setting("ovn-bridge"), "br-int") }
+
 // Bridges returns the names of the bridges that may hold our flows: all but
 // ovn-controller's own, whose flows it alone manages.
 func (l *Layout) Bridges() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	integration := l.setting("ovn-bridge")
 	var names []string
 	for _, b := range l.tables["Bridge"] {
-		if b.name != integration && (integration != "" || b.name != "br-int") {
+		if b.name != l.integration() {
 			names = append(names, b.name)
 		}
 	}
@@ -137,6 +163,9 @@ func (l *Layout) describe(b record, links Links) flow.Bridge {
 			switch iface := l.tables["Interface"][id]; {
 			case iface.kind == "internal":
 				internal = append(internal, iface.name)
+				if iface.number > 0 {
+					out.Internal = append(out.Internal, flow.InternalPort{Number: iface.number, Tag: uint16(port.tag), MACs: links.macsOn([]string{iface.name})})
+				}
 			case iface.number <= 0:
 			case iface.kind == "patch":
 				if subnet, ok := strings.CutPrefix(port.externalIDs["ovn-localnet-port"], "localnet."); ok {
@@ -154,6 +183,7 @@ func (l *Layout) describe(b record, links Links) flow.Bridge {
 		out.Uplinks = unmarked
 	}
 	slices.Sort(out.Uplinks)
+	slices.SortFunc(out.Internal, func(a, b flow.InternalPort) int { return cmp.Compare(a.Number, b.Number) })
 	out.MACs = links.macsOn(internal)
 	return out
 }

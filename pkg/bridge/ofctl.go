@@ -6,12 +6,12 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/flow"
@@ -20,7 +20,9 @@ import (
 const (
 	ofctl = "ovs-ofctl"
 	// Bundles need OpenFlow 1.4.
-	protocol       = "--protocols=OpenFlow14"
+	bundleProtocol = "--protocols=OpenFlow14"
+	// ovn-controller needs OpenFlow 1.5 of its own bridge. Only from that version on can one group be asked for.
+	ovnProtocol    = "--protocols=OpenFlow15"
 	commandTimeout = 30 * time.Second
 )
 
@@ -43,64 +45,61 @@ func (f Flows) target(bridge string) string {
 	return "unix:" + filepath.Join(f.RunDir, filepath.Base(bridge)+".mgmt")
 }
 
-func (f Flows) command(ctx context.Context, args ...string) *exec.Cmd {
+func (f Flows) command(ctx context.Context, protocol string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, ofctl, append([]string{protocol, "--no-names"}, args...)...)
 	cmd.Env = append(os.Environ(), "OVS_RUNDIR="+f.RunDir)
 	return cmd
 }
 
 func (f Flows) run(ctx context.Context, input string, args ...string) (string, error) {
+	var stdout strings.Builder
+	err := f.stream(ctx, input, &stdout, bundleProtocol, args...)
+	return stdout.String(), err
+}
+
+func (f Flows) stream(ctx context.Context, input string, stdout io.Writer, protocol string, args ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	var stdout strings.Builder
 	var stderr bytes.Buffer
-	cmd := f.command(ctx, args...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &stdout, &stderr
+	cmd := f.command(ctx, protocol, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), stdout, &stderr
 	if err := cmd.Run(); err != nil {
-		return "", fmt.Errorf("%s %s: %w: %.500s", ofctl, args[0], err, bytes.TrimSpace(stderr.Bytes()))
+		return fmt.Errorf("%s %s: %w: %.500s", ofctl, args[0], err, bytes.TrimSpace(stderr.Bytes()))
 	}
-	return stdout.String(), nil
+	return nil
 }
 
 // Dump returns our flows on a bridge.
 func (f Flows) Dump(ctx context.Context, bridge string) (flow.Table, error) {
-	dump, err := f.run(ctx, "", "dump-flows", "--no-stats", f.target(bridge), fmt.Sprintf("cookie=%#x/%#x", flow.Cookie&flow.CookieMask, flow.CookieMask))
+	return f.dump(ctx, bridge, "")
+}
+
+// DumpAt returns those of our flows on a bridge that are for one IP.
+func (f Flows) DumpAt(ctx context.Context, bridge string, ip netip.Addr) (flow.Table, error) {
+	return f.dump(ctx, bridge, ","+flow.Filter(ip))
+}
+
+func (f Flows) dump(ctx context.Context, bridge, filter string) (flow.Table, error) {
+	ours := fmt.Sprintf("cookie=%#x/%#x", flow.Cookie&flow.CookieMask, flow.CookieMask)
+	dump, err := f.run(ctx, "", "dump-flows", "--no-stats", f.target(bridge), ours+filter)
 	if err != nil {
 		return nil, err
 	}
 	return flow.ParseDump(dump)
 }
 
+// EachFlow calls visit with each flow of the integration bridge that is within a match.
+func (f Flows) EachFlow(ctx context.Context, bridge, match string, visit func(line string)) error {
+	return f.stream(ctx, "", &lineWriter{visit: visit}, ovnProtocol, "dump-flows", f.target(bridge), match)
+}
+
+// EachGroup calls visit with the integration bridge's group of a number, or with each of them for "all".
+func (f Flows) EachGroup(ctx context.Context, bridge, group string, visit func(line string)) error {
+	return f.stream(ctx, "", &lineWriter{visit: visit}, ovnProtocol, "dump-groups", f.target(bridge), group)
+}
+
 // Apply runs the commands of flow.Diff as one bundle.
 func (f Flows) Apply(ctx context.Context, bridge string, commands []string) error {
 	_, err := f.run(ctx, strings.Join(commands, "\n")+"\n", "add-flows", "--bundle", f.target(bridge), "-")
 	return err
-}
-
-// Watch calls changed whenever a bridge's flows may have changed, until ctx
-// ends. That includes the switch restarting and the bridge being made anew.
-func (f Flows) Watch(ctx context.Context, bridge string, changed func()) {
-	// The signal to the child is tied to the thread that started it.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	for {
-		// The reply to the request, on standard output, covers what happened before it. Changes come on standard error.
-		cmd := f.command(ctx, "monitor", "--unixctl=none", f.target(bridge), "watch:!initial,!actions")
-		cmd.Stdout, cmd.Stderr = notifier(changed), notifier(changed)
-		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		_ = cmd.Run() // It ends with the connection, and the next Dump reports the cause.
-		changed()
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(250 * time.Millisecond):
-		}
-	}
-}
-
-type notifier func()
-
-func (n notifier) Write(p []byte) (int, error) {
-	n()
-	return len(p), nil
 }

@@ -22,6 +22,7 @@ var mustSettle = map[lb.Reason]bool{
 	lb.UnknownVPC:         true,
 	lb.NoBackends:         true,
 	lb.HealthCheckLacking: true,
+	lb.NodeCannotServe:    true,
 	lb.BackendGone:        true,
 	lb.BackendUnplaced:    true,
 }

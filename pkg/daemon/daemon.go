@@ -6,6 +6,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -26,8 +27,12 @@ import (
 
 const (
 	// resyncInterval is a safety net: every input is watched.
-	resyncInterval = 30 * time.Second
-	retryInterval  = 250 * time.Millisecond
+	resyncInterval = 10 * time.Minute
+	// lookInterval is how soon a bridge that could not be reached, and is no provider's, is tried again.
+	lookInterval = 30 * time.Second
+	// maxPendingAddresses bounds what gathers while the switch is away.
+	maxPendingAddresses = 10_000
+	retryInterval       = 250 * time.Millisecond
 )
 
 // Daemon is the loop of one node.
@@ -41,8 +46,9 @@ type Daemon struct {
 	watchdog serve.Watchdog
 	// layout is nil while the local OVSDB is away.
 	layout atomic.Pointer[bridge.Layout]
-	// wake says that the bridges may have changed, and news that objects have.
-	wake, news chan struct{}
+	wake   chan struct{}
+	// flushesUDP is set if stale UDP flows are looked for.
+	flushesUDP bool
 	// contests is set while the endpoints of rules may matter.
 	contests atomic.Bool
 
@@ -61,6 +67,8 @@ type pending struct {
 	// owners are to be decided anew, or all of them are.
 	owners map[lb.Owner]bool
 	all    bool
+	// addresses are those of changed ports and nodes.
+	addresses []netip.Addr
 }
 
 func watchedKinds() []object.Kind {
@@ -81,12 +89,11 @@ func resourceOf(kind object.Kind) kube.Resource {
 func New(settings *config.Daemon, client *kube.Client, registry prometheus.Registerer) *Daemon {
 	cluster := source.NewCluster(object.Options{DefaultVPC: settings.ClusterRouter, NodeSwitch: settings.NodeSwitch, SteeringOnly: true})
 	d := &Daemon{
-		node: settings.NodeName, runDir: settings.OVSRunDir, client: client,
+		node: settings.NodeName, runDir: settings.OVSRunDir, client: client, flushesUDP: settings.FlushStaleUDP,
 		store:    kube.NewStore(cluster, watchedKinds()),
 		ovsdb:    serve.Peer{Name: "ovsdb"},
 		watchdog: serve.Watchdog{Limit: 2 * time.Minute},
 		wake:     make(chan struct{}, 1),
-		news:     make(chan struct{}, 1),
 		failure:  errors.New("the flows have not been synced yet"),
 	}
 	d.metrics = newMetrics(registry, d)
@@ -130,23 +137,21 @@ func (d *Daemon) Run(ctx context.Context) {
 	s := newSyncer(d, bridge.Flows{RunDir: d.runDir}, &group)
 	resync := time.NewTicker(resyncInterval)
 	defer resync.Stop()
-	for inspect := true; ; {
+	for ctx.Err() == nil {
 		d.watchdog.Busy()
-		err := s.sync(ctx, inspect)
+		err := s.sync(ctx)
 		d.watchdog.Idle()
 		d.setFailure(ctx, err)
-		wake, news, due := d.wake, d.news, resync.C
+		wake, pause := d.wake, lookInterval
 		if err != nil {
-			wake, news, due = nil, nil, time.After(retryInterval)
+			wake, pause = nil, retryInterval
 		}
-		inspect = true
 		select {
 		case <-ctx.Done():
-			return
 		case <-wake:
-		case <-due:
-		case <-news:
-			inspect = false
+		case <-time.After(pause):
+		case <-resync.C:
+			s.suspectAll()
 		}
 	}
 }
@@ -162,7 +167,11 @@ func (d *Daemon) setFailure(ctx context.Context, err error) {
 
 func (d *Daemon) followLayout(ctx context.Context) {
 	LocalClient(d.runDir).Follow(ctx, func(conn *ovsrpc.Conn) error {
-		layout, err := bridge.WatchLayout(ctx, conn, d.poke)
+		changed := make(chan struct{}, 1)
+		layout, err := bridge.WatchLayout(ctx, conn, func() {
+			signal(changed)
+			d.poke()
+		})
 		if err != nil {
 			return err
 		}
@@ -170,9 +179,29 @@ func (d *Daemon) followLayout(ctx context.Context) {
 		defer d.layout.Store(nil)
 		d.ovsdb.Up(conn.Endpoint)
 		d.poke()
-		<-conn.Context().Done()
+		d.followIntegration(conn.Context(), layout, changed)
 		return context.Cause(conn.Context())
 	}, d.ovsdb.Down)
+}
+
+// followIntegration keeps a sweeper on the integration bridge until ctx ends. That needs no API server.
+func (d *Daemon) followIntegration(ctx context.Context, layout *bridge.Layout, changed <-chan struct{}) {
+	for ctx.Err() == nil {
+		integration := layout.Integration()
+		sweeping, stop := context.WithCancel(ctx)
+		var group sync.WaitGroup
+		if d.flushesUDP && integration.Name != "" {
+			group.Go(func() { d.sweepConntrack(sweeping, integration) })
+		}
+		for ctx.Err() == nil && layout.Integration() == integration {
+			select {
+			case <-ctx.Done():
+			case <-changed:
+			}
+		}
+		stop()
+		group.Wait()
+	}
 }
 
 func (d *Daemon) poke() { signal(d.wake) }
@@ -189,7 +218,11 @@ func (d *Daemon) noteChange(c *source.Cluster, impact *source.Impact, cause kube
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	relevant := cause.Kind != object.KindSlice
-	d.pending.all = d.pending.all || impact.Everything
+	d.pending.all = d.pending.all || impact.Everything || len(d.pending.addresses) > maxPendingAddresses
+	d.pending.addresses = append(d.pending.addresses, impact.Addresses...)
+	if d.pending.all {
+		d.pending.addresses = nil
+	}
 	for _, owner := range impact.Owners {
 		if owner.Kind.IsRule() {
 			relevant = relevant || d.contests.Load()
@@ -215,5 +248,5 @@ func (d *Daemon) noteChange(c *source.Cluster, impact *source.Impact, cause kube
 	if d.pending.cause == nil {
 		d.pending.cause = &cause
 	}
-	signal(d.news)
+	d.poke()
 }

@@ -13,21 +13,36 @@ type metrics struct {
 	started           time.Time
 	programming, sync prometheus.Histogram
 	bundles           *prometheus.CounterVec
-	repairs           prometheus.Counter
+	repairs, dumps    prometheus.Counter
 	flows, problems   prometheus.Gauge
+
+	sweeps, sweepFailures, staleRoutes prometheus.Counter
 }
 
 func newMetrics(registry prometheus.Registerer, d *Daemon) *metrics {
 	with := promauto.With(registry)
+	counter := func(name, help string) prometheus.Counter {
+		return with.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
+	gauge := func(name, help string) prometheus.Gauge {
+		return with.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+	}
 	m := &metrics{
 		started: time.Now(),
 		programming: serve.NewDuration(registry, "ovnlb_daemon_programming_duration_seconds",
 			"Time from an EndpointSlice's trigger time until this node's bridges have the change."),
-		sync:     serve.NewDuration(registry, "ovnlb_daemon_sync_duration_seconds", "Time to plan, compare and write the flows of all bridges."),
-		bundles:  with.NewCounterVec(prometheus.CounterOpts{Name: "ovnlb_daemon_bundles_total", Help: "OpenFlow bundles by result: committed or failed."}, []string{"result"}),
-		repairs:  with.NewCounter(prometheus.CounterOpts{Name: "ovnlb_daemon_repairs_total", Help: "Bundles that restored flows that something else had changed."}),
-		flows:    with.NewGauge(prometheus.GaugeOpts{Name: "ovnlb_daemon_flows", Help: "Our flows on this node."}),
-		problems: with.NewGauge(prometheus.GaugeOpts{Name: "ovnlb_daemon_problems", Help: "Things that keep a Subnet from being steered on this node; the log names them."}),
+		sync: serve.NewDuration(registry, "ovnlb_daemon_sync_duration_seconds", "Time to plan, compare and write the flows that a change concerns."),
+		bundles: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ovnlb_daemon_bundles_total", Help: "OpenFlow bundles by result: committed or failed.",
+		}, []string{"result"}),
+		repairs:  counter("ovnlb_daemon_repairs_total", "Bundles that restored flows that something else had changed."),
+		dumps:    counter("ovnlb_daemon_dumps_total", "Times that flows were read back from a provider bridge."),
+		flows:    gauge("ovnlb_daemon_flows", "Our flows on this node."),
+		problems: gauge("ovnlb_daemon_problems", "Things that keep a Subnet from being steered on this node; the log names them."),
+
+		sweeps:        counter("ovnlb_daemon_udp_sweeps_total", "Comparisons of conntrack with OVN's flows."),
+		sweepFailures: counter("ovnlb_daemon_udp_sweep_failures_total", "Comparisons that could not be finished; the log says why."),
+		staleRoutes:   counter("ovnlb_daemon_udp_flushes_total", "Times that a port's UDP flows to a VIP were taken off a stale backend."),
 	}
 	m.bundles.WithLabelValues("committed")
 	m.bundles.WithLabelValues("failed")

@@ -69,7 +69,7 @@ func (p *portWatch) restart(ctx context.Context, d *Daemon, background *sync.Wai
 	background.Go(func() {
 		select {
 		case <-listed:
-			signal(d.news)
+			d.poke()
 		case <-watch.Done():
 		}
 	})

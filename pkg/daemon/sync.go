@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -26,8 +27,9 @@ var errWaiting = errors.New("waiting")
 // flowTables are the OpenFlow tables of a node's bridges. bridge.Flows implements it.
 type flowTables interface {
 	Dump(ctx context.Context, bridge string) (flow.Table, error)
+	DumpAt(ctx context.Context, bridge string, ip netip.Addr) (flow.Table, error)
 	Apply(ctx context.Context, bridge string, commands []string) error
-	Watch(ctx context.Context, bridge string, changed func())
+	Follow(ctx context.Context, bridge string, monitor bridge.Monitor)
 }
 
 // syncer is the state that only the loop's goroutine touches.
@@ -35,32 +37,39 @@ type syncer struct {
 	*Daemon
 	flows      flowTables
 	background *sync.WaitGroup
-	monitors   map[string]context.CancelFunc
 	ports      portWatch
 	// portsListed means that the last decisions had all the IP objects that they needed.
 	portsListed bool
+	// planned is set by the first plan.
+	planned bool
 
 	planner *flow.Planner
 	host    flow.Host
-	plan    flow.Plan
-	// adopted holds the bridges whose flows from before this daemon's start have been taken in.
-	adopted map[string]bool
-	// applied holds what each bridge was last seen to have.
-	applied map[string]flow.Table
+	tables  *tables
+	bridges map[string]*bridgeState
 	// work has not reached the bridges yet.
 	work pending
+}
+
+// bridgeState is what the loop knows of one bridge.
+type bridgeState struct {
+	// stopMonitor is nil unless the bridge is a provider's.
+	stopMonitor context.CancelFunc
+	// adopted is set once the flows from before this daemon's start have been taken in.
+	adopted bool
+	// synced is set once it has had the right flows.
+	synced bool
 }
 
 func newSyncer(d *Daemon, flows flowTables, background *sync.WaitGroup) *syncer {
 	return &syncer{
 		Daemon: d, flows: flows, background: background, planner: flow.NewPlanner(d.node, d.store.Lend),
-		monitors: map[string]context.CancelFunc{}, adopted: map[string]bool{}, applied: map[string]flow.Table{},
+		tables: newTables(), bridges: map[string]*bridgeState{},
 	}
 }
 
-// sync plans the flows if their inputs have changed, and makes every bridge hold them.
-// Without inspect, it leaves the bridges alone unless the plan has changed.
-func (s *syncer) sync(ctx context.Context, inspect bool) error {
+// sync plans the flows whose inputs have changed, and makes every bridge hold them.
+func (s *syncer) sync(ctx context.Context) error {
 	layout := s.layout.Load()
 	if layout == nil {
 		return fmt.Errorf("%w for the local OVSDB", errWaiting)
@@ -69,28 +78,39 @@ func (s *syncer) sync(ctx context.Context, inspect bool) error {
 	if err != nil {
 		return err
 	}
-	return s.syncHost(ctx, flow.Host{Node: s.node, Providers: layout.Providers(links)}, layout.Bridges(), inspect)
+	return s.syncHost(ctx, flow.Host{Node: s.node, Providers: layout.Providers(links)}, layout.Bridges())
 }
 
-func (s *syncer) syncHost(ctx context.Context, host flow.Host, bridges []string, inspect bool) error {
+func (s *syncer) syncHost(ctx context.Context, host flow.Host, bridges []string) error {
 	began := time.Now()
 	changed, err := s.decide(ctx)
 	if err != nil {
 		return err
 	}
 	if !reflect.DeepEqual(host, s.host) {
-		s.host, changed = host, true
+		s.host, changed = host, s.everyDestination()
 		s.work.cause = cmp.Or(s.work.cause, &kube.Cause{Other: "the bridges, their ports or the host's MACs changed"})
 	}
-	if changed {
-		s.replan()
+	s.track(ctx, bridges)
+	commands := s.replan(changed)
+	var errs []error
+	for _, name := range bridges {
+		s.watchdog.Busy()
+		err := s.syncBridge(ctx, name, commands[name])
+		if err != nil {
+			s.tables.suspect(name, netip.Addr{})
+		}
+		// A bridge that is not a provider's only has to lose flows, which can wait if it cannot be reached.
+		if err != nil && s.isProviders(name) {
+			errs = append(errs, fmt.Errorf("bridge %s: %w", name, err))
+		}
 	}
-	if changed || inspect {
-		err = s.syncBridges(ctx, bridges)
-		s.metrics.sync.Observe(time.Since(began).Seconds())
-	}
-	if err != nil {
-		return err
+	flows, notes := s.tables.counts()
+	s.metrics.flows.Set(float64(flows))
+	s.metrics.problems.Set(float64(notes))
+	s.metrics.sync.Observe(time.Since(began).Seconds())
+	if len(errs) > 0 {
+		return errors.Join(errs...)
 	}
 	if s.work.triggered.After(s.metrics.started) {
 		s.metrics.programming.Observe(max(0, time.Since(s.work.triggered).Seconds()))
@@ -99,8 +119,8 @@ func (s *syncer) syncHost(ctx context.Context, host flow.Host, bridges []string,
 	return nil
 }
 
-// decide hands the news to the planner, and reports whether the flows may differ.
-func (s *syncer) decide(ctx context.Context) (bool, error) {
+// decide hands the news to the planner, and returns the IPs whose flows may differ.
+func (s *syncer) decide(ctx context.Context) ([]netip.Addr, error) {
 	s.mu.Lock()
 	news := s.pending
 	s.pending = pending{}
@@ -109,109 +129,179 @@ func (s *syncer) decide(ctx context.Context) (bool, error) {
 		s.work = news
 	}
 	if news.cause == nil && s.portsListed {
-		return false, nil
+		return nil, nil
 	}
 	scope := s.planner.PortScope()
 	s.contests.Store(scope.Contests)
 	listed := s.ports.follow(ctx, s.Daemon, s.background, scope)
-	if !listed && s.plan.Tables == nil {
-		return false, fmt.Errorf("%w for the IP objects", errWaiting)
+	if !listed && !s.planned {
+		return nil, fmt.Errorf("%w for the IP objects", errWaiting)
 	}
-	changes := flow.Changes{All: news.all || listed && !s.portsListed, Owners: slices.Collect(maps.Keys(news.owners)), PortsPending: !listed}
-	s.portsListed = listed
-	changed := s.planner.Update(changes)
-	if changed && s.work.cause == nil {
+	changed := s.planner.Update(flow.Changes{
+		All: news.all || listed && !s.portsListed, PortsPending: !listed,
+		Owners: slices.Collect(maps.Keys(news.owners)), Addresses: news.addresses,
+	})
+	s.portsListed, s.planned = listed, true
+	if len(changed) > 0 && s.work.cause == nil {
 		s.work.cause = &kube.Cause{Kind: object.KindPort}
 	}
 	return changed, nil
 }
 
-func (s *syncer) replan() {
-	before := s.plan.Notes
-	s.plan = s.planner.Plan(s.host)
-	for _, note := range s.plan.Notes {
-		if !slices.Contains(before, note) {
+func (s *syncer) everyDestination() []netip.Addr {
+	ips := append(s.planner.Destinations(), s.tables.destinations()...)
+	slices.SortFunc(ips, netip.Addr.Compare)
+	return slices.Compact(ips)
+}
+
+// replan plans the flows for some IPs anew, and returns the commands that this takes on each bridge.
+func (s *syncer) replan(ips []netip.Addr) map[string][]string {
+	commands := map[string][]string{}
+	for _, ip := range ips {
+		next := s.planner.PlanAt(s.host, ip)
+		before, notes := s.tables.replace(ip, next)
+		for _, note := range notes {
 			klog.InfoS("Cannot steer on this node", "reason", note)
 		}
-	}
-	s.metrics.problems.Set(float64(len(s.plan.Notes)))
-}
-
-func (s *syncer) syncBridges(ctx context.Context, bridges []string) error {
-	s.monitor(ctx, bridges)
-	var errs []error
-	total := 0
-	for _, name := range bridges {
-		s.watchdog.Busy()
-		err := s.syncBridge(ctx, name)
-		// A bridge that is not a provider's only has to lose flows, which can wait if it cannot be reached.
-		if err != nil && s.plan.Tables[name] != nil {
-			errs = append(errs, fmt.Errorf("bridge %s: %w", name, err))
+		for name := range s.bridges {
+			commands[name] = append(commands[name], flow.Diff(before.Tables[name], next.Tables[name])...)
 		}
-		total += len(s.applied[name])
 	}
-	s.metrics.flows.Set(float64(total))
-	return errors.Join(errs...)
+	return commands
 }
 
-// adopt lets refused Services keep the flows that they had on a bridge when this daemon started.
-func (s *syncer) adopt(name string, have flow.Table) {
-	if s.adopted[name] || s.plan.Tables[name] == nil {
-		return
+func (s *syncer) isProviders(name string) bool {
+	for _, provider := range s.host.Providers {
+		if provider.Name == name {
+			return true
+		}
 	}
-	s.adopted[name] = true
-	if !s.planner.Adopt(s.host, name, have) {
-		return
-	}
-	klog.InfoS("Keeping the flows of refused Services", "bridge", name)
-	s.planner.Update(flow.Changes{All: true})
-	s.replan()
-	// A rule may contest what was adopted, and placing it may take more IP objects.
-	s.portsListed = false
-	signal(s.news)
+	return false
 }
 
-func (s *syncer) syncBridge(ctx context.Context, name string) error {
+// track has each new bridge read, and keeps a monitor on each provider's.
+func (s *syncer) track(ctx context.Context, bridges []string) {
+	for _, name := range bridges {
+		if s.bridges[name] == nil {
+			s.bridges[name] = &bridgeState{}
+			s.tables.suspect(name, netip.Addr{})
+		}
+	}
+	for name, state := range s.bridges {
+		switch monitored := s.isProviders(name); {
+		case monitored && state.stopMonitor == nil:
+			state.stopMonitor = s.monitor(ctx, name)
+		case !monitored && state.stopMonitor != nil:
+			state.stopMonitor()
+			state.stopMonitor = nil
+		}
+		if !slices.Contains(bridges, name) {
+			delete(s.bridges, name)
+		}
+	}
+}
+
+func (s *syncer) monitor(ctx context.Context, name string) context.CancelFunc {
+	ctx, stop := context.WithCancel(ctx)
+	s.tables.suspect(name, netip.Addr{})
+	s.background.Go(func() {
+		s.flows.Follow(ctx, name, bridge.Monitor{
+			Changed: func(line string) {
+				if s.tables.hear(name, line) {
+					s.poke()
+				}
+			},
+			Missed: func() {
+				s.tables.suspect(name, netip.Addr{})
+				s.poke()
+			},
+		})
+	})
+	return stop
+}
+
+// suspectAll has every bridge read back at the next sync.
+func (s *syncer) suspectAll() {
+	for name := range s.bridges {
+		s.tables.suspect(name, netip.Addr{})
+	}
+}
+
+// syncBridge runs the commands of a change, and then mends what others may have changed.
+func (s *syncer) syncBridge(ctx context.Context, name string, commands []string) error {
+	suspicion := s.tables.takeSuspicion(name)
+	if suspicion.all {
+		return s.syncWhole(ctx, name, len(commands))
+	}
+	err := s.apply(ctx, name, commands, false)
+	if err != nil {
+		return err
+	}
+	var repairs []string
+	for _, ip := range suspicion.ips {
+		s.metrics.dumps.Inc()
+		have, err := s.flows.DumpAt(ctx, name, ip)
+		if err != nil {
+			return err
+		}
+		repairs = append(repairs, flow.Diff(have, s.tables.at(name, ip))...)
+	}
+	return s.apply(ctx, name, repairs, true)
+}
+
+// syncWhole compares all of a bridge's flows. expected is how many commands the present change should take.
+func (s *syncer) syncWhole(ctx context.Context, name string, expected int) error {
+	s.metrics.dumps.Inc()
 	have, err := s.flows.Dump(ctx, name)
 	if err != nil {
 		return err
 	}
 	s.adopt(name, have)
-	want := s.plan.Tables[name]
-	if commands := flow.Diff(have, want); len(commands) > 0 {
-		if err := s.flows.Apply(ctx, name, commands); err != nil {
-			s.metrics.bundles.WithLabelValues("failed").Inc()
-			return err
-		}
-		s.metrics.bundles.WithLabelValues("committed").Inc()
-		cause := s.work.cause
-		if last, known := s.applied[name]; known && !maps.Equal(last, have) || cause == nil {
-			s.metrics.repairs.Inc()
-			cause = &kube.Cause{Other: "someone else changed the flows, or the switch restarted"}
-		}
-		klog.InfoS("Updated flows", "bridge", name, "changed", len(commands), "flows", len(want), "cause", cause)
-		if log := klog.V(2); log.Enabled() {
-			log.InfoS("Bundle", "bridge", name, "commands", strings.Join(commands, "\n"))
-		}
-	}
-	s.applied[name] = want
-	return nil
+	state, commands := s.bridges[name], flow.Diff(have, s.tables.of(name))
+	err = s.apply(ctx, name, commands, state.synced && len(commands) != expected)
+	state.synced = state.synced || err == nil
+	return err
 }
 
-// monitor keeps a watch on the flows of each provider bridge.
-func (s *syncer) monitor(ctx context.Context, bridges []string) {
-	maps.DeleteFunc(s.applied, func(name string, _ flow.Table) bool { return !slices.Contains(bridges, name) })
-	for name, stop := range s.monitors {
-		if s.plan.Tables[name] == nil {
-			stop()
-			delete(s.monitors, name)
+// adopt lets refused Services keep the flows that they had on a bridge when this daemon started.
+func (s *syncer) adopt(name string, have flow.Table) {
+	state := s.bridges[name]
+	if state.adopted || !s.isProviders(name) {
+		return
+	}
+	state.adopted = true
+	if !s.planner.Adopt(s.host, name, have) {
+		return
+	}
+	klog.InfoS("Keeping the flows of refused Services", "bridge", name)
+	for other, commands := range s.replan(s.planner.Update(flow.Changes{All: true})) {
+		if other != name && len(commands) > 0 {
+			s.tables.suspect(other, netip.Addr{})
 		}
 	}
-	for name := range s.plan.Tables {
-		if s.monitors[name] == nil {
-			watch, stop := context.WithCancel(ctx)
-			s.monitors[name] = stop
-			s.background.Go(func() { s.flows.Watch(watch, name, s.poke) })
-		}
+	// A rule may contest what was adopted, and placing it may take more IP objects.
+	s.portsListed = false
+	s.poke()
+}
+
+func (s *syncer) apply(ctx context.Context, name string, commands []string, repair bool) error {
+	if len(commands) == 0 {
+		return nil
 	}
+	if err := s.flows.Apply(ctx, name, commands); err != nil {
+		s.metrics.bundles.WithLabelValues("failed").Inc()
+		return err
+	}
+	s.metrics.bundles.WithLabelValues("committed").Inc()
+	cause := s.work.cause
+	if repair || cause == nil {
+		s.metrics.repairs.Inc()
+		cause = &kube.Cause{Other: "someone else changed the flows, or the switch restarted"}
+	}
+	flows, _ := s.tables.counts()
+	klog.InfoS("Updated flows", "bridge", name, "changed", len(commands), "flows", flows, "cause", cause)
+	if log := klog.V(2); log.Enabled() {
+		log.InfoS("Bundle", "bridge", name, "commands", strings.Join(commands, "\n"))
+	}
+	return nil
 }

@@ -37,6 +37,11 @@ func Advise(reason lb.Reason) (severity Severity, fix string) {
 		return Warning, "Start that pod or VM, or take its address out of spec.endpoints."
 	case lb.FamilyUnavailable:
 		return Error, "List the backends in spec.endpoints, give the cluster a Service range of that family, or drop that VIP."
+	case lb.NodeCannotServe:
+		return Error, "Run the backends in the ingress IP's own Subnet, with enableExternalLBAddress: true, or set externalTrafficPolicy: Cluster."
+	case lb.SubnetMisrouted:
+		return Warning, "Set the Subnet's spec.enableLb to true. Then give each node its on-link route back, by taking its address off the bridge " +
+			"and putting it on again, or by a reboot."
 	case lb.NewerFormat:
 		return Error, "Run the later release again, or delete those rows (kubectl ko nbctl lb-del NAME) so that this one writes its own."
 	default:

@@ -28,6 +28,7 @@ const (
 	NodeChassis     Check = "node-chassis"
 	RowFormat       Check = "row-format"
 	Subnets         Check = "subnets"
+	U2ORoute        Check = "u2o-route"
 
 	NodeDaemon       Check = "node-daemon"
 	Controller       Check = "controller"
@@ -40,7 +41,7 @@ const (
 
 // ControllerChecks are those for which the controller has the facts.
 func ControllerChecks() []Check {
-	return []Check{KubeOVNBalancer, NorthdLocality, ConntrackSkip, UnderlayDNAT, PoolExcluded, BackendSubnet, NodeChassis, RowFormat, Subnets}
+	return []Check{KubeOVNBalancer, NorthdLocality, ConntrackSkip, UnderlayDNAT, PoolExcluded, BackendSubnet, NodeChassis, RowFormat, Subnets, U2ORoute}
 }
 
 // Checks lists every Check, causes before their effects.
@@ -130,7 +131,7 @@ func Examine(facts *Facts) []Finding {
 	e := examiner{Facts: facts}
 	for _, check := range []func(){
 		e.controller, e.kubeOVNBalancer, e.northdLocality, e.conntrackSkip, e.skippedRanges, e.underlayDNAT, e.pools,
-		e.chassis, e.rowFormat, e.refusedSubnets, e.daemons, e.collector, e.leftovers, e.unserved, e.objects, e.inSync,
+		e.chassis, e.rowFormat, e.refusedSubnets, e.u2oRoutes, e.daemons, e.collector, e.leftovers, e.unserved, e.objects, e.inSync,
 	} {
 		check()
 	}
@@ -180,25 +181,6 @@ func (e *examiner) controller() {
 	}
 }
 
-func (e *examiner) chassis() {
-	var unnamed, unknown []string
-	for _, node := range e.Cluster.Nodes() {
-		if node.Chassis == "" {
-			unnamed = append(unnamed, node.Name)
-		} else if e.Chassis != nil && !e.Chassis[node.Chassis] {
-			unknown = append(unknown, node.Name)
-		}
-	}
-	const fix = "See that ovs-ovn and kube-ovn-cni run there; restarting kube-ovn-cni writes the annotation ovn.kubernetes.io/chassis again."
-	if len(unnamed) > 0 {
-		e.add(NodeChassis, Error, fix,
-			"no chassis is recorded on node %s, so VIPs with per-node backends are not balanced there", Some(unnamed)).Nodes = unnamed
-	}
-	if len(unknown) > 0 {
-		e.add(NodeChassis, Error, fix, "the southbound database does not have the chassis recorded on node %s", Some(unknown)).Nodes = unknown
-	}
-}
-
 func (e *examiner) refusedSubnets() {
 	for s := range object.All[*object.Subnet](e.Cluster) {
 		if s.Refusal != "" {
@@ -208,34 +190,12 @@ func (e *examiner) refusedSubnets() {
 	}
 }
 
-func (e *examiner) daemons() {
-	if e.Workloads == nil {
-		return
-	}
-	severity := Error
-	if len(e.subnets((*object.Subnet).Steerable)) == 0 {
-		if severity = Warning; len(e.Workloads.Daemons) == 0 {
-			return // Nothing needs the daemon, and it is not installed.
-		}
-	}
-	var lacking []string
-	for _, node := range e.Cluster.Nodes() {
-		if !e.Workloads.Daemons[node.Name] {
-			lacking = append(lacking, node.Name)
-		}
-	}
-	if len(lacking) > 0 {
-		e.add(NodeDaemon, severity, "Check the DaemonSet's node selector and tolerations, and the log of its pod there.",
-			"no daemon is ready on node %s, so underlay ingress IPs are not steered there", Some(lacking)).Nodes = lacking
-	}
-}
-
 func (e *examiner) objects() {
 	for i := range e.Balancers {
 		b := &e.Balancers[i]
 		for _, p := range b.Problems {
-			if p.Reason == lb.NewerFormat && e.Newer[b.Owner] != "" {
-				continue // RowFormat has it.
+			if p.Reason == lb.NewerFormat && e.Newer[b.Owner] != "" || p.Reason == lb.SubnetMisrouted {
+				continue // RowFormat or U2ORoute has it.
 			}
 			check := Objects
 			if p.Reason == lb.NotSteered {

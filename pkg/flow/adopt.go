@@ -63,7 +63,7 @@ func (p *Planner) remember(owner lb.Owner, vpc string, s *steering) {
 	}
 	rendered := plan.Ground{Topology: &lb.Topology{}, Observations: lb.Observed{}}.Render(&b, &plan.Plan{})
 	p.memory.Apply(owner, &rendered.Plan)
-	p.services[owner] = s
+	p.set(owner, s)
 }
 
 // leftovers are the flows of one bridge, read back.
@@ -184,7 +184,7 @@ func (left leftovers) isAnothers(index object.Index, service *object.Service, ad
 	})
 }
 
-// entriesOn undoes wire.steer for one IP.
+// entriesOn undoes Plan.serve for one IP.
 func (left leftovers) entriesOn(n network, ip netip.Addr) []entry {
 	flowsTo := map[lb.Address][]leftover{}
 	for _, f := range left.flows[ip] {
@@ -194,22 +194,30 @@ func (left leftovers) entriesOn(n network, ip netip.Addr) []entry {
 	}
 	var entries []entry
 	for _, address := range slices.SortedFunc(maps.Keys(flowsTo), lb.Address.Compare) {
-		if slices.ContainsFunc(flowsTo[address], func(f leftover) bool { return f.actions == actionToHost }) || address.Port() == 0 {
-			continue // These only guard.
-		}
 		e := entry{address: address, subnet: n.subnet.Name}
 		for _, f := range flowsTo[address] {
-			if strings.Contains(string(f.actions), ",output:") {
-				e.hasBackend = true
+			if f.actions != actionDrop {
+				e.path = pathOf(f.actions)
 				e.sources = append(e.sources, f.from)
 			}
 		}
+		// A flow without a port is for the whole IP. Where nothing is signed, one to the host is a guard.
+		if address.Port() == 0 || e.path == toHost && len(left.signed) == 0 {
+			continue
+		}
 		slices.SortFunc(e.sources, netip.Prefix.Compare)
 		e.sources = slices.DeleteFunc(slices.Compact(e.sources), func(from netip.Prefix) bool { return !from.IsValid() })
-		e.restricted = len(e.sources) > 0 || !e.hasBackend && len(flowsTo[fragmentsOf(address)]) > 0
+		e.restricted = len(e.sources) > 0 || e.path != intoOVN && len(flowsTo[fragmentsOf(address)]) > 0
 		entries = append(entries, e)
 	}
 	return entries
+}
+
+func pathOf(actions Actions) path {
+	if strings.HasPrefix(string(actions), actionSetMAC) {
+		return intoOVN
+	}
+	return toHost
 }
 
 // localsOn returns the pods of vip's family to which frames are turned back. The flows do not say for which Service.

@@ -3,6 +3,7 @@
 package flow
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -57,46 +58,63 @@ func ParseDump(dump string) (Table, error) {
 		if line == "" || strings.Contains(line, "_FLOW reply") {
 			continue
 		}
-		head, actions, found := strings.Cut(" "+line, " actions=")
-		if !found {
+		if !strings.Contains(" "+line, " actions=") {
 			return nil, fmt.Errorf("no actions in the flow %.200q", line)
 		}
-		var fields []string
-		var cookie uint64
-		altered := false
-		for _, field := range strings.FieldsFunc(head, func(r rune) bool { return r == ',' || r == ' ' }) {
-			switch key, value, _ := strings.Cut(field, "="); key {
-			case "cookie":
-				var err error
-				if cookie, err = strconv.ParseUint(value, 0, 64); err != nil {
-					return nil, fmt.Errorf("bad cookie in the flow %.200q", line)
-				}
-			case "duration", "n_packets", "n_bytes", "idle_age", "hard_age", "reset_counts":
-			case "idle_timeout", "hard_timeout", "importance", "send_flow_rem", "check_overlap", "no_packet_counts", "no_byte_counts":
-				altered = true
-			default:
-				if field != "table=0" {
-					fields = append(fields, field)
-				}
-			}
+		flow, err := parseFlow(line)
+		if err != nil {
+			return nil, err
 		}
-		if cookie&CookieMask != Cookie&CookieMask {
-			continue
+		if flow.isOurs() {
+			table[newMatch(flow.fields...)] = flow.effect()
 		}
-		if altered || cookie != Cookie {
-			actions = "" // Equals nothing that is wanted, so the flow is rewritten or deleted.
-		}
-		table[newMatch(fields...)] = oldStyle(actions)
 	}
 	return table, nil
 }
 
-// oldStyle spells a MAC rewrite as OpenFlow 1.0 does, whichever version it was dumped in.
-func oldStyle(actions string) Actions {
-	if rest, ok := strings.CutPrefix(actions, "set_field:"); ok {
-		if mac, after, ok := strings.Cut(rest, "->eth_dst"); ok {
-			return Actions("mod_dl_dst:" + mac + after)
+// printed is a flow as ovs-ofctl prints it.
+type printed struct {
+	cookie  uint64
+	fields  []string
+	actions string
+	// altered means that it has a timeout or a flag, which ours never do.
+	altered bool
+}
+
+func parseFlow(line string) (printed, error) {
+	head, actions, _ := strings.Cut(" "+line, " actions=")
+	flow := printed{actions: cmp.Or(actions, actionDrop)}
+	for _, field := range strings.FieldsFunc(head, func(r rune) bool { return r == ',' || r == ' ' }) {
+		switch key, value, _ := strings.Cut(field, "="); key {
+		case "cookie":
+			cookie, err := strconv.ParseUint(value, 0, 64)
+			if err != nil {
+				return printed{}, fmt.Errorf("bad cookie in the flow %.200q", line)
+			}
+			flow.cookie = cookie
+		case "duration", "n_packets", "n_bytes", "idle_age", "hard_age", "reset_counts", "reason":
+		case "idle_timeout", "hard_timeout", "importance", "send_flow_rem", "check_overlap", "no_packet_counts", "no_byte_counts":
+			flow.altered = true
+		default:
+			if field != "table=0" {
+				flow.fields = append(flow.fields, field)
+			}
 		}
 	}
-	return Actions(actions)
+	return flow, nil
 }
+
+func (p printed) isOurs() bool { return p.cookie&CookieMask == Cookie&CookieMask }
+
+// effect returns the flow's actions. For a flow that we did not write that way it returns none,
+// which equals nothing that is wanted, so that the flow is rewritten or deleted.
+func (p printed) effect() Actions {
+	if p.altered || p.cookie != Cookie {
+		return ""
+	}
+	return Actions(oldStyle.Replace(p.actions))
+}
+
+// oldStyle spells our actions as OpenFlow 1.0 does, whichever version they were printed in.
+// The destination MAC is the only field that we set, so a flow that sets another stays unlike any of ours.
+var oldStyle = strings.NewReplacer("set_field:", actionSetMAC, "->eth_dst", "", "pop_vlan", actionUntag)

@@ -21,51 +21,27 @@ type Planner struct {
 	memory   decide.Memory
 	services map[lb.Owner]*steering
 	rules    map[lb.Owner]bool
-}
-
-// steering is what one Service needs of the node, whatever its bridges look like.
-type steering struct {
-	uid     string
-	refused bool
-	// entries are as they were last decided, or found on a bridge, before any refusal.
-	entries []entry
-	locals  []local
-	// guards stand in for the entries of a refused Service that has none.
-	guards   []entry
-	networks map[string]network
-}
-
-// entry is one steered address.
-type entry struct {
-	address    lb.Address
-	subnet     string
-	restricted bool
-	sources    []netip.Prefix
-	hasBackend bool
-}
-
-// local is a backend on this node.
-type local struct {
-	port, subnet string
-	ip           netip.Addr
-	mac          lb.MAC
-}
-
-// network is a Subnet and its Vlan, which is nil if it does not exist.
-type network struct {
-	subnet *object.Subnet
-	vlan   *object.Vlan
+	// concerned holds, sorted, the Services that have an IP as a VIP or as an endpoint.
+	concerned map[netip.Addr][]lb.Owner
+	// changed holds the IPs whose flows may differ since Update last returned.
+	changed map[netip.Addr]bool
 }
 
 // NewPlanner returns a Planner that remembers nothing, as a daemon's does when it starts.
 func NewPlanner(node string, read decide.Reader) *Planner {
-	return &Planner{node: node, read: read, services: map[lb.Owner]*steering{}, rules: map[lb.Owner]bool{}}
+	return &Planner{
+		node: node, read: read,
+		services: map[lb.Owner]*steering{}, rules: map[lb.Owner]bool{},
+		concerned: map[netip.Addr][]lb.Owner{}, changed: map[netip.Addr]bool{},
+	}
 }
 
 // Changes says whom to decide anew. Contesting rules always are.
 type Changes struct {
 	All    bool
 	Owners []lb.Owner
+	// Addresses are those of the ports and nodes that have changed.
+	Addresses []netip.Addr
 	// PortsPending means that the IP objects of PortScope are still being listed, so no
 	// contest can be judged. The Services concerned stay as they are until an Update of All.
 	PortsPending bool
@@ -74,10 +50,13 @@ type Changes struct {
 // maxDecisions bounds how often rivals can bring one owner round again in an Update.
 const maxDecisions = 8
 
-// Update decides the owners that may have changed, and reports whether Plan may now differ.
-func (p *Planner) Update(changes Changes) bool {
+// Update decides the owners that may have changed, and returns the IPs for which PlanAt may now differ.
+func (p *Planner) Update(changes Changes) []netip.Addr {
 	var contests map[lb.Owner]contest
 	services := slices.Clone(changes.Owners)
+	for _, ip := range changes.Addresses {
+		services = append(services, p.concerned[ip]...)
+	}
 	p.read(func(index object.Index) {
 		contests = p.contests(index)
 		if changes.All {
@@ -99,15 +78,12 @@ func (p *Planner) Update(changes Changes) bool {
 	slices.SortFunc(services, lb.Owner.Compare)
 	queue.add(services...)
 
-	changed := false
 	for owner := range queue.drain {
 		var shift plan.Shift
 		switch {
 		case waiting[owner]:
 		case !owner.Kind.IsRule():
-			before := p.services[owner]
 			shift = p.decideService(owner)
-			changed = changed || !reflect.DeepEqual(before, p.services[owner])
 		case p.rules[owner] && !changes.PortsPending:
 			_, contesting := contests[owner]
 			shift = p.decideRule(owner, contesting)
@@ -115,7 +91,34 @@ func (p *Planner) Update(changes Changes) bool {
 		queue.add(shift.Rivals...)
 		queue.add(p.claimantsOf(shift.Released)...)
 	}
+	changed := slices.Collect(maps.Keys(p.changed))
+	p.changed = map[netip.Addr]bool{}
 	return changed
+}
+
+// set replaces what a Service needs, which is nil if it needs nothing.
+func (p *Planner) set(owner lb.Owner, next *steering) {
+	before := p.services[owner]
+	if reflect.DeepEqual(before, next) {
+		return
+	}
+	for _, ip := range before.differences(next) {
+		p.changed[ip] = true
+	}
+	for _, ip := range before.ips() {
+		p.concerned[ip] = slices.DeleteFunc(p.concerned[ip], func(other lb.Owner) bool { return other == owner })
+		if len(p.concerned[ip]) == 0 {
+			delete(p.concerned, ip)
+		}
+	}
+	for _, ip := range next.ips() {
+		at, _ := slices.BinarySearchFunc(p.concerned[ip], owner, lb.Owner.Compare)
+		p.concerned[ip] = slices.Insert(p.concerned[ip], at, owner)
+	}
+	p.services[owner] = next
+	if next == nil {
+		delete(p.services, owner)
+	}
 }
 
 func candidates(index object.Index) []lb.Owner {
@@ -160,7 +163,7 @@ func (p *Planner) decideService(owner lb.Owner) plan.Shift {
 	}
 	d := p.decide(owner, p.read)
 	if !d.Frozen && !maySteer(service) {
-		delete(p.services, owner)
+		p.set(owner, nil)
 		return p.memory.Apply(owner, &plan.Plan{})
 	}
 	next := &steering{uid: d.Balancer.UID, refused: d.Balancer.Refused}
@@ -171,69 +174,8 @@ func (p *Planner) decideService(owner lb.Owner) plan.Shift {
 		next.take(&d, p.node)
 	}
 	p.read(func(index object.Index) { next.complete(index, service) })
-	p.services[owner] = next
+	p.set(owner, next)
 	return p.memory.Apply(owner, &d.Plan)
-}
-
-// take keeps what a Decision means for one node.
-func (s *steering) take(d *decide.Decision, node string) {
-	seen := map[local]bool{}
-	for f := range d.Steered() {
-		e := entry{address: f.Address, subnet: f.Steering.Subnet, restricted: f.Steering.Restricted, sources: f.Steering.Sources}
-		selector := lb.NewSelector(f)
-		e.hasBackend = selector.HasLocal(node)
-		s.entries = append(s.entries, e)
-		for _, endpoint := range f.Endpoints {
-			backend := local{port: endpoint.Port, subnet: e.subnet, ip: endpoint.Backend.Addr()}
-			if endpoint.Node == node && endpoint.State <= lb.Draining && !seen[backend] {
-				seen[backend] = true
-				s.locals = append(s.locals, backend)
-			}
-		}
-	}
-}
-
-// complete looks up what is not the Service's own, and so stays current while it is frozen.
-func (s *steering) complete(index object.Index, service *object.Service) {
-	if s.refused && len(s.entries) == 0 && maySteer(service) {
-		s.guards = guardsOf(index, service)
-	}
-	s.networks = map[string]network{}
-	for _, e := range slices.Concat(s.entries, s.guards) {
-		if subnet := object.Get[*object.Subnet](index, object.Name{Name: e.subnet}); subnet != nil {
-			s.networks[e.subnet] = networkOf(index, subnet)
-		}
-	}
-	for i, backend := range s.locals {
-		s.locals[i].mac = lb.MAC{}
-		if port := object.Get[*object.Port](index, object.Name{Name: backend.port}); port != nil && slices.Contains(port.IPs, backend.ip) {
-			s.locals[i].mac = port.MAC
-		}
-	}
-}
-
-func networkOf(index object.Index, subnet *object.Subnet) network {
-	return network{subnet, object.Get[*object.Vlan](index, object.Name{Name: subnet.Vlan})}
-}
-
-// guardsOf returns the addresses of a refused Service that has source ranges. It may have rows
-// in OVN, so frames may reach the host, where kube-proxy enforces the ranges, and nothing else.
-func guardsOf(index object.Index, service *object.Service) []entry {
-	if len(service.SourceRanges) == 0 {
-		return nil
-	}
-	var guards []entry
-	for _, vip := range service.VIPs {
-		for _, subnet := range index.SubnetsAt(vip.IP) {
-			if vip.Origin != lb.IngressIP || !subnet.Steerable() {
-				continue
-			}
-			for _, port := range service.Ports {
-				guards = append(guards, entry{address: port.At(vip.IP), subnet: subnet.Name})
-			}
-		}
-	}
-	return guards
 }
 
 // worklist is a queue in which an owner waits once at a time, and at most maxDecisions times.

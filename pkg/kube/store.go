@@ -105,7 +105,7 @@ func (s *Store) Update(cause Cause, f func(*source.Cluster, *source.Impact)) {
 		impact = &source.Impact{}
 	}
 	f(s.cluster, impact)
-	if impact != nil && (len(impact.Owners) > 0 || impact.Everything || impact.NodesChanged || impact.VipsChanged) {
+	if impact != nil && (len(impact.Owners)+len(impact.Addresses) > 0 || impact.Everything || impact.NodesChanged || impact.VipsChanged) {
 		s.listener(s.cluster, impact, cause)
 	}
 	if s.cluster.NeedsRefill() {

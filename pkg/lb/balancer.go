@@ -94,6 +94,8 @@ type Steering struct {
 	Announcer string
 	// OtherSwitches are the VPC's other balancing switches, sorted. It is set with Announcer.
 	OtherSwitches []string
+	// Electable are the nodes that MetalLB may have announce the address, sorted: those with any serving endpoint.
+	Electable []string
 }
 
 // State says whether an endpoint takes new connections, and if not, why.

@@ -30,6 +30,8 @@ const (
 	BackendGone        Reason = "BackendGone"
 	FamilyUnavailable  Reason = "FamilyUnavailable"
 	NewerFormat        Reason = "NewerFormat"
+	NodeCannotServe    Reason = "NodeCannotServe"
+	SubnetMisrouted    Reason = "SubnetMisrouted"
 )
 
 // Reasons lists every Reason.
@@ -38,6 +40,7 @@ func Reasons() []Reason {
 		InvalidSpec, LimitExceeded, AddressConflict, AddressRefused, AddressUnanswered, AffinityClamped,
 		UnknownVPC, AmbiguousVPC, MixedVPCs, ServiceNameTaken, NoBackends, HealthCheckLacking,
 		NotSteered, MarkerUnavailable, WriteFailed, AffinityHashed, BackendUnplaced, BackendGone, FamilyUnavailable, NewerFormat,
+		NodeCannotServe, SubnetMisrouted,
 	}
 }
 

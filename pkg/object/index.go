@@ -19,7 +19,7 @@ type Options struct {
 	// APIServer is the address at which the controller reaches the API server, if it is given as one.
 	APIServer netip.Addr
 	// SteeringOnly saves memory where only flows are planned. Services without an
-	// ingress IP are not kept, and a change to an IP object affects every owner.
+	// ingress IP are not kept, and endpoints are not indexed by address.
 	SteeringOnly bool
 }
 

@@ -30,6 +30,8 @@ type Subnet struct {
 	Marker            bool
 	U2O               bool
 	LogicalGateway    bool
+	// EnableLB is spec.enableLb. It matters only to kube-ovn-cni; see Misrouting.
+	EnableLB bool
 	// U2OMAC and GatewayMAC are the router port's, from the status and from our annotation.
 	U2OMAC, GatewayMAC lb.MAC
 	ExcludeIPs         []string
@@ -48,6 +50,7 @@ func newSubnet(in *apis.Subnet) *Subnet {
 		Marker:            isTrue(in.Annotations[apis.AnnotationMarker]),
 		U2O:               in.Spec.U2OInterconnection,
 		LogicalGateway:    in.Spec.LogicalGateway,
+		EnableLB:          in.Spec.EnableLB,
 		ExcludeIPs:        in.Spec.ExcludeIPs,
 	}
 	if !isName(s.VPC) {
@@ -86,6 +89,21 @@ func (s *Subnet) Excludes(ip netip.Addr) bool {
 // Steerable reports whether ingress IPs in the Subnet can be steered.
 func (s *Subnet) Steerable() bool {
 	return s.Vlan != "" && s.HasSwitch && s.ExternalAddresses && !s.OptedOut
+}
+
+// Misrouting returns, in no order, the nodes on which kube-ovn-cni replaces the on-link route to an underlay by one
+// through ovn0. It does so for a U2O Subnet without enableLb: true, unless the node's own address is in it.
+func Misrouting(index Index, s *Subnet) []string {
+	if !s.U2O || s.EnableLB || index.VPCOf(s) != index.Options().DefaultVPC {
+		return nil
+	}
+	var nodes []string
+	for node := range All[*Node](index) {
+		if !slices.ContainsFunc(node.IPs, func(ip netip.Addr) bool { return lb.Contains(s.Ranges, ip) }) {
+			nodes = append(nodes, node.Name)
+		}
+	}
+	return nodes
 }
 
 // Kind implements Object.

@@ -2,8 +2,10 @@ package resolve
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -27,21 +29,37 @@ func (r *resolver) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) 
 	if vip.Origin == lb.ExternalIP && !r.Index.Options().ExternalIPs {
 		return f, r.leaveOut(vip, "", "external IPs are turned off")
 	}
+	if keeper := r.keeperOf(s, vip); keeper != "" {
+		return f, r.leaveOut(vip, "", "it is "+keeper)
+	}
 	if holder := r.holderOf(vip); holder != "" {
 		return f, r.leaveOut(vip, lb.AddressRefused, "it is "+holder)
 	}
 	if vip.Origin == lb.ExternalIP {
 		return f, true
 	}
-	sources := s.SourcesFor(vip.IP)
 	subnet := r.underlayAt(vip.IP)
+	f, admitted := r.admitIngress(s, vip, subnet)
+	if s.ExternalLocal {
+		r.checkAnnouncers(vip.IP, subnet, f.Steering != nil)
+	}
+	if f.Steering != nil {
+		r.checkRoutes(subnet)
+	}
+	return f, admitted
+}
+
+// admitIngress decides about an ingress IP that is nothing else's. subnet is the underlay that holds it, or nil.
+func (r *resolver) admitIngress(s *object.Service, vip object.VIP, subnet *object.Subnet) (lb.Frontend, bool) {
+	f := lb.Frontend{Origin: vip.Origin}
+	sources := s.SourcesFor(vip.IP)
 	switch {
 	case subnet == nil && len(sources) > 0:
 		return f, r.leaveOut(vip, "", "kube-proxy enforces its source ranges")
 	case subnet == nil:
 		return f, true
 	case !subnet.ExternalAddresses:
-		return f, r.leaveOut(vip, "", "the underlay Subnet "+subnet.Name+" does not have enableExternalLBAddress, so the host serves it")
+		return f, r.leaveOut(vip, "", "the underlay Subnet "+subnet.Name+" does not have enableExternalLBAddress, so it is left to the host")
 	case !s.ExternalLocal:
 		return f, r.leaveOut(vip, "", "externalTrafficPolicy is Cluster, so the host serves it")
 	case subnet.OptedOut:
@@ -60,6 +78,7 @@ func (r *resolver) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) 
 	r.steered[subnet.Name] = subnet
 	f.Locality = lb.Steered
 	f.Steering = &lb.Steering{Subnet: subnet.Name, Restricted: len(sources) > 0, Sources: sources}
+	f.Steering.Electable = slices.Sorted(maps.Keys(r.candidates()))
 	if statuses := r.Index.AnnouncementsOf(s.Key()); subnet.Marker && len(statuses) == 1 {
 		f.Steering.Announcer = statuses[0].Node
 		f.Steering.OtherSwitches = r.switchesBeside(subnet.Name)
@@ -87,6 +106,23 @@ func (r *resolver) leaveOut(vip object.VIP, reason lb.Reason, why string) bool {
 		r.out.Problems.Addf(reason, "%s", why)
 	}
 	return false
+}
+
+// keeperOf names what rightly has a Service's ingress IP and serves it, or returns "".
+func (r *resolver) keeperOf(s *object.Service, vip object.VIP) string {
+	if vip.Origin != lb.IngressIP {
+		return ""
+	}
+	// k3s gives a Service the nodes' addresses.
+	if node := r.Index.NodeAt(vip.IP); node != "" {
+		return "an address of node " + node + ", whose host serves it"
+	}
+	for _, p := range r.Index.PortsAt(vip.IP) {
+		if p.Namespace == s.Namespace && strings.HasPrefix(p.Pod, "lb-svc-"+s.Name+"-") {
+			return "the address of the pod " + p.Pod + ", which forwards to the cluster IP"
+		}
+	}
+	return ""
 }
 
 // holderOf names what an ingress or external IP would be taken from, or returns "".

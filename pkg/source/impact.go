@@ -19,6 +19,8 @@ type Impact struct {
 	NodesChanged bool
 	// VipsChanged is set if a Vip came, went or changed.
 	VipsChanged bool
+	// Addresses are those of changed ports and nodes. Under Options.SteeringOnly they stand in for the owners that use them.
+	Addresses []netip.Addr
 
 	// noted holds the claimants that are in Owners, and whether their rivals are too.
 	// It keeps the work linear when many owners contend for many addresses.
@@ -155,7 +157,7 @@ func (i *Impact) note(o object.Claimant) {
 // affectAddresses notes the owners that have one of ips as a backend or as a VIP.
 func (c *Cluster) affectAddresses(ips []netip.Addr, impact *Impact) {
 	if c.options.SteeringOnly {
-		impact.Everything = true
+		impact.Addresses = append(impact.Addresses, ips...)
 		return
 	}
 	for _, ip := range ips {

@@ -1,0 +1,131 @@
+package daemon
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/ovnlb/ovnlb/pkg/flow"
+)
+
+// maxSuspects is how many IPs of a bridge are read back one by one, before one dump of all is cheaper.
+const maxSuspects = 16
+
+// tables holds the flows that the bridges should have, by destination, and where a bridge may
+// differ from that. So neither a change of ours nor one of others costs as much as all flows.
+// It is safe for concurrent use.
+type tables struct {
+	mu    sync.Mutex
+	plans map[netip.Addr]flow.Plan
+	flows int
+	// notes counts the destinations that have each note.
+	notes    map[string]int
+	suspects map[string]suspicion
+}
+
+// suspicion is the part of a bridge that must be read back.
+type suspicion struct {
+	all bool
+	ips []netip.Addr
+}
+
+func newTables() *tables {
+	return &tables{plans: map[netip.Addr]flow.Plan{}, notes: map[string]int{}, suspects: map[string]suspicion{}}
+}
+
+// replace sets the flows of one destination. It returns the earlier ones, and the notes that no destination had.
+func (t *tables) replace(ip netip.Addr, next flow.Plan) (before flow.Plan, newNotes []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	before = t.plans[ip]
+	t.flows += size(next) - size(before)
+	for _, note := range next.Notes {
+		if t.notes[note] == 0 {
+			newNotes = append(newNotes, note)
+		}
+		t.notes[note]++
+	}
+	for _, note := range before.Notes {
+		t.notes[note]--
+		if t.notes[note] == 0 {
+			delete(t.notes, note)
+		}
+	}
+	t.plans[ip] = next
+	if size(next)+len(next.Notes) == 0 {
+		delete(t.plans, ip)
+	}
+	return before, newNotes
+}
+
+func size(plan flow.Plan) int {
+	flows := 0
+	for _, table := range plan.Tables {
+		flows += len(table)
+	}
+	return flows
+}
+
+func (t *tables) counts() (flows, notes int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.flows, len(t.notes)
+}
+
+func (t *tables) destinations() []netip.Addr {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Keys(t.plans))
+}
+
+// at returns a bridge's flows for one destination.
+func (t *tables) at(bridge string, ip netip.Addr) flow.Table {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.plans[ip].Tables[bridge]
+}
+
+// of returns all the flows of a bridge.
+func (t *tables) of(bridge string) flow.Table {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	all := flow.Table{}
+	for _, plan := range t.plans {
+		maps.Copy(all, plan.Tables[bridge])
+	}
+	return all
+}
+
+// hear takes in a line of a bridge's monitor, and reports whether the bridge must be read back.
+// Our own changes, and Kube-OVN's rewriting of the same flows, give no cause.
+func (t *tables) hear(bridge, line string) bool {
+	event, ok := flow.ParseEvent(line)
+	if !ok || !event.Departs(t.at(bridge, event.Destination)) {
+		return false
+	}
+	t.suspect(bridge, event.Destination)
+	return true
+}
+
+// suspect has a bridge's flows for an IP read back, or all of them for the zero address.
+func (t *tables) suspect(bridge string, ip netip.Addr) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.suspects[bridge]
+	if !s.all && !slices.Contains(s.ips, ip) {
+		s.ips = append(s.ips, ip)
+	}
+	if !ip.IsValid() || len(s.ips) > maxSuspects {
+		s = suspicion{all: true}
+	}
+	t.suspects[bridge] = s
+}
+
+func (t *tables) takeSuspicion(bridge string) suspicion {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.suspects[bridge]
+	delete(t.suspects, bridge)
+	return s
+}

@@ -1,0 +1,80 @@
+package doctor
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
+)
+
+func (e *examiner) chassis() {
+	var unnamed, unknown []string
+	for _, node := range e.Cluster.Nodes() {
+		if node.Chassis == "" {
+			unnamed = append(unnamed, node.Name)
+		} else if e.Chassis != nil && !e.Chassis[node.Chassis] {
+			unknown = append(unknown, node.Name)
+		}
+	}
+	const fix = "See that ovs-ovn and kube-ovn-cni run there; restarting kube-ovn-cni writes the annotation ovn.kubernetes.io/chassis again."
+	if len(unnamed) > 0 {
+		e.add(NodeChassis, Error, fix,
+			"no chassis is recorded on node %s, so VIPs with per-node backends are not balanced there", Some(unnamed)).Nodes = unnamed
+	}
+	if len(unknown) > 0 {
+		e.add(NodeChassis, Error, fix, "the southbound database does not have the chassis recorded on node %s", Some(unknown)).Nodes = unknown
+	}
+}
+
+func (e *examiner) daemons() {
+	if e.Workloads == nil {
+		return
+	}
+	var lacking []string
+	for _, node := range e.Cluster.Nodes() {
+		if !e.Workloads.Daemons[node.Name] {
+			lacking = append(lacking, node.Name)
+		}
+	}
+	const udp = "a UDP client that keeps sending can stay on a backend that has gone, or stay unanswered if it began before its VIP"
+	fix := "Check the DaemonSet's node selector and tolerations, and the log of its pod there."
+	if len(e.Workloads.Daemons) == 0 {
+		fix = "Install the daemon: the chart's value daemon.enabled."
+	}
+	switch {
+	case len(lacking) == 0:
+	case len(e.subnets((*object.Subnet).Steerable)) > 0:
+		e.add(NodeDaemon, Error, fix,
+			"no daemon is ready on node %s, so underlay ingress IPs are not steered there, and %s", Some(lacking), udp).Nodes = lacking
+	case len(e.Workloads.Daemons) > 0 || e.hasUDP():
+		e.add(NodeDaemon, Warning, fix, "no daemon is ready on node %s, so there %s", Some(lacking), udp).Nodes = lacking
+	}
+}
+
+func (e *examiner) hasUDP() bool {
+	for request := range object.Requests(e.Cluster) {
+		for address := range request.Addresses() {
+			if address.Protocol == lb.UDP {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (e *examiner) u2oRoutes() {
+	for s := range object.All[*object.Subnet](e.Cluster) {
+		nodes := object.Misrouting(e.Cluster, s)
+		if len(nodes) == 0 || !s.Steerable() {
+			continue
+		}
+		severity, fix := Advise(lb.SubnetMisrouted)
+		if slices.ContainsFunc(s.Ranges, func(r netip.Prefix) bool { return r.Addr().Is6() }) {
+			severity = Error
+		}
+		e.add(U2ORoute, severity, fix,
+			"the U2O Subnet %s lacks enableLb: true, so kube-ovn-cni routes it through ovn0 on node %s, and hosts on the LAN cannot find its IPv6 ingress IPs",
+			s.Name, Some(nodes)).Subnets = []string{s.Name}
+	}
+}

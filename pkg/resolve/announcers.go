@@ -1,0 +1,83 @@
+package resolve
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
+)
+
+// candidates returns the serving backends of each node that has any. Under externalTrafficPolicy: Local,
+// MetalLB elects among those nodes, whatever the backends' family or network.
+func (r *resolver) candidates() map[string][]*backend {
+	byNode := map[string][]*backend{}
+	for i := range r.backends {
+		if b := &r.backends[i]; b.Member.State <= lb.Draining && b.Node != "" {
+			byNode[b.Node] = append(byNode[b.Node], b)
+		}
+	}
+	return byNode
+}
+
+// checkAnnouncers names the nodes that may be elected for an ingress IP of a Local Service, and cannot
+// serve it. around is the underlay Subnet that holds the IP, or nil.
+func (r *resolver) checkAnnouncers(ip netip.Addr, around *object.Subnet, steered bool) {
+	nodesBy := map[string][]string{}
+	for node, backends := range r.candidates() {
+		backends = slices.DeleteFunc(backends, func(b *backend) bool { return b.IP.Is4() != ip.Is4() })
+		if steered && slices.ContainsFunc(backends, func(b *backend) bool { return b.inSubnet(around) }) {
+			continue
+		}
+		if obstacle := r.hostObstacle(backends, around); obstacle != "" {
+			nodesBy[obstacle] = append(nodesBy[obstacle], node)
+		}
+	}
+	for _, obstacle := range slices.Sorted(maps.Keys(nodesBy)) {
+		r.out.Problems.Addf(lb.NodeCannotServe, "ingress IP %s may be announced from %s, where %s", ip, some(nodesBy[obstacle]), obstacle)
+	}
+}
+
+// hostObstacle says why kube-proxy cannot serve outside clients from a node's own backends, or returns "".
+func (r *resolver) hostObstacle(backends []*backend, around *object.Subnet) string {
+	if len(backends) == 0 {
+		return "no backend has an address of that family"
+	}
+	for _, b := range backends {
+		if b.port == nil {
+			continue
+		}
+		switch subnet, vpc := r.subnetOf(b.port), r.vpcOf(b.port); {
+		case vpc != r.Index.Options().DefaultVPC:
+			return "the host cannot reach the backends, which are in VPC " + vpc
+		case subnet.Vlan != "" && !subnet.LogicalGateway:
+			return "it is left to the host, and a backend in the underlay Subnet " + subnet.Name + " answers past the host, from its own address"
+		case around != nil && (around.U2O || around.LogicalGateway) && r.Index.VPCOf(around) == vpc:
+			return "it is left to the host, and OVN's router takes the answers to clients inside the Subnet " + around.Name + " past the host"
+		}
+	}
+	return ""
+}
+
+// checkRoutes warns of a Subnet that the nodes route through OVN, although they are on its wire.
+func (r *resolver) checkRoutes(subnet *object.Subnet) {
+	if nodes := object.Misrouting(r.Index, subnet); len(nodes) > 0 {
+		r.out.Problems.Addf(lb.SubnetMisrouted,
+			"the U2O Subnet %s lacks enableLb: true, so kube-ovn-cni routes it through ovn0 on %s, and hosts on the LAN cannot find its IPv6 ingress IPs",
+			subnet.Name, some(nodes))
+	}
+}
+
+// some names the first few of nodes, sorted, and counts the rest.
+func some(nodes []string) string {
+	const most = 5
+	slices.Sort(nodes)
+	text := fmt.Sprintf("node %.300s", strings.Join(nodes[:min(most, len(nodes))], ", "))
+	if len(nodes) > most {
+		text += fmt.Sprintf(" and %d more", len(nodes)-most)
+	}
+	return text
+}
