@@ -12,7 +12,7 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-lab setup-race build build-race build-previous demo test test-unit test-e2e test-e2e-newest fuzz soak
+.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-previous demo test test-unit test-e2e test-e2e-newest test-kernel fuzz soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,6 +22,9 @@ setup: setup-lab ## Fetch OVN 25.03 and Debian sid's, Open vSwitch, etcd and Kub
 
 setup-lab:
 	@hack/setup.sh
+
+setup-kernel:
+	@hack/setup.sh kernel
 
 setup-race:
 	@hack/setup.sh race
@@ -40,7 +43,7 @@ demo: setup-lab build ## Run the examples with real packets; KEEP=1 leaves the l
 	$(GO) build -o $(OVNLB_BIN_DIR)/demo ./test/demo
 	@$(OVNLB_BIN_DIR)/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-test: test-unit fuzz test-e2e test-e2e-newest ## Run every test, under the race detector
+test: test-unit fuzz test-e2e test-e2e-newest test-kernel ## Run every test, under the race detector
 
 MODEL_SEED ?= 1
 
@@ -61,6 +64,13 @@ test-e2e: setup setup-tools build-race build-previous ## Run the suites in the l
 
 test-e2e-newest: setup build-race build-previous ## Run the suites that depend on OVN's version on Debian sid's (needs root)
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,2,./test/e2e/locality ./test/e2e/underlay)
+
+# KERNEL_E2E chooses the suites, each of which boots one guest. DATAPATH=kernel-emulated does without KVM.
+KERNEL_E2E ?= ./test/e2e/packets
+DATAPATH ?= kernel
+
+test-kernel: setup-lab setup-kernel build-race ## Run the examples and the packet tests on the kernel datapath, in a guest (needs root)
+	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,$(KERNEL_E2E))
 
 # A count, since Go can report the end of a duration as a failure: "context deadline exceeded".
 FUZZTIME ?= 3000x

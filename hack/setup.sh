@@ -4,6 +4,7 @@
 #
 #   hack/setup.sh          OVN, Open vSwitch, etcd and Kubernetes
 #   hack/setup.sh newest   Debian sid's OVN and Open vSwitch, whatever OVN_SUITE and OVN_BIN_DIR say
+#   hack/setup.sh kernel   QEMU, and a kernel for the guest that has Open vSwitch's kernel datapath
 #   hack/setup.sh tools    helm, golangci-lint and apidiff
 #   hack/setup.sh race     install a C compiler, if there is none, for Go's race detector
 #   hack/setup.sh path     print the directory that holds the tools
@@ -18,7 +19,8 @@ set -euo pipefail
 
 readonly KUBE_VERSION=1.34.3 HELM_VERSION=3.19.0 LINT_VERSION=2.12.2
 readonly APIDIFF_VERSION=v0.0.0-20261121134650-e1094eeca1b5
-readonly ETCD_SUITE=trixie NEWEST_SUITE=sid
+readonly STABLE_SUITE=trixie NEWEST_SUITE=sid
+readonly GUEST_MODULES=(virtio_pci virtio_net 9pnet_virtio 9p overlay crc32c_generic veth openvswitch vport-geneve nf_conntrack_netlink sctp)
 readonly KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 readonly CACHE=${OVNLB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ovnlb}
 readonly SUITE=${OVN_SUITE:-trixie}
@@ -126,7 +128,7 @@ in_assets() { [[ -n ${KUBEBUILDER_ASSETS:-} && -x $KUBEBUILDER_ASSETS/$1 ]]; }
 setup_etcd() {
 	local dir=$CACHE/etcd
 	if in_assets etcd || [[ -e $dir/done ]]; then return; fi
-	unpack "$ETCD_SUITE" "$dir" etcd-server
+	unpack "$STABLE_SUITE" "$dir" etcd-server
 	wrap "$dir" etcd
 	touch "$dir/done"
 }
@@ -154,7 +156,7 @@ from_release() {
 
 setup_kubernetes() {
 	local dir=$CACHE/kubernetes-$KUBE_VERSION program missing=()
-	for program in kube-apiserver kube-controller-manager kubectl; do
+	for program in kube-apiserver kube-controller-manager kube-proxy kubectl; do
 		in_assets "$program" || [[ -x $dir/bin/$program ]] || missing+=("$program")
 	done
 	if ((${#missing[@]})); then
@@ -167,6 +169,55 @@ setup_kubernetes() {
 	fi
 	# The lab looks here, and so need not know the version.
 	ln -sfn "kubernetes-$KUBE_VERSION" "$CACHE/kubernetes"
+}
+
+# kube-proxy needs it.
+setup_nft() {
+	local dir=$CACHE/nftables
+	[[ -e $dir/done ]] && return
+	unpack "$STABLE_SUITE" "$dir" nftables
+	wrap "$dir" nft
+	touch "$dir/done"
+}
+
+# pack_modules ROOT DIR copies the guest's modules, and all that they need, into DIR. DIR/order lists them as they must load.
+pack_modules() {
+	local root=$1 dir=$2 version module name
+	version=$(ls "$root/lib/modules")
+	depmod -b "$root" "$version"
+	modprobe --dirname "$root" --set-version "$version" --show-depends --all "${GUEST_MODULES[@]}" |
+		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
+		while read -r module; do
+			name=$(basename "$module" .xz)
+			"$root/usr/bin/busybox" xzcat "$module" >"$dir/$name"
+			echo "$name"
+		done >"$dir/order"
+}
+
+setup_kernel() {
+	local dir=$CACHE/guest init image deb
+	init=$(dirname "$0")/guest-init.sh
+	[[ $(uname -m) == x86_64 ]] || die "the guest runs this machine's programs, and is made only for x86-64"
+	need qemu-system-x86_64 qemu-system-x86
+	[[ $dir/initramfs -nt $init && $dir/initramfs -nt $0 ]] && return
+	need depmod kmod
+	say "fetching a kernel and busybox from Debian $STABLE_SUITE"
+	fetch_lists "$STABLE_SUITE"
+	rm -rf "$dir"
+	mkdir -p "$dir"/{debs,root,tree/{bin,modules}}
+	image=$(private_apt "$STABLE_SUITE" apt-cache depends linux-image-amd64 | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ { print $2 }')
+	(cd "$dir/debs" && private_apt "$STABLE_SUITE" apt-get -qq download "$image" busybox-static)
+	for deb in "$dir"/debs/*.deb; do
+		dpkg -x "$deb" "$dir/root"
+	done
+	ln -s usr/lib "$dir/root/lib"
+	pack_modules "$dir/root" "$dir/tree/modules"
+	install "$dir/root/usr/bin/busybox" "$dir/tree/bin/"
+	install "$init" "$dir/tree/init"
+	cp "$dir"/root/boot/vmlinuz-* "$dir/kernel"
+	(cd "$dir/tree" && find . | bin/busybox cpio -o -H newc >../initramfs.part)
+	mv "$dir/initramfs.part" "$dir/initramfs"
+	rm -rf "$dir"/{debs,root,tree}
 }
 
 setup_tools() {
@@ -198,8 +249,8 @@ main() {
 		need "$(go env CC)" gcc libc6-dev
 		return
 		;;
-	lab | newest | tools) ;;
-	*) die "usage: $0 [newest|tools|race|path]" ;;
+	lab | newest | kernel | tools) ;;
+	*) die "usage: $0 [newest|kernel|tools|race|path]" ;;
 	esac
 
 	mkdir -p "$CACHE"
@@ -214,10 +265,12 @@ main() {
 		setup_tools
 		setup_apidiff
 		;;
+	kernel) setup_kernel ;;
 	newest) setup_ovn "$NEWEST_SUITE" ;;
 	lab)
 		has_own_switch || setup_ovn "$SUITE"
 		setup_etcd
+		setup_nft
 		setup_kubernetes
 		;;
 	esac

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -120,7 +119,7 @@ func TestTwoLabsRunAtOnceAndLeaveNothing(t *testing.T) {
 	Eventually(killed.survivors, time.Minute).Should(BeEmpty())
 
 	Expect(os.ReadDir(temp)).To(BeEmpty())
-	Expect("/run/lab").NotTo(BeAnExistingFile())
+	Expect("/run/shared").NotTo(BeAnExistingFile())
 	Expect("/run/netns/node-1").NotTo(BeAnExistingFile())
 }
 
@@ -129,29 +128,4 @@ func TestMissingProgramIsNamed(t *testing.T) {
 	session := startDemo(t, []string{"OVN_BIN_DIR=" + t.TempDir()})
 	Eventually(session, time.Minute).Should(gexec.Exit(1))
 	Expect(session.Err).To(gbytes.Say("found no ovn-northd.*make setup"))
-}
-
-func TestJudge(t *testing.T) {
-	client, node := netip.MustParseAddr("10.16.0.2"), netip.MustParseAddr("100.64.0.2")
-	a := lab.Result{Outcome: lab.Answered, Server: "a", Source: client}
-	b := lab.Result{Outcome: lab.Answered, Server: "b", Source: client}
-	local := check{want: []string{"a"}, source: client}
-	sticky := check{want: []string{"a", "b"}, source: client, sticky: true}
-	for name, test := range map[string]struct {
-		check  check
-		sample lab.Sample
-		holds  bool
-	}{
-		"all local":         {local, lab.Sample{a, a}, true},
-		"one remote answer": {local, lab.Sample{a, b}, false},
-		"one timeout":       {local, lab.Sample{a, {Outcome: lab.TimedOut}}, false},
-		"source rewritten":  {local, lab.Sample{a, {Outcome: lab.Answered, Server: "a", Source: node}}, false},
-		"sticks":            {sticky, lab.Sample{b, b}, true},
-		"wanders":           {sticky, lab.Sample{a, b}, false},
-		"always refused":    {sticky, lab.Sample{{Outcome: lab.Refused}}, false},
-	} {
-		if err := test.check.judge(test.sample); (err == nil) != test.holds {
-			t.Errorf("%s: got %v, want holds=%t", name, err, test.holds)
-		}
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ovnlb/ovnlb/test/examples"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -44,7 +45,7 @@ func run(locality string, keep bool) (err error) {
 	}
 	fmt.Printf("Up in %.0f s.\n", time.Since(began).Seconds())
 
-	if err = play(l); err != nil {
+	if err = examples.Play(l); err != nil {
 		fmt.Fprintf(os.Stderr, "\nThe controller's log ends:\n%s\n", controller.Tail(20))
 	} else {
 		fmt.Println("\nLocality holds in all three examples.")
@@ -92,7 +93,7 @@ The lab is up. From another terminal, as root:
   lab ls %s/log
 
 Ctrl-C ends it and removes everything.
-`, lab.OuterPID(), path, l.Nodes[0].RunDir, l.Provider(providerName).Bridge, ruleVIP, l.Dir)
+`, lab.OuterPID(), path, l.Nodes[0].RunDir, l.Provider(examples.ProviderName).Bridge, examples.RuleVIP, l.Dir)
 	<-interrupted.Done()
 	return nil
 }

@@ -1,4 +1,4 @@
-package main
+package examples
 
 import (
 	"errors"
@@ -49,17 +49,17 @@ func (c check) judge(sample lab.Sample) error {
 // show waits for an example to take effect, and then prints and judges fresh connections.
 func show(example string, checks ...check) error {
 	// If it never does, the samples below say what happens in its place.
-	_ = lab.Poll(settleTime, func() error {
+	_ = lab.Poll(lab.Stretch(settleTime), func() error {
 		var errs []error
 		for _, c := range checks {
-			errs = append(errs, c.judge(c.sample(200*time.Millisecond)))
+			errs = append(errs, c.judge(c.sample(lab.Stretch(200*time.Millisecond))))
 		}
 		return errors.Join(errs...)
 	})
 
 	var failure error
 	for _, c := range checks {
-		sample := c.sample(3 * time.Second)
+		sample := c.sample(lab.Stretch(3 * time.Second))
 		verdict := "ok: " + c.meaning
 		if err := c.judge(sample); err != nil {
 			verdict, failure = "FAILED: "+err.Error(), fmt.Errorf("%s: %w", example, errLocality)

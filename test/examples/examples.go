@@ -1,4 +1,5 @@
-package main
+// Package examples applies the manifests in yamls/examples to a lab, and shows with real connections who answers each client.
+package examples
 
 import (
 	"errors"
@@ -12,16 +13,16 @@ import (
 // These repeat what the manifests say.
 const (
 	namespace    = "default"
-	ruleVIP      = "203.0.113.10"
-	providerName = "provider"
+	RuleVIP      = "203.0.113.10"
+	ProviderName = "provider"
 	underlayName = "underlay"
 	underlayCIDR = "198.51.100.0/24"
 )
 
 var errLocality = errors.New("locality does not hold")
 
-// play goes on after an example whose locality fails, so that the whole picture is printed.
-func play(l *lab.Lab) error {
+// Play needs a controller with --enable-ovn-lb-prefer-local, and the daemons. It goes on after an example whose locality fails, so that the whole picture is printed.
+func Play(l *lab.Lab) error {
 	var specs []lab.PodSpec
 	for i, node := range l.Nodes {
 		specs = append(specs, lab.PodSpec{Name: fmt.Sprintf("client-%d", i+1), Node: node})
@@ -41,12 +42,12 @@ func deploy(l *lab.Lab, file, deployment string, nodes ...*lab.Node) ([]*lab.Pod
 }
 
 func switchLBRule(l *lab.Lab, clients []*lab.Pod) error {
-	fmt.Printf("\n1. yamls/examples/switch-lb-rule.yaml: VIP %s, ClientIP affinity, pods on node-1 and node-2\n", ruleVIP)
+	fmt.Printf("\n1. yamls/examples/switch-lb-rule.yaml: VIP %s, ClientIP affinity, pods on node-1 and node-2\n", RuleVIP)
 	backends, err := deploy(l, "switch-lb-rule.yaml", "nginx", l.Nodes[0], l.Nodes[1])
 	if err != nil {
 		return err
 	}
-	return show("SwitchLBRule", localFirst(clients, backends, netip.MustParseAddr(ruleVIP), true)...)
+	return show("SwitchLBRule", localFirst(clients, backends, netip.MustParseAddr(RuleVIP), true)...)
 }
 
 func internalTrafficPolicy(l *lab.Lab, clients []*lab.Pod) error {
@@ -82,7 +83,7 @@ func localFirst(clients, backends []*lab.Pod, vip netip.Addr, sticky bool) []che
 
 func metalLB(l *lab.Lab) error {
 	subnet, err := l.AddSubnet(lab.SubnetSpec{
-		Name: underlayName, CIDR: underlayCIDR, Provider: providerName, EnableExternalLBAddress: true, U2O: !l.PlainUnderlay,
+		Name: underlayName, CIDR: underlayCIDR, Provider: ProviderName, EnableExternalLBAddress: true, U2O: !l.PlainUnderlay,
 	})
 	if err != nil {
 		return err

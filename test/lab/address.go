@@ -28,7 +28,9 @@ const (
 var (
 	// apiServerAddr is reached over a cable of each node's own, so that it outlives the node's switch.
 	apiServerAddr = netip.MustParseAddr("172.17.0.1")
-	nodeNetwork   = ranges{netip.MustParsePrefix("172.18.0.0/16"), netip.MustParsePrefix("fd00:172:18::/64")}
+	// managementNetwork holds the addresses of those cables.
+	managementNetwork = netip.MustParsePrefix("172.17.0.0/16")
+	nodeNetwork       = ranges{netip.MustParsePrefix("172.18.0.0/16"), netip.MustParsePrefix("fd00:172:18::/64")}
 
 	anyIPv4 = netip.MustParsePrefix("0.0.0.0/0")
 	anyIPv6 = netip.MustParsePrefix("::/0")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -63,6 +64,9 @@ type Request struct {
 	FromPort uint16
 	// Timeout is 3 s unless set. Within it, what gets no answer is sent again each second.
 	Timeout time.Duration
+
+	// Size pads each request to so many bytes.
+	Size int
 
 	once bool
 }
@@ -152,7 +156,7 @@ var lastSourcePort atomic.Uint32
 
 // Open connects without asking anything.
 func (h *Host) Open(request Request) (conn *Conn, err error) {
-	request.Protocol, request.Timeout = cmp.Or(request.Protocol, TCP), cmp.Or(request.Timeout, defaultTimeout)
+	request.Protocol, request.Timeout = cmp.Or(request.Protocol, TCP), cmp.Or(request.Timeout, Stretch(defaultTimeout))
 	if request.FromPort != 0 {
 		return h.dial(request)
 	}
@@ -171,14 +175,17 @@ func (h *Host) dial(request Request) (*Conn, error) {
 	c := &Conn{request: request}
 	err := h.Do(func() (err error) {
 		dialer := net.Dialer{Timeout: request.Timeout, KeepAlive: -1, Control: reuseAddress, LocalAddr: net.TCPAddrFromAddrPort(from)}
-		switch request.Protocol {
-		case SCTP:
+		protocol := request.Protocol
+		switch {
+		case protocol == SCTP && InKernel():
+			protocol, dialer.Control = TCP, becomeSCTP
+		case protocol == SCTP:
 			c.conn, err = dialSCTP(from, request.To)
 			return err
-		case UDP:
+		case protocol == UDP:
 			dialer.LocalAddr = net.UDPAddrFromAddrPort(from)
 		}
-		c.conn, err = dialer.Dial(network(request.Protocol, request.To.Addr()), request.To.String())
+		c.conn, err = dialer.Dial(network(protocol, request.To.Addr()), request.To.String())
 		return err
 	})
 	if err != nil {
@@ -199,7 +206,7 @@ func (c *Conn) Ask() Result {
 	deadline := began.Add(c.request.Timeout)
 	for {
 		until := deadline
-		if resend := time.Now().Add(resendInterval); c.request.Protocol != TCP && !c.request.once && resend.Before(deadline) {
+		if resend := time.Now().Add(resendInterval); !c.isStream() && !c.request.once && resend.Before(deadline) {
 			until = resend
 		}
 		result, err := c.exchange(until)
@@ -213,11 +220,27 @@ func (c *Conn) Ask() Result {
 	}
 }
 
+func (c *Conn) isStream() bool {
+	_, stream := c.conn.(*net.TCPConn)
+	return stream
+}
+
+// Download asks for DownloadSize bytes on a TCP connection, and returns how many came within the request's timeout.
+func (c *Conn) Download() (int64, error) {
+	if err := c.conn.SetDeadline(time.Now().Add(c.request.Timeout)); err != nil {
+		return 0, err
+	}
+	if _, err := fmt.Fprintln(c.conn, downloadRequest); err != nil {
+		return 0, err
+	}
+	return io.CopyN(io.Discard, c.conn, DownloadSize)
+}
+
 func (c *Conn) exchange(deadline time.Time) (Result, error) {
 	if err := c.conn.SetDeadline(deadline); err != nil {
 		return Result{}, err
 	}
-	if _, err := c.conn.Write([]byte("who\n")); err != nil {
+	if _, err := fmt.Fprintf(c.conn, "%-*s\n", max(0, c.request.Size-1), "who"); err != nil {
 		return Result{}, err
 	}
 	buffer := make([]byte, 512)
@@ -233,6 +256,20 @@ func (c *Conn) exchange(deadline time.Time) (Result, error) {
 	result.Source, err = netip.ParseAddr(source)
 	return result, err
 }
+
+// Retransmissions returns how many segments a TCP connection has sent again, those of its handshake included.
+func (c *Conn) Retransmissions() (int, error) {
+	raw, err := c.conn.(*net.TCPConn).SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	info := &unix.TCPInfo{}
+	controlErr := raw.Control(func(fd uintptr) { info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) })
+	return int(info.Total_retrans), errors.Join(controlErr, err)
+}
+
+// From returns the connection's own address.
+func (c *Conn) From() netip.AddrPort { return addrPortOf(c.conn.LocalAddr()) }
 
 // Close resets a TCP connection, which leaves its port free at once.
 func (c *Conn) Close() error {

@@ -1,9 +1,11 @@
 package lab
 
 import (
+	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // BalancedTo returns, sorted, the backends to which the switch has sent connections to a VIP that it
@@ -23,4 +25,10 @@ func (s *Switch) BalancedTo(vip netip.Addr) ([]netip.AddrPort, error) {
 	}
 	slices.SortFunc(backends, netip.AddrPort.Compare)
 	return slices.Compact(backends), err
+}
+
+// Tracks reports whether the switch has a conntrack entry for a connection from an address to another.
+func (s *Switch) Tracks(from, to netip.AddrPort) (bool, error) {
+	table, err := s.AppCtl("dpctl/dump-conntrack")
+	return strings.Contains(table, fmt.Sprintf("orig=(src=%s,dst=%s,sport=%d,dport=%d)", from.Addr(), to.Addr(), from.Port(), to.Port())), err
 }

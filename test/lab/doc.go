@@ -55,11 +55,15 @@
 //	OVNLB_BIN_DIR       ovnlb's binaries (default bin/)
 //	OVNLB_CACHE         where hack/setup.sh put its programs
 //	OVNLB_LAB_LOGS      a directory to copy the logs into at Close
+//	OVNLB_LAB_DATAPATH  userspace (the default), kernel or kernel-emulated; see [DatapathEnv]
+//
+// Real programs can take the place of played ones: see [Lab.StartKubeProxies], [Lab.StartMetalLB],
+// [Lab.StartKubeOVN] and [Lab.StartKubeOVNDaemons].
 //
 // # What is not real
 //
-// There is no kube-proxy, so a node cannot reach a cluster IP; an [Announcement] has a stand-in for
-// underlay VIPs. SCTP goes as far as INIT ACK, over raw sockets, so a kernel with the sctp module
-// loaded would abort it. The datapath and its conntrack are Open vSwitch's userspace ones, and the
-// databases' files are in memory. Vip objects get no finalizer.
+// Without kube-proxy a node cannot reach a cluster IP, and an [Announcement] has a stand-in for it.
+// Outside a guest, the datapath and its conntrack are Open vSwitch's userspace ones, and SCTP goes as
+// far as INIT ACK, over raw sockets, so a kernel with the sctp module loaded would abort it.
+// The databases' files are in memory. Vip objects get no finalizer.
 package lab

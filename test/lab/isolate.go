@@ -24,25 +24,41 @@ const (
 // outerPID is this process's id as the rest of the machine sees it; 0 until it is isolated.
 var outerPID int
 
-// Isolate runs the program again as the first process of new network, mount and
-// PID namespaces, and returns only in that copy. Call it first in main or TestMain.
+// Isolate runs the program again as the first process of new network, mount and PID namespaces,
+// and returns only in that copy. Call it first in main or TestMain. If DatapathEnv asks for the
+// kernel's, that copy boots a guest, and Isolate returns in a third copy inside it.
 //
 // Clean-up is thereby left to the kernel: however the copy ends, its processes,
 // links and files end with it. It also has no route to anything outside.
 func Isolate() {
-	var err error
-	if os.Getenv(isolatedEnv) != "" && os.Getpid() == 1 {
-		if err = furnishNamespaces(); err == nil {
-			return
-		}
-	} else {
-		var code int
-		if code, err = runIsolated(); err == nil {
-			os.Exit(code)
-		}
+	here, code, err := isolate()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "lab:", err)
+		os.Exit(1)
 	}
-	fmt.Fprintln(os.Stderr, "lab:", err)
-	os.Exit(1)
+	if !here {
+		os.Exit(code)
+	}
+}
+
+// isolate reports whether this copy is the one to go on. If it is not, code is how that one ended.
+func isolate() (here bool, code int, err error) {
+	if os.Getenv(guestEnv) != "" {
+		return true, 0, settleInGuest()
+	}
+	if os.Getenv(isolatedEnv) == "" || os.Getpid() != 1 {
+		code, err = runIsolated()
+		return false, code, err
+	}
+	guests, err := accelerators()
+	if err := errors.Join(err, furnishNamespaces()); err != nil || len(guests) == 0 {
+		return true, 0, err
+	}
+	succeeded, err := runInGuest(guests)
+	if !succeeded {
+		code = 1
+	}
+	return false, code, err
 }
 
 // OuterPID is the id to give nsenter, from outside, to join the lab's namespaces.

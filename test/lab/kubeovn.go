@@ -63,18 +63,26 @@ const (
 )
 
 func (l *Lab) prepareKubeOVN(binary string) error {
-	source, dir := os.Getenv(KubeOVNControllerEnv), os.Getenv(KubeOVNCRDsEnv)
-	if source == "" || dir == "" {
-		return fmt.Errorf("set both %s and %s", KubeOVNControllerEnv, KubeOVNCRDsEnv)
+	source := os.Getenv(KubeOVNControllerEnv)
+	if source == "" {
+		return fmt.Errorf("set %s", KubeOVNControllerEnv)
 	}
 	l.PauseVips(true)
 	return inOrder(
-		func() error { return l.replaceCRDs(fromRoot(dir)) },
+		l.useKubeOVNCRDs,
 		// It insists on a log file there. The mount is private to the lab.
 		func() error { return unix.Mount("tmpfs", "/var/log", "tmpfs", 0, "") },
 		func() error { return os.Mkdir("/var/log/kube-ovn", 0o755) },
 		func() error { return os.Symlink(fromRoot(source), binary) },
 	)
+}
+
+func (l *Lab) useKubeOVNCRDs() error {
+	dir := os.Getenv(KubeOVNCRDsEnv)
+	if dir == "" {
+		return fmt.Errorf("a real Kube-OVN needs %s", KubeOVNCRDsEnv)
+	}
+	return l.replaceCRDs(fromRoot(dir))
 }
 
 func (l *Lab) replaceCRDs(dir string) error {

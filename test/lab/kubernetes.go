@@ -139,10 +139,5 @@ func (l *Lab) bounded() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(l.ctx, patience)
 }
 
-func reachable(network, address string) error {
-	conn, err := net.DialTimeout(network, address, time.Second)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
-}
+// reachable dials from beside the control plane.
+func reachable(network, address string) error { return controlPlane().reach(Socket{network, address}) }

@@ -87,8 +87,10 @@ type Lab struct {
 	vips      *vipAllocator
 	manifests func() error
 	nodeCount int
-	ids       atomic.Int64
-	closed    atomic.Bool
+	// realMetalLB is set by StartMetalLB.
+	realMetalLB bool
+	ids         atomic.Int64
+	closed      atomic.Bool
 
 	mu        sync.Mutex
 	crds      map[string]bool
@@ -112,7 +114,7 @@ func Start(options Options) (*Lab, error) {
 		options.ServiceCIDR = ServiceCIDR
 	}
 	l := &Lab{
-		Dir: "/run/lab", options: options,
+		Dir: filepath.Join(sharedDir, "lab"), options: options,
 		crds: map[string]bool{}, subnets: map[string]*Subnet{}, providers: map[string]*Provider{},
 	}
 	l.Kubeconfig = filepath.Join(l.Dir, "admin.kubeconfig")

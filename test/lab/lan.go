@@ -29,7 +29,7 @@ func (l *Lab) startLAN() (err error) {
 	if !l.hasDataplane() {
 		return nil
 	}
-	if _, err := os.Stat("/dev/net/tun"); err != nil {
+	if _, err := os.Stat("/dev/net/tun"); err != nil && !InKernel() {
 		return fmt.Errorf("the userspace datapath needs the tun device: %w", err)
 	}
 	l.lan = &lan{}

@@ -66,7 +66,12 @@ func (s *Subnet) Announce(namespace, name string, ips Addrs, from *Node) (*Annou
 	for _, port := range service.Spec.Ports {
 		a.ports = append(a.ports, Port{Protocol: port.Protocol, Number: uint16(port.Port)})
 	}
-	if err := errors.Join(s.lab.AddNamespace(MetalLBNamespace), s.lab.SetIngress(namespace, name, ips...)); err != nil {
+	if s.lab.realMetalLB {
+		err = a.requestAddresses()
+	} else {
+		err = errors.Join(s.lab.AddNamespace(MetalLBNamespace), s.lab.SetIngress(namespace, name, ips...))
+	}
+	if err != nil {
 		return nil, err
 	}
 	return a, a.MoveTo(from)
@@ -83,23 +88,44 @@ func (a *Announcement) MoveTo(n *Node) error {
 			return fmt.Errorf("announcing %s from %s: %w", a.IPs, n.Name, err)
 		}
 	}
-	if a.NoStatus {
+	if a.NoStatus || a.subnet.lab.realMetalLB {
 		return nil
 	}
 	return a.SetStatuses(n)
 }
 
+// vipLink is where the announcing node has the IPs. The kernel answers ARP and ND for those on the underlay's interface.
+func (a *Announcement) vipLink() string {
+	if a.subnet.lab.realMetalLB {
+		return "lo"
+	}
+	return a.subnet.hostLink()
+}
+
 func (a *Announcement) answer() (err error) {
-	n, link := a.Node, a.subnet.hostLink()
+	n := a.Node
 	for _, ip := range a.IPs {
-		n.announced[ip] = a.subnet
-		if err := n.ns.do(func() error { return addSecondary(link, hostPrefix(ip)) }); err != nil {
+		if !n.lab.realMetalLB {
+			n.announced[ip] = a.subnet
+		}
+		if err := n.ns.do(func() error { return addSecondary(a.vipLink(), hostPrefix(ip)) }); err != nil {
 			return err
 		}
 	}
-	host := &Host{Name: HostName(n), lab: n.lab, ns: n.ns}
-	a.standIn, err = host.Serve(a.IPs, a.ports...)
+	ports := a.ports
+	if n.KubeProxy != nil {
+		ports = nil
+	}
+	a.standIn, err = n.StandIn(a.IPs, ports...)
+	if err == nil && n.lab.realMetalLB {
+		err = a.advertise()
+	}
 	return err
+}
+
+// StandIn answers under HostName on addresses that the node has.
+func (n *Node) StandIn(ips Addrs, ports ...Port) (*Server, error) {
+	return (&Host{Name: HostName(n), lab: n.lab, ns: n.ns}).Serve(ips, ports...)
 }
 
 // awaitOutside repeats the gratuitous packets, as MetalLB does, until the outside host has no other MAC for the VIPs.
@@ -108,6 +134,9 @@ func (a *Announcement) awaitOutside() error {
 	mac := a.Node.BridgeMAC(l.providers[a.subnet.Provider])
 	return Poll(patience, func() error {
 		for _, ip := range a.IPs {
+			if l.realMetalLB {
+				break // Its speaker sends them.
+			}
 			if err := a.Node.SendFrame(a.subnet.hostLink(), gratuitousFrame(ip, mac)); err != nil {
 				return err
 			}
@@ -132,11 +161,13 @@ func (a *Announcement) Withdraw() error {
 		errs = append(errs, a.standIn.Close())
 		for _, ip := range a.IPs {
 			delete(n.announced, ip)
-			errs = append(errs, n.ns.do(func() error { return removeAddress(a.subnet.hostLink(), hostPrefix(ip)) }))
+			errs = append(errs, n.ns.do(func() error { return removeAddress(a.vipLink(), hostPrefix(ip)) }))
 		}
 	}
 	a.Node, a.standIn = nil, nil
-	if !a.NoStatus {
+	if a.subnet.lab.realMetalLB {
+		errs = append(errs, a.stopAdvertising())
+	} else if !a.NoStatus {
 		errs = append(errs, a.SetStatuses())
 	}
 	return errors.Join(errs...)

@@ -126,6 +126,9 @@ func (e cableEnd) bringUp() error {
 				return err
 			}
 		}
+		if InKernel() {
+			return linkUp(e.name)
+		}
 		return errors.Join(disableChecksumOffload(e.name), linkUp(e.name))
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
@@ -15,8 +16,13 @@ import (
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 )
 
-// tunnelBridge holds the node's address: the userspace datapath sends tunnels only through a bridge.
-const tunnelBridge = "br-phy"
+// tunnelLink holds the node's address. The userspace datapath sends tunnels only through a bridge.
+func tunnelLink() string {
+	if InKernel() {
+		return "eth0"
+	}
+	return "br-phy"
+}
 
 // Node is a Kubernetes node and an OVN chassis. With Options.ControlPlaneOnly it has no Switch and no processes.
 type Node struct {
@@ -30,6 +36,8 @@ type Node struct {
 	OVNController *Process
 	// Daemon is set by StartDaemon.
 	Daemon *Program
+	// KubeProxy is set by StartKubeProxy, and KubeOVNDaemon by StartKubeOVNDaemons.
+	KubeProxy, KubeOVNDaemon *Process
 
 	lab     *Lab
 	number  int
@@ -112,6 +120,7 @@ func (n *Node) register() error {
 		"ovn.kubernetes.io/chassis":        n.Chassis,
 		"ovn.kubernetes.io/ip_address":     n.JoinIPs.String(),
 		"ovn.kubernetes.io/mac_address":    n.joinMAC.String(),
+		"ovn.kubernetes.io/cidr":           joinCIDR,
 		"ovn.kubernetes.io/gateway":        n.lab.Subnet(JoinSubnet).Gateway.String(),
 		"ovn.kubernetes.io/logical_switch": JoinSubnet,
 		"ovn.kubernetes.io/port_name":      n.Port(),
@@ -143,10 +152,15 @@ func (n *Node) boot() (err error) {
 
 	var c commands
 	c.add("set", "Open_vSwitch", ".", "external_ids:system-id="+n.Chassis, "external_ids:hostname="+n.Name,
-		"external_ids:ovn-remote="+l.SBSocket, "external_ids:ovn-bridge-datapath-type=netdev",
+		"external_ids:ovn-remote="+l.chassisRemote(), "external_ids:ovn-bridge-datapath-type="+datapathType(),
 		"external_ids:ovn-encap-type=geneve", "external_ids:ovn-encap-ip="+n.IPs.V4().String())
-	c.addBridge(tunnelBridge, "other_config:hwaddr="+quoted(nodeMAC(bridgeMACKind, 0, n.number)))
-	c.add("add-port", tunnelBridge, "eth0")
+	uplink := cableEnd{ns: n.ns, name: "eth0"}
+	if mac := nodeMAC(bridgeMACKind, 0, n.number); InKernel() {
+		uplink.mac = mac
+	} else {
+		c.addBridge(tunnelLink(), "other_config:hwaddr="+quoted(mac))
+		c.add("add-port", tunnelLink(), uplink.name)
+	}
 	c.addBridge("br-int", "fail_mode=secure", "other_config:disable-in-band=true")
 	c.add("add-port", "br-int", "ovn0")
 	c.add("set", "Interface", "ovn0", "type=internal", "mac="+quoted(n.joinMAC),
@@ -154,12 +168,12 @@ func (n *Node) boot() (err error) {
 
 	return inOrder(
 		n.connectToAPIServer,
-		func() error { return l.lan.plug(nodeSegment, 0, cableEnd{ns: n.ns, name: "eth0"}) },
+		func() error { return l.lan.plug(nodeSegment, 0, uplink) },
 		func() error { return errOnly(n.VSCtl(c...)) },
 		func() error {
 			return n.ns.do(func() error {
 				return errors.Join(enableForwarding(),
-					linkUp(tunnelBridge), addAddress(tunnelBridge, nodeNetwork.withLength(n.IPs)...),
+					linkUp(tunnelLink()), addAddress(tunnelLink(), nodeNetwork.withLength(n.IPs)...),
 					linkUp("ovn0"), addAddress("ovn0", l.Subnet(JoinSubnet).ranges.withLength(n.JoinIPs)...))
 			})
 		},
@@ -173,7 +187,7 @@ func (n *Node) boot() (err error) {
 func (n *Node) connectToAPIServer() error {
 	l := n.lab
 	name := fmt.Sprintf("mgmt%d", l.nextID())
-	link := ranges{netip.PrefixFrom(ranges{netip.PrefixFrom(apiServerAddr, 16).Masked()}.at(4*n.number).V4(), 30)}
+	link := ranges{netip.PrefixFrom(ranges{managementNetwork}.at(4*n.number).V4(), 30)}
 	if err := cable(cableEnd{nil, name, l.newMAC()}, cableEnd{n.ns, "mgmt0", l.newMAC()}, lanMTU); err != nil {
 		return err
 	}
@@ -186,6 +200,9 @@ func (n *Node) connectToAPIServer() error {
 
 // learnTunnelPeers saves the first packet to each node, which the userspace datapath would drop to send ARP.
 func (n *Node) learnTunnelPeers() error {
+	if InKernel() {
+		return n.expectKernelDatapath()
+	}
 	if _, err := n.AppCtl("tnl/neigh/aging", "3600"); err != nil {
 		return err
 	}
@@ -194,11 +211,19 @@ func (n *Node) learnTunnelPeers() error {
 			continue
 		}
 		mac := nodeMAC(bridgeMACKind, 0, peer.number)
-		if _, err := n.AppCtl("tnl/neigh/set", tunnelBridge, peer.IPs.V4().String(), mac.String()); err != nil {
+		if _, err := n.AppCtl("tnl/neigh/set", tunnelLink(), peer.IPs.V4().String(), mac.String()); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (n *Node) expectKernelDatapath() error {
+	datapaths, err := n.AppCtl("dpif/show")
+	if err == nil && !strings.HasPrefix(datapaths, "system@ovs-system") {
+		err = fmt.Errorf("%s does not use the kernel datapath: %s", n.Name, datapaths)
+	}
+	return err
 }
 
 func (n *Node) joinNetworks() error {

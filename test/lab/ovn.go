@@ -75,6 +75,13 @@ func (l *Lab) startOVN() (err error) {
 		return err
 	}
 
+	if InKernel() {
+		l.SB.argv = append(l.SB.argv, fmt.Sprintf("--remote=ptcp:%d:%s", sbPort, apiServerAddr))
+		if err := l.SB.Restart(); err != nil {
+			return err
+		}
+	}
+
 	l.Northd = l.newProcess("ovn-northd", nil, nil, append([]string{
 		l.Program("ovn-northd"), "--ovnnb-db=" + l.NBSocket, "--ovnsb-db=" + l.SBSocket, "--unixctl=" + l.control("ovn-northd"),
 	}, ovsLogging...)...)
@@ -88,6 +95,14 @@ func (l *Lab) startOVN() (err error) {
 		},
 		l.Northd.Start,
 	)
+}
+
+// chassisRemote is where ovn-controller finds the southbound database. A guest cannot use the host's sockets.
+func (l *Lab) chassisRemote() string {
+	if InKernel() {
+		return fmt.Sprintf("tcp:%s:%d", apiServerAddr, sbPort)
+	}
+	return l.SBSocket
 }
 
 // ServerTLSDir holds the database servers' certificate, laid out like TLSDir. They read it when they start.
@@ -130,7 +145,7 @@ func (l *Lab) NBLeader() (leader int, err error) {
 	err = Poll(patience, func() error {
 		for i, member := range l.NB {
 			// A member that is dead or paused fails here, and is no leader.
-			status, err := l.runWith(time.Second, nil, "ovs-appctl", "-t", l.control(member.Name), "cluster/status", "OVN_Northbound")
+			status, err := l.runOn(controlPlane(), Command{Argv: []string{"ovs-appctl", "-t", l.control(member.Name), "cluster/status", "OVN_Northbound"}, Timeout: time.Second})
 			if err == nil && strings.Contains(status, "Role: leader") {
 				leader = i
 				return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
@@ -168,7 +169,11 @@ func (p *Pod) wire(n int, i *Interface) error {
 	if n > 0 {
 		link, table = fmt.Sprintf("net%d", n), 100+n
 	}
-	if err := cable(cableEnd{ns: p.Node.ns, name: i.hostLink}, cableEnd{p.ns, link, i.MAC}, podMTU); err != nil {
+	mtu := podMTU
+	if i.Subnet.underlay() {
+		mtu = lanMTU
+	}
+	if err := cable(cableEnd{ns: p.Node.ns, name: i.hostLink}, cableEnd{p.ns, link, i.MAC}, mtu); err != nil {
 		return err
 	}
 	err := p.ns.do(func() error {
@@ -209,6 +214,9 @@ func (l *Lab) awaitPorts(pods ...*Pod) error {
 	}
 	return inOrder(func() error { return errOnly(l.NBCtl(c...)) }, l.Sync)
 }
+
+// Heard is Server.Heard.
+func (p *Pod) Heard(from netip.Addr) int { return p.server.Heard(from) }
 
 // StopServing closes the pod's sockets and leaves its status alone, like a crash that no probe has seen.
 func (p *Pod) StopServing() error {

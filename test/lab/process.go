@@ -1,12 +1,9 @@
 package lab
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -40,8 +37,10 @@ type Process struct {
 
 // run is one life of a Process.
 type run struct {
-	cmd  *exec.Cmd
-	done chan struct{}
+	child child
+	done  chan struct{}
+	// status is set before done is closed.
+	status syscall.WaitStatus
 }
 
 // Spawn starts a program beside the control plane. The lab ends it, and looks for race reports in its log.
@@ -79,21 +78,14 @@ func (p *Process) launch() error {
 	if p.run != nil && !p.run.ended() {
 		return nil
 	}
-	log, err := os.OpenFile(p.LogPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+	c, err := p.ns.machine().start(Command{Argv: p.argv, Env: p.env, LogPath: p.LogPath})
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(p.argv[0], p.argv[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = p.env, log, log
-	// Ctrl-C is for the test, which may still want to look at the lab.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := errors.Join(p.ns.do(cmd.Start), log.Close()); err != nil {
-		return err
-	}
-	r := &run{cmd: cmd, done: make(chan struct{})}
+	r := &run{child: c, done: make(chan struct{})}
 	p.run = r
 	go func() {
-		_ = cmd.Wait() // The outcome is in cmd.ProcessState.
+		r.status = c.wait()
 		close(r.done)
 	}()
 	return nil
@@ -144,14 +136,14 @@ func (p *Process) crashed() (signal syscall.Signal, crashed bool) {
 	if r == nil || !r.ended() {
 		return 0, false
 	}
-	status, _ := r.cmd.ProcessState.Sys().(syscall.WaitStatus)
-	return status.Signal(), slices.Contains([]syscall.Signal{unix.SIGSEGV, unix.SIGABRT, unix.SIGBUS, unix.SIGILL, unix.SIGFPE}, status.Signal())
+	signal = r.status.Signal()
+	return signal, slices.Contains([]syscall.Signal{unix.SIGSEGV, unix.SIGABRT, unix.SIGBUS, unix.SIGILL, unix.SIGFPE}, signal)
 }
 
-// PID is the id of the latest run, valid in the lab's /proc.
+// PID is the id of the latest run, valid in the /proc of the machine that it runs on.
 func (p *Process) PID() int {
 	if r := p.current(); r != nil {
-		return r.cmd.Process.Pid
+		return r.child.pid()
 	}
 	return 0
 }
@@ -162,7 +154,7 @@ func (p *Process) Signal(signal syscall.Signal) error {
 	if r == nil {
 		return nil
 	}
-	if err := r.cmd.Process.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
+	if err := r.child.signal(signal); err != nil {
 		return fmt.Errorf("signalling %s: %w", p.Name, err)
 	}
 	return nil
@@ -176,7 +168,7 @@ func (p *Process) Wait(timeout time.Duration) (exitCode int, err error) {
 	}
 	select {
 	case <-r.done:
-		return r.cmd.ProcessState.ExitCode(), nil
+		return r.status.ExitStatus(), nil
 	case <-time.After(timeout):
 		return 0, fmt.Errorf("%s still runs after %s", p.Name, timeout)
 	}
@@ -234,24 +226,26 @@ func (p *Process) Tail(lines int) string {
 // Run runs a program to its end beside the control plane, and returns its trimmed
 // output. A name without a slash is one of the lab's programs.
 func (l *Lab) Run(program string, args ...string) (string, error) {
-	return l.runWith(patience, nil, program, args...)
+	return l.runOn(controlPlane(), Command{Argv: append([]string{program}, args...)})
 }
 
-func (l *Lab) runWith(timeout time.Duration, env []string, program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	path := program
-	if !strings.Contains(program, "/") {
-		path = l.Program(program)
+// Run is Lab.Run in the host's network namespace.
+func (h *Host) Run(program string, args ...string) (string, error) {
+	return h.lab.runOn(h.ns.machine(), Command{Argv: append([]string{program}, args...)})
+}
+
+// runOn adds the lab's environment to the command's.
+func (l *Lab) runOn(m machine, command Command) (string, error) {
+	line := strings.Join(command.Argv, " ")
+	if !strings.Contains(command.Argv[0], "/") {
+		command.Argv[0] = l.Program(command.Argv[0])
 	}
-	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(l.Env(), env...), &stdout, &stderr
-	err := cmd.Run()
-	if err != nil {
-		err = fmt.Errorf("%s %.500s: %w: %s", program, strings.Join(args, " "), errors.Join(err, ctx.Err()), bytes.TrimSpace(stderr.Bytes()))
+	command.Env = append(l.Env(), command.Env...)
+	output := m.run(command)
+	if output.Failure != "" {
+		return output.Stdout, fmt.Errorf("%.500s: %s", line, output.Failure)
 	}
-	return strings.TrimSpace(stdout.String()), err
+	return output.Stdout, nil
 }
 
 // Poll calls condition until it returns nil, and returns its last error if the timeout comes first.

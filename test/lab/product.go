@@ -2,14 +2,11 @@ package lab
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
+	"strconv"
 	"strings"
-	"time"
 )
 
 // FlowCookie marks the daemon's flows.
@@ -94,22 +91,19 @@ func (l *Lab) startProgram(name, prefix string, ns *namespace, args []string, op
 
 // Get fetches a path from the listen address.
 func (p *Program) Get(path string) (status int, body string, err error) {
-	client := http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, address string) (conn net.Conn, err error) {
-			err = p.ns.do(func() (err error) {
-				conn, err = new(net.Dialer).DialContext(ctx, "tcp4", address)
-				return err
-			})
-			return conn, err
-		},
-	}}
-	response, err := client.Get("http://" + p.ListenAddress + path)
-	if err != nil {
-		return 0, "", err
+	page, err := p.ns.machine().get("http://" + p.ListenAddress + path)
+	return page.Status, page.Body, err
+}
+
+// Metric returns the value of one series, written as /metrics does.
+func (p *Program) Metric(series string) (float64, error) {
+	_, body, err := p.Get("/metrics")
+	for line := range strings.Lines(body) {
+		if value, found := strings.CutPrefix(line, series+" "); found {
+			return strconv.ParseFloat(strings.TrimSpace(value), 64)
+		}
 	}
-	data, err := io.ReadAll(response.Body)
-	return response.StatusCode, string(data), errors.Join(err, response.Body.Close())
+	return 0, errors.Join(err, fmt.Errorf("%s has no series %s", p.Name, series))
 }
 
 // Ready returns nil if /readyz says yes.

@@ -30,15 +30,18 @@ func (l *Lab) linkPrograms() error {
 		return err
 	}
 	ovnDirs, ovsDirs := l.options.Build.dirs(cache)
-	kubernetesDirs := []string{filepath.Join(cache, "kubernetes", "bin"), filepath.Join(cache, "etcd", "bin")}
-	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir != "" {
-		kubernetesDirs = append([]string{fromRoot(dir)}, kubernetesDirs...)
-	}
-
 	if err := os.MkdirAll(l.Program(""), 0o755); err != nil {
 		return err
 	}
-	return errors.Join(l.link(ovnPrograms, ovnDirs), l.link(ovsPrograms, ovsDirs), l.link(kubernetesPrograms, kubernetesDirs))
+	return errors.Join(l.link(ovnPrograms, ovnDirs), l.link(ovsPrograms, ovsDirs), l.link(kubernetesPrograms, kubernetesDirs(cache)))
+}
+
+func kubernetesDirs(cache string) []string {
+	dirs := []string{filepath.Join(cache, "kubernetes", "bin"), filepath.Join(cache, "etcd", "bin")}
+	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir != "" {
+		return append([]string{fromRoot(dir)}, dirs...)
+	}
+	return dirs
 }
 
 func (l *Lab) link(names, dirs []string) error {

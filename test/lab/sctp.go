@@ -2,16 +2,18 @@ package lab
 
 import (
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// Many kernels have no SCTP, so the lab speaks the first half of its handshake (RFC 9260)
+// Many kernels have no SCTP, so outside a guest the lab speaks the first half of its handshake (RFC 9260)
 // over raw sockets: an INIT, and an INIT ACK whose state cookie is the server's reply.
 const (
 	chunkInit    = 1
@@ -134,4 +136,15 @@ func (c *sctpClient) Read(reply []byte) (int, error) {
 			return copy(reply, p.cookie), nil
 		}
 	}
+}
+
+// becomeSCTP swaps a TCP socket that is not in use yet for one of the kernel's SCTP, which the net package cannot make.
+func becomeSCTP(network, address string, raw syscall.RawConn) error {
+	family := map[string]int{"tcp4": unix.AF_INET, "tcp6": unix.AF_INET6}[network]
+	sctp, swapErr := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.IPPROTO_SCTP)
+	if swapErr != nil {
+		return swapErr
+	}
+	err := raw.Control(func(fd uintptr) { swapErr = unix.Dup3(sctp, int(fd), unix.O_CLOEXEC) })
+	return errors.Join(err, swapErr, unix.Close(sctp), reuseAddress(network, address, raw))
 }

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -30,6 +31,11 @@ type Port struct {
 // DefaultPorts are the ports of a pod that names none.
 var DefaultPorts = []Port{{"http", TCP, 80}, {"alt", TCP, 8080}, {"udp", UDP, 80}, {"sctp", SCTP, 80}}
 
+// DownloadSize is how much a server sends for Conn.Download.
+const DownloadSize = 100_000
+
+const downloadRequest = "download"
+
 // Server answers each request with its host's name, the source address that it saw, and its own port.
 type Server struct {
 	host  *Host
@@ -39,11 +45,12 @@ type Server struct {
 	mu sync.Mutex
 	// sockets is nil while the server is closed.
 	sockets map[io.Closer]struct{}
+	heard   map[netip.Addr]int
 }
 
 // Serve listens on some of the host's addresses. Pods do so by themselves.
 func (h *Host) Serve(addrs []netip.Addr, ports ...Port) (*Server, error) {
-	s := &Server{host: h, addrs: addrs, ports: ports}
+	s := &Server{host: h, addrs: addrs, ports: ports, heard: map[netip.Addr]int{}}
 	h.lab.onClose(s.Close)
 	return s, s.open()
 }
@@ -72,20 +79,24 @@ func (s *Server) open() error {
 }
 
 func (s *Server) listen(protocol corev1.Protocol, at netip.AddrPort) error {
-	switch protocol {
-	case TCP:
-		listener, err := net.ListenTCP(network(TCP, at.Addr()), net.TCPAddrFromAddrPort(at))
+	switch {
+	case protocol == TCP, protocol == SCTP && InKernel():
+		var config net.ListenConfig
+		if protocol == SCTP {
+			config.Control = becomeSCTP
+		}
+		listener, err := config.Listen(context.Background(), network(TCP, at.Addr()), at.String())
 		if err == nil {
 			s.run(listener, func() { s.acceptTCP(listener, at.Port()) })
 		}
 		return err
-	case UDP:
+	case protocol == UDP:
 		conn, err := net.ListenUDP(network(UDP, at.Addr()), net.UDPAddrFromAddrPort(at))
 		if err == nil {
 			s.run(conn, func() { s.answerUDP(conn, at.Port()) })
 		}
 		return err
-	case SCTP:
+	case protocol == SCTP:
 		conn, err := net.ListenIP(network(SCTP, at.Addr()), &net.IPAddr{IP: at.Addr().AsSlice()})
 		if err == nil {
 			s.run(conn, func() { s.answerSCTP(conn, at.Port()) })
@@ -125,20 +136,34 @@ func (s *Server) Close() error {
 	return errors.Join(errs...)
 }
 
+// Heard returns how many requests have come from an address, whether or not the answers got back.
+func (s *Server) Heard(from netip.Addr) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.heard[from]
+}
+
 func (s *Server) reply(from netip.Addr, port uint16) []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heard[from.Unmap()]++
 	return fmt.Appendf(nil, "%s %s %d\n", s.host.Name, from.Unmap(), port)
 }
 
-func (s *Server) acceptTCP(listener *net.TCPListener, port uint16) {
+func (s *Server) acceptTCP(listener net.Listener, port uint16) {
 	for {
-		conn, err := listener.AcceptTCP()
+		conn, err := listener.Accept()
 		if err != nil {
 			return
 		}
 		s.run(conn, func() {
 			from := addrPortOf(conn.RemoteAddr()).Addr()
 			for requests := bufio.NewScanner(conn); requests.Scan(); {
-				if _, err := conn.Write(s.reply(from, port)); err != nil {
+				reply := s.reply(from, port)
+				if requests.Text() == downloadRequest {
+					reply = make([]byte, DownloadSize)
+				}
+				if _, err := conn.Write(reply); err != nil {
 					return
 				}
 			}

@@ -40,6 +40,8 @@ type SubnetSpec struct {
 	VLAN                    int
 	U2O, LogicalGateway     bool
 	EnableExternalLBAddress bool
+	// Stamped leaves enableLb false on a U2O underlay, where the manual has the operator set it.
+	Stamped bool
 }
 
 // Subnet is a Subnet object and its logical switch.
@@ -200,8 +202,8 @@ func (s *Subnet) publish() error {
 		"cidrBlock": s.CIDR, "gateway": s.Gateway.String(), "excludeIps": texts(s.Gateway),
 	}
 	if s.Name != JoinSubnet {
-		// Kube-OVN stamps this once its own balancer is off.
-		spec["enableLb"] = false
+		// Kube-OVN stamps false once its own balancer is off.
+		spec["enableLb"] = s.U2O && s.EnableExternalLBAddress && !s.Stamped
 	}
 	status := fields{"u2oInterconnectionIP": "", "u2oInterconnectionMAC": "", "u2oInterconnectionVPC": ""}
 	if s.underlay() {

@@ -41,8 +41,12 @@ func (l *Lab) AddProvider(spec ProviderSpec) (*Provider, error) {
 		p.Bridge, p.Uplink = p.Uplink, p.Bridge
 	}
 	l.providers[p.Name] = p
-	err := l.publish("ProviderNetwork", fields{"name": p.Name},
-		fields{"defaultInterface": nic, "exchangeLinkName": p.ExchangeLinkName}, fields{"ready": true})
+	var err error
+	// For a ProviderNetwork, a real kube-ovn-daemon would build the bridge anew, and in userspace leave out the uplink.
+	if !HasKubeOVNDaemon() {
+		spec := fields{"defaultInterface": nic, "exchangeLinkName": p.ExchangeLinkName}
+		err = l.publish("ProviderNetwork", fields{"name": p.Name}, spec, fields{"ready": true})
+	}
 	if err == nil && l.hasDataplane() {
 		err = inOrder(
 			func() error { return l.lan.addSegment(p.segment()) },
@@ -63,6 +67,11 @@ func (p *Provider) trunks() string {
 		ids = append(ids, strconv.Itoa(id))
 	}
 	return "trunks=" + strings.Join(ids, ",")
+}
+
+// ForgetMACs empties what the node's provider bridge has learned, so that NORMAL floods.
+func (n *Node) ForgetMACs(p *Provider) error {
+	return inOrder(func() error { return errOnly(n.AppCtl("fdb/flush", p.Bridge)) }, func() error { return errOnly(n.AppCtl("revalidator/purge")) })
 }
 
 // BridgeMAC is the MAC of the node's provider bridge, and of its interfaces on that bridge's VLANs.
