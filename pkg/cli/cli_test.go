@@ -36,7 +36,7 @@ func TestOffline(t *testing.T) {
 		{"plan -f -", strings.Replace(local, "Local", "local", 1), 2, `<stdin>:1: Service: spec.internalTrafficPolicy: "local" is not one of`},
 		{"plan -f -", strings.Replace(local, "[{port: 80}]", "[]", 1), 2, `<stdin>:1: Service: spec.ports: at least one`},
 		{"plan -f -", strings.Replace(local, "cache", "cache, namespace: Shop", 1), 2, `<stdin>:1: Service: metadata.namespace: "Shop" is not a valid name`},
-		{"plan -f -", local + "\n---\n" + slice, 0, `vip 240.0.0.1:80 -> 10.16.0.5:8080`},
+		{"plan -f -", local + "\n---\n" + slice, 0, `vip 240.0.0.1:80\^ovnlb.n.n1 -> 10.16.0.5:8080`},
 		{"plan -f -", "# nothing", 2, "no Kubernetes object"},
 		{"plan -f ../../yamls/examples", "", 0, "row ovnlb/SwitchLBRule/nginx/tcp"},
 		{"plan -f absent.yaml", "", 2, "absent.yaml: no such file"},

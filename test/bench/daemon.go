@@ -13,6 +13,8 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
+const bundles = `ovnlb_daemon_bundles_total{result="committed"}`
+
 // benchDaemon runs no controller: the daemon needs none, and the nodes have no use for the rows.
 func benchDaemon(s *settings) {
 	steered := s.services / 10
@@ -47,7 +49,7 @@ func benchDaemon(s *settings) {
 		total := flows()
 		figure("Start, until the bridge has the flows", "%s, %v flows", short(time.Since(began)), total)
 
-		const changes, bundles = 20, `ovnlb_daemon_bundles_total{result="committed"}`
+		const changes = 20
 		before, logged := scrape(daemon)[bundles], len(daemon.Log())
 		var took samples
 		for _, a := range apps[:changes] {
@@ -64,7 +66,8 @@ func benchDaemon(s *settings) {
 		for _, match := range regexp.MustCompile(`changed=(\d+)`).FindAllStringSubmatch(daemon.Log()[logged:], -1) {
 			largest = max(largest, must(strconv.Atoi(match[1])))
 		}
-		bound("Most flows in one of those bundles", float64(largest), 1, "")
+		// One flow lets the Service's frames in, and one the ICMP errors.
+		bound("Most flows in one of those bundles", float64(largest), 2, "")
 		if onBridge := len(must(node.Flows(l.Provider("physical").Bridge))); float64(onBridge) != total {
 			check(fmt.Errorf("the daemon counts %v flows and the bridge has %d", total, onBridge))
 		}

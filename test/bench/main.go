@@ -23,7 +23,7 @@ func shapes() []shape {
 	return []shape{
 		{"services", benchServices}, {"scale", benchScale}, {"wide", benchWide}, {"nodes", benchNodes},
 		{"tenants", benchTenants}, {"rows", benchRows},
-		{"daemon", benchDaemon}, {"locality", benchLocality}, {"client", benchClient},
+		{"daemon", benchDaemon}, {"flows", benchFlows}, {"locality", benchLocality}, {"client", benchClient},
 	}
 }
 

@@ -15,18 +15,24 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
+func mostEndpoints(ports int) int {
+	return min(lb.MaxEndpoints, lb.MaxEntries/ports-lb.FrontendEntries)
+}
+
+func mostPorts(endpoints int) int { return lb.MaxEntries / (endpoints + lb.FrontendEntries) }
+
 // costliest returns, for each shape of row, the largest Services that the limits admit on that many nodes.
 // Those whose names begin with "only" need --strict-internal-traffic-policy.
 func costliest(nodes int) []workload {
 	ports := min(lb.MaxFrontends, lb.MaxVariables/nodes)
-	endpoints := min(lb.MaxEndpoints, lb.MaxBackendEntries/ports)
+	endpoints := mostEndpoints(ports)
 	keyedPorts := min(ports, lb.MaxKeys/plan.MaxKeysPerFrontend)
 	// Under local first, a node with an endpoint also takes about five keys to leave it out of the others' list.
 	keyedNodes := min(plan.MaxKeysPerFrontend/6, lb.MaxListedEntries/lb.MaxKeys)
 	all := []workload{
-		{name: "plain", ports: lb.MaxFrontends, endpoints: lb.MaxBackendEntries / lb.MaxFrontends},
+		{name: "plain", ports: lb.MaxFrontends, endpoints: mostEndpoints(lb.MaxFrontends)},
 		{name: "affinity", ports: lb.MaxAffinityEntries / 1000, endpoints: 1000, affinity: true},
-		{name: "hashed", ports: lb.MaxBackendEntries / 1000, endpoints: 1000, affinity: true},
+		{name: "hashed", ports: mostPorts(1000), endpoints: 1000, affinity: true},
 		// The real node gets the longest list: under local first it has no endpoint, and under local only the most.
 		{name: "first-keyed", ports: keyedPorts, endpoints: keyedNodes, local: true, spread: keyedNodes},
 		{name: "first-variable", ports: ports, endpoints: endpoints, local: true, spread: plan.MaxKeysPerFrontend, crowded: 1},
@@ -51,7 +57,7 @@ func benchRows(s *settings) {
 				c.createSlices(w)
 				c.costOfOwner(w, w.id(), func() { c.createServices(w) }, func() { c.deleteService(w.name) })
 			}
-			probed := workload{name: "probe", ports: lb.MaxFrontends, endpoints: lb.MaxBackendEntries / lb.MaxFrontends}
+			probed := workload{name: "probe", ports: lb.MaxFrontends, endpoints: lb.MaxProbes / lb.MaxFrontends}
 			for _, w := range s.choose([]workload{probed}) {
 				c.costOfProbes(w)
 			}

@@ -24,7 +24,7 @@ const keptForRefused = 8
 func tenantWorkloads(nodes int) []workload {
 	all := []workload{
 		{name: "tenfold", ports: 10, endpoints: 10 * backendsPer, copies: 10},
-		{name: "endpoints", ports: lb.MaxBackendEntries / lb.MaxEndpoints, endpoints: lb.MaxEndpoints},
+		{name: "endpoints", ports: mostPorts(lb.MaxEndpoints), endpoints: lb.MaxEndpoints},
 	}
 	for _, w := range costliest(nodes) {
 		if !strings.HasPrefix(w.name, "only") {

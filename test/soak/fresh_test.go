@@ -73,7 +73,8 @@ func (c *cluster) checkOwners() error {
 	if err := errors.Join(servicesErr, rulesErr, rowsErr, nodesErr, templatesErr); err != nil {
 		return err
 	}
-	want, got := sets.New[string](), sets.New[string]()
+	// The canary row belongs to no object.
+	want, got := sets.New("rows of Service/_ovnlb/cluster"), sets.New[string]()
 	for _, row := range rows {
 		got.Insert("rows of " + row.Owner())
 	}

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -34,6 +35,7 @@ func healthySpec() {
 		r := ovnlb("doctor", "--strict", "-o", "json")
 		Expect(r).To(exit(0))
 		Expect(decode[checkup](r).Passed).To(Equal(doctor.Checks()))
+		Expect(ovnlb("doctor")).To(exit(0, `local-first +ipv6 +(keyed +northd ignores|native +northd honours) prefer_local_backend`))
 	})
 }
 
@@ -46,7 +48,7 @@ func nativeSpec() {
 			return
 		}
 		Expect(found.Findings).To(ContainElement(finding(doctor.NorthdLocality, "ignores prefer_local_backend")))
-		Expect(ovnlb("explain", "slr/near")).To(exit(1, "Broken: northd ignores", "Fix: .*--locality=template"))
+		Expect(ovnlb("explain", "slr/near")).To(exit(1, "Broken: northd ignores", "Fix: .*--locality=auto"))
 	})
 }
 
@@ -82,7 +84,8 @@ func faultySpec() {
 
 		for _, check := range doctor.ControllerChecks() {
 			want := 1
-			if check == doctor.NorthdLocality && l.NativeLocality {
+			// Other suites have the faults that these three find.
+			if slices.Contains([]doctor.Check{doctor.RowFormat, doctor.Subnets, doctor.U2ORoute}, check) || check == doctor.NorthdLocality && l.NativeLocality {
 				want = 0
 			}
 			Eventually(func() (string, error) {

@@ -65,8 +65,8 @@ func explainSpecs() {
 			fmt.Sprintf(`%s:80 +reached`, web[2].IPs.V4()),
 			fmt.Sprintf(`%s:80 +left out: on node-1, and the client's node has its own`, web[0].IPs.V4()),
 			fmt.Sprintf(`%s:80 +left out: not ready`, web[3].IPs.V4()),
-			`Row ovnlb/SwitchLBRule/near/tcp/nodes-ipv4, in group ovnlb_ovn-cluster, on switch ovn-default, wire`,
-			fmt.Sprintf(`variable \S+ = %s:80\n`, web[2].IPs.V4()), "Nothing is broken"))
+			`Row ovnlb/SwitchLBRule/near/tcp/(keyed-ipv4|local), in group ovnlb_ovn-cluster, on switch ovn-default, wire`,
+			`rendering: (keyed, because northd ignores|native, because northd honours) prefer_local_backend`, "Nothing is broken"))
 		Expect(ovnlb("explain", "svc", "shop", "--from", "node/node-1")).To(exit(0,
 			fmt.Sprintf(`outside traffic is let in at: node-1, node-2\n +from node-1: forwarded\n +%s:80 +reached\n.*left out`, shop[0].IPs.V4())))
 		h.Verify(h.From(l.Outside, h.Port80(underlay.Pool(0))).Reaches(shop[0]))
@@ -129,7 +129,7 @@ func staleSpecs() {
 		before := database()
 		Eventually(ovnlb).WithArguments("plan").Should(exit(1,
 			fmt.Sprintf(`~ row ovnlb/Service/default/web/tcp\n-   vip \S+ -> %s:80\n\+   vip \S+ -> \S+,\S+,\S+\n`, web[3].IPs.V4()),
-			`\+ attach group ovnlb_ovn-cluster to switch wire`, `\+ row ovnlb/Service/default/cache/tcp/nodes-ipv4`,
+			`\+ attach group ovnlb_ovn-cluster to switch wire`, `\+ row ovnlb/Service/default/cache/tcp/(keyed-ipv4|distributed)`,
 			fmt.Sprintf(`Service/default/cache: %s:80/TCP: connections from node-3 will start to be dropped.*\(now forwarded to 3 backends\)`, cache),
 			`203.0.113.99:80/TCP: will no longer be balanced once Kube-OVN's row`))
 		Expect(ovnlb("plan", "-n", "kube-public")).To(exit(0, "No changes."))

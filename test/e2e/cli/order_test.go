@@ -8,15 +8,15 @@ import (
 
 // The specs follow one installation through its life, since the last of them destroy it.
 var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
-	Context("with --locality=template", func() {
-		BeforeAll(func() { install(h.Template) })
+	Context("with the default locality", func() {
+		BeforeAll(func() { install(h.Auto) })
 		accessSpecs()
 		explainSpecs()
 		healthySpec()
 	})
 	Context("with the controller stopped", func() {
 		BeforeAll(func() {
-			install(h.Template)
+			install(h.Auto)
 			stop()
 		})
 		staleSpecs()

@@ -32,7 +32,7 @@ const PreferLocal = "--enable-ovn-lb-prefer-local"
 // Run runs a package's specs.
 func Run(t *testing.T, description string) {
 	gomega.RegisterFailHandler(ginkgo.Fail)
-	gomega.SetDefaultEventuallyTimeout(Patience)
+	gomega.SetDefaultEventuallyTimeout(lab.Stretch(Patience))
 	gomega.SetDefaultEventuallyPollingInterval(50 * time.Millisecond)
 	ginkgo.RunSpecs(t, description)
 }
@@ -140,6 +140,13 @@ func (l *Lab) NeedLocalFirst(mode string) {
 func (l *Lab) NeedPlainUnderlay() {
 	if !l.PlainUnderlay {
 		ginkgo.Skip(needsKubeOVN + "on a switch with no router port, this northd never sets the backend's MAC")
+	}
+}
+
+// NeedKernel skips a spec about what only the kernel datapath does.
+func NeedKernel(because string) {
+	if !lab.InKernel() {
+		ginkgo.Skip("needs the kernel datapath (make test-kernel): " + because)
 	}
 }
 

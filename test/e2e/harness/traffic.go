@@ -41,6 +41,34 @@ func Port80(addrs []netip.Addr, protocols ...corev1.Protocol) Requests {
 // AllProtocols is Port80 for a Service with AllPorts.
 func AllProtocols(addrs []netip.Addr) Requests { return Port80(addrs, lab.TCP, lab.UDP, lab.SCTP) }
 
+// As has the requests come from the address of their family.
+func (requests Requests) As(sources lab.Addrs) Requests {
+	return requests.with(func(r *lab.Request) {
+		r.From = sources.V4()
+		if r.To.Addr().Is6() {
+			r.From = sources.V6()
+		}
+	})
+}
+
+// Padded has each request take so many bytes.
+func (requests Requests) Padded(size int) Requests {
+	return requests.with(func(r *lab.Request) { r.Size = size })
+}
+
+// OnPort sends the requests to another port.
+func (requests Requests) OnPort(port uint16) Requests {
+	return requests.with(func(r *lab.Request) { r.To = netip.AddrPortFrom(r.To.Addr(), port) })
+}
+
+func (requests Requests) with(change func(*lab.Request)) Requests {
+	requests = slices.Clone(requests)
+	for i := range requests {
+		change(&requests[i])
+	}
+	return requests
+}
+
 // Check is an expectation about a client's new connections.
 type Check struct {
 	client   *lab.Host
@@ -54,6 +82,12 @@ type Check struct {
 // From starts a Check, which one of its methods completes.
 func From(client *lab.Host, requests Requests) Check {
 	return Check{client: client, requests: requests, count: connections}
+}
+
+// Briefly makes few connections. That is enough where only one server can be right.
+func (c Check) Briefly() Check {
+	c.count = 3
+	return c
 }
 
 // Reaches expects answers from all of the pods, and nothing else.
@@ -124,10 +158,10 @@ func (c Check) SeenAs(sources lab.Addrs) Check {
 // passed and the nodes have caught up.
 func (l *Lab) Await(checks ...Check) {
 	ginkgo.GinkgoHelper()
-	Do(run(checks, false, Patience, Glance))
+	Do(run(checks, false, lab.Stretch(Patience), lab.Stretch(Glance)))
 	if slices.ContainsFunc(checks, func(c Check) bool { return c.silent }) {
 		Do(l.Sync())
-		Do(run(checks, true, Patience, Glance))
+		Do(run(checks, true, lab.Stretch(Patience), lab.Stretch(Glance)))
 	}
 }
 
@@ -135,7 +169,7 @@ func (l *Lab) Await(checks ...Check) {
 func Verify(checks ...Check) {
 	ginkgo.GinkgoHelper()
 	Do(run(checks, false, 0, 0))
-	Do(run(checks, true, 0, Glance))
+	Do(run(checks, true, 0, lab.Stretch(Glance)))
 }
 
 // run makes the silent checks or the others, all at once. A timeout of zero is the lab's default.

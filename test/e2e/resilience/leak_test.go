@@ -138,7 +138,8 @@ var _ = Describe("No update is lost", func() {
 	})
 
 	It("when dual-stack slices come before their pod, and a family then goes", func() {
-		start(alone, []string{"--enable-ovn-lb-prefer-local"})
+		// Only a native row shows the pod's port.
+		start(alone, []string{"--enable-ovn-lb-prefer-local", "--locality=native"})
 		ips := lab.Addrs{netip.MustParseAddr("10.16.101.1"), netip.MustParseAddr("fd00:10:16::101:1")}
 		const spec, pod = "internalTrafficPolicy: Local, ports: [{port: 80}], ", "nodeName: node-1, targetRef: {kind: Pod, namespace: default, name: lagging}"
 		l.Given(service("dual", spec+"ipFamilyPolicy: RequireDualStack, ipFamilies: [IPv6, IPv4]"),

@@ -32,7 +32,7 @@ func populate() []string {
 	expectWeb("plain", 80)
 	expectWeb("dns", 53)
 	expectChecks("checked")
-	Eventually(balancing).Should(ContainElement(MatchRegexp(`has ovnlb.s.default.local.*=` + web[1].IPs.V4().String())))
+	l.AwaitAddresses(ServiceOwner("local"), Must(l.ClusterIPs("default", "local")), web...)
 	return Must(balancing())
 }
 

@@ -13,24 +13,35 @@ import (
 
 const marker = "ovnlb.io/announcing-node-marker"
 
-// awaitMarker waits until the nodes forward by rows whose markers name exactly these nodes.
+// awaitMarker waits until the nodes forward by rows that reserve the Subnet's switch for exactly these nodes.
 func awaitMarker(service string, nodes ...*lab.Node) {
 	GinkgoHelper()
 	want := []string{}
 	for _, node := range nodes {
 		want = append(want, node.Port())
 	}
-	Eventually(func() (ports []string) {
-		for _, row := range Must(l.Rows(ServiceOwner(service))) {
-			for key, port := range row.ExternalIDs {
-				if strings.HasPrefix(key, "kube-ovn.io/local-external-vip/") && !slices.Contains(ports, port) {
-					ports = append(ports, port)
-				}
+	Eventually(func() []string { return markedPorts(Must(l.Rows(ServiceOwner(service)))) }).Should(ConsistOf(want))
+	Do(l.Sync())
+}
+
+// markedPorts reads Kube-OVN's marker or, where northd does not know that, the keys of the row that is on the Subnet's switch alone.
+func markedPorts(rows []lab.Row) []string {
+	var ports []string
+	for _, row := range rows {
+		for key, port := range row.ExternalIDs {
+			if strings.HasPrefix(key, "kube-ovn.io/local-external-vip/") {
+				ports = append(ports, port)
 			}
 		}
-		return ports
-	}).Should(ConsistOf(want))
-	Do(l.Sync())
+		for key := range row.VIPs {
+			_, node, keyed := strings.Cut(key, "^ovnlb.n.")
+			if keyed && strings.Contains(row.Name, "@") {
+				ports = append(ports, "node-"+strings.ReplaceAll(node, "_", "-"))
+			}
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
 }
 
 // localFirst expects of clients on n1, n2 and n3 that each uses its node's backend, or any.
@@ -62,7 +73,7 @@ var _ = Describe("Pods that call a MetalLB address", func() {
 
 	for _, kind := range []string{"U2O", "a logical gateway"} {
 		It("are answered under "+kind+" by the announcing node, given the marker, which leaves overlay pods as they were", func() {
-			steerIn(Native)
+			steer()
 			n := u2o
 			if kind != "U2O" {
 				n = gateway
@@ -84,6 +95,8 @@ var _ = Describe("Pods that call a MetalLB address", func() {
 })
 
 var _ = Describe("The announcing-node marker", func() {
+	BeforeEach(needPlayedMetalLB)
+
 	It("is written only for an opted-in Subnet and exactly one status", func() {
 		l.Use()
 		a := tagged.expose(n1, "")
@@ -131,7 +144,7 @@ var _ = Describe("The announcing-node marker", func() {
 	})
 
 	It("cuts off outside clients for as long as it is stale", func() {
-		steerIn(Native)
+		steer()
 		tagged.annotate(marker, "true")
 		a := tagged.expose(n1, "")
 		awaitMarker(tagged.Name, n1)
@@ -143,11 +156,13 @@ var _ = Describe("The announcing-node marker", func() {
 		l.Await(tagged.serves(a, tagged.pods[1]))
 	})
 
-	It("is reported as unavailable with --locality=template", func() {
+	It("works with --locality=template too", func() {
 		steerIn(Template)
 		tagged.annotate(marker, "true")
 		a := tagged.expose(n1, "")
-		l.AwaitEvent(ServiceOwner(tagged.Name), "MarkerUnavailable", "--locality=native")
-		l.Await(tagged.serves(a, tagged.pods[0]))
+		awaitMarker(tagged.Name, n1)
+		clients := l.GivenPods(Replicas("neighbour", lab.PodSpec{Subnet: tagged.Name}, n1, n2)...)
+		l.Await(tagged.serves(a, tagged.pods[0]),
+			From(clients[0].Host, Port80(a.IPs)).Reaches(tagged.pods[0]), From(clients[1].Host, Port80(a.IPs)).Reaches(tagged.pods[0]))
 	})
 })

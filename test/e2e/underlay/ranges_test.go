@@ -11,16 +11,6 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-// as has the requests come from the address of their family.
-func as(sources lab.Addrs, requests Requests) Requests {
-	for i, request := range requests {
-		if requests[i].From = sources.V4(); request.To.Addr().Is6() {
-			requests[i].From = sources.V6()
-		}
-	}
-	return requests
-}
-
 func only(sources lab.Addrs) string {
 	return fmt.Sprintf(`loadBalancerSourceRanges: [" %s/32", "%s/128"], `, sources.V4(), sources.V6())
 }
@@ -41,7 +31,7 @@ var _ = Describe("loadBalancerSourceRanges", func() {
 		It("admit their sources alone, however a frame is addressed, and no overlay pod", func() {
 			steerIn(mode)
 			a := walled.expose(n1, only(walled.Outside))
-			friend, foe := From(l.Outside, as(walled.Outside, AllProtocols(a.IPs))), From(l.Outside, as(stranger, AllProtocols(a.IPs)))
+			friend, foe := From(l.Outside, AllProtocols(a.IPs).As(walled.Outside)), From(l.Outside, AllProtocols(a.IPs).As(stranger))
 			l.Await(friend.Reaches(walled.pods[0]).SeenAs(walled.Outside))
 			walled.awaitGuards(a)
 			checks := []Check{foe.IsDropped()}
@@ -66,8 +56,8 @@ var _ = Describe("loadBalancerSourceRanges", func() {
 			By("restricting only IPv4, which leaves IPv6 open")
 			l.Given(balancer(walled.Name, walled.Name, "Local", fmt.Sprintf("loadBalancerSourceRanges: [%s/32], ", stranger.V4())))
 			l.Await(foe.Reaches(walled.pods[0]),
-				From(l.Outside, as(walled.Outside, Port80(a.IPs[1:]))).Reaches(walled.pods[0]),
-				From(l.Outside, as(walled.Outside, Port80(a.IPs[:1]))).IsDropped())
+				From(l.Outside, Port80(a.IPs[1:]).As(walled.Outside)).Reaches(walled.pods[0]),
+				From(l.Outside, Port80(a.IPs[:1]).As(walled.Outside)).IsDropped())
 		})
 	})
 
@@ -80,13 +70,13 @@ var _ = Describe("loadBalancerSourceRanges", func() {
 	})
 
 	It("hold for pods of the same subnet under the marker, except on the announcing node", func() {
-		steerIn(Native)
+		steer()
 		walled.annotate(marker, "true")
 		a := walled.expose(n1, only(walled.Outside))
 		clients := l.GivenPods(Replicas("neighbour", lab.PodSpec{Subnet: walled.Name}, n1, n2, n3)...)
 		awaitMarker(walled.Name, n1)
 		walled.awaitGuards(a)
-		checks := []Check{From(l.Outside, as(walled.Outside, Port80(a.IPs))).Reaches(walled.pods[0]), From(clients[0].Host, Port80(a.IPs)).Reaches(walled.pods[0])}
+		checks := []Check{From(l.Outside, Port80(a.IPs).As(walled.Outside)).Reaches(walled.pods[0]), From(clients[0].Host, Port80(a.IPs)).Reaches(walled.pods[0])}
 		l.Await(checks...)
 		for _, client := range slices.Concat(clients[1:], overlay) {
 			checks = append(checks, From(client.Host, Port80(a.IPs)).Misses(walled.pods...))

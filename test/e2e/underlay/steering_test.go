@@ -3,6 +3,7 @@ package underlay_test
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -118,6 +119,27 @@ var _ = Describe("A MetalLB address", func() {
 			l.Await(swapped.serves(a, pod))
 		})
 
+		It("keeps its flows under a real kube-ovn-daemon, which parses and rewrites them", func() {
+			if !lab.HasKubeOVNDaemon() {
+				Skip("needs a real kube-ovn-daemon (set " + lab.KubeOVNDaemonEnv + ")")
+			}
+			tagged.annotate(marker, "true")
+			// n3 has only an overlay backend, and so has the flows that pass frames to the host.
+			l.GivenPods(Replicas(tagged.Name, lab.PodSpec{}, n1, n2, n3)[2])
+			var checks []Check
+			for _, n := range []*network{u2o, tagged} {
+				a := n.expose(n1, only(n.Outside))
+				checks = append(checks, n.serves(a, n.pods[0]))
+				l.Await(checks...)
+				n.awaitGuards(a)
+			}
+			Eventually(n3.Flows).WithArguments(l.Provider(tagged.Provider).Bridge).Should(ContainElement(MatchRegexp("tp_dst=80 .*strip_vlan")))
+			for _, node := range []*lab.Node{n1, n3} {
+				expectFlowsKept(node, l.Provider(tagged.Provider).Bridge)
+			}
+			Verify(checks...)
+		})
+
 		It("is left to the host, with an Event, if the backends are elsewhere or the Subnet opts out", func() {
 			l.Given(balancer("elsewhere", "overlay", "Local", ""))
 			elsewhere, optedOut := u2o.announce("elsewhere", n1), tagged.expose(n1, "")
@@ -129,3 +151,17 @@ var _ = Describe("A MetalLB address", func() {
 		})
 	})
 })
+
+// expectFlowsKept restarts a node's kube-ovn-daemon, which exits if it cannot parse a flow, and waits for it to rewrite the bridge.
+func expectFlowsKept(node *lab.Node, bridge string) {
+	GinkgoHelper()
+	// Ours must not mend what it does.
+	DeferCleanup(node.Daemon.Resume)
+	Do(node.Daemon.Pause())
+	before := Must(node.Flows(bridge))
+	// It deletes flows with this cookie, which shows that it has been there.
+	Must(node.OFCtl("add-flow", bridge, "cookie=0x1000,priority=10000,ip,nw_dst=203.0.113.250,actions=drop"))
+	Do(node.KubeOVNDaemon.Restart())
+	Eventually(node.OFCtl).WithArguments("dump-flows", bridge).WithTimeout(time.Minute).ShouldNot(ContainSubstring("203.0.113.250"))
+	Expect(node.Flows(bridge)).To(ConsistOf(before))
+}

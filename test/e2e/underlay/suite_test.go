@@ -60,6 +60,12 @@ var _ = l.Register(lab.Options{}, func() {
 	for i, n := range networks {
 		n.pods = pods[3+2*i : 5+2*i : 5+2*i]
 	}
+	if lab.HasMetalLB() {
+		Do(l.StartMetalLB())
+	}
+	if lab.HasKubeOVNDaemon() {
+		Do(l.StartKubeOVNDaemons())
+	}
 })
 
 // addNetwork makes the subnet with the i-th /26 of two documentation ranges. It has no pods.
@@ -139,4 +145,11 @@ func (n *network) annotate(key, value string) {
 	GinkgoHelper()
 	Must(l.Kubectl("annotate", "subnet", n.Name, key+"="+value))
 	DeferCleanup(func() { Must(l.Kubectl("annotate", "subnet", n.Name, key+"-")) })
+}
+
+// needPlayedMetalLB skips a spec that has MetalLB misbehave.
+func needPlayedMetalLB() {
+	if lab.HasMetalLB() {
+		Skip("a real MetalLB keeps its statuses right")
+	}
 }
