@@ -119,13 +119,13 @@ func (s *sweeper) run(ctx context.Context) {
 
 // round looks at the IPs that are due, and returns how long the switch should be left alone.
 func (s *sweeper) round(ctx context.Context) (time.Duration, error) {
-	due := s.takeDue()
-	if len(due) == 0 {
-		return 0, nil
-	}
 	err := s.control.AwaitRevalidation(ctx)
 	if err != nil {
 		return 0, err
+	}
+	due := s.takeDue()
+	if len(due) == 0 {
+		return 0, nil
 	}
 	table := &conntrack.Table{}
 	if _, all := due[netip.Addr{}]; !all {
