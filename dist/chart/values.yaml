@@ -50,7 +50,7 @@ controller:
     - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
 
 daemon:
-  # Only MetalLB addresses on underlay Subnets need it.
+  # It steers MetalLB's addresses on underlay Subnets, and moves UDP clients off backends that have gone.
   enabled: true
   port: 10681
   extraArgs: []

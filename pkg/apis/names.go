@@ -30,7 +30,7 @@ const (
 	// router port, which is otherwise known only to the northbound database.
 	AnnotationRouterMAC = "ovnlb.io/router-mac"
 	// AnnotationHashAffinity set to "true" on a Service or a rule makes its ClientIP
-	// affinity a hash of the source, since affinity_timeout loses a client's first connection.
+	// affinity a hash of the source, since affinity_timeout loses a client's first packet.
 	AnnotationHashAffinity = "ovnlb.io/affinity-by-hash"
 	// LabelGenerated set to "true" marks the Services, Endpoints and Vips that ovnlb maintains.
 	LabelGenerated = "ovnlb.io/generated"

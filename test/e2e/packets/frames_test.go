@@ -113,6 +113,7 @@ var _ = Describe("A steered address", func() {
 	})
 
 	It("serves a download across a narrow link, also when it is shared and has source ranges", func() {
+		NeedKernel("in userspace an IPv6 download stalls")
 		farHost := Must(l.AddFarHost())
 		all := exposeAll(func(n *network) string {
 			return strings.Replace(restricted(n), "[", fmt.Sprintf(`["%s/32", "%s/128", `, farHost.IPs.V4(), farHost.IPs.V6()), 1)
