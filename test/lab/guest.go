@@ -50,9 +50,12 @@ const (
 // InKernel reports whether the switches use the kernel datapath. It is known once Isolate has returned.
 func InKernel() bool { return outside != nil }
 
+// Emulated reports whether this is a guest without KVM.
+func Emulated() bool { return accelerator(os.Getenv(guestEnv)) == emulated }
+
 // Stretch returns how long to allow here for what is promised within a time. An emulated guest is about four times slower.
 func Stretch(promised time.Duration) time.Duration {
-	if accelerator(os.Getenv(guestEnv)) == emulated {
+	if Emulated() {
 		return 4 * promised
 	}
 	return promised

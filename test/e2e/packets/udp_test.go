@@ -1,6 +1,7 @@
 package packets_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"maps"
@@ -15,7 +16,7 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-var udpTries = flag.Int("udp-tries", 0, "how often each UDP spec makes its change (default: 50 for a replaced backend, and 3 for the rest)")
+var udpTries = flag.Int("udp-tries", 0, "how often each UDP spec makes its change (default: 50 for a replaced backend and 3 for the rest, and fewer under emulation)")
 
 const (
 	promised = 2 * time.Second
@@ -28,8 +29,13 @@ type sockets map[*lab.Stream]*lab.Pod
 
 func (s sockets) open(from *lab.Host, vips lab.Addrs, want *lab.Pod) {
 	GinkgoHelper()
+	interval := 5 * time.Millisecond
+	if lab.Emulated() {
+		// More would leave the guest no time for anything else.
+		interval = 100 * time.Millisecond
+	}
 	for _, request := range Port80(vips, lab.UDP) {
-		stream := Must(from.Stream(request, lab.Stretch(5*time.Millisecond)))
+		stream := Must(from.Stream(request, interval))
 		DeferCleanup(stream.Close)
 		s[stream] = want
 	}
@@ -77,14 +83,22 @@ func (s sockets) follow(change func()) time.Duration {
 func expectPrompt(what string, tries int, try func(i int) time.Duration) {
 	GinkgoHelper()
 	var times []time.Duration
-	for i := range max(tries, *udpTries) {
+	if lab.Emulated() {
+		// Each try takes seconds there.
+		tries = (tries + 9) / 10
+	}
+	for i := range cmp.Or(*udpTries, tries) {
 		times = append(times, try(i).Round(time.Millisecond))
+		GinkgoWriter.Println("try", i, "took", times[i])
 	}
 	slices.Sort(times)
 	prompt, _ := slices.BinarySearch(times, promised)
 	median := times[len(times)/2]
 	fmt.Printf("\nMEASURED %s: %d of %d within %s, median %s, slowest %s\n", what, prompt, len(times), promised, median, slices.Max(times))
-	Expect(median).To(BeNumerically("<", lab.Stretch(promised)))
+	// Emulation says nothing about speed, so there only the cap on each try holds.
+	if !lab.Emulated() {
+		Expect(median).To(BeNumerically("<", promised))
+	}
 }
 
 // clusterIPs returns addresses that a Service can ask for, so that clients can begin before it.
