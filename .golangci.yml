@@ -24,7 +24,7 @@ linters:
           deny:
             - {pkg: github.com/ovnlb/ovnlb/test, desc: the programs do not use test code}
         pure:
-          files: ["**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,conntrack,doctor,explain}/*.go", "!$test"]
+          files: ["**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,conntrack,doctor,explain,vpcdns}/*.go", "!$test"]
           list-mode: lax
           allow: [github.com/ovnlb/ovnlb/pkg]
           deny:
@@ -38,7 +38,7 @@ linters:
         unlisted:
           files:
             - "**/pkg/**/*.go"
-            - "!**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,conntrack,doctor,explain}/*.go"
+            - "!**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,conntrack,doctor,explain,vpcdns}/*.go"
             - "!**/pkg/{kube,ovsrpc,northbound,southbound,bridge,manifest,confirm}/*.go"
             - "!**/pkg/{serve,config,install,controller,daemon,cli}/*.go"
             - "!$test"
@@ -162,6 +162,14 @@ linters:
             - github.com/ovnlb/ovnlb/pkg/plan$
             - github.com/ovnlb/ovnlb/pkg/source$
           deny: *arrows
+        vpcdns:
+          files: ["**/pkg/vpcdns/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/apis$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+          deny: *arrows
         kube:
           files: ["**/pkg/kube/*.go", "!$test"]
           list-mode: lax
@@ -248,6 +256,7 @@ linters:
             - github.com/ovnlb/ovnlb/pkg/source$
             - github.com/ovnlb/ovnlb/pkg/southbound$
             - github.com/ovnlb/ovnlb/pkg/upkeep$
+            - github.com/ovnlb/ovnlb/pkg/vpcdns$
           deny: *arrows
         daemon:
           files: ["**/pkg/daemon/*.go", "!$test"]
@@ -290,7 +299,7 @@ linters:
           deny: *arrows
   exclusions:
     rules:
-      - path-except: ^pkg/(apis|lb|headless|object|source|resolve|plan|upkeep|decide|flow|conntrack|doctor|explain)/
+      - path-except: ^pkg/(apis|lb|headless|object|source|resolve|plan|upkeep|decide|flow|conntrack|doctor|explain|vpcdns)/
         linters: [forbidigo]
       # Ginkgo and Gomega are made to be imported with a dot.
       - path: ^test/

@@ -11,16 +11,17 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [kubeovn.io], apiVersions: [v1], resources: [switch-lb-rules], operations: [CREATE, UPDATE]}
+      - {apiGroups: [kubeovn.io], apiVersions: [v1], resources: [switch-lb-rules, router-lb-rules], operations: [CREATE, UPDATE]}
   matchConditions:
     # A malformed rule that is already stored can still be labelled, and lose its finalizers.
     - name: spec-changes
       expression: oldObject == null || object.?spec != oldObject.?spec
   variables:
-    - name: vip
-      expression: object.?spec.?vip.orValue('')
+    - name: onRouter
+      expression: object.kind == 'RouterLBRule'
+    # A RouterLBRule's addresses are its OvnEip's, which only the controller can look up.
     - name: vips
-      expression: variables.vip.split(',').map(a, a.trim())
+      expression: "variables.onRouter ? [] : object.?spec.?vip.orValue('').split(',').map(a, a.trim())"
     - name: endpoints
       expression: object.?spec.?endpoints.orValue([])
     # The selector is ignored when there are endpoints.
@@ -58,7 +59,9 @@ spec:
           format.qualifiedName().validate(p[0]).hasValue() || format.labelValue().validate(p[1]).hasValue())
   validations:
     - expression: "!format.dns1123Label().validate('slr-' + object.metadata.name).hasValue()"
-      message: "metadata.name: use at most 59 lower-case letters, digits and dashes, since it names the Service slr-<name>"
+      message: "metadata.name: use at most 59 lower-case letters, digits and dashes, since it names the rule's Service"
+    - expression: "!variables.onRouter || object.?spec.?vpc.orValue('').trim() != ''"
+      message: "spec.vpc: a VPC's name is required"
     - expression: >-
         object.?spec.?namespace.orValue('').trim() == '' ||
         !format.dns1123Label().validate(object.spec.namespace.trim()).hasValue()
@@ -70,7 +73,7 @@ spec:
       message: "spec.vip: give at most one address of each family"
     - expression: size(variables.ports) > 0
       message: "spec.ports: at least one port is required"
-    - expression: size(variables.ports) * size(variables.vips) <= 2000
+    - expression: "size(variables.ports) * (size(variables.vips) > 1 ? 2 : 1) <= 2000"
       message: "spec.ports: addresses times ports must be at most 2000"
     - expression: variables.ports.all(p, p.?port.orValue(0) >= 1 && p.port <= 65535)
       message: "spec.ports: each port must be between 1 and 65535"

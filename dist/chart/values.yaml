@@ -27,6 +27,7 @@ existingConfigMap: ""
 clusterRouter: ovn-cluster
 nodeSwitch: join
 serviceClusterIPRange: 10.96.0.0/12
+nonPrimaryCNIMode: false
 
 # --enable-ovn-lb-prefer-local, --strict-internal-traffic-policy and --locality.
 preferLocal: false
@@ -65,7 +66,12 @@ daemon:
   tolerations:
     - {operator: Exists}
 
-# Refuses a malformed SwitchLBRule when it is applied. Needs Kubernetes 1.31.
+# Serves VpcDns objects. That takes the right to write Deployments in the namespace, which must be Kube-OVN's.
+vpcDns:
+  enabled: false
+  namespace: kube-system
+
+# Refuses a malformed SwitchLBRule or RouterLBRule when it is applied. Needs Kubernetes 1.31.
 admissionPolicy:
   enabled: false
 

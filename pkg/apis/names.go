@@ -32,6 +32,10 @@ const (
 	// AnnotationHashAffinity set to "true" on a Service or a rule makes its ClientIP
 	// affinity a hash of the source, since affinity_timeout loses a client's first packet.
 	AnnotationHashAffinity = "ovnlb.io/affinity-by-hash"
+	// AnnotationBackendSubnet on a Service or a rule chooses among its pods' addresses, where Kube-OVN is a secondary network.
+	AnnotationBackendSubnet = "ovnlb.io/backend-subnet"
+	// AnnotationSubnet on an IPAddressPool names the underlay Subnet to whose nodes its addresses are routed.
+	AnnotationSubnet = "ovnlb.io/subnet"
 	// LabelGenerated set to "true" marks the Services, Endpoints and Vips that ovnlb maintains.
 	LabelGenerated = "ovnlb.io/generated"
 )

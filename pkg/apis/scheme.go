@@ -9,8 +9,8 @@ import (
 
 // AddToScheme registers the types of this package.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(KubeOVN, &SwitchLBRule{}, &Subnet{}, &Vlan{}, &IP{}, &Vip{})
-	scheme.AddKnownTypes(MetalLB, &ServiceL2Status{})
+	scheme.AddKnownTypes(KubeOVN, &SwitchLBRule{}, &Subnet{}, &Vlan{}, &IP{}, &Vip{}, &RouterLBRule{}, &OvnEip{}, &OvnDnatRule{})
+	scheme.AddKnownTypes(MetalLB, &ServiceL2Status{}, &IPAddressPool{})
 	metav1.AddToGroupVersion(scheme, KubeOVN)
 	metav1.AddToGroupVersion(scheme, MetalLB)
 	return nil
@@ -53,4 +53,9 @@ func (in *Vip) DeepCopyObject() runtime.Object {
 // DeepCopyObject implements runtime.Object.
 func (in *ServiceL2Status) DeepCopyObject() runtime.Object {
 	return &ServiceL2Status{in.TypeMeta, *in.DeepCopy(), in.Status}
+}
+
+// DeepCopyObject implements runtime.Object.
+func (in *IPAddressPool) DeepCopyObject() runtime.Object {
+	return &IPAddressPool{in.TypeMeta, *in.DeepCopy(), PoolSpec{slices.Clone(in.Spec.Addresses)}}
 }

@@ -64,6 +64,7 @@ type SubnetSpec struct {
 	Provider                string   `json:"provider,omitempty"`
 	Vlan                    string   `json:"vlan,omitempty"`
 	CIDRBlock               string   `json:"cidrBlock,omitempty"`
+	Gateway                 string   `json:"gateway,omitempty"`
 	ExcludeIPs              []string `json:"excludeIps,omitempty"`
 	EnableExternalLBAddress bool     `json:"enableExternalLBAddress,omitempty"`
 	EnableLB                bool     `json:"enableLb,omitempty"`
@@ -143,4 +144,17 @@ type L2Status struct {
 	Node             string `json:"node,omitempty"`
 	ServiceName      string `json:"serviceName,omitempty"`
 	ServiceNamespace string `json:"serviceNamespace,omitempty"`
+}
+
+// IPAddressPool is addresses that MetalLB hands out.
+type IPAddressPool struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              PoolSpec `json:"spec"`
+}
+
+// PoolSpec is the spec of an IPAddressPool.
+type PoolSpec struct {
+	// Addresses are CIDRs, or first-last.
+	Addresses []string `json:"addresses,omitempty"`
 }

@@ -114,6 +114,7 @@ func settingFlags() *pflag.FlagSet {
 	c := config.DefaultController(func(string) string { return "" })
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	c.BalancingFlags(flags)
+	c.SecondaryNetworkFlag(flags)
 	flags.String("cluster-router", c.ClusterRouter, "The `name` of the default VPC.")
 	flags.String("node-switch", c.NodeSwitch, "The `name` of the join switch.")
 	flags.String("leader-elect-resource-namespace", c.LeaderElection.ResourceNamespace, "The Lease's `namespace`.")

@@ -85,8 +85,7 @@ func (s *snapshot) checkup(ctx context.Context) *checkup {
 	unread.note(err, doctor.KubeOVNBalancer, doctor.KubeOVNCollector, doctor.Unserved)
 	facts.VpcDNSes, err = s.finder.Names(ctx, "vpc-dnses")
 	unread.note(err, doctor.Unserved)
-	facts.RouterLBRules, err = s.finder.Names(ctx, "router-lb-rules")
-	unread.note(err, doctor.Unserved)
+	facts.ServesVpcDNS = s.controller.Settings.VpcDNSNamespace != ""
 	facts.Pools, err = s.finder.Pools(ctx)
 	unread.note(err, doctor.PoolExcluded)
 	facts.Leftovers, err = s.finder.Leftovers(ctx)

@@ -217,6 +217,9 @@ func (p *page) report(r *explain.Report) {
 		if row.Group != "" {
 			where = "in group " + row.Group + ", " + where
 		}
+		if row.Router != "" {
+			where += ", on router " + row.Router
+		}
 		p.linef("\nRow %s, %s", row.Name, where)
 		if row.Meaning != "" {
 			p.linef("  (%s)", row.Meaning)

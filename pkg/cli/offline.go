@@ -145,7 +145,7 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 	for _, o := range objects {
 		kind := object.Convert(o.Object).Kind()
 		meta := o.Object.(metav1.Object)
-		if slices.Contains([]object.Kind{object.KindService, object.KindSlice, object.KindRuleEndpoints, object.KindAnnouncement}, kind) {
+		if slices.Contains([]object.Kind{object.KindService, object.KindSlice, object.KindRuleEndpoints, object.KindAnnouncement, object.KindPool}, kind) {
 			meta.SetNamespace(cmp.Or(meta.GetNamespace(), *a.kube.Namespace, metav1.NamespaceDefault))
 		}
 		if service, ok := o.Object.(*corev1.Service); ok {

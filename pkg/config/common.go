@@ -20,12 +20,13 @@ var errRequired = errors.New("is required")
 
 // Common are the settings of both programs.
 type Common struct {
-	Kubeconfig    string `json:"kubeconfig"`
-	ClusterRouter string `json:"clusterRouter"`
-	NodeSwitch    string `json:"nodeSwitch"`
-	ListenAddress string `json:"listenAddress"`
-	EnableMetrics bool   `json:"enableMetrics"`
-	EnablePprof   bool   `json:"enablePprof"`
+	Kubeconfig        string `json:"kubeconfig"`
+	ClusterRouter     string `json:"clusterRouter"`
+	NodeSwitch        string `json:"nodeSwitch"`
+	NonPrimaryCNIMode bool   `json:"nonPrimaryCNIMode"`
+	ListenAddress     string `json:"listenAddress"`
+	EnableMetrics     bool   `json:"enableMetrics"`
+	EnablePprof       bool   `json:"enablePprof"`
 }
 
 func defaultCommon() Common {
@@ -36,6 +37,12 @@ func (c *Common) clusterFlags(f *pflag.FlagSet) {
 	f.StringVar(&c.Kubeconfig, "kubeconfig", c.Kubeconfig, "The kubeconfig `file`. In a pod, the ServiceAccount is used without it.")
 	f.StringVar(&c.ClusterRouter, "cluster-router", c.ClusterRouter, "The `name` of the default VPC.")
 	f.StringVar(&c.NodeSwitch, "node-switch", c.NodeSwitch, "The `name` of the join switch, which gets no load balancers.")
+	c.SecondaryNetworkFlag(f)
+}
+
+// SecondaryNetworkFlag defines the flag that kubectl ovnlb has too.
+func (c *Common) SecondaryNetworkFlag(f *pflag.FlagSet) {
+	f.BoolVar(&c.NonPrimaryCNIMode, "non-primary-cni-mode", c.NonPrimaryCNIMode, "Kube-OVN is a secondary network: use the pods' Kube-OVN addresses as backends.")
 }
 
 func (c *Common) servingGroup() group {

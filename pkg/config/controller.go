@@ -23,6 +23,7 @@ type Controller struct {
 	Locality                    plan.Mode      `json:"locality"`
 	ExternalIPs                 bool           `json:"externalIPs"`
 	ServiceClusterIPRange       string         `json:"serviceClusterIPRange"`
+	VpcDNSNamespace             string         `json:"vpcDNSNamespace"`
 	HealthCheck                 HealthCheck    `json:"healthCheck"`
 	LeaderElection              LeaderElection `json:"leaderElection"`
 }
@@ -102,7 +103,7 @@ func addressFromEnv(getenv func(string) string, database, port string) string {
 }
 
 func (*Controller) program() program {
-	return program{"ovnlb-controller", "ControllerConfiguration", "ovnlb-controller turns Services, EndpointSlices and SwitchLBRules into OVN load balancers."}
+	return program{"ovnlb-controller", "ControllerConfiguration", "ovnlb-controller turns Services, SwitchLBRules and RouterLBRules into OVN load balancers."}
 }
 
 func (c *Controller) groups() []group {
@@ -120,6 +121,9 @@ func (c *Controller) groups() []group {
 			f.IntVar(&o.InactivityTimeout, "ovsdb-inactivity-timeout", o.InactivityTimeout, "How many `seconds` a member may stay silent.")
 		}),
 		newGroup("Load balancing", c.BalancingFlags),
+		newGroup("VpcDns", func(f *pflag.FlagSet) {
+			f.StringVar(&c.VpcDNSNamespace, "vpc-dns-namespace", c.VpcDNSNamespace, "Serve VpcDns objects, with their Deployments in this `namespace`, which is Kube-OVN's.")
+		}),
 		newGroup("Leader election", func(f *pflag.FlagSet) {
 			l := &c.LeaderElection
 			f.BoolVar(&l.LeaderElect, "leader-elect", l.LeaderElect, "Write only while holding a Lease. Turn it off only with a single replica.")
@@ -157,6 +161,9 @@ func (c *Controller) validate() []error {
 	c.OVN.check(&m)
 	c.checkBalancing(&m)
 	c.LeaderElection.check(&m)
+	if c.VpcDNSNamespace != "" {
+		m.name("vpc-dns-namespace", "vpcDNSNamespace", c.VpcDNSNamespace)
+	}
 	return m
 }
 
@@ -229,7 +236,7 @@ func (c *Controller) SourceOptions() object.Options {
 	ranges, _ := parseRanges(c.ServiceClusterIPRange)
 	return object.Options{
 		PreferLocal: c.PreferLocal, StrictInternalTrafficPolicy: c.StrictInternalTrafficPolicy, ExternalIPs: c.ExternalIPs,
-		DefaultVPC: c.ClusterRouter, NodeSwitch: c.NodeSwitch, ServiceRanges: ranges,
+		DefaultVPC: c.ClusterRouter, NodeSwitch: c.NodeSwitch, ServiceRanges: ranges, SecondaryNetwork: c.NonPrimaryCNIMode,
 	}
 }
 

@@ -147,6 +147,7 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 	defer cancel()
 	group.Go(func() { objects.run(ctx) })
 	group.Go(func() { c.examine(ctx) })
+	group.Go(func() { c.keepVpcDNS(ctx, reporter.events) })
 
 	records := map[lb.Owner]lb.Record{}
 	for {

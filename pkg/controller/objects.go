@@ -70,8 +70,8 @@ type objectWriter struct {
 	store    *kube.Store
 	reporter *reporter
 	queue    workqueue.TypedRateLimitingInterface[objectKey]
-	// noConditions is set while the rule's schema drops status.conditions.
-	noConditions atomic.Bool
+	// noConditions says, for each kind of rule, whether its schema drops status.conditions.
+	noConditions [lb.RouterRule + 1]atomic.Bool
 
 	mu       sync.Mutex
 	outcomes map[lb.Owner]outcome

@@ -23,6 +23,7 @@ var mustSettle = map[lb.Reason]bool{
 	lb.NoBackends:         true,
 	lb.HealthCheckLacking: true,
 	lb.NodeCannotServe:    true,
+	lb.NoAddress:          true,
 	lb.BackendGone:        true,
 	lb.BackendUnplaced:    true,
 }

@@ -23,7 +23,8 @@ func (o *objectWriter) writeStatus(ctx context.Context, result outcome, more lb.
 	ready := upkeep.Readiness(result.serving, slices.Concat(more, result.problems))
 	o.tellReady(rule, ready)
 	want := upkeep.Status(rule, ready, result.problems.Has(lb.ServiceNameTaken), time.Now())
-	sameConditions := o.noConditions.Load() || slices.Equal(want.Conditions, rule.Status.Conditions)
+	noConditions := &o.noConditions[rule.Owner().Kind]
+	sameConditions := noConditions.Load() || slices.Equal(want.Conditions, rule.Status.Conditions)
 	if want.Ports == rule.Status.Ports && want.Service == rule.Status.Service && sameConditions {
 		return nil
 	}
@@ -39,7 +40,7 @@ func (o *objectWriter) writeStatus(ctx context.Context, result outcome, more lb.
 	}
 	stored, isRule := object.Convert(answer).(*object.Rule)
 	dropped := isRule && len(stored.Status.Conditions) == 0
-	droppedBefore := o.noConditions.Swap(dropped)
+	droppedBefore := noConditions.Swap(dropped)
 	if dropped && !droppedBefore {
 		klog.InfoS("Doing without status.conditions, which the "+kind.String()+" CRD does not have", "effect", "rules report through Events alone")
 	}

@@ -72,7 +72,7 @@ type pending struct {
 }
 
 func watchedKinds() []object.Kind {
-	return []object.Kind{object.KindService, object.KindSlice, object.KindRule, object.KindNode, object.KindSubnet, object.KindVlan}
+	return []object.Kind{object.KindService, object.KindSlice, object.KindRule, object.KindNode, object.KindSubnet, object.KindVlan, object.KindPool}
 }
 
 func resourceOf(kind object.Kind) kube.Resource {
@@ -87,7 +87,9 @@ func resourceOf(kind object.Kind) kube.Resource {
 
 // New returns a Daemon that has not contacted anything yet.
 func New(settings *config.Daemon, client *kube.Client, registry prometheus.Registerer) *Daemon {
-	cluster := source.NewCluster(object.Options{DefaultVPC: settings.ClusterRouter, NodeSwitch: settings.NodeSwitch, SteeringOnly: true})
+	cluster := source.NewCluster(object.Options{
+		DefaultVPC: settings.ClusterRouter, NodeSwitch: settings.NodeSwitch, SecondaryNetwork: settings.NonPrimaryCNIMode, SteeringOnly: true,
+	})
 	d := &Daemon{
 		node: settings.NodeName, runDir: settings.OVSRunDir, client: client, flushesUDP: settings.FlushStaleUDP,
 		store:    kube.NewStore(cluster, watchedKinds()),

@@ -74,12 +74,15 @@ func (w World) Decide(owner lb.Owner) Decision {
 		draft = world.Gather(owner, past)
 		ground = w.ground(index)
 		// A refused successor inherits nothing, so its predecessor's rows go.
-		d.Frozen = draft.Refused() && (record.NewerFormat != "" || record.Of(draft.UID()))
+		addresses := sync.OnceValue(func() []lb.Address { return plan.Addresses(d.Stored.Rows) })
+		inherits := draft.Refused() && record.Of(draft.UID())
+		lapsed := inherits && !world.MayKeep(owner, addresses)
+		d.Frozen = record.NewerFormat != "" || inherits && !lapsed
 		if d.Frozen && record.NewerFormat == "" {
-			d.Yielded = world.Yields(owner, record.VPC, plan.Addresses(d.Stored.Rows))
+			d.Yielded = world.Yields(owner, record.VPC, addresses())
 		}
 		if owner.Kind.IsRule() {
-			d.Objects = upkeep.ForRule(index, owner)
+			d.Objects = upkeep.ForRule(index, owner, d.Frozen)
 		}
 	})
 

@@ -12,7 +12,7 @@ func Advise(reason lb.Reason) (severity Severity, fix string) {
 	case lb.AddressConflict, lb.AddressRefused:
 		return Error, "Choose another address or port."
 	case lb.AddressUnanswered:
-		return Warning, "Choose a VIP outside the Subnet, or create that Vip."
+		return Warning, "Create what the message names, or choose another address."
 	case lb.AffinityClamped:
 		return Warning, "Set timeoutSeconds to 65535 or less."
 	case lb.UnknownVPC, lb.AmbiguousVPC:
@@ -42,6 +42,10 @@ func Advise(reason lb.Reason) (severity Severity, fix string) {
 	case lb.SubnetMisrouted:
 		return Warning, "Set the Subnet's spec.enableLb to true. Then give each node its on-link route back, by taking its address off the bridge " +
 			"and putting it on again, or by a reboot."
+	case lb.NoAddress:
+		return Error, "Name an OvnEip that has an address. If it has none, kube-ovn-controller's log says why."
+	case lb.AmbiguousNetwork:
+		return Warning, "Name the Subnet in the annotation ovnlb.io/backend-subnet."
 	case lb.NewerFormat:
 		return Error, "Run the later release again, or delete those rows (kubectl ko nbctl lb-del NAME) so that this one writes its own."
 	default:

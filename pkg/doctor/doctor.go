@@ -93,8 +93,11 @@ type Facts struct {
 	Pools     []Pool
 	KubeOVN   *KubeOVN
 	Workloads *Workloads
-	// VpcDNSes and RouterLBRules are names of objects.
-	VpcDNSes, RouterLBRules []string
+	// VpcDNSes are names of objects, and ServesVpcDNS says that the controller serves them.
+	VpcDNSes     []string
+	ServesVpcDNS bool
+	// Deprecated: RouterLBRules are served, and this is not read.
+	RouterLBRules []string
 	// Leftovers are the Services with AnnotationLeftover.
 	Leftovers []string
 	// Stale describes what the controller has yet to write.

@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
@@ -109,39 +108,24 @@ func (e *examiner) leftovers() {
 	}
 }
 
+// unserved finds what stops with Kube-OVN's balancer, and that ovnlb has not been told to take over.
 func (e *examiner) unserved() {
 	severity, when := Error, "is not served while Kube-OVN's balancer is off"
 	if e.KubeOVN != nil && e.KubeOVN.on("enable-lb", true) {
 		severity, when = Warning, "stops being served when Kube-OVN's balancer is turned off"
 	}
-	if len(e.VpcDNSes) > 0 {
-		const fix = "Keep the Deployment and the SwitchLBRule that it made as objects of your own; ovnlb serves the rule. " +
-			"Remove their label ovn.kubernetes.io/vpc-dns first, or Kube-OVN v1.17 deletes them."
-		e.add(Unserved, severity, fix, "VpcDns %s %s", Some(e.VpcDNSes), when)
-	}
-	if len(e.RouterLBRules) > 0 && !isOwnerKind("RouterLBRule") {
-		e.add(Unserved, severity, "Replace it, for example by an OvnDnatRule, or stay on Kube-OVN's balancer.",
-			"RouterLBRule %s %s", Some(e.RouterLBRules), when)
+	if len(e.VpcDNSes) > 0 && !e.ServesVpcDNS {
+		e.add(Unserved, severity, "Set the chart's value vpcDns.enabled.", "VpcDns %s %s", Some(e.VpcDNSes), when)
 	}
 	if e.KubeOVN == nil {
 		return
 	}
-	if e.KubeOVN.on("enable-lb-svc", false) {
-		e.add(Unserved, severity, "Give those Services their addresses through MetalLB, and drop the flag.",
-			"a LoadBalancer Service made by --enable-lb-svc %s", when)
+	if e.KubeOVN.on("enable-lb-svc", false) && !sparingImage.MatchString(e.KubeOVN.Image) {
+		e.add(Unserved, Warning, "Keep --enable-lb-svc set for the Services that have it, and give new ones their addresses through MetalLB.",
+			"under --enable-lb-svc, a new or changed LoadBalancer Service %s; those that exist keep working", when)
 	}
-	if e.KubeOVN.on("non-primary-cni-mode", false) {
-		e.add(Unserved, severity, "Write EndpointSlices with the pods' Kube-OVN addresses, or list them in a rule's spec.endpoints.",
-			"under --non-primary-cni-mode, a Service that needs its pods' addresses swapped for their Kube-OVN ones %s", when)
+	if e.KubeOVN.on("non-primary-cni-mode", false) && !e.Cluster.Options().SecondaryNetwork {
+		e.add(Unserved, severity, "Set the chart's value nonPrimaryCNIMode.",
+			"kube-ovn-controller has --non-primary-cni-mode and ovnlb does not, so a Service of pods on Kube-OVN's secondary network %s", when)
 	}
-}
-
-// isOwnerKind reports whether ovnlb serves the objects of a kind.
-func isOwnerKind(name string) bool {
-	for _, info := range lb.OwnerKinds() {
-		if info.Name == name {
-			return true
-		}
-	}
-	return false
 }

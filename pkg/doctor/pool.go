@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
@@ -17,71 +16,39 @@ type Pool struct {
 	Addresses []string
 }
 
-// span is an inclusive range of one family.
-type span struct{ first, last netip.Addr }
-
-// String is the form that excludeIps takes.
-func (s span) String() string {
-	if s.first == s.last {
-		return s.first.String()
-	}
-	return s.first.String() + ".." + s.last.String()
-}
-
-func (s span) contains(ip netip.Addr) bool { return !ip.Less(s.first) && !s.last.Less(ip) }
-
-func spanOf(prefix netip.Prefix) span {
-	last := prefix.Addr().AsSlice()
-	for bit := prefix.Bits(); bit < 8*len(last); bit++ {
-		last[bit/8] |= 0x80 >> (bit % 8)
-	}
-	end, _ := netip.AddrFromSlice(last)
-	return span{prefix.Addr(), end}
-}
-
-func parseSpan(text, separator string) (span, bool) {
-	if prefix, err := lb.ParseRange(text); err == nil {
-		return spanOf(prefix), true
-	}
-	from, to, isRange := strings.Cut(text, separator)
-	if !isRange {
-		to = from
-	}
-	first, firstErr := netip.ParseAddr(strings.TrimSpace(from))
-	last, lastErr := netip.ParseAddr(strings.TrimSpace(to))
-	return span{first, last}, firstErr == nil && lastErr == nil && first.Is4() == last.Is4() && !last.Less(first)
-}
-
 // allocatable returns the parts of s that Kube-OVN can give to a pod of the Subnet.
-func allocatable(s span, subnet *object.Subnet) []span {
-	var excluded, free []span
+func allocatable(s lb.Span, subnet *object.Subnet) []lb.Span {
+	var excluded, free []lb.Span
 	for _, text := range subnet.ExcludeIPs {
-		if x, ok := parseSpan(text, ".."); ok {
+		if x, ok := lb.ParseSpan(text, ".."); ok {
 			excluded = append(excluded, x)
 		}
 	}
 	for _, prefix := range subnet.Ranges {
-		usable := spanOf(prefix)
-		if usable.first = usable.first.Next(); usable.last.Is4() {
-			usable.last = usable.last.Prev()
+		usable := lb.SpanOf(prefix)
+		if usable.First = usable.First.Next(); usable.Last.Is4() {
+			usable.Last = usable.Last.Prev()
 		}
-		both := span{slices.MaxFunc([]netip.Addr{s.first, usable.first}, netip.Addr.Compare), slices.MinFunc([]netip.Addr{s.last, usable.last}, netip.Addr.Compare)}
-		if !both.last.Less(both.first) {
+		both := lb.Span{
+			First: slices.MaxFunc([]netip.Addr{s.First, usable.First}, netip.Addr.Compare),
+			Last:  slices.MinFunc([]netip.Addr{s.Last, usable.Last}, netip.Addr.Compare),
+		}
+		if !both.Last.Less(both.First) {
 			free = append(free, both)
 		}
 	}
 	for _, x := range excluded {
-		var rest []span
+		var rest []lb.Span
 		for _, f := range free {
-			if x.last.Less(f.first) || f.last.Less(x.first) {
+			if x.Last.Less(f.First) || f.Last.Less(x.First) {
 				rest = append(rest, f)
 				continue
 			}
-			if f.first.Less(x.first) {
-				rest = append(rest, span{f.first, x.first.Prev()})
+			if f.First.Less(x.First) {
+				rest = append(rest, lb.Span{First: f.First, Last: x.First.Prev()})
 			}
-			if x.last.Less(f.last) {
-				rest = append(rest, span{x.last.Next(), f.last})
+			if x.Last.Less(f.Last) {
+				rest = append(rest, lb.Span{First: x.Last.Next(), Last: f.Last})
 			}
 		}
 		free = rest
@@ -104,7 +71,7 @@ func (e *examiner) pools() {
 		if subnet.Vlan == "" && e.Cluster.VPCOf(subnet) != e.Cluster.Options().DefaultVPC {
 			continue
 		}
-		report := func(what string, free []span) {
+		report := func(what string, free []lb.Span) {
 			var texts []string
 			for _, s := range free {
 				texts = append(texts, s.String())
@@ -114,19 +81,19 @@ func (e *examiner) pools() {
 					"%s is not within the excludeIps of Subnet %s, so a pod can be given %s", what, subnet.Name, Some(texts))
 			}
 		}
-		var told, loose []span
+		var told, loose []lb.Span
 		for _, pool := range e.Pools {
 			from := len(told)
 			for _, text := range pool.Addresses {
-				if s, ok := parseSpan(text, "-"); ok {
+				if s, ok := lb.ParseSpan(text, "-"); ok {
 					told = append(told, allocatable(s, subnet)...)
 				}
 			}
 			report("IPAddressPool "+pool.Name, told[from:])
 		}
 		for _, ip := range ingress {
-			if lb.Contains(subnet.Ranges, ip) && !slices.ContainsFunc(told, func(s span) bool { return s.contains(ip) }) {
-				loose = append(loose, allocatable(span{ip, ip}, subnet)...)
+			if lb.Contains(subnet.Ranges, ip) && !slices.ContainsFunc(told, func(s lb.Span) bool { return s.Contains(ip) }) {
+				loose = append(loose, allocatable(lb.Span{First: ip, Last: ip}, subnet)...)
 			}
 		}
 		report("an ingress IP", loose)

@@ -154,6 +154,9 @@ func (d *diagnosis) rows() {
 	if len(missing) > 0 {
 		d.add(doctor.Error, "See the Subnet's status and kube-ovn-controller's log.", "Subnet %s has no logical switch", doctor.Some(missing))
 	}
+	if d.Balancer.OnRouter && d.HasRouter != nil && !d.HasRouter(d.Balancer.VPC) {
+		d.add(doctor.Error, "See the Vpc's status and kube-ovn-controller's log.", "VPC %s has no logical router", d.Balancer.VPC)
+	}
 	if len(detached) > 0 {
 		d.add(doctor.Error, fix, "the group %s is not on the switch %s", plan.GroupName(d.Balancer.VPC), doctor.Some(detached))
 	}

@@ -97,6 +97,7 @@ type Row struct {
 	Mappings map[string]string `json:"mappings,omitempty"`
 	Group    string            `json:"group,omitempty"`
 	Switches []string          `json:"switches,omitempty"`
+	Router   string            `json:"router,omitempty"`
 	// Variables are those of the client's chassis.
 	Variables map[string]string `json:"variables,omitempty"`
 }
@@ -178,7 +179,7 @@ func (c *Client) sees(switches []string) bool {
 }
 
 func (w *World) describeRow(row *plan.Row, q Question) Row {
-	out := Row{Name: row.Name, VIPs: row.VIPs, Options: row.Options, Mappings: row.Mappings, Group: row.Group}
+	out := Row{Name: row.Name, VIPs: row.VIPs, Options: row.Options, Mappings: row.Mappings, Group: row.Group, Router: row.Router}
 	if shape, known := row.Shape(); known && row.NewerFormat() == "" {
 		out.Meaning = shape.Info().Meaning
 	}

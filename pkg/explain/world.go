@@ -22,6 +22,8 @@ type World struct {
 	Shared, WantShared map[plan.Variable]string
 	// Switches holds our groups on each logical switch.
 	Switches map[string][]string
+	// HasRouter, which may be nil, reports whether a logical router exists.
+	HasRouter func(name string) bool
 	// Abilities and Locality say what northd does with a row's options. One that is not known to be ignored is honoured.
 	Abilities plan.Abilities
 	Locality  doctor.Locality

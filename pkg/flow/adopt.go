@@ -160,7 +160,7 @@ func (left leftovers) ipsOf(s *object.Service) []netip.Addr {
 // bequeath adds a Service's flows to s, and returns their VPC, or "" if it has none here.
 func (left leftovers) bequeath(index object.Index, host Host, bridge string, service *object.Service, s *steering) (vpc string) {
 	for _, ip := range left.ipsOf(service) {
-		for _, subnet := range index.SubnetsAt(ip) {
+		for _, subnet := range object.WiresOf(index, ip) {
 			n := networkOf(index, subnet)
 			if n.vlan == nil || !subnet.Steerable() || host.Providers[n.vlan.Provider].Name != bridge {
 				continue

@@ -45,7 +45,7 @@ func (p *Planner) contestedBy(index object.Index, rule *object.Rule) []lb.Owner 
 	}
 	var services []lb.Owner
 	for _, vip := range rule.VIPs {
-		if !slices.ContainsFunc(index.SubnetsAt(vip.IP), (*object.Subnet).Steerable) {
+		if !slices.ContainsFunc(object.WiresOf(index, vip.IP), (*object.Subnet).Steerable) {
 			continue
 		}
 		for _, port := range rule.Ports {

@@ -118,7 +118,7 @@ func guardsOf(index object.Index, service *object.Service) []entry {
 	}
 	var guards []entry
 	for _, vip := range service.VIPs {
-		for _, subnet := range index.SubnetsAt(vip.IP) {
+		for _, subnet := range object.WiresOf(index, vip.IP) {
 			if vip.Origin != lb.IngressIP || !subnet.Steerable() {
 				continue
 			}

@@ -90,7 +90,9 @@ func (s *Spec) annotate(meta *metav1.ObjectMeta) {
 	for _, vip := range s.VIPs {
 		vips = append(vips, vip.String())
 	}
-	metav1.SetMetaDataAnnotation(meta, apis.AnnotationRuleVIP, strings.Join(vips, ","))
+	kind := s.Rule.Kind.Info()
+	delete(meta.Annotations, kind.TheirAnnotation)
+	metav1.SetMetaDataAnnotation(meta, kind.VIPAnnotation, strings.Join(vips, ","))
 	maps.Copy(meta.Annotations, s.Annotations)
 }
 

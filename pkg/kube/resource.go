@@ -59,6 +59,23 @@ var resources = []Resource{
 		Kind: object.KindRuleEndpoints, Group: corev1.SchemeGroupVersion, Plural: "endpoints", empty: &headless.Endpoints{},
 		Selector: apis.LabelGenerated + "=true",
 	},
+	// The first release's roles do not grant these, and an image may be upgraded before its role.
+	{
+		Kind: object.KindRouterRule, Group: apis.KubeOVN, Plural: "router-lb-rules", empty: &apis.RouterLBRule{},
+		Without: "no router balances", MayBeForbidden: true,
+	},
+	{
+		Kind: object.KindEIP, Group: apis.KubeOVN, Plural: "ovn-eips", empty: &apis.OvnEip{},
+		Without: "RouterLBRules have no address", MayBeForbidden: true,
+	},
+	{
+		Kind: object.KindDNAT, Group: apis.KubeOVN, Plural: "ovn-dnat-rules", empty: &apis.OvnDnatRule{},
+		Without: "RouterLBRules are not checked against OvnDnatRules", MayBeForbidden: true,
+	},
+	{
+		Kind: object.KindPool, Group: apis.MetalLB, Plural: "ipaddresspools", empty: &apis.IPAddressPool{},
+		Without: "only ingress IPs inside an underlay Subnet are steered", MayBeForbidden: true,
+	},
 }
 
 // ResourceOf returns the Resource behind a kind.

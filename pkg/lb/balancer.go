@@ -15,6 +15,8 @@ type Balancer struct {
 	VPC string
 	// VPCAssumed means that no backend or annotation has confirmed the VPC yet.
 	VPCAssumed bool
+	// OnRouter means that the VPC's router balances the Frontends too.
+	OnRouter bool
 	// Affinity is the ClientIP timeout, or zero without affinity.
 	Affinity time.Duration
 	// HashAffinity asks for affinity by source hash, with no timeout, even without locality.

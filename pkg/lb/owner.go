@@ -15,6 +15,7 @@ type OwnerKind uint8
 const (
 	Service OwnerKind = iota + 1
 	Rule
+	RouterRule
 )
 
 // KindInfo is how the objects of one OwnerKind are named.
@@ -28,6 +29,8 @@ type KindInfo struct {
 	// ServicePrefix begins the name of the headless Service that ovnlb makes for
 	// each owner of the kind. Kinds that have one are called rules.
 	ServicePrefix string
+	// VIPAnnotation holds the rule's addresses on that Service, and TheirAnnotation does on one that Kube-OVN made.
+	VIPAnnotation, TheirAnnotation string
 }
 
 var ownerKinds = []KindInfo{
@@ -38,7 +41,14 @@ var ownerKinds = []KindInfo{
 	},
 	Rule: {
 		Name: "SwitchLBRule", APIVersion: "kubeovn.io/v1", Letter: "r", ServicePrefix: "slr-",
-		Aliases: []string{"slr", "switchlbrule", "switch-lb-rule", "switch-lb-rules"},
+		Aliases:       []string{"slr", "switchlbrule", "switch-lb-rule", "switch-lb-rules"},
+		VIPAnnotation: "ovn.kubernetes.io/switch_lb_vip", TheirAnnotation: "ovn.kubernetes.io/switch_lb_vip",
+	},
+	RouterRule: {
+		Name: "RouterLBRule", APIVersion: "kubeovn.io/v1", Letter: "e", ServicePrefix: "rlr-",
+		Aliases: []string{"rlr", "routerlbrule", "router-lb-rule", "router-lb-rules"},
+		// With its balancer off, Kube-OVN v1.17 deletes every Service that has its own annotation.
+		VIPAnnotation: "ovnlb.io/router-lb-vip", TheirAnnotation: "ovn.kubernetes.io/router_lb_vip",
 	},
 }
 

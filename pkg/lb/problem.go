@@ -32,6 +32,8 @@ const (
 	NewerFormat        Reason = "NewerFormat"
 	NodeCannotServe    Reason = "NodeCannotServe"
 	SubnetMisrouted    Reason = "SubnetMisrouted"
+	NoAddress          Reason = "NoAddress"
+	AmbiguousNetwork   Reason = "AmbiguousNetwork"
 )
 
 // Reasons lists every Reason.
@@ -40,7 +42,7 @@ func Reasons() []Reason {
 		InvalidSpec, LimitExceeded, AddressConflict, AddressRefused, AddressUnanswered, AffinityClamped,
 		UnknownVPC, AmbiguousVPC, MixedVPCs, ServiceNameTaken, NoBackends, HealthCheckLacking,
 		NotSteered, MarkerUnavailable, WriteFailed, AffinityHashed, BackendUnplaced, BackendGone, FamilyUnavailable, NewerFormat,
-		NodeCannotServe, SubnetMisrouted,
+		NodeCannotServe, SubnetMisrouted, NoAddress, AmbiguousNetwork,
 	}
 }
 

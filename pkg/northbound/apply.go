@@ -16,14 +16,15 @@ import (
 // in the rows of others, so that one of ours is not lost along with its mark.
 func monitored() ovsrpc.Columns {
 	return ovsrpc.Columns{
-		tableGlobal:   {"external_ids", "options", "nb_cfg", "sb_cfg"},
-		tableBalancer: {"name", "protocol", "vips", "options", "ip_port_mappings", "external_ids", "selection_fields", "health_check"},
-		tableCheck:    {"vip", "options", "external_ids"},
-		tableGroup:    {"name", "load_balancer"},
-		tableSwitch:   {"name", "load_balancer", "load_balancer_group", "acls"},
-		tableACL:      {"direction", "priority", "match", "action", "options"},
-		tableChassis:  {"chassis", "variables", "external_ids"},
-		tableRouter:   {"name", "mac"},
+		tableGlobal:     {"external_ids", "options", "nb_cfg", "sb_cfg"},
+		tableBalancer:   {"name", "protocol", "vips", "options", "ip_port_mappings", "external_ids", "selection_fields", "health_check"},
+		tableCheck:      {"vip", "options", "external_ids"},
+		tableGroup:      {"name", "load_balancer"},
+		tableSwitch:     {"name", "load_balancer", "load_balancer_group", "acls"},
+		tableACL:        {"direction", "priority", "match", "action", "options"},
+		tableChassis:    {"chassis", "variables", "external_ids"},
+		tableRouter:     {"name", "load_balancer"},
+		tableRouterPort: {"name", "mac"},
 	}
 }
 
@@ -89,7 +90,8 @@ func (m *Mirror) Apply(data jsontext.Value) (Touched, error) {
 		apply func(uuid, *columns, *Touched)
 	}{
 		{tableGlobal, m.applyGlobal}, {tableCheck, m.applyCheck}, {tableBalancer, m.applyRow}, {tableGroup, m.applyGroup},
-		{tableACL, m.applyACL}, {tableSwitch, m.applySwitch}, {tableChassis, m.applyChassis}, {tableRouter, m.applyRouterPort},
+		{tableACL, m.applyACL}, {tableSwitch, m.applySwitch}, {tableChassis, m.applyChassis},
+		{tableRouter, m.applyRouter}, {tableRouterPort, m.applyRouterPort},
 	} {
 		// Deletions come first, since a new row may take over a name.
 		for id, update := range tables[table.name] {
@@ -239,6 +241,28 @@ func (m *Mirror) applySwitch(id uuid, in *columns, t *Touched) {
 	for _, r := range m.rows {
 		if plan.Awaits(r.name, s.name) {
 			t.owner(r.owner)
+		}
+	}
+}
+
+func (m *Mirror) applyRouter(id uuid, in *columns, t *Touched) {
+	router := entry(m.routers, id)
+	if m.routerNamed[router.name] == router {
+		delete(m.routerNamed, router.name)
+	}
+	router.isRouter = true
+	m.applyHolder(m.routers, id, in, t)
+	if in == nil {
+		return
+	}
+	m.routerNamed[router.name] = router
+	if in.Name == nil {
+		return
+	}
+	// Rules may have been waiting for this router.
+	for owner, rows := range m.owned {
+		if owner.Kind == lb.RouterRule && rows[0].externalIDs[plan.KeyVPC] == router.name {
+			t.owner(owner)
 		}
 	}
 }

@@ -32,11 +32,12 @@ type RowChange struct {
 	id            uuid
 }
 
-// Link attaches or detaches: a row and a group, a row and a switch, or a group and a switch.
+// Link attaches or detaches: a row and a group, a switch or a router; or a group and a switch.
 type Link struct {
-	Attach             bool
-	Row, Group, Switch string
-	rowID, switchID    uuid
+	Attach                     bool
+	Row, Group, Switch, Router string
+	// holderID is the switch's or the router's.
+	rowID, holderID uuid
 }
 
 func (l Link) String() string {
@@ -45,6 +46,8 @@ func (l Link) String() string {
 		what = "group " + l.Group
 	} else if l.Group != "" {
 		where = "group " + l.Group
+	} else if l.Router != "" {
+		where = "router " + l.Router
 	}
 	if l.Attach {
 		return "attach " + what + " to " + where

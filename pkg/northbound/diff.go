@@ -63,23 +63,29 @@ func newRowID(owner lb.Owner) uuid {
 
 func (m *Mirror) diffLinks(c *Change, have *row, want *plan.Row) {
 	link := func(attach bool, h *holder) {
-		l := Link{Attach: attach, Row: want.Name, rowID: have.id, Group: h.name}
-		if !h.isGroup {
-			l.Group, l.Switch, l.switchID = "", h.name, h.id
+		l := Link{Attach: attach, Row: want.Name, rowID: have.id, holderID: h.id}
+		switch {
+		case h.isGroup:
+			l.Group = h.name
+		case h.isRouter:
+			l.Router = h.name
+		default:
+			l.Switch = h.name
 		}
 		c.Links = append(c.Links, l)
 	}
 	grouped := false
 	for _, h := range have.holders {
-		switch {
-		case h.isGroup && h.name == want.Group:
-			grouped = true
-		case h.ours() && (h.isGroup || !want.OnSwitch(h.name)):
+		grouped = grouped || h.isGroup && h.name == want.Group
+		if h.ours() && !h.shouldHold(want) {
 			link(false, h)
 		}
 	}
 	if want.Group != "" && !grouped {
 		link(true, &holder{isGroup: true, name: want.Group})
+	}
+	if router := m.routerNamed[want.Router]; want.Router != "" && router != nil && !slices.Contains(have.holders, router) {
+		link(true, router)
 	}
 	if want.Switch == "" && len(want.Switches) == 0 {
 		return
@@ -89,4 +95,14 @@ func (m *Mirror) diffLinks(c *Change, have *row, want *plan.Row) {
 			link(true, s)
 		}
 	}
+}
+
+func (h *holder) shouldHold(want *plan.Row) bool {
+	switch {
+	case h.isGroup:
+		return h.name == want.Group
+	case h.isRouter:
+		return want.Router != "" && h.name == want.Router
+	}
+	return want.OnSwitch(h.name)
 }

@@ -85,11 +85,11 @@ func (m *Mirror) diffSwitch(s *holder, vpcs map[string]string, needed map[string
 		case g.name == want:
 			attached = true
 		default:
-			links = append(links, Link{Group: g.name, Switch: s.name, switchID: s.id})
+			links = append(links, Link{Group: g.name, Switch: s.name, holderID: s.id})
 		}
 	}
 	if want != "" && !attached {
-		links = append(links, Link{Attach: true, Group: want, Switch: s.name, switchID: s.id})
+		links = append(links, Link{Attach: true, Group: want, Switch: s.name, holderID: s.id})
 	}
 	return links
 }

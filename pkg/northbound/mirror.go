@@ -17,14 +17,15 @@ import (
 const Database = "OVN_Northbound"
 
 const (
-	tableGlobal   = "NB_Global"
-	tableBalancer = "Load_Balancer"
-	tableCheck    = "Load_Balancer_Health_Check"
-	tableGroup    = "Load_Balancer_Group"
-	tableSwitch   = "Logical_Switch"
-	tableChassis  = "Chassis_Template_Var"
-	tableRouter   = "Logical_Router_Port"
-	tableACL      = "ACL"
+	tableGlobal     = "NB_Global"
+	tableBalancer   = "Load_Balancer"
+	tableCheck      = "Load_Balancer_Health_Check"
+	tableGroup      = "Load_Balancer_Group"
+	tableSwitch     = "Logical_Switch"
+	tableChassis    = "Chassis_Template_Var"
+	tableRouter     = "Logical_Router"
+	tableRouterPort = "Logical_Router_Port"
+	tableACL        = "ACL"
 )
 
 type uuid = ovsrpc.UUID
@@ -51,8 +52,8 @@ type Mirror struct {
 
 	commonOptions []map[string]string
 
-	groups, switches map[uuid]*holder
-	groupNamed       map[string]*holder
+	groups, switches, routers map[uuid]*holder
+	groupNamed, routerNamed   map[string]*holder
 
 	chassis      map[uuid]*chassis
 	chassisNamed map[string]*chassis
@@ -79,12 +80,12 @@ type check struct {
 	owner lb.Owner
 }
 
-// holder is a Load_Balancer_Group or a Logical_Switch.
+// holder is a Load_Balancer_Group, a Logical_Switch or a Logical_Router.
 type holder struct {
-	id      uuid
-	name    string
-	isGroup bool
-	rows    map[uuid]struct{}
+	id                uuid
+	name              string
+	isGroup, isRouter bool
+	rows              map[uuid]struct{}
 	// groups and acls are for a switch.
 	groups, acls []uuid
 }
@@ -110,6 +111,7 @@ func NewMirror() *Mirror {
 	return &Mirror{
 		rows: map[uuid]*row{}, owned: map[lb.Owner][]*row{}, foreign: map[uuid]*row{}, checks: map[uuid]*check{},
 		groups: map[uuid]*holder{}, switches: map[uuid]*holder{}, groupNamed: map[string]*holder{},
+		routers: map[uuid]*holder{}, routerNamed: map[string]*holder{},
 		chassis: map[uuid]*chassis{}, chassisNamed: map[string]*chassis{},
 		variables: map[lb.Owner]map[plan.Variable]string{}, routerPorts: map[uuid]*routerPort{}, acls: map[uuid]*acl{},
 	}
@@ -190,6 +192,8 @@ func (m *Mirror) export(r *row) *plan.Row {
 	var switches []string
 	for _, h := range r.holders {
 		switch {
+		case h.isRouter:
+			out.Router = max(out.Router, h.name)
 		case !h.isGroup:
 			switches = append(switches, h.name)
 		case h.ours():
@@ -216,6 +220,13 @@ func (m *Mirror) Switches() map[string][]string {
 		switches[s.name] = names
 	}
 	return switches
+}
+
+// HasRouter reports whether a logical router exists.
+func (m *Mirror) HasRouter(name string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.routerNamed[name] != nil
 }
 
 // GlobalOptions returns NB_Global's options.

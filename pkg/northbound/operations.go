@@ -157,8 +157,10 @@ func (t *transaction) group(name string) uuid {
 }
 
 func (t *transaction) noteLink(l Link) {
-	column, member := linkColumn{tableSwitch, "load_balancer", l.switchID}, l.rowID
+	column, member := linkColumn{tableSwitch, "load_balancer", l.holderID}, l.rowID
 	switch {
+	case l.Router != "":
+		column.table = tableRouter
 	case l.Group == "":
 	case l.rowID == uuid{}:
 		column.column, member = "load_balancer_group", t.group(l.Group)

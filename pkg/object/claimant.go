@@ -24,6 +24,8 @@ type Request struct {
 	Ports        []ServicePort
 	Affinity     time.Duration
 	HashAffinity bool
+	// BackendSubnet is the value of apis.AnnotationBackendSubnet.
+	BackendSubnet string
 	// Refused means that the object cannot be served as written. It then claims nothing.
 	Refused  bool
 	Problems lb.Problems

@@ -45,7 +45,7 @@ func (s *RuleService) Serves(r *Rule) bool {
 	if _, owned := headless.RuleOf(&s.Object.ObjectMeta); owned {
 		return true
 	}
-	ips, err := ParseVIPs(s.Object.Annotations[apis.AnnotationRuleVIP])
+	ips, err := ParseVIPs(s.Object.Annotations[r.Owner().Kind.Info().TheirAnnotation])
 	return err == nil && slices.EqualFunc(ips, r.VIPs, func(ip netip.Addr, vip VIP) bool { return ip == vip.IP })
 }
 

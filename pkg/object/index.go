@@ -18,6 +18,8 @@ type Options struct {
 	ServiceRanges []netip.Prefix
 	// APIServer is the address at which the controller reaches the API server, if it is given as one.
 	APIServer netip.Addr
+	// SecondaryNetwork means that another CNI gives the pods their primary addresses.
+	SecondaryNetwork bool
 	// SteeringOnly saves memory where only flows are planned. Services without an
 	// ingress IP are not kept, and endpoints are not indexed by address.
 	SteeringOnly bool
@@ -41,6 +43,13 @@ type Index interface {
 	ServicesOf(rule lb.Owner) []*Service
 	AnnouncementsOf(service Name) []*Announcement
 
+	// RulesOf and DNATsOf return the RouterLBRules and, by name, the OvnDnatRules that name an OvnEip.
+	RulesOf(eip string) []*Rule
+	DNATsOf(eip string) []*DNAT
+	EIPsAt(netip.Addr) []*EIP
+
+	// PortsOf returns the ports of a pod or VM, by name. It has none without Options.SecondaryNetwork.
+	PortsOf(workload Name) []*Port
 	// PortsAt and SubnetsAt return their objects by name.
 	PortsAt(netip.Addr) []*Port
 	SubnetsAt(netip.Addr) []*Subnet

@@ -19,8 +19,9 @@ type Subnet struct {
 	// VPC is empty for the default VPC; see Index.VPCOf.
 	VPC string
 	// Refusal says why the Subnet's VPC cannot be used, if it cannot.
-	Refusal string
-	Ranges  []netip.Prefix
+	Refusal  string
+	Ranges   []netip.Prefix
+	Gateways []netip.Addr
 	// HasSwitch is false for a Subnet that only hands out addresses to another CNI.
 	HasSwitch bool
 	// Vlan is set on an underlay Subnet.
@@ -43,6 +44,7 @@ func newSubnet(in *apis.Subnet) *Subnet {
 		Name:              shared(in.Name),
 		VPC:               in.Spec.VPC,
 		Ranges:            parseRanges(strings.Split(in.Spec.CIDRBlock, ",")),
+		Gateways:          parseIPs(strings.Split(in.Spec.Gateway, ",")...),
 		HasSwitch:         in.Spec.Provider == "" || provider[len(provider)-1] == "ovn" && len(provider) != 2,
 		Vlan:              in.Spec.Vlan,
 		ExternalAddresses: in.Spec.EnableExternalLBAddress,
@@ -79,10 +81,8 @@ func parseRanges(texts []string) []netip.Prefix {
 // Excludes reports whether spec.excludeIps keeps an address from pods.
 func (s *Subnet) Excludes(ip netip.Addr) bool {
 	return slices.ContainsFunc(s.ExcludeIPs, func(text string) bool {
-		from, to, _ := strings.Cut(text, "..")
-		first, firstErr := lb.ParseIP(from)
-		last, lastErr := lb.ParseIP(cmp.Or(to, from))
-		return firstErr == nil && lastErr == nil && !ip.Less(first) && !last.Less(ip)
+		span, ok := lb.ParseSpan(text, "..")
+		return ok && span.Contains(ip)
 	})
 }
 

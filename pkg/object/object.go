@@ -35,6 +35,10 @@ const (
 	KindAnnouncement
 	KindServiceRange
 	KindRuleEndpoints
+	KindRouterRule
+	KindEIP
+	KindDNAT
+	KindPool
 )
 
 type kindEntry struct {
@@ -56,6 +60,10 @@ var kinds = []kindEntry{
 	KindAnnouncement:  {name: "ServiceL2Status", parse: parser(newAnnouncement)},
 	KindServiceRange:  {name: "ServiceCIDR", parse: parser(newServiceRange)},
 	KindRuleEndpoints: {name: "Endpoints", parse: parser(newRuleEndpoints)},
+	KindRouterRule:    {name: "RouterLBRule", parse: parser(newRouterRule), owner: lb.RouterRule},
+	KindEIP:           {name: "OvnEip", parse: parser(newEIP)},
+	KindDNAT:          {name: "OvnDnatRule", parse: parser(newDNAT)},
+	KindPool:          {name: "IPAddressPool", parse: parser(newPool)},
 }
 
 // parser makes a parse function return nil for any type but its own.

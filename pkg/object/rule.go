@@ -11,15 +11,18 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/headless"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Rule is a SwitchLBRule.
+// Rule is a SwitchLBRule or a RouterLBRule.
 type Rule struct {
 	Identity
+	// Gateway is set for a RouterLBRule.
+	Gateway    *Gateway
 	Generation int64
 	// BackendNamespace holds the backends and the generated Service.
 	BackendNamespace string
@@ -28,10 +31,11 @@ type Rule struct {
 	// Targets has the backend port of each of Ports.
 	Targets []uint16
 	// Selector is nil if the rule has Endpoints.
-	Selector     map[string]string
-	Endpoints    []netip.Addr
-	Affinity     time.Duration
-	HashAffinity bool
+	Selector      map[string]string
+	Endpoints     []netip.Addr
+	Affinity      time.Duration
+	HashAffinity  bool
+	BackendSubnet string
 	// Annotations are the ones that Kube-OVN defines for a rule.
 	Annotations map[string]string
 	Status      apis.RuleStatus
@@ -40,26 +44,7 @@ type Rule struct {
 }
 
 func newRule(in *apis.SwitchLBRule) *Rule {
-	r := &Rule{
-		Identity:         identityOf(&in.ObjectMeta),
-		Generation:       in.Generation,
-		BackendNamespace: cmp.Or(strings.TrimSpace(in.Spec.Namespace), corev1.NamespaceDefault),
-		Annotations:      map[string]string{},
-		Status:           in.Status,
-		HashAffinity:     isTrue(in.Annotations[apis.AnnotationHashAffinity]),
-	}
-	r.Namespace = ""
-	for _, key := range headless.AnnotationKeys() {
-		if value := strings.TrimSpace(in.Annotations[key]); value != "" {
-			r.Annotations[key] = value
-		}
-	}
-	if service := r.ServiceName().Name; len(content.IsDNS1123Label(service)) > 0 {
-		r.invalid("metadata.name: %s cannot name a Service; use at most 59 lower-case letters, digits and dashes", service)
-	}
-	if len(content.IsDNS1123Label(r.BackendNamespace)) > 0 {
-		r.invalid("spec.namespace: %.64q is not a namespace's name", in.Spec.Namespace)
-	}
+	r := beginRule(&in.ObjectMeta, in.Spec.Namespace, in.Status, nil)
 	ips, err := ParseVIPs(in.Spec.VIP)
 	if err != nil {
 		r.invalid("spec.vip: %v", err)
@@ -67,24 +52,57 @@ func newRule(in *apis.SwitchLBRule) *Rule {
 	for _, ip := range ips {
 		r.VIPs = append(r.VIPs, VIP{ip, lb.RuleVIP})
 	}
-	r.readPorts(in.Spec.Ports)
-	if len(in.Spec.Endpoints) > 0 {
-		r.readEndpoints(in.Spec.Endpoints)
-	} else if r.Selector, err = ParseSelector(in.Spec.Selector); err != nil {
+	r.finish(&in.Spec)
+	return r
+}
+
+// beginRule reads what every kind of rule has before its address.
+func beginRule(meta *metav1.ObjectMeta, namespace string, status apis.RuleStatus, gateway *Gateway) *Rule {
+	r := &Rule{
+		Identity:         identityOf(meta),
+		Gateway:          gateway,
+		Generation:       meta.Generation,
+		BackendNamespace: cmp.Or(strings.TrimSpace(namespace), corev1.NamespaceDefault),
+		Annotations:      map[string]string{},
+		Status:           status,
+		HashAffinity:     isTrue(meta.Annotations[apis.AnnotationHashAffinity]),
+		BackendSubnet:    backendSubnet(meta),
+	}
+	r.Namespace = ""
+	for _, key := range headless.AnnotationKeys() {
+		if value := strings.TrimSpace(meta.Annotations[key]); value != "" {
+			r.Annotations[key] = value
+		}
+	}
+	if service := r.ServiceName().Name; len(content.IsDNS1123Label(service)) > 0 {
+		r.invalid("metadata.name: %s cannot name a Service; use at most 59 lower-case letters, digits and dashes", service)
+	}
+	if len(content.IsDNS1123Label(r.BackendNamespace)) > 0 {
+		r.invalid("spec.namespace: %.64q is not a namespace's name", namespace)
+	}
+	return r
+}
+
+// finish reads the ports and the backends.
+func (r *Rule) finish(spec *apis.RuleSpec) {
+	r.readPorts(spec.Ports)
+	var err error
+	if len(spec.Endpoints) > 0 {
+		r.readEndpoints(spec.Endpoints)
+	} else if r.Selector, err = ParseSelector(spec.Selector); err != nil {
 		r.invalid("spec.selector%v", err)
 	}
-	switch strings.ToLower(strings.TrimSpace(in.Spec.SessionAffinity)) {
+	switch strings.ToLower(strings.TrimSpace(spec.SessionAffinity)) {
 	case "", "none":
 	case "clientip":
 		r.Affinity = defaultAffinity
 	default:
-		r.invalid("spec.sessionAffinity: %.64q is not ClientIP or None", in.Spec.SessionAffinity)
+		r.invalid("spec.sessionAffinity: %.64q is not ClientIP or None", spec.SessionAffinity)
 	}
 	if len(r.Problems) > 0 {
 		// Nothing in the spec of a refused rule counts, so none of it is kept.
 		r.VIPs, r.Ports, r.Targets, r.Endpoints = nil, nil, nil, nil
 	}
-	return r
 }
 
 func (r *Rule) invalid(format string, args ...any) { r.Problems.Addf(lb.InvalidSpec, format, args...) }
@@ -212,8 +230,13 @@ func (r *Rule) HealthChecked() bool {
 	return !strings.EqualFold(r.Annotations[apis.AnnotationHealthCheck], "false")
 }
 
-// Kind implements Object.
-func (*Rule) Kind() Kind { return KindRule }
+// Kind implements Object. A nil Rule passes for a SwitchLBRule.
+func (r *Rule) Kind() Kind {
+	if r != nil && r.Gateway != nil {
+		return KindRouterRule
+	}
+	return KindRule
+}
 
 // Pinned reports whether annotations name the rule's VPC.
 func (r *Rule) Pinned() bool {
@@ -221,7 +244,12 @@ func (r *Rule) Pinned() bool {
 }
 
 // Owner names the rule.
-func (r *Rule) Owner() lb.Owner { return lb.RuleOwner(r.Name) }
+func (r *Rule) Owner() lb.Owner {
+	if r.Gateway != nil {
+		return lb.Owner{Kind: lb.RouterRule, Name: r.Name}
+	}
+	return lb.Owner{Kind: lb.Rule, Name: r.Name}
+}
 
 // ServiceName names the Service through which Kubernetes finds the rule's endpoints.
 func (r *Rule) ServiceName() Name {
@@ -233,5 +261,6 @@ func (r *Rule) Request() Request {
 	return Request{
 		Identity: &r.Identity, Owner: r.Owner(), Generation: r.Generation, VIPs: r.VIPs, Ports: r.Ports,
 		Affinity: r.Affinity, HashAffinity: r.HashAffinity, Refused: len(r.Problems) > 0, Problems: r.Problems, Rule: r,
+		BackendSubnet: r.BackendSubnet,
 	}
 }

@@ -24,9 +24,10 @@ type Service struct {
 	InternalLocal, ExternalLocal bool
 	HashAffinity                 bool
 	// WantsHints means that Kubernetes gives its ready endpoints topology hints.
-	WantsHints   bool
-	Affinity     time.Duration
-	SourceRanges []netip.Prefix
+	WantsHints    bool
+	Affinity      time.Duration
+	SourceRanges  []netip.Prefix
+	BackendSubnet string
 	// Ignored says why the Service is not balanced, if it is not.
 	Ignored string
 	// ForRule is set if the Service has the name that a rule's would have.
@@ -57,6 +58,7 @@ func newService(in *corev1.Service) *Service {
 	s.readVIPs(in)
 	s.readPorts(in.Spec.Ports)
 	s.HashAffinity = isTrue(in.Annotations[apis.AnnotationHashAffinity])
+	s.BackendSubnet = backendSubnet(&in.ObjectMeta)
 	s.readAffinity(&in.Spec)
 	s.readSourceRanges(in.Spec.LoadBalancerSourceRanges)
 	if n := len(s.VIPs) * len(s.Ports); n > lb.MaxFrontends {
@@ -221,6 +223,7 @@ func (s *Service) Request() Request {
 	return Request{
 		Identity: &s.Identity, Owner: s.Owner(), VIPs: s.VIPs, Ports: s.Ports,
 		Affinity: s.Affinity, HashAffinity: s.HashAffinity, Refused: s.Refused, Problems: s.Problems, Service: s,
+		BackendSubnet: s.BackendSubnet,
 	}
 }
 

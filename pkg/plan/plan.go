@@ -206,6 +206,9 @@ func (p *planner) row(f *frontend, shape Shape) *Row {
 		if f.scope.suffix() == "" && shape != ShapeProbe {
 			row.Group = GroupName(p.VPC)
 		}
+		if p.OnRouter && shape != ShapeProbe {
+			row.Router = p.VPC
+		}
 		p.rows[name] = row
 	}
 	switch {

@@ -58,6 +58,8 @@ type Row struct {
 	Group, Switch string
 	// Switches is sorted. It is for a row that is on all of a VPC's switches but one.
 	Switches []string
+	// Router names the logical router that holds the row too, if one does.
+	Router string
 }
 
 // Attached reports whether anything holds the row, so that it can carry traffic.

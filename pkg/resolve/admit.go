@@ -39,6 +39,10 @@ func (r *resolver) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) 
 		return f, true
 	}
 	subnet := r.underlayAt(vip.IP)
+	if pool := object.RoutedPoolAt(r.Index, vip.IP); pool != nil && subnet == nil {
+		r.out.Problems.Addf(lb.NotSteered, "ingress IP %s is not steered: the annotation %s of IPAddressPool %s names %.64q, which is no underlay Subnet",
+			vip.IP, apis.AnnotationSubnet, pool.Name, pool.Subnet)
+	}
 	f, admitted := r.admitIngress(s, vip, subnet)
 	if s.ExternalLocal {
 		r.checkAnnouncers(vip.IP, subnet, f.Steering != nil)
@@ -180,7 +184,7 @@ func (w World) isAPIServer(ip netip.Addr) bool {
 func (r *resolver) underlayAt(ip netip.Addr) *object.Subnet {
 	var best *object.Subnet
 	bestScore := -1
-	for _, s := range r.Index.SubnetsAt(ip) {
+	for _, s := range object.WiresOf(r.Index, ip) {
 		if s.Vlan == "" || !s.HasSwitch {
 			continue
 		}

@@ -30,7 +30,7 @@ type backend struct {
 func (r *resolver) findBackends() {
 	set := r.slicesOf(&r.request)
 	r.backends = make([]backend, 0, set.Size.IPv4+set.Size.IPv6)
-	for _, slice := range set.Slices {
+	for _, slice := range r.membersOf(&r.request, &r.out.Problems) {
 		for _, p := range slice.Problems {
 			r.out.Problems.Addf(p.Reason, "%s", p.Message)
 		}

@@ -12,7 +12,10 @@ import (
 func (r *resolver) claimPorts(shape lb.Frontend, ip netip.Addr) {
 	for i, port := range r.request.Ports {
 		shape.Address = port.At(ip)
-		winner := r.frozenWinner(shape.Address, shape.Origin)
+		winner := r.forwarded[object.ServicePort{Number: port.Number, Protocol: port.Protocol}]
+		if winner == "" {
+			winner = r.frozenWinner(shape.Address, shape.Origin)
+		}
 		if winner == "" {
 			winner = r.rankedWinner(shape.Address)
 		}

@@ -57,5 +57,5 @@ func (w World) isLocal(request *object.Request) bool {
 	if s := request.Service; s != nil {
 		return s.InternalLocal || s.ExternalLocal && s.Has(lb.IngressIP)
 	}
-	return w.Index.Options().PreferLocal
+	return w.Index.Options().PreferLocal && request.Rule.Gateway == nil
 }

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/headless"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
@@ -81,6 +80,8 @@ type resolver struct {
 	// reserved holds the addresses of Vips. It is nil until isReserved needs it.
 	reserved map[reservation]bool
 	rivals   rivals
+	// forwarded names the OvnDnatRule that has each port of a RouterLBRule's address.
+	forwarded map[object.ServicePort]string
 }
 
 // remember adds to a map that may be nil, since most owners need none.
@@ -95,6 +96,9 @@ func (r *resolver) gather() {
 	r.out.Problems = r.request.Problems
 	r.out.Affinity, r.out.HashAffinity = r.request.Affinity, r.request.HashAffinity
 	r.out.Refused = r.refuses(&r.request, &r.out.Problems)
+	if !r.out.Refused && r.request.Rule != nil && len(r.request.VIPs) == 0 {
+		r.out.Problems.Addf(lb.NoAddress, "spec.ovnEip: it is empty, so the rule serves nothing")
+	}
 	if r.out.Refused || len(r.request.VIPs) == 0 {
 		return
 	}
@@ -129,6 +133,17 @@ func (r *resolver) gatherService(s *object.Service) {
 }
 
 func (r *resolver) gatherRule(rule *object.Rule) {
+	if rule.Gateway != nil {
+		r.gatherRouterRule(rule)
+	} else {
+		r.gatherSwitchRule(rule)
+	}
+	if rule.HealthChecked() && r.observations.Health() != lb.HealthOff {
+		r.findProbes()
+	}
+}
+
+func (r *resolver) gatherSwitchRule(rule *object.Rule) {
 	shape := lb.Frontend{Origin: lb.RuleVIP}
 	if r.Index.Options().PreferLocal {
 		shape.Locality = lb.LocalFirst
@@ -137,9 +152,6 @@ func (r *resolver) gatherRule(rule *object.Rule) {
 		r.checkAnswered(vip.IP)
 		r.claimPorts(shape, vip.IP)
 	}
-	if rule.HealthChecked() && r.observations.Health() != lb.HealthOff {
-		r.findProbes()
-	}
 }
 
 // checkService warns if the Service that finds a rule's backends cannot do so.
@@ -147,11 +159,11 @@ func (r *resolver) checkService(rule *object.Rule) {
 	if r.nameTaken(rule) {
 		r.out.Problems.Addf(lb.ServiceNameTaken,
 			"the Service %s exists and is not this rule's (it is not headless, or its %s annotation is not the rule's VIP); rename one of them",
-			rule.ServiceName(), apis.AnnotationRuleVIP)
+			rule.ServiceName(), rule.Owner().Kind.Info().TheirAnnotation)
 		return
 	}
 	service := object.ServiceOf(r.Index, rule)
-	if service == nil || rule.Selector == nil || len(rule.VIPs) < 2 {
+	if service == nil || rule.Selector == nil || len(rule.VIPs) < 2 || r.Index.Options().SecondaryNetwork {
 		return
 	}
 	// Only a Service that has asked for both families shows which of them the cluster has.
@@ -162,7 +174,7 @@ func (r *resolver) checkService(rule *object.Rule) {
 	for _, vip := range rule.VIPs {
 		if family := headless.Family(vip.IP); family != spec.IPFamilies[0] {
 			r.out.Problems.Addf(lb.FamilyUnavailable,
-				"spec.vip: %s has no backends, because the cluster has no %s Service range and so finds no %[2]s pods for a selector; list them in spec.endpoints",
+				"%s has no backends, because the cluster has no %s Service range and so finds no %[2]s pods for a selector; list them in spec.endpoints",
 				vip.IP, family)
 		}
 	}

@@ -67,7 +67,11 @@ func (w World) annotatedVPC(r *object.Rule, problems *lb.Problems) string {
 				return vpc
 			}
 		}
-		problems.Addf(lb.UnknownVPC, "annotation %s: no Subnet is in a VPC named %.64q", apis.AnnotationRouter, vpc)
+		field := "annotation " + apis.AnnotationRouter
+		if r.Gateway != nil {
+			field = "spec.vpc"
+		}
+		problems.Addf(lb.UnknownVPC, "%s: no Subnet is in a VPC named %.64q", field, vpc)
 		return ""
 	}
 	name := r.Annotations[apis.AnnotationSwitch]
@@ -96,7 +100,7 @@ type evidence struct {
 func (w World) evidenceOf(request *object.Request, confirmed string) evidence {
 	var e evidence
 	present := w.territoryOf(confirmed)
-	for _, slice := range w.slicesOf(request).Slices {
+	for _, slice := range w.membersOf(request, new(lb.Problems)) {
 		for i := range slice.Members {
 			w.weigh(&e, slice.Namespace, &slice.Members[i], present)
 		}

@@ -17,6 +17,7 @@ type Cluster struct {
 	options object.Options
 	objects map[object.Kind]map[object.Name]object.Object
 	indexes
+	routerIndexes
 	// refills holds the Services that are back within the limit, and still have slices without members.
 	refills map[object.Name]bool
 	// observed serves the deprecated SetHealth and Resolve.
@@ -37,11 +38,14 @@ func (c *Cluster) Options() object.Options { return c.options }
 // Put adds or replaces an object, and notes in impact what that affects. A nil
 // impact saves that work. A change to fields that are not kept affects nothing.
 func (c *Cluster) Put(o object.Object, impact *Impact) {
+	if rule, isRule := o.(*object.Rule); isRule && rule.Gateway != nil {
+		o = c.join(rule)
+	}
 	old := c.Lookup(o.Kind(), o.Key())
 	if old != nil && reflect.DeepEqual(old, o) {
 		return
 	}
-	c.Delete(o.Kind(), o.Key(), impact)
+	c.remove(old, impact)
 	o = c.trim(o)
 	if o == nil {
 		return
@@ -52,6 +56,7 @@ func (c *Cluster) Put(o object.Object, impact *Impact) {
 	c.objects[o.Kind()][o.Key()] = o
 	c.index(o, true)
 	c.affect(o, impact)
+	c.rejoin(o, impact)
 }
 
 // trim returns as much of an object as is worth keeping, which may be nil.
@@ -72,12 +77,17 @@ func (c *Cluster) trim(o object.Object) object.Object {
 // Delete removes an object if it is there.
 func (c *Cluster) Delete(kind object.Kind, name object.Name, impact *Impact) {
 	old := c.Lookup(kind, name)
+	c.remove(old, impact)
+	c.rejoin(old, impact)
+}
+
+func (c *Cluster) remove(old object.Object, impact *Impact) {
 	if old == nil {
 		return
 	}
 	c.affect(old, impact)
 	c.index(old, false)
-	delete(c.objects[kind], name)
+	delete(c.objects[old.Kind()], old.Key())
 }
 
 // Refills returns the Services that were past the limit on endpoints and are

@@ -117,7 +117,7 @@ func (c *Cluster) Revision(owner lb.Owner) (uid types.UID, generation int64) {
 //
 // Deprecated: Use upkeep.ForRule.
 func (c *Cluster) StaleServices(rule string) []*corev1.Service {
-	return upkeep.ForRule(c, lb.RuleOwner(rule)).Stale
+	return upkeep.ForRule(c, lb.RuleOwner(rule), false).Stale
 }
 
 // WantEndpoints returns the Endpoints of a rule that lists its backends, and whether the cluster's differ.

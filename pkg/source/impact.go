@@ -40,7 +40,13 @@ func (c *Cluster) affect(o object.Object, impact *Impact) {
 	case *object.Slice:
 		c.affectSlice(o, impact)
 	case *object.Port:
-		c.affectAddresses(o.IPs, impact)
+		c.affectBackend(o, impact)
+	case *object.EIP:
+		c.affectEIP(o.Name, impact)
+	case *object.DNAT:
+		c.affectEIP(o.EIP, impact)
+	case *object.Pool:
+		impact.Everything = impact.Everything || o.Subnet != ""
 	case *object.Node:
 		c.affectAddresses(o.IPs, impact)
 		impact.NodesChanged = true
@@ -64,6 +70,11 @@ func (c *Cluster) affect(o object.Object, impact *Impact) {
 func (c *Cluster) affectClaimant(o object.Claimant, impact *Impact) {
 	request := o.Request()
 	c.AffectOwner(request.Owner, impact)
+	if rule := request.Rule; rule != nil && rule.Gateway != nil && rule.Gateway.EIP != "" {
+		for _, rival := range c.rulesOfEIP[rule.Gateway.EIP] {
+			impact.note(rival)
+		}
+	}
 	for _, vip := range request.VIPs {
 		if vip.Origin == lb.ClusterIP {
 			c.affectClaimantsAt(vip.IP, impact)
@@ -171,10 +182,18 @@ func (c *Cluster) affectAddresses(ips []netip.Addr, impact *Impact) {
 	}
 }
 
+// affectBackend notes the owners that use a port's addresses, or its pod.
+func (c *Cluster) affectBackend(p *object.Port, impact *Impact) {
+	c.affectAddresses(p.IPs, impact)
+	for _, s := range c.slicesWith[object.WorkloadOf(p.Namespace, p.Pod)] {
+		c.affectUsers(s, impact)
+	}
+}
+
 // AffectPort notes the owners that have a logical port as a backend.
 func (c *Cluster) AffectPort(name string, impact *Impact) {
 	if p := object.Get[*object.Port](c, object.Name{Name: name}); p != nil {
-		c.affectAddresses(p.IPs, impact)
+		c.affectBackend(p, impact)
 	}
 	node, isNodes := strings.CutPrefix(name, lb.NodePort(""))
 	if isNodes && c.Lookup(object.KindNode, object.Name{Name: node}) != nil {

@@ -21,7 +21,10 @@ type indexes struct {
 	claimsOn      multimap[lb.Address, object.Claim]
 	announcements multimap[object.Name, *object.Announcement]
 	ruleServices  multimap[lb.Owner, *object.Service]
-	subnetsIn     multimap[netip.Prefix, *object.Subnet]
+	// portsOf and slicesWith are by workload, and are kept only under Options.SecondaryNetwork.
+	portsOf    multimap[object.Name, *object.Port]
+	slicesWith multimap[object.Name, *object.Slice]
+	subnetsIn  multimap[netip.Prefix, *object.Subnet]
 
 	// These are made when they are asked for, and are nil after a change to what they hold.
 	nodeList []lb.Node
@@ -41,6 +44,15 @@ func (c *Cluster) index(o object.Object, present bool) {
 		for _, ip := range o.IPs {
 			c.portsAt.setSorted(ip, o, present, byName)
 		}
+		if c.options.SecondaryNetwork && o.Pod != "" {
+			c.portsOf.setSorted(object.WorkloadOf(o.Namespace, o.Pod), o, present, byName)
+		}
+	case *object.EIP:
+		for _, ip := range o.IPs {
+			c.eipsAt.set(ip, o, present)
+		}
+	case *object.DNAT:
+		c.dnatsOfEIP.setSorted(o.EIP, o, present, byName)
 	case *object.Node:
 		c.nodeList, c.topology = nil, nil
 		for _, ip := range o.IPs {
@@ -75,6 +87,9 @@ func (c *Cluster) indexClaimant(o object.Claimant, present bool) {
 		for _, ip := range request.Rule.Endpoints {
 			c.rulesAt.set(ip, request.Rule, present)
 		}
+		if request.Rule.Gateway != nil {
+			c.indexRouterRule(request.Rule, present)
+		}
 	}
 	if rule, named := lb.RuleBehind(request.Name); named && request.Service != nil {
 		c.ruleServices.set(rule, request.Service, present)
@@ -107,11 +122,13 @@ func (c *Cluster) indexSlice(s *object.Slice, present bool) {
 	if len(set.Slices) == 0 {
 		delete(c.slicesOf, service)
 	}
-	if c.options.SteeringOnly {
-		return
-	}
 	for _, m := range s.Members {
-		c.slicesAt.set(m.IP, s, present)
+		if !c.options.SteeringOnly {
+			c.slicesAt.set(m.IP, s, present)
+		}
+		if c.options.SecondaryNetwork && m.Pod != "" {
+			c.slicesWith.set(object.WorkloadOf(s.Namespace, m.Pod), s, present)
+		}
 	}
 }
 
@@ -144,6 +161,9 @@ func (c *Cluster) AnnouncementsOf(service object.Name) []*object.Announcement {
 
 // PortsAt returns the ports, of any VPC, that have an address, by name.
 func (c *Cluster) PortsAt(ip netip.Addr) []*object.Port { return c.portsAt[ip] }
+
+// PortsOf returns the ports of a pod or VM, by name.
+func (c *Cluster) PortsOf(workload object.Name) []*object.Port { return c.portsOf[workload] }
 
 // NodeAt returns the name of the node that has an address, or "".
 func (c *Cluster) NodeAt(ip netip.Addr) string {

@@ -24,19 +24,21 @@ type RuleWork struct {
 	Endpoints *headless.Endpoints
 }
 
-// ForRule compares a rule's generated objects with what they should be.
-func ForRule(index object.Index, owner lb.Owner) RuleWork {
+// ForRule compares a rule's generated objects with what they should be. frozen says that it is refused and keeps its rows.
+func ForRule(index object.Index, owner lb.Owner, frozen bool) RuleWork {
 	request, exists := object.RequestOf(index, owner)
 	work := RuleWork{Rule: request.Rule}
-	if request.Refused {
+	// A RouterLBRule that has lost its address needs its Service no more.
+	idle := !exists || work.Rule.Gateway != nil && len(work.Rule.VIPs) == 0 && !frozen
+	if request.Refused && !idle {
 		return work
 	}
 	for _, s := range index.ServicesOf(owner) {
-		if s.ForRule.Generated() && (!exists || s.Namespace != work.Rule.BackendNamespace) {
+		if s.ForRule.Generated() && (idle || s.Namespace != work.Rule.BackendNamespace) {
 			work.Stale = append(work.Stale, s.ForRule.Object)
 		}
 	}
-	if !exists {
+	if idle {
 		return work
 	}
 

@@ -35,7 +35,7 @@ func Readiness(serving bool, problems lb.Problems) apis.Condition {
 func obstacle(serving bool, problems lb.Problems) (lb.Reason, bool) {
 	for _, reason := range []lb.Reason{
 		lb.InvalidSpec, lb.LimitExceeded, lb.NewerFormat, lb.WriteFailed, lb.ServiceNameTaken,
-		lb.AddressConflict, lb.FamilyUnavailable, lb.NoBackends,
+		lb.NoAddress, lb.AddressConflict, lb.FamilyUnavailable, lb.NoBackends,
 	} {
 		if problems.Has(reason) {
 			return reason, true
@@ -59,7 +59,7 @@ func Status(rule *object.Rule, ready apis.Condition, nameTaken bool, now time.Ti
 		status.Ports = strings.Join(ports, ",")
 		status.Service = rule.ServiceName().String()
 	}
-	if nameTaken {
+	if nameTaken || len(rule.Problems) == 0 && len(rule.VIPs) == 0 {
 		status.Service = ""
 	}
 

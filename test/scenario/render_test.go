@@ -86,6 +86,9 @@ func (p *page) addRow(owner lb.Owner, vpc string, row *plan.Row) {
 		}
 	}
 	p.addf("", "  row %s in %s", row.Name, cmp.Or(row.Group, row.Switch, strings.Join(row.Switches, ","), "nothing"))
+	if row.Router != "" {
+		p.addf(row.Name, "    on router %s", row.Router)
+	}
 	column("vip", row.VIPs)
 	column("option", row.Options)
 	column("mapping", row.Mappings)

@@ -14,19 +14,19 @@ metadata:
     {{- include "ovnlb.labels" "controller" | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  # It writes only the slr-* Services and Endpoints, but RBAC cannot match a prefix.
+  # It writes only the slr-* and rlr-* Services and Endpoints, but RBAC cannot match a prefix.
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [endpoints], verbs: [list, watch, create, update]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
-  - {apiGroups: [kubeovn.io], resources: [switch-lb-rules, ips], verbs: [list, watch]}
-  - {apiGroups: [kubeovn.io], resources: [switch-lb-rules/status], verbs: [patch]}
+  - {apiGroups: [kubeovn.io], resources: [switch-lb-rules, router-lb-rules, ovn-eips, ovn-dnat-rules, ips], verbs: [list, watch]}
+  - {apiGroups: [kubeovn.io], resources: [switch-lb-rules/status, router-lb-rules/status], verbs: [patch]}
   # The patch sets the annotation ovnlb.io/router-mac.
   - {apiGroups: [kubeovn.io], resources: [subnets], verbs: [list, watch, patch]}
   # Health checks take their source addresses from Vips.
   - {apiGroups: [kubeovn.io], resources: [vips], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [metallb.io], resources: [servicel2statuses], verbs: [list, watch]}
+  - {apiGroups: [metallb.io], resources: [servicel2statuses, ipaddresspools], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -30,6 +30,12 @@ spec:
             {{- if ne .Values.locality "auto" }}
             - --locality={{ .Values.locality }}
             {{- end }}
+            {{- if .Values.nonPrimaryCNIMode }}
+            - --non-primary-cni-mode=true
+            {{- end }}
+            {{- if .Values.vpcDns.enabled }}
+            - --vpc-dns-namespace={{ .Values.vpcDns.namespace }}
+            {{- end }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -17,6 +17,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, services], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [kubeovn.io], resources: [subnets, vlans, ips, switch-lb-rules], verbs: [list, watch]}
+  - {apiGroups: [metallb.io], resources: [ipaddresspools], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -23,6 +23,9 @@ spec:
             - --listen-address=[$(POD_IP)]:{{ .Values.daemon.port }}
             - --cluster-router={{ .Values.clusterRouter }}
             - --node-switch={{ .Values.nodeSwitch }}
+            {{- if .Values.nonPrimaryCNIMode }}
+            - --non-primary-cni-mode=true
+            {{- end }}
             {{- range .Values.daemon.extraArgs }}
             - {{ quote . }}
             {{- end }}

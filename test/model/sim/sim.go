@@ -205,7 +205,7 @@ func (w *Writer) enqueue(owners ...lb.Owner) {
 // Same reports whether two Plans have the same rows and variables.
 func Same(a, b plan.Plan) bool {
 	return maps.Equal(a.Variables, b.Variables) && slices.EqualFunc(a.Rows, b.Rows, func(x, y *plan.Row) bool {
-		sameHolders := x.Group == y.Group && x.Switch == y.Switch && slices.Equal(x.Switches, y.Switches)
+		sameHolders := x.Group == y.Group && x.Switch == y.Switch && x.Router == y.Router && slices.Equal(x.Switches, y.Switches)
 		return x.Name == y.Name && sameHolders && len(plan.ChangedColumns(x, y)) == 0
 	})
 }

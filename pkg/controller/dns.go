@@ -1,0 +1,162 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/vpcdns"
+)
+
+const (
+	// dnsPeriod is how soon a failed write is retried, and a change to a Subnet is seen.
+	dnsPeriod = 3 * time.Second
+	// dnsRest keeps a storm of changes to other rules from costing a sync each.
+	dnsRest = 200 * time.Millisecond
+)
+
+// dnsKeeper writes the Deployment and the SwitchLBRule of each VpcDns. The rule is then served like any other.
+type dnsKeeper struct {
+	namespace string
+	store     *kube.Store
+	events    recorder
+	wake      chan struct{}
+
+	objects     *follower[apis.VpcDNS]
+	rules       *follower[apis.SwitchLBRule]
+	deployments *follower[appsv1.Deployment]
+	config      *follower[corev1.ConfigMap]
+	// told holds the problems that have had their Event.
+	told map[types.UID]lb.Problems
+}
+
+// keepVpcDNS runs a dnsKeeper until ctx ends, if the settings ask for one.
+func (c *Controller) keepVpcDNS(ctx context.Context, events recorder) {
+	namespace := c.settings.VpcDNSNamespace
+	if namespace == "" {
+		return
+	}
+	client, err := dynamic.NewForConfig(c.api)
+	if err != nil {
+		klog.ErrorS(err, "Cannot serve VpcDns")
+		return
+	}
+	k := &dnsKeeper{namespace: namespace, store: c.store, events: events, wake: make(chan struct{}, 1)}
+	deployments := client.Resource(appsv1.SchemeGroupVersion.WithResource("deployments")).Namespace(namespace)
+	configMaps := client.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(namespace)
+	k.objects = newFollower[apis.VpcDNS](vpcdns.Kind, client.Resource(apis.KubeOVN.WithResource("vpc-dnses")), "", k.changed)
+	k.rules = newFollower[apis.SwitchLBRule]("SwitchLBRule", client.Resource(apis.KubeOVN.WithResource("switch-lb-rules")), "", k.changed)
+	k.deployments = newFollower[appsv1.Deployment]("Deployment", deployments, "", k.changed)
+	k.config = newFollower[corev1.ConfigMap]("ConfigMap", configMaps, "metadata.name="+vpcdns.ConfigMap, k.changed)
+	k.run(ctx)
+}
+
+func (k *dnsKeeper) changed() {
+	select {
+	case k.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (k *dnsKeeper) run(ctx context.Context) {
+	var group sync.WaitGroup
+	defer group.Wait()
+	var synced []cache.InformerSynced
+	for _, informer := range []cache.Controller{k.objects.informer, k.rules.informer, k.deployments.informer, k.config.informer} {
+		group.Go(func() { informer.RunWithContext(ctx) })
+		synced = append(synced, informer.HasSynced)
+	}
+	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
+		return
+	}
+	for ctx.Err() == nil {
+		k.sync(ctx)
+		select {
+		case <-ctx.Done():
+		case <-time.After(dnsPeriod):
+		case <-k.wake:
+			time.Sleep(dnsRest)
+		}
+	}
+}
+
+func (k *dnsKeeper) sync(term context.Context) {
+	ctx, cancel := context.WithTimeout(term, objectTimeout)
+	defer cancel()
+	facts := vpcdns.Facts{
+		Namespace: k.namespace, Config: k.config.byName()[vpcdns.ConfigMap],
+		Objects: k.objects.byName(), Deployments: k.deployments.byName(), Rules: k.rules.byName(),
+	}
+	var decision vpcdns.Decision
+	k.store.Read(func(cluster *source.Cluster) {
+		facts.Index = cluster
+		decision = facts.Decide()
+	})
+
+	told := map[types.UID]lb.Problems{}
+	for _, work := range decision.Work {
+		if err := k.apply(ctx, work); isLasting(err) && term.Err() == nil {
+			work.Problems.Addf(lb.WriteFailed, "%.500s", err.Error())
+		}
+		k.tell(work)
+		told[work.Object.UID] = work.Problems
+	}
+	k.told = told
+
+	const cause = "its VpcDns is gone or turned off"
+	var errs []error
+	for _, rule := range decision.StaleRules {
+		errs = append(errs, k.rules.delete(ctx, rule, cause))
+	}
+	for _, deployment := range decision.StaleDeployments {
+		errs = append(errs, k.deployments.delete(ctx, deployment, cause))
+	}
+	if err := errors.Join(errs...); isLasting(err) && term.Err() == nil {
+		klog.ErrorS(err, "Cannot write to the API server; retrying")
+	}
+}
+
+// isLasting reports whether an error is more than comes of a cache that lags.
+func isLasting(err error) bool {
+	lagging := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
+	return err != nil && !lagging
+}
+
+func (k *dnsKeeper) apply(ctx context.Context, work vpcdns.Work) error {
+	const cause = "its VpcDns needs it so"
+	err := errors.Join(k.deployments.write(ctx, work.Deployment, cause), k.rules.write(ctx, work.Rule, cause))
+	if err != nil || work.Active == work.Object.Status.Active {
+		return err
+	}
+	patch := fmt.Appendf(nil, `{"status": {"active": %t}}`, work.Active)
+	_, err = k.objects.client.Patch(ctx, work.Object.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	return logWrite(err, "update", vpcdns.Kind, klog.KObj(work.Object), "its status changed")
+}
+
+func (k *dnsKeeper) tell(work vpcdns.Work) {
+	dns := work.Object
+	for _, p := range work.Problems {
+		if slices.Contains(k.told[dns.UID], p) {
+			continue
+		}
+		klog.InfoS("Problem", "owner", vpcdns.Kind+"/"+dns.Name, "reason", p.Reason, "message", p.Message)
+		ref := &corev1.ObjectReference{APIVersion: apis.KubeOVN.String(), Kind: vpcdns.Kind, Name: dns.Name, UID: dns.UID}
+		k.events.Event(ref, corev1.EventTypeWarning, string(p.Reason), p.Message)
+	}
+}

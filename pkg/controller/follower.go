@@ -1,0 +1,85 @@
+package controller
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+)
+
+// follower keeps whole objects of a resource that has few, and writes them. T is their API type.
+type follower[T any] struct {
+	kind     string
+	client   dynamic.ResourceInterface
+	store    cache.Store
+	informer cache.Controller
+}
+
+// newFollower follows the objects that a field selector matches, once its informer runs.
+func newFollower[T any](kind string, client dynamic.ResourceInterface, fields string, changed func()) *follower[T] {
+	f := &follower[T]{kind: kind, client: client}
+	f.store, f.informer = cache.NewInformerWithOptions(cache.InformerOptions{
+		ObjectType: &unstructured.Unstructured{},
+		ListerWatcher: &cache.ListWatch{
+			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+				options.FieldSelector = fields
+				return client.List(ctx, options)
+			},
+			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+				options.FieldSelector = fields
+				return client.Watch(ctx, options)
+			},
+		},
+		Transform: toTyped[T],
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc: func(any) { changed() }, UpdateFunc: func(_, _ any) { changed() }, DeleteFunc: func(any) { changed() },
+		},
+	})
+	return f
+}
+
+func toTyped[T any](in any) (any, error) {
+	raw, isRaw := in.(*unstructured.Unstructured)
+	if !isRaw {
+		return in, nil
+	}
+	typed := new(T)
+	return typed, runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, typed)
+}
+
+// byName returns the objects, which the caller must not change.
+func (f *follower[T]) byName() map[string]*T {
+	objects := map[string]*T{}
+	for _, o := range f.store.List() {
+		objects[o.(metav1.Object).GetName()] = o.(*T)
+	}
+	return objects
+}
+
+// write creates an object that has no UID, and updates any other. It does nothing for nil.
+func (f *follower[T]) write(ctx context.Context, want *T, cause string) error {
+	if want == nil {
+		return nil
+	}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(want)
+	if err != nil {
+		return err
+	}
+	raw := &unstructured.Unstructured{Object: fields}
+	if raw.GetUID() == "" {
+		_, err = f.client.Create(ctx, raw, metav1.CreateOptions{})
+		return logWrite(err, "create", f.kind, klog.KObj(raw), cause)
+	}
+	_, err = f.client.Update(ctx, raw, metav1.UpdateOptions{})
+	return logWrite(err, "update", f.kind, klog.KObj(raw), cause)
+}
+
+func (f *follower[T]) delete(ctx context.Context, o metav1.Object, cause string) error {
+	err := f.client.Delete(ctx, o.GetName(), *metav1.NewPreconditionDeleteOptions(string(o.GetUID())))
+	return logWrite(err, "delete", f.kind, klog.KObj(o), cause)
+}
