@@ -22,7 +22,7 @@ type shape struct {
 func shapes() []shape {
 	return []shape{
 		{"services", benchServices}, {"scale", benchScale}, {"wide", benchWide}, {"nodes", benchNodes},
-		{"tenants", benchTenants}, {"rows", benchRows},
+		{"tenants", benchTenants}, {"routers", benchRouters}, {"rows", benchRows},
 		{"daemon", benchDaemon}, {"flows", benchFlows}, {"locality", benchLocality}, {"client", benchClient},
 	}
 }

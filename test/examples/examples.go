@@ -17,6 +17,7 @@ const (
 	ProviderName = "provider"
 	underlayName = "underlay"
 	underlayCIDR = "198.51.100.0/24"
+	portalEIP    = "198.51.100.200"
 )
 
 var errLocality = errors.New("locality does not hold")
@@ -31,7 +32,7 @@ func Play(l *lab.Lab) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(switchLBRule(l, clients), internalTrafficPolicy(l, clients), metalLB(l))
+	return errors.Join(switchLBRule(l, clients), internalTrafficPolicy(l, clients), metalLB(l), routerLBRule(l))
 }
 
 func deploy(l *lab.Lab, file, deployment string, nodes ...*lab.Node) ([]*lab.Pod, error) {
@@ -114,6 +115,32 @@ func metalLB(l *lab.Lab) error {
 		}))
 	}
 	return errors.Join(errs...)
+}
+
+// routerLBRule uses the underlay that metalLB made.
+func routerLBRule(l *lab.Lab) error {
+	fmt.Printf("\n4. yamls/examples/router-lb-rule.yaml: EIP %s, pods of the VPC tenant on node-1 and node-2\n", portalEIP)
+	underlay, eip := l.Subnet(underlayName), netip.MustParseAddr(portalEIP)
+	if underlay == nil {
+		return errors.New("the underlay is missing")
+	}
+	if _, err := l.AddSubnet(lab.SubnetSpec{Name: "tenant-net", VPC: "tenant", CIDR: "10.31.0.0/24"}); err != nil {
+		return err
+	}
+	if _, err := underlay.AddGateway("tenant", l.Nodes[2]); err != nil {
+		return err
+	}
+	backends, err := deploy(l, "router-lb-rule.yaml", "portal", l.Nodes[0], l.Nodes[1])
+	if err != nil {
+		return err
+	}
+	if err := underlay.SetEIP("portal", lab.Addrs{eip}); err != nil {
+		return err
+	}
+	return show("RouterLBRule", check{
+		label: "outside, via node-3", from: l.Outside, to: eip, source: underlay.Outside.V4(),
+		want: lab.Names(backends...), meaning: "through the VPC's gateway",
+	})
 }
 
 func namesOn(node *lab.Node, pods []*lab.Pod) []string {

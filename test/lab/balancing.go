@@ -47,6 +47,7 @@ func (l *Lab) Balancing(address string) ([]string, error) {
 			holds("switch", r, "load_balancer")
 			holds("switch", r, "load_balancer_group")
 		}},
+		{"Logical_Router", func(r Record) { holds("router", r, "load_balancer") }},
 		{"Chassis_Template_Var", func(r Record) {
 			for name, value := range r.Map("variables") {
 				lines = append(lines, fmt.Sprintf("chassis %s has %s=%s", r.Text("chassis"), name, value))
@@ -88,6 +89,7 @@ func (l *Lab) ForkNorthbound() (server *Process, address string, err error) {
 		func() error {
 			return errOnly(l.Run("ovsdb-client", "transact", address, `["OVN_Northbound",
 				{"op": "update", "table": "Logical_Switch", "where": [], "row": {"load_balancer": ["set", []], "load_balancer_group": ["set", []]}},
+				{"op": "update", "table": "Logical_Router", "where": [], "row": {"load_balancer": ["set", []]}},
 				{"op": "delete", "table": "Load_Balancer_Group", "where": []},
 				{"op": "delete", "table": "Load_Balancer", "where": []},
 				{"op": "delete", "table": "Chassis_Template_Var", "where": []}]`))

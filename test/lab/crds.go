@@ -12,6 +12,8 @@ import (
 // Resources of Kube-OVN and MetalLB, for Lab.Dynamic.
 var (
 	SwitchLBRules     = kubeOVNResource("switch-lb-rules")
+	RouterLBRules     = kubeOVNResource("router-lb-rules")
+	OvnEips           = kubeOVNResource("ovn-eips")
 	Subnets           = kubeOVNResource("subnets")
 	Vlans             = kubeOVNResource("vlans")
 	ProviderNetworks  = kubeOVNResource("provider-networks")
@@ -39,6 +41,10 @@ type crd struct {
 
 var crds = []crd{
 	{kind: "SwitchLBRule", singular: "switch-lb-rule", short: "slr", resource: SwitchLBRules, statusSubresource: true},
+	{kind: "RouterLBRule", singular: "router-lb-rule", short: "rlr", resource: RouterLBRules, statusSubresource: true},
+	{kind: "OvnEip", singular: "ovn-eip", short: "oeip", resource: OvnEips, statusSubresource: true},
+	{kind: "OvnDnatRule", singular: "ovn-dnat-rule", short: "odnat", resource: kubeOVNResource("ovn-dnat-rules"), statusSubresource: true},
+	{kind: "VpcDns", singular: "vpc-dns", short: "vpc-dns", resource: kubeOVNResource("vpc-dnses"), statusSubresource: true},
 	{kind: "Subnet", resource: Subnets, statusSubresource: true},
 	{kind: "Vlan", resource: Vlans, statusSubresource: true},
 	{kind: "ProviderNetwork", singular: "provider-network", short: "pn", resource: ProviderNetworks, statusSubresource: true},
@@ -118,8 +124,11 @@ func (c crd) definition(ruleConditions bool) fields {
 		scope = "Namespaced"
 	}
 	spec, status := anyObject(), anyObject()
-	if c.resource == SwitchLBRules {
-		spec, status = ruleSchema(ruleConditions)
+	switch c.resource {
+	case SwitchLBRules:
+		spec, status = ruleSchema(ruleConditions, "vip")
+	case RouterLBRules:
+		spec, status = ruleSchema(true, "ovnEip", "vpc")
 	}
 	version := fields{
 		"name": c.resource.Version, "served": true, "storage": true,
@@ -136,13 +145,16 @@ func (c crd) definition(ruleConditions bool) fields {
 }
 
 // ruleSchema is exact, because what the server prunes from a rule matters. Like Kube-OVN's, it checks only types.
-func ruleSchema(conditions bool) (spec, status fields) {
+func ruleSchema(conditions bool, ownFields ...string) (spec, status fields) {
 	text, number := fields{"type": "string"}, fields{"type": "integer", "format": "int32"}
-	spec = objectOf(fields{
-		"vip": text, "namespace": text, "sessionAffinity": text,
+	specFields := fields{
+		"namespace": text, "sessionAffinity": text,
 		"selector": listOf(text), "endpoints": listOf(text),
 		"ports": listOf(objectOf(fields{"name": text, "port": number, "targetPort": number, "protocol": text})),
-	})
+	}
+	for _, name := range ownFields {
+		specFields[name] = text
+	}
 	statusFields := fields{"ports": text, "service": text}
 	if conditions {
 		when := fields{"type": "string", "format": "date-time"}
@@ -152,7 +164,7 @@ func ruleSchema(conditions bool) (spec, status fields) {
 			"lastUpdateTime":     when, "lastTransitionTime": when,
 		}))
 	}
-	return spec, objectOf(statusFields)
+	return objectOf(specFields), objectOf(statusFields)
 }
 
 func anyObject() fields {

@@ -62,9 +62,13 @@ func (p *Pod) SetReady(ready bool) error {
 	if ready {
 		condition = corev1.ConditionTrue
 	}
-	status := applycorev1.PodStatus().WithPhase(corev1.PodRunning).WithPodIP(p.IPs[0].String()).
+	ips := p.IPs
+	if p.spec.ForeignIPs != nil {
+		ips = p.spec.ForeignIPs
+	}
+	status := applycorev1.PodStatus().WithPhase(corev1.PodRunning).WithPodIP(ips[0].String()).
 		WithConditions(applycorev1.PodCondition().WithType(corev1.PodReady).WithStatus(condition))
-	for _, addr := range p.IPs {
+	for _, addr := range ips {
 		status.WithPodIPs(applycorev1.PodIP().WithIP(addr.String()))
 	}
 	ctx, cancel := p.lab.bounded()

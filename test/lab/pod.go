@@ -25,6 +25,8 @@ type PodSpec struct {
 	Subnet string
 	// IPs fixes the primary addresses.
 	IPs Addrs
+	// ForeignIPs are what the pod's status has in place of those, as if another CNI were the primary one. Nothing answers on them.
+	ForeignIPs Addrs
 	// Attachments names more subnets, each with a CNIProvider, to attach as Multus does.
 	Attachments []string
 	HostNetwork bool

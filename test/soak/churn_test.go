@@ -4,10 +4,13 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/ovnlb/ovnlb/test/lab"
 )
 
 const (
@@ -18,6 +21,7 @@ const (
 	churnedServices = 12
 	steeredServices = 4
 	churnedRules    = 6
+	churnedEIPs     = 3
 	churnedNodes    = 4
 )
 
@@ -32,7 +36,7 @@ func newChurn(c *cluster, random *rand.Rand) *churn { return &churn{cluster: c, 
 
 // run goes on through an API server that is away, but not past a manifest that it calls wrong.
 func (c *churn) run(ctx context.Context) error {
-	changes := []func() error{c.service, c.service, c.slice, c.slice, c.slice, c.rule, c.node}
+	changes := []func() error{c.service, c.service, c.slice, c.slice, c.slice, c.rule, c.routerRule, c.eip, c.node}
 	for ctx.Err() == nil {
 		switch err := pick(c.random, changes...)(); {
 		case err == nil:
@@ -118,6 +122,27 @@ func (c *churn) rule() error {
 		metadata: {name: churned-%d, annotations: {ovn.kubernetes.io/logical_router: ovn-cluster}}, spec: {vip: %s, %s, %s}}`,
 		c.random.IntN(churnedRules), c.contestedVIP(), backends, c.ports())
 	return err
+}
+
+func (c *churn) eipName() string { return fmt.Sprintf("churned-%d", c.random.IntN(churnedEIPs)) }
+
+// routerRule shares few EIPs, whose addresses the other rules ask for too.
+func (c *churn) routerRule() error {
+	// A rule that names a missing EIP keeps the rows that it had, which a fresh sync cannot know. So the EIP comes first.
+	eip := c.eipName()
+	if err := c.setEIP(eip); err != nil {
+		return err
+	}
+	_, err := c.put(`{apiVersion: kubeovn.io/v1, kind: RouterLBRule, metadata: {name: churned-%d},
+		spec: {ovnEip: %s, vpc: ovn-cluster, selector: [%q], %s}}`,
+		c.random.IntN(churnedRules), eip, pick(c.random, "app:web", "app:none"), c.ports())
+	return err
+}
+
+func (c *churn) eip() error { return c.setEIP(c.eipName()) }
+
+func (c *churn) setEIP(name string) error {
+	return c.underlay.SetEIP(name, lab.Addrs{netip.MustParseAddr(c.contestedVIP())})
 }
 
 func (c *churn) spareNode() string { return fmt.Sprintf("spare-%d", c.random.IntN(churnedNodes)) }

@@ -67,10 +67,11 @@ func (c *cluster) checkOwners() error {
 	defer cancel()
 	services, servicesErr := c.Kube.CoreV1().Services("default").List(ctx, metav1.ListOptions{})
 	rules, rulesErr := c.Dynamic.Resource(lab.SwitchLBRules).List(ctx, metav1.ListOptions{})
+	routerRules, routerRulesErr := c.Dynamic.Resource(lab.RouterLBRules).List(ctx, metav1.ListOptions{})
 	rows, rowsErr := c.Rows("")
 	nodes, nodesErr := c.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	templates, templatesErr := c.NBList("Chassis_Template_Var")
-	if err := errors.Join(servicesErr, rulesErr, rowsErr, nodesErr, templatesErr); err != nil {
+	if err := errors.Join(servicesErr, rulesErr, routerRulesErr, rowsErr, nodesErr, templatesErr); err != nil {
 		return err
 	}
 	// The canary row belongs to no object.
@@ -89,6 +90,10 @@ func (c *cluster) checkOwners() error {
 		want.Insert("generated slr-" + r.GetName())
 		// One that has lost its address to another has no rows.
 		got.Delete("rows of SwitchLBRule/" + r.GetName())
+	}
+	for _, r := range routerRules.Items {
+		want.Insert("generated rlr-" + r.GetName())
+		got.Delete("rows of RouterLBRule/" + r.GetName())
 	}
 	for _, r := range templates {
 		got.Insert("variables of " + r.Text("chassis"))

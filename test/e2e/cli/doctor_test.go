@@ -58,8 +58,6 @@ func faultySpec() {
 			"--", "lb-add", "cluster-tcp-loadbalancer", "203.0.113.99:80", "10.16.0.99:80", "--", "ls-lb-add", "ovn-default", "cluster-tcp-loadbalancer"))
 		DeferCleanup(l.NBCtl, "set", "NB_Global", ".", "options:ls_ct_skip_dst_lport_ips=false", "options:ls_dnat_mod_dl_dst=true", "--", "lb-del", "cluster-tcp-loadbalancer")
 		l.Given(kubeOVNController("--enable-lb-svc=true, --non-primary-cni-mode"),
-			`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: vpc-dnses.kubeovn.io}, spec: {group: kubeovn.io, scope: Cluster,
-			names: {kind: VpcDns, plural: vpc-dnses}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`,
 			`{apiVersion: kubeovn.io/v1, kind: VpcDns, metadata: {name: tenant-dns}}`,
 			`{apiVersion: v1, kind: Node, metadata: {name: node-new}}`,
 			`{apiVersion: v1, kind: Node, metadata: {name: node-reborn, annotations: {ovn.kubernetes.io/chassis: former}}}`,

@@ -115,6 +115,16 @@ func policySpecs() {
 		Expect(l.Apply("{apiVersion: kubeovn.io/v1, kind: SwitchLBRule, metadata: {name: empty}}")).To(MatchError(ContainSubstring("denied request: spec.vip")))
 	})
 
+	It("has a RouterLBRule checked in the same way", func() {
+		rule := func(spec string) string {
+			return "{apiVersion: kubeovn.io/v1, kind: RouterLBRule, metadata: {name: outer}, spec: {ovnEip: outer, " + spec + "}}"
+		}
+		Expect(l.Apply(rule(`selector: ["app:web"], ports: [{port: 80}]`))).To(MatchError(ContainSubstring("denied request: spec.vpc")))
+		Expect(l.Apply(rule(`vpc: red, selector: [app], ports: [{port: 80}]`))).To(MatchError(ContainSubstring("denied request: spec.selector")))
+		Expect(l.Apply(rule(`vpc: red, selector: ["app:web"], ports: [{port: 0}]`))).To(MatchError(ContainSubstring("denied request: spec.ports")))
+		l.Given(rule(`vpc: red, endpoints: [10.16.0.9, "fd00::9"], ports: [{port: 80}]`))
+	})
+
 	It("can still label a malformed rule that was stored before, but not give it another malformed spec", func() {
 		Must(l.Kubectl("label", "slr/stored", "seen=yes"))
 		Expect(l.Apply(Rule("stored", "vip: other"))).To(MatchError(ContainSubstring(`spec.vip: "other"`)))

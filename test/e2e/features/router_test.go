@@ -1,0 +1,208 @@
+package features_test
+
+import (
+	"fmt"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+const httpPorts = "ports: [{name: http, port: 80}, {name: udp, port: 80, protocol: UDP}]"
+
+var eipsUsed int
+
+// nextIPs returns addresses that no neighbour cache knows yet.
+func nextIPs() lab.Addrs {
+	eipsUsed++
+	return IPs(fmt.Sprint("198.51.100.", 64+eipsUsed), fmt.Sprintf("2001:db8:100::1:%x", eipsUsed))
+}
+
+func givenEIP(name string) lab.Addrs {
+	GinkgoHelper()
+	ips := nextIPs()
+	Do(external.SetEIP(name, ips))
+	DeferCleanup(l.DeleteEIP, name)
+	return ips
+}
+
+// routerRule is the manifest of a rule for a tenant's backends. Each annotation is "key: value".
+func routerRule(name, eip string, t tenant, spec string, annotations ...string) string {
+	spec = fmt.Sprintf(`ovnEip: %q, vpc: %s, selector: ["app:%[2]s-web"], %s`, eip, t.VPC, spec)
+	return strings.Replace(Rule(name, spec, annotations...), "SwitchLBRule", "RouterLBRule", 1)
+}
+
+func ownerOf(rule string) string { return "RouterLBRule/" + rule }
+
+// rowsOn returns the names of the rows on a tenant's router.
+func rowsOn(t tenant) []string {
+	var names []string
+	for _, id := range Must(l.NBList("Logical_Router", "name="+t.VPC))[0].Set("load_balancer") {
+		name, _ := l.NBCtl("--bare", "--columns=name", "list", "Load_Balancer", id)
+		names = append(names, name)
+	}
+	return names
+}
+
+func statusOf(rule, path string) (string, error) {
+	return l.Kubectl("get", "router-lb-rules.kubeovn.io", rule, "-o=jsonpath={.status."+path+"}")
+}
+
+var _ = Describe("A RouterLBRule", func() {
+	var eip lab.Addrs
+	served := func(t tenant) []Check {
+		return []Check{
+			fromOutside(eip).Reaches(t.web...).SeenAs(external.Outside),
+			From(t.client.Host, both(eip)).Reaches(t.web...).SeenAs(t.client.IPs),
+		}
+	}
+
+	BeforeEach(func() {
+		l.Use()
+		eip = givenEIP("web")
+		l.Given(routerRule("web", "web", red, httpPorts))
+		l.Await(served(red)...)
+	})
+
+	It("keeps the clients' addresses, has a status, and follows its gateway to another node", func() {
+		Eventually(statusOf).WithArguments("web", "service").Should(Equal("default/rlr-web"))
+		Eventually(statusOf).WithArguments("web", "ports").Should(Equal("80/TCP,80/UDP"))
+		l.AwaitEvent(ownerOf("web"), "Programmed", "")
+		// Kube-OVN v1.17 would delete a Service with that annotation at each start.
+		Expect(l.Kubectl("get", "service", "rlr-web", "-o=yaml")).NotTo(ContainSubstring("router_lb_vip"))
+
+		for _, node := range []*lab.Node{n3, n2, n1} {
+			Do(red.gateway.MoveTo(node))
+			l.Await(served(red)...)
+		}
+	})
+
+	It("is alone on the router with the rows of others", func() {
+		Must(l.NBCtl("lb-add", "theirs", "203.0.113.77:80", "10.30.0.200:80", "--", "lr-lb-add", red.VPC, "theirs"))
+		DeferCleanup(l.NBCtl, "lb-del", "theirs")
+		inside := IPs("203.0.113.10")
+		l.Given(Rule("inside", `vip: 203.0.113.10, selector: ["app:red-web"], `+httpPorts))
+		l.Await(From(red.client.Host, both(inside)).Reaches(red.web...))
+		Expect(rowsOn(red)).To(ConsistOf("theirs", "ovnlb/RouterLBRule/web/tcp", "ovnlb/RouterLBRule/web/udp"))
+
+		Do(l.Delete(routerRule("web", "web", red, httpPorts)))
+		l.AwaitNoRows(ownerOf("web"))
+		Expect(rowsOn(red)).To(ConsistOf("theirs"))
+		Eventually(l.Kubectl).WithArguments("get", "services", "-o=name").ShouldNot(ContainSubstring("rlr-web"))
+		l.Await(fromOutside(eip).Misses(red.web...))
+	})
+
+	It("follows its EIP, its router and its VPC", func() {
+		By("another EIP")
+		old := eip
+		eip = givenEIP("other")
+		l.Given(routerRule("web", "other", red, httpPorts))
+		l.Await(append(served(red), fromOutside(old).Misses(red.web...))...)
+
+		By("the router is made anew")
+		Do(l.RecreateRouter(red.VPC))
+		Eventually(rowsOn).WithArguments(red).Should(HaveLen(2))
+		l.Await(served(red)...)
+
+		By("the EIP is deleted, and comes back with other addresses")
+		Do(l.DeleteEIP("other"))
+		l.AwaitNoRows(ownerOf("web"))
+		l.AwaitEvent(ownerOf("web"), "NoAddress", "spec.ovnEip: there is no OvnEip named other")
+		eip = givenEIP("other")
+		l.Await(served(red)...)
+
+		By("another VPC")
+		eip = givenEIP("third")
+		l.Given(routerRule("web", "third", blue, httpPorts))
+		l.Await(served(blue)...)
+		Expect(rowsOn(red)).To(BeEmpty())
+
+		By("ovnEip is cleared")
+		l.Given(routerRule("web", "", blue, httpPorts))
+		l.AwaitNoRows(ownerOf("web"))
+		Eventually(statusOf).WithArguments("web", "service").Should(BeEmpty())
+	})
+
+	It("takes listed endpoints and affinity, and drops a backend that fails its check", func() {
+		l.Use("--health-check-interval=1s", "--health-check-timeout=1s", "--health-check-failure-count=2", "--health-check-success-count=1")
+		listed := fmt.Sprintf("endpoints: [%q, %q], ", red.web[1].IPs.V4(), red.web[1].IPs.V6())
+		l.Given(routerRule("web", "web", red, listed+httpPorts))
+		l.Await(fromOutside(eip).Reaches(red.web[1]))
+
+		for _, annotations := range [][]string{nil, {`ovnlb.io/affinity-by-hash: "true"`}} {
+			l.Given(routerRule("web", "web", red, "sessionAffinity: ClientIP, "+httpPorts, annotations...))
+			l.AwaitAddresses(ownerOf("web"), eip, red.web...)
+			l.Await(fromOutside(eip).SticksToOneOf(red.web...))
+		}
+
+		l.Given(routerRule("web", "web", red, httpPorts))
+		DeferCleanup(red.web[0].ResumeServing)
+		Do(red.web[0].StopServing())
+		l.Await(From(l.Outside, Port80(eip)).Reaches(red.web[1]))
+	})
+
+	It("yields to an older rule and to an OvnDnatRule, and takes over when they go", func() {
+		younger := routerRule("younger", "web", red, fmt.Sprintf("endpoints: [%q, %q], %s", red.client.IPs.V4(), red.client.IPs.V6(), httpPorts))
+		l.Given(younger, routerRule("zealous", "web", blue, "ports: [{port: 81}]"))
+		l.AwaitEvent(ownerOf("younger"), "AddressConflict", "RouterLBRule/web")
+		l.AwaitEvent(ownerOf("zealous"), "AddressConflict", "web is on another VPC's router")
+		Verify(served(red)...)
+		Expect(rowsOn(blue)).To(BeEmpty())
+
+		Do(l.Delete(routerRule("web", "web", red, httpPorts)))
+		l.Await(fromOutside(eip).Reaches(red.client))
+
+		if lab.HasKubeOVN() {
+			// With its balancer off, a new OvnDnatRule crashes the builds between v1.16 and v1.17.
+			return
+		}
+		dnat := `{apiVersion: kubeovn.io/v1, kind: OvnDnatRule, metadata: {name: forward}, spec: {ovnEip: web, externalPort: "80", protocol: tcp}}`
+		l.Given(dnat)
+		l.AwaitEvent(ownerOf("younger"), "AddressConflict", "the OvnDnatRule forward")
+		Eventually(rowsOn).WithArguments(red).Should(ConsistOf("ovnlb/RouterLBRule/younger/udp"))
+		Do(l.Delete(dnat))
+		l.Await(fromOutside(eip).Reaches(red.client))
+	})
+
+	It("keeps its rows through bad edits, each with an Event that names the field", func() {
+		for field, manifest := range map[string]string{
+			"spec.ports[0].protocol": routerRule("web", "web", red, "ports: [{port: 80, protocol: HTTP}]"),
+			"spec.sessionAffinity":   routerRule("web", "web", red, "sessionAffinity: Cookie, "+httpPorts),
+			"spec.ovnEip":            routerRule("web", "not a name", red, httpPorts),
+		} {
+			l.Given(manifest)
+			l.AwaitEvent(ownerOf("web"), "InvalidSpec", field)
+			Verify(served(red)...)
+		}
+		l.Given(routerRule("web", "wbe", red, httpPorts))
+		l.AwaitEvent(ownerOf("web"), "NoAddress", "no OvnEip named wbe")
+		l.Given(strings.Replace(routerRule("web", "web", red, httpPorts), "vpc: red", "vpc: rde", 1))
+		l.AwaitEvent(ownerOf("web"), "UnknownVPC", "spec.vpc")
+		Verify(served(red)...)
+	})
+
+	It("is listed, explained, planned and cleaned up", func() {
+		Eventually(tool).WithArguments("list").Should(MatchRegexp(`rlr/web +%s:80/TCP +red +any +2/2 +in-sync`, eip.V4()))
+		Eventually(tool).WithArguments("explain", "rlr/web").Should(And(ContainSubstring("on router red"), ContainSubstring("Nothing is broken")))
+
+		l.StopController()
+		Must(l.NBCtl("clear", "Logical_Router", red.VPC, "load_balancer"))
+		out, err := tool("plan")
+		Expect(err).To(HaveOccurred())
+		Expect(out).To(ContainSubstring("attach row ovnlb/RouterLBRule/web/tcp to router red"))
+		out, err = tool("explain", "rlr/web")
+		Expect(err).To(HaveOccurred())
+		Expect(out).To(ContainSubstring("Broken"))
+
+		l.Use()
+		l.Await(served(red)...)
+		l.StopController()
+		Must(tool("cleanup", "--yes"))
+		Expect(rowsOn(red)).To(BeEmpty())
+		Expect(l.Kubectl("get", "services", "-o=name")).NotTo(ContainSubstring("rlr-web"))
+		Expect(statusOf("web", "service")).To(BeEmpty())
+	})
+})
