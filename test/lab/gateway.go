@@ -39,9 +39,26 @@ func (g *Gateway) plug() error {
 func (g *Gateway) MoveTo(node *Node) error {
 	l := g.subnet.lab
 	g.priority++
-	return inOrder(func() error {
-		return errOnly(l.NBCtl("lrp-set-gateway-chassis", g.port, node.Chassis, fmt.Sprint(g.priority)))
-	}, l.Sync)
+	_, err := l.NBCtl("lrp-set-gateway-chassis", g.port, node.Chassis, fmt.Sprint(g.priority))
+	if err != nil || !l.hasDataplane() {
+		return err
+	}
+	return inOrder(
+		func() error { return Poll(patience, func() error { return g.checkBinding(node) }) },
+		// Without this, OVN 25.03 can go on sending the port's frames from the chassis' MAC, so the LAN never learns of the move.
+		func() error { return errOnly(l.AppCtl(node.OVNController, "inc-engine/recompute")) },
+		l.Sync,
+	)
+}
+
+func (g *Gateway) checkBinding(node *Node) error {
+	l := g.subnet.lab
+	want, wantErr := l.Run("ovn-sbctl", "get", "Chassis", node.Chassis, "_uuid")
+	got, gotErr := l.Run("ovn-sbctl", "get", "Port_Binding", "cr-"+g.port, "chassis")
+	if err := errors.Join(wantErr, gotErr); err != nil || got == want {
+		return err
+	}
+	return fmt.Errorf("the gateway %s is not on %s yet", g.port, node.Name)
 }
 
 // RecreateRouter replaces a VPC's logical router by a new row with the same ports and no load balancers.
@@ -70,7 +87,7 @@ func (s *Subnet) publishEIP(name, kind string, ips Addrs) error {
 // RouteTo has the underlay's physical router spread the connections to some addresses over nodes, as it would for BGP speakers there.
 func (s *Subnet) RouteTo(ips Addrs, nodes ...*Node) error {
 	return s.lab.lan.router.Do(func() error {
-		errs := []error{sysctl("net/ipv4/fib_multipath_hash_policy", "1"), sysctl("net/ipv6/fib_multipath_hash_policy", "1")}
+		errs := []error{sysctl("ipv4/fib_multipath_hash_policy", "1"), sysctl("ipv6/fib_multipath_hash_policy", "1")}
 		for _, ip := range ips {
 			route := &netlink.Route{Dst: ipNet(hostPrefix(ip))}
 			errs = append(errs, onLink(s.link, func(link netlink.Link) error {
