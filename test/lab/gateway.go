@@ -46,9 +46,14 @@ func (g *Gateway) MoveTo(node *Node) error {
 	return inOrder(
 		func() error { return Poll(patience, func() error { return g.checkBinding(node) }) },
 		// Without this, OVN 25.03 can go on sending the port's frames from the chassis' MAC, so the LAN never learns of the move.
-		func() error { return errOnly(l.AppCtl(node.OVNController, "inc-engine/recompute")) },
+		node.recompute,
 		l.Sync,
 	)
+}
+
+func (n *Node) recompute() error {
+	socket := filepath.Join(n.RunDir, fmt.Sprintf("ovn-controller.%d.ctl", n.OVNController.PID()))
+	return errOnly(n.run("ovs-appctl", "-t", socket, "inc-engine/recompute"))
 }
 
 func (g *Gateway) checkBinding(node *Node) error {
