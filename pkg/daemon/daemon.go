@@ -53,7 +53,7 @@ type Daemon struct {
 	contests atomic.Bool
 
 	mu      sync.Mutex
-	pending pending
+	pending *pending
 	// failure is why the last sync did not finish.
 	failure error
 }
@@ -92,6 +92,7 @@ func New(settings *config.Daemon, client *kube.Client, registry prometheus.Regis
 	})
 	d := &Daemon{
 		node: settings.NodeName, runDir: settings.OVSRunDir, client: client, flushesUDP: settings.FlushStaleUDP,
+		pending:  &pending{},
 		store:    kube.NewStore(cluster, watchedKinds()),
 		ovsdb:    serve.Peer{Name: "ovsdb"},
 		watchdog: serve.Watchdog{Limit: 2 * time.Minute},

@@ -123,10 +123,10 @@ func (s *syncer) syncHost(ctx context.Context, host flow.Host, bridges []string)
 func (s *syncer) decide(ctx context.Context) ([]netip.Addr, error) {
 	s.mu.Lock()
 	news := s.pending
-	s.pending = pending{}
+	s.pending = &pending{}
 	s.mu.Unlock()
 	if s.work.cause == nil {
-		s.work = news
+		s.work = *news
 	}
 	if news.cause == nil && s.portsListed {
 		return nil, nil

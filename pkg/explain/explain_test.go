@@ -48,7 +48,7 @@ func TestRowsSayWhatTheSelectorSays(t *testing.T) {
 			f.Endpoints = append(f.Endpoints, e)
 		}
 		b := balancer(f)
-		rows := plan.Build(b, nodes, plan.Options{Mode: rapid.SampledFrom([]plan.Mode{plan.Native, plan.Template}).Draw(t, "mode")})
+		rows := render(b, nodes, plan.Options{Mode: rapid.SampledFrom([]plan.Mode{plan.Native, plan.Template}).Draw(t, "mode")})
 		if got := explain.Addresses(&rows); !slices.Equal(got, []lb.Address{f.Address}) {
 			t.Fatalf("the rows serve %v", got)
 		}
@@ -91,7 +91,7 @@ func TestEffects(t *testing.T) {
 		w, b := newWorld(), balancer(lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort(vip)}, Endpoints: endpoints})
 		w.Foreign = []*plan.Row{{Name: "cluster-tcp-loadbalancer", Switch: "net", VIPs: map[string]string{vip: "10.0.0.2:80,10.0.0.1:80"}}}
 		c.change(b, w.Foreign[0])
-		got := w.Effects(b, &plan.Plan{}, new(plan.Build(b, w.Cluster.Nodes(), plan.Options{})))
+		got := w.Effects(b, &plan.Plan{}, new(render(b, w.Cluster.Nodes(), plan.Options{})))
 		for _, orphan := range w.Orphans([]lb.Balancer{*b}) {
 			got = append(got, orphan.Effect)
 		}
@@ -99,4 +99,10 @@ func TestEffects(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
+}
+
+// render gives the rows and variables that an owner ends with, on nodes that have nothing stored.
+func render(b *lb.Balancer, nodes []lb.Node, options plan.Options) plan.Plan {
+	//nolint:staticcheck // Build needs no cluster, and its variables include those that all owners share.
+	return plan.Build(b, nodes, options)
 }

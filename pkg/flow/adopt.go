@@ -94,7 +94,8 @@ func readLeftovers(table Table) leftovers {
 			left.signed[f.signature] = append(left.signed[f.signature], ip)
 		case strings.HasSuffix(string(actions), actionReturn):
 			left.returns = append(left.returns, f)
-		default:
+		// The other flows are for a whole IP, and follow from these.
+		case strings.Contains(string(match), "tp_dst="):
 			left.flows[ip] = append(left.flows[ip], f)
 		}
 	}
@@ -201,7 +202,7 @@ func (left leftovers) entriesOn(n network, ip netip.Addr) []entry {
 				e.sources = append(e.sources, f.from)
 			}
 		}
-		// A flow without a port is for the whole IP. Where nothing is signed, one to the host is a guard.
+		// A flow for port zero is for fragments. Where nothing is signed, one to the host is a guard.
 		if address.Port() == 0 || e.path == toHost && len(left.signed) == 0 {
 			continue
 		}

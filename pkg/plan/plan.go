@@ -168,7 +168,7 @@ func (p *planner) serve(in *lb.Frontend) {
 }
 
 func (p *planner) serveByNode(f *frontend) {
-	served := false
+	var served bool
 	switch f.choice.Rendering {
 	case RenderNative:
 		served = p.serveNatively(f)

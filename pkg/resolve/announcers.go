@@ -16,7 +16,7 @@ import (
 func (r *resolver) candidates() map[string][]*backend {
 	byNode := map[string][]*backend{}
 	for i := range r.backends {
-		if b := &r.backends[i]; b.Member.State <= lb.Draining && b.Node != "" {
+		if b := &r.backends[i]; b.State <= lb.Draining && b.Node != "" {
 			byNode[b.Node] = append(byNode[b.Node], b)
 		}
 	}

@@ -116,7 +116,8 @@ func isRunnable(p *lab.Process) bool {
 // metric fails if the program lacks it, since a zero would meet any bound.
 func metric(p *lab.Program, name string) (value float64) {
 	every(25*time.Millisecond, "the metrics", func() bool {
-		all, found := scrape(p), false
+		var found bool
+		all := scrape(p)
 		value, found = all[name]
 		if all != nil && !found {
 			check(errors.New(p.Name + " has no metric " + name))

@@ -185,7 +185,7 @@ func (s shape) fastGrowth(wrap func(object.Index) object.Index) (string, error) 
 		return "", err
 	}
 	large, err := s.times(growth).cost(wrap)
-	part := ""
+	var part string
 	switch {
 	case large.Put.outgrows(small.Put):
 		part = "Put"

@@ -126,6 +126,8 @@ var _ = Describe("With no locality flag", func() {
 		expectLogged()
 
 		resume()
+		// northd removes flows that it did not write only when it recomputes.
+		Must(l.AppCtl(l.Northd, "inc-engine/recompute"))
 		first.awaitRendered(fitting(abilities))
 		l.Await(first.checks(web...)...)
 	})

@@ -130,7 +130,8 @@ var _ = Describe("Locality follows", func() {
 		pods := l.GivenPods(podAndVM(lab.DefaultSubnet)...)
 		only := owners{onlyService}
 		only.given("mobile")
-		Eventually(stored).WithArguments(onlyService).Should(HaveKeyWithValue(ipv4, listed))
+		// The far backends have only the TCP port, so UDP's row stays keyed.
+		Eventually(stored).WithArguments(onlyService).Should(HaveKeyWithValue(ipv4, listed+keyed))
 		expectMoveFollowed("a move, with a variable of backends", only, pods)
 	})
 })

@@ -30,8 +30,6 @@ const (
 	ipv6 family = "ipv6"
 )
 
-var families = []family{ipv4, ipv6}
-
 // choice is a rendering for each behaviour and family.
 type choice map[behaviour]map[family]rendering
 

@@ -55,11 +55,13 @@ var _ = Describe("A Service's addresses", func() {
 			}
 			l.AwaitAddresses(ServiceOwner(name), vips, web...)
 		}
-		// Some providers report the nodes' addresses as ingress IPs.
+		// k3s reports the nodes' addresses as ingress IPs. kube-proxy serves those, so nothing is wrong.
 		vips := l.GivenService("on-nodes", balancer)
-		Do(l.SetIngress("default", "on-nodes", n2.IPs...))
-		l.AwaitEvent(ServiceOwner("on-nodes"), "AddressRefused", n2.Name)
-		l.AwaitAddresses(ServiceOwner("on-nodes"), vips, web...)
+		// The last address shows when the status has been read.
+		beside := IPs("203.0.113.7")
+		Do(l.SetIngress("default", "on-nodes", slices.Concat(n2.IPs, beside)...))
+		l.AwaitAddresses(ServiceOwner("on-nodes"), slices.Concat(vips, beside), web...)
+		Expect(l.Events("Service", "default", "on-nodes")).NotTo(ContainElement(HaveField("Reason", "AddressRefused")))
 		l.Await(From(c3, Port80(slices.Concat(n2.IPs, n2.JoinIPs))).AnsweredBy(n2.Name), From(c3, Port80(slices.Concat(victim.IPs, victimIPs))).Reaches(victim))
 	})
 
