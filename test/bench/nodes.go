@@ -97,7 +97,7 @@ func (c *large) coldStart(front *bulk) {
 	awaitWritten(c.controller)
 	c.settle()
 	metrics := scrape(c.controller)
-	figure("Cold start, until the node has everything", "%s, %v transactions, %d recomputes, %v variables",
+	figure("Cold start, until the node has everything", "%s, %v transactions, %d recomputes, %v variables of owners",
 		short(time.Since(began)), metrics[committed], c.recomputes()-recomputes, metrics["ovnlb_template_variables"])
 	figure("CPU so far: northd, southbound, ovn-controller", "%s, %s, %s",
 		short(cpuTime(c.Northd)), short(cpuTime(c.SB)), short(cpuTime(c.real.OVNController)))
@@ -219,14 +219,13 @@ func (c *large) steadyChurn(perChange time.Duration) {
 
 // nodeJoins includes the recomputes that the Chassis and the node's port cause without ovnlb.
 func (c *large) nodeJoins() {
-	const variables = "ovnlb_template_variables"
 	before, recomputes, began := scrape(c.controller), c.recomputes(), time.Now()
 	c.grow(c.fleet.nodes + 1)
-	every(25*time.Millisecond, "the new node's variables", func() bool { return scrape(c.controller)[variables] > before[variables] })
+	every(25*time.Millisecond, "the new node's variables", func() bool { return scrape(c.controller)[committed] > before[committed] })
 	awaitWritten(c.controller)
 	c.sync("sb")
 	took, after := time.Since(began), scrape(c.controller)
-	figure("One Node joins", "%s to southbound, %v transactions, %+.0f variables, %d recomputes",
-		short(took), after[committed]-before[committed], after[variables]-before[variables], c.recomputes()-recomputes)
+	figure("One Node joins", "%s to southbound, %v transactions, %d recomputes",
+		short(took), after[committed]-before[committed], c.recomputes()-recomputes)
 	c.settle()
 }
