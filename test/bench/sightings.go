@@ -86,7 +86,7 @@ func (m flowMonitor) await(done func() bool) {
 // ovn-controller makes a new group for each list, so the flow changes whenever the list does.
 func (m flowMonitor) expect(vip netip.Addr, backend string) func() time.Time {
 	read := len(m.Log())
-	flow := regexp.MustCompile(fmt.Sprintf(`event=(?:ADDED|MODIFIED).*nw_dst=%s,.*group:(\d+)`, regexp.QuoteMeta(vip.String())))
+	flow := regexp.MustCompile(fmt.Sprintf(`event=(?:ADDED|MODIFIED).*nw_dst=%s[, ].*group:(\d+)`, regexp.QuoteMeta(vip.String())))
 	return func() (at time.Time) {
 		m.await(func() bool {
 			at = time.Now()
