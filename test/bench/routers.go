@@ -48,13 +48,16 @@ func (r *routers) grow(vpcs int) {
 		must(r.external.AddGateway(vpc, r.Nodes[0]))
 		inParallel(rulesPerVPC, func(i int) {
 			check(r.external.SetEIP(fmt.Sprint("eip-", first+i), lab.Addrs{offset("198.18.8.0", first+i)}))
-			r.south.awaitBackend(eipOf(first+i)+":80", r.write(first+i, 0))
+			r.write(first+i, 0)
 		})
 	}
 }
 
 func (r *routers) measure(vpcs, changes int, controller *lab.Program) (north, south samples) {
 	r.grow(vpcs)
+	for rule := range vpcs * rulesPerVPC {
+		r.south.await(func() bool { return r.south.vips[eipOf(rule)+":80"].backends != "" })
+	}
 	heading("%d RouterLBRules in %d VPCs", vpcs*rulesPerVPC, vpcs)
 	quiesce(r.Lab, time.Second, controller.Process)
 	for range changes {

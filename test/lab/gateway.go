@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 )
@@ -80,8 +81,30 @@ func (l *Lab) RecreateRouter(vpc string) error {
 // SetEIP makes an OvnEip of the type nat, or gives one other addresses.
 func (s *Subnet) SetEIP(name string, ips Addrs) error { return s.publishEIP(name, "nat", ips) }
 
-// DeleteEIP deletes an OvnEip, if it exists.
-func (l *Lab) DeleteEIP(name string) error { return l.withdraw(OvnEips, "", name) }
+// AllocateEIP makes an OvnEip of the type nat, and returns the addresses that a real kube-ovn-controller gives it.
+func (s *Subnet) AllocateEIP(name string) (ips Addrs, err error) {
+	if err := s.lab.publish("OvnEip", fields{"name": name}, fields{"externalSubnet": s.Name, "type": "nat"}, nil); err != nil {
+		return nil, err
+	}
+	err = Poll(patience, func() error {
+		status, err := s.lab.Kubectl("get", OvnEips.GroupResource().String(), name, "--output=jsonpath={.status.v4Ip} {.status.v6Ip}")
+		ips = nil
+		for text := range strings.FieldsSeq(status) {
+			ip, parseErr := netip.ParseAddr(text)
+			ips, err = append(ips, ip), errors.Join(err, parseErr)
+		}
+		if err == nil && len(ips) == 0 {
+			err = fmt.Errorf("the OvnEip %s has no address yet", name)
+		}
+		return err
+	})
+	return ips, err
+}
+
+// DeleteEIP deletes an OvnEip, if it exists, and waits for any finalizer.
+func (l *Lab) DeleteEIP(name string) error {
+	return errOnly(l.Kubectl("delete", "--ignore-not-found", OvnEips.GroupResource().String(), name))
+}
 
 func (s *Subnet) publishEIP(name, kind string, ips Addrs) error {
 	v4, v6 := textOrEmpty(ips.V4()), textOrEmpty(ips.V6())

@@ -218,6 +218,8 @@ func (s *Subnet) publish() error {
 	if s.U2O {
 		status = fields{"u2oInterconnectionIP": s.podGateway().String(), "u2oInterconnectionMAC": s.RouterMAC.String(), "u2oInterconnectionVPC": s.VPC}
 	}
+	// A real kube-ovn-daemon removes the routes to a Subnet without it.
+	status["conditions"] = []fields{{"type": "Validated", "status": "True"}}
 	return s.lab.publish("Subnet", fields{"name": s.Name, "annotations": s.Annotations}, spec, status)
 }
 

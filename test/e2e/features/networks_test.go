@@ -11,8 +11,15 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
+func needPlayedKubeOVN() {
+	if realKubeOVN {
+		Skip("the lab's pods have attachments without Multus, which a real kube-ovn-controller does not accept")
+	}
+}
+
 var _ = Describe("With Kube-OVN as a secondary network", func() {
 	It("a Service's backends are its pods' Kube-OVN addresses, and an annotation chooses among several", func() {
+		needPlayedKubeOVN()
 		l.Use("--non-primary-cni-mode")
 		for i, name := range []string{"net-a", "net-b"} {
 			cidr := fmt.Sprintf("10.4%d.0.0/24,fd00:10:4%[1]d::/64", i)
@@ -40,6 +47,7 @@ var _ = Describe("A pod that forwards", func() {
 	BeforeEach(func() { l.Use() })
 
 	It("as a NAT gateway brings outside hosts to a rule's VIP and to a cluster IP", func() {
+		needPlayedKubeOVN()
 		l.Given(Rule("inner", `vip: 203.0.113.20, selector: ["app:red-web"], `+httpPorts))
 		clusterIP := l.GivenService("inner", "selector: {app: red-web}, "+httpPorts).V4()
 		Must(l.AddSubnet(lab.SubnetSpec{Name: "nat", Provider: "provider", VLAN: 100, CIDR: "198.51.100.128/26", CNIProvider: "nat.default.ovn"}))

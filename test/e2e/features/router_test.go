@@ -23,9 +23,12 @@ func nextIPs() lab.Addrs {
 
 func givenEIP(name string) lab.Addrs {
 	GinkgoHelper()
+	DeferCleanup(l.DeleteEIP, name)
+	if realKubeOVN {
+		return Must(external.AllocateEIP(name))
+	}
 	ips := nextIPs()
 	Do(external.SetEIP(name, ips))
-	DeferCleanup(l.DeleteEIP, name)
 	return ips
 }
 
@@ -155,7 +158,7 @@ var _ = Describe("A RouterLBRule", func() {
 		Do(l.Delete(routerRule("web", "web", red, httpPorts)))
 		l.Await(fromOutside(eip).Reaches(red.client))
 
-		if lab.HasKubeOVN() {
+		if realKubeOVN {
 			// With its balancer off, a new OvnDnatRule crashes the builds between v1.16 and v1.17.
 			return
 		}

@@ -24,6 +24,8 @@ var (
 	n1, n2, n3 *lab.Node
 	external   *lab.Subnet
 	red, blue  tenant
+	// realKubeOVN is set once a real kube-ovn-controller runs.
+	realKubeOVN bool
 )
 
 // lateCRDs come only once a controller runs, which must then need no restart.
@@ -51,7 +53,7 @@ var _ = l.Register(lab.Options{WithoutCRDs: lateCRDs}, func() {
 	if lab.HasKubeOVN() {
 		// The lab's hand-made ports are not its own, so it must not collect them.
 		DeferCleanup(Must(l.StartKubeOVN("--enable-lb=false", "--gc-interval=0")).Stop)
-		l.PauseVips(false)
+		realKubeOVN = true
 	}
 })
 

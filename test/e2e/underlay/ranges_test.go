@@ -18,10 +18,8 @@ func only(sources lab.Addrs) string {
 var _ = Describe("loadBalancerSourceRanges", func() {
 	// Each of these specs names its source, so they can have a second one.
 	var stranger lab.Addrs
-	var walled *network
 	BeforeEach(func() {
-		if walled == nil {
-			walled = addNetwork(5, lab.SubnetSpec{Name: "walled", Provider: "first", VLAN: 300, U2O: true})
+		if stranger == nil {
 			walled.pods = Must(l.AddPods(Replicas(walled.Name, lab.PodSpec{Subnet: walled.Name}, n1, n2)...))
 			stranger = Must(walled.AddOutsideAddress())
 		}

@@ -30,7 +30,7 @@ var (
 	overlay []*lab.Pod
 
 	// u2o and tagged share a provider network, and so do swapped and gateway.
-	u2o, tagged, swapped, gateway, plain *network
+	u2o, tagged, swapped, gateway, plain, walled *network
 )
 
 func TestMain(m *testing.M) {
@@ -49,6 +49,8 @@ var _ = l.Register(lab.Options{}, func() {
 	swapped = addNetwork(2, lab.SubnetSpec{Name: "swapped", Provider: "swapped", VLAN: 100, U2O: true})
 	gateway = addNetwork(3, lab.SubnetSpec{Name: "gateway", Provider: "swapped", LogicalGateway: true})
 	plain = addNetwork(4, lab.SubnetSpec{Name: "plain", Provider: "first", VLAN: 200})
+	// A real speaker would not see an interface that comes later in time.
+	walled = addNetwork(5, lab.SubnetSpec{Name: "walled", Provider: "first", VLAN: 300, U2O: true})
 
 	networks := []*network{u2o, tagged, swapped, gateway, plain}
 	specs := Replicas("overlay", lab.PodSpec{}, n1, n2, n3)
