@@ -49,6 +49,7 @@ var _ = l.Register(lab.Options{WithoutCRDs: lateCRDs}, func() {
 	l.Given(routerRule("first", "first", red, httpPorts))
 	l.Await(fromOutside(eip).Reaches(red.web...))
 	Do(l.Delete(routerRule("first", "first", red, httpPorts)))
+	Do(l.DeleteEIP("first"))
 
 	if lab.HasKubeOVN() {
 		// The lab's hand-made ports are not its own, so it must not collect them.
