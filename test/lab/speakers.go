@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // The variables that name a real MetalLB.
@@ -97,12 +100,29 @@ func (a *Announcement) advertise() error {
 	if err != nil {
 		return err
 	}
-	nodes, err := l.Kubectl("get", "endpointslices", "--namespace="+a.namespace, "--selector=kubernetes.io/service-name="+a.name,
-		"--output=jsonpath={..endpoints[?(@.conditions.serving==true)].nodeName}")
-	if err != nil || !strings.Contains(nodes, a.Node.Name) {
+	if serving, err := a.hasBackend(); err != nil || !serving {
 		return err
 	}
 	return a.awaitSpeakers(a.Node.Name)
+}
+
+// hasBackend reports whether the announcing node has a serving endpoint.
+func (a *Announcement) hasBackend() (bool, error) {
+	l := a.subnet.lab
+	ctx, cancel := l.bounded()
+	defer cancel()
+	list, err := l.Kube.DiscoveryV1().EndpointSlices(a.namespace).List(ctx, metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=" + a.name})
+	if err != nil {
+		return false, err
+	}
+	for _, slice := range list.Items {
+		for _, e := range slice.Endpoints {
+			if ptr.Deref(e.NodeName, "") == a.Node.Name && ptr.Deref(e.Conditions.Serving, true) {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
 }
 
 // awaitSpeakers waits until exactly these nodes say that they announce.
