@@ -56,7 +56,7 @@ func TestExamine(t *testing.T) {
 			f.KubeOVN = &doctor.KubeOVN{Image: "kube-ovn:v1.14.41", Args: []string{"--gc-interval", "0", "--enable-lb=false"}}
 		}},
 		{"warning kube-ovn-leftovers", func(f *doctor.Facts) { f.Leftovers = []string{"a/b"} }},
-		{"error unserved: RouterLBRule r is not served", func(f *doctor.Facts) { f.RouterLBRules = []string{"r"} }},
+		{"", func(f *doctor.Facts) { f.VpcDNSes, f.ServesVpcDNS = []string{"served"}, true }},
 		{"error northd-locality", func(f *doctor.Facts) { f.Locality = doctor.LocalityIgnored }},
 		{"warning conntrack-skip", func(f *doctor.Facts) { f.GlobalOptions["ls_ct_skip_dst_lport_ips"] = "true" }},
 		{"error conntrack-skip: skip_conntrack_dst_cidrs has 203.0.113.0/30", func(f *doctor.Facts) {
