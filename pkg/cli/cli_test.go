@@ -39,6 +39,7 @@ func TestOffline(t *testing.T) {
 		{"plan -f -", local + "\n---\n" + slice, 0, `vip 240.0.0.1:80\^ovnlb.n.n1 -> 10.16.0.5:8080`},
 		{"plan -f -", "# nothing", 2, "no Kubernetes object"},
 		{"plan -f ../../yamls/examples", "", 0, "row ovnlb/SwitchLBRule/nginx/tcp"},
+		{"plan -f ../../yamls/examples/router-lb-rule.yaml -f -", `{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: tenant-net}, spec: {vpc: tenant}}`, 0, "vip 198.51.100.200:80"},
 		{"plan -f absent.yaml", "", 2, "absent.yaml: no such file"},
 		{"plan -f - --locality=near", local, 2, `"near" is not auto, native or template`},
 		{"plan manifests.yaml", "", 2, "must follow -f"},

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 
+	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/config"
 	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/kube"
@@ -148,8 +149,11 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 		if slices.Contains([]object.Kind{object.KindService, object.KindSlice, object.KindRuleEndpoints, object.KindAnnouncement, object.KindPool}, kind) {
 			meta.SetNamespace(cmp.Or(meta.GetNamespace(), *a.kube.Namespace, metav1.NamespaceDefault))
 		}
-		if service, ok := o.Object.(*corev1.Service); ok {
-			invented = allocate(&service.Spec, standIns) || invented
+		switch o := o.Object.(type) {
+		case *corev1.Service:
+			invented = allocate(&o.Spec, standIns) || invented
+		case *apis.OvnEip:
+			grant(o)
 		}
 		parsed := object.Convert(o.Object)
 		name := fmt.Sprintf("%s/%s", kind, parsed.Key())
@@ -172,6 +176,13 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 		a.notef("the files hold no EndpointSlice, so selectors find no backends")
 	}
 	return positions, hasSlices
+}
+
+// grant gives an OvnEip the addresses that it asks for, as Kube-OVN would.
+func grant(eip *apis.OvnEip) {
+	if eip.Status == (apis.EIPStatus{}) {
+		eip.Status = apis.EIPStatus{V4IP: eip.Spec.V4IP, V6IP: eip.Spec.V6IP, Ready: true}
+	}
 }
 
 // inventNodes keeps a Local Service from being planned for a cluster of no nodes.
