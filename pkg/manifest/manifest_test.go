@@ -39,9 +39,12 @@ func newReader(t testing.TB) *manifest.Reader {
 }
 
 func TestForms(t *testing.T) {
-	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(web)
-	if err != nil {
-		t.Fatal(err)
+	utf16 := func(order unicode.Endianness, mark unicode.BOMPolicy) string {
+		text, err := unicode.UTF16(order, mark).NewEncoder().String("# “café” — naïve\r\n" + strings.ReplaceAll(web, "\n", "\r\n"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return text
 	}
 	for name, c := range map[string]struct {
 		text  string
@@ -49,7 +52,10 @@ func TestForms(t *testing.T) {
 	}{
 		"plain":            {web, []int{1}},
 		"BOM and CRLF":     {"\ufeff# web\r\n" + strings.ReplaceAll(web, "\n", "\r\n"), []int{2}},
-		"UTF-16":           {utf16, []int{1}},
+		"UTF-16":           {utf16(unicode.LittleEndian, unicode.UseBOM), []int{2}},
+		"UTF-16BE":         {utf16(unicode.BigEndian, unicode.UseBOM), []int{2}},
+		"bare UTF-16":      {utf16(unicode.LittleEndian, unicode.IgnoreBOM), []int{2}},
+		"bare UTF-16BE":    {utf16(unicode.BigEndian, unicode.IgnoreBOM), []int{2}},
 		"Latin-1 comment":  {"# caf\xe9\n" + web, []int{2}},
 		"joined files":     {"\ufeff" + web + "\ufeff---\n" + web, []int{1, 10}},
 		"empty documents":  {"%YAML 1.2\n---\n# none\n--- # next\n" + web + "...\n---\n", []int{5}},

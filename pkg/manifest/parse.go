@@ -1,20 +1,17 @@
 package manifest
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 type mistake struct {
@@ -45,22 +42,17 @@ func parse(data []byte) ([]*yaml.Node, []mistake) {
 }
 
 // normalize returns UTF-8 with Unix line ends, and no marks from the files that were joined into it.
+// Without its zero bytes, UTF-16 that lacks a mark is ASCII too. Other characters turn to noise,
+// but only comments and annotations have them, and we read neither.
 func normalize(data []byte) string {
-	from := encoding.Nop
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 1 && data[0] != 0 && data[1] == 0:
-		from = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 1 && data[0] == 0 && data[1] != 0:
-		from = unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
-	case !utf8.Valid(data):
-		// Only comments and annotations can have such bytes, and we read neither.
-		from = charmap.Windows1252
-	}
-	if decoded, err := from.NewDecoder().Bytes(data); err == nil {
-		data = decoded
-	}
-	return strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(strings.TrimRight(string(data), "\x1a\x00"))
+	text, _, _ := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data)) // It replaces what it cannot decode.
+	text = strings.ReplaceAll(text, "\x00", "")
+	text = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(strings.TrimRight(text, "\x1a"))
+	return noisyComment.ReplaceAllString(text, "$1")
 }
+
+// noisyComment matches a comment with a control character in it, which YAML would refuse.
+var noisyComment = regexp.MustCompile(`(?m)((?:^|[ \t])#).*[\x01-\x08\x0b-\x1f\x7f].*$`)
 
 var (
 	separator = regexp.MustCompile(`(?m)^---([ \t]|$)`)
