@@ -62,6 +62,8 @@ var _ = Describe("No ovn-controller aborts", func() {
 			{"the Chassis goes too, and both are slow", []*lab.Process{l.Northd, n3.OVNController}, true},
 		} {
 			By(round.what)
+			// Variables that an earlier spec left may still be waiting for their turn to go.
+			awaitQuietNorthd()
 			had := ours(n3.Chassis)
 			var resumes []func()
 			for _, process := range round.slow {

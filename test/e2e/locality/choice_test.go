@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,7 +17,10 @@ import (
 )
 
 // clusterOwner owns the row by which ovnlb tries out northd.
-const clusterOwner = "Service/_ovnlb/cluster"
+const (
+	clusterOwner = "Service/_ovnlb/cluster"
+	trialRow     = "ovnlb/" + clusterOwner + "/tcp/local"
+)
 
 // expectLogged expects a log line for each sample of the metric, with the same four values.
 func expectLogged() {
@@ -111,7 +115,7 @@ var _ = Describe("With no locality flag", func() {
 		use()
 		first := owners{firstRule}
 		first.serve()
-		Eventually(l.Rows).WithArguments(clusterOwner).Should(HaveLen(1))
+		Eventually(l.Rows).WithArguments(clusterOwner).Should(ContainElement(HaveField("Name", trialRow)))
 		Do(l.Sync())
 		resume := paused(l.Northd)
 		sound := fitting(lab.Abilities{PreferLocal: true, Distributed: abilities.Distributed})
@@ -137,7 +141,8 @@ var _ = Describe("With no locality flag", func() {
 // ordinary flow, one for each port that has backends mapped to it. The real northd must be paused.
 func playPatchedNorthd(write func(netip.AddrPort) string) {
 	GinkgoHelper()
-	row := Must(l.Rows(clusterOwner))[0]
+	rows := Must(l.Rows(clusterOwner))
+	row := rows[slices.IndexFunc(rows, func(row lab.Row) bool { return row.Name == trialRow })]
 	hint := "external_ids:stage-hint=" + strconv.Quote(row.UUID[:8])
 	var args []string
 	for _, flow := range Must(l.SBList("Logical_Flow", hint, "priority=140")) {
@@ -145,8 +150,10 @@ func playPatchedNorthd(write func(netip.AddrPort) string) {
 	}
 	ordinary := Must(l.SBList("Logical_Flow", hint, "priority=120", "external_ids:stage-name=ls_in_lb"))
 	for vip, list := range row.VIPs {
-		address := netip.MustParseAddrPort(vip).Addr().String()
-		at := slices.IndexFunc(ordinary, func(flow lab.Record) bool { return strings.Contains(flow.Text("match"), "== "+address+" ") })
+		// The row's VIPs share an address, so the port tells their flows apart.
+		address := netip.MustParseAddrPort(vip)
+		isFor := regexp.MustCompile(fmt.Sprintf(`dst == %s .* == %d$`, regexp.QuoteMeta(address.Addr().String()), address.Port()))
+		at := slices.IndexFunc(ordinary, func(flow lab.Record) bool { return isFor.MatchString(flow.Text("match")) })
 		Expect(at).NotTo(Equal(-1), "northd made no flow for %s", vip)
 		flow := ordinary[at]
 		for port, backends := range backendsByPort(row, list, write) {

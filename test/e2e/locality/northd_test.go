@@ -88,7 +88,9 @@ func givenCheckedRules(count int) checkedRules {
 
 func (r checkedRules) awaitOnline() {
 	GinkgoHelper()
-	Eventually(l.SBList).WithArguments("Service_Monitor", "status=online").Should(HaveLen(r.count * len(r.pods)))
+	// Probe rows wait for the pacer, whose turns are 40 recomputes apart.
+	turn := time.Duration(40 * gauge("ovnlb_recompute_seconds") * float64(time.Second))
+	Eventually(l.SBList, Patience+turn).WithArguments("Service_Monitor", "status=online").Should(HaveLen(r.count * len(r.pods)))
 }
 
 // label puts the second pod into a rule or takes it out.
@@ -140,6 +142,8 @@ var _ = Describe("northd", func() {
 	It("is spared the churn of health-checked rules, whose gone backends still leave at once", func() {
 		use("--health-check-interval=1s", "--health-check-success-count=1")
 		rules := givenCheckedRules(20)
+		// A new controller does not pace the clean-up by the cost of ballast that has gone.
+		DeferCleanup(restart)
 		cost := givenCostlyRecompute()
 		before, began := awaitQuietNorthd(), time.Now()
 

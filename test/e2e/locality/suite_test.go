@@ -59,6 +59,14 @@ func use(flags ...string) {
 	l.Use(slices.Concat(everyBehaviour, flags)...)
 }
 
+// A spec that has slowed or paused northd leaves a controller that paces as in a large cluster. The next one gets its own.
+var _ = BeforeEach(func() {
+	const usual = 0.1
+	if l.Controller != nil && l.Controller.Running() && gauge("ovnlb_recompute_seconds") > usual {
+		l.StopController()
+	}
+})
+
 // restart is use with a new process.
 func restart() {
 	GinkgoHelper()

@@ -142,8 +142,10 @@ var _ = Describe("Health checks", func() {
 
 		Expect(writes.of(RuleOwner("calm-"))).To(BeEmpty())
 		Expect(versions()).To(Equal(before))
-		Expect(l.Kubectl("get", "events", "--field-selector=reason=HealthCheckLacking", "-o=jsonpath={.items[*].message}")).
-			NotTo(ContainSubstring("southbound database is unreachable"))
+		// Another spec's long outage leaves such an Event about its own rule.
+		const eachEvent = `-o=jsonpath={range .items[*]}{.involvedObject.name} {.message}{"\n"}{end}`
+		Expect(l.Kubectl("get", "events", "--field-selector=reason=HealthCheckLacking", eachEvent)).
+			NotTo(MatchRegexp("calm-.*southbound database is unreachable"))
 	})
 
 	It("keep their Vip while a rule's only backend flaps", func() {

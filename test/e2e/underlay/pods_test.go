@@ -117,6 +117,8 @@ var _ = Describe("The announcing-node marker", func() {
 		a := tagged.expose(n1, "")
 		l.Use()
 		awaitMarker(tagged.Name, n1)
+		// A new IPv6 address is written after the IPv4 one, when the pacer allows.
+		Eventually(l.Addresses).WithArguments(ServiceOwner(tagged.Name)).Should(ContainElements(a.IPs))
 		l.StopController()
 		Do(a.SetStatuses())
 		Must(l.Kubectl("delete", "crd", lab.ServiceL2Statuses.GroupResource().String()))
@@ -151,7 +153,8 @@ var _ = Describe("The announcing-node marker", func() {
 		l.Await(tagged.serves(a, tagged.pods[0]))
 		a.NoStatus = true
 		Do(a.MoveTo(n2))
-		Verify(From(l.Outside, Port80(a.IPs)).Misses(tagged.pods...))
+		// Until it hears of the move, OVN's router may still pass a connection on to the old node.
+		l.Await(From(l.Outside, Port80(a.IPs)).Misses(tagged.pods...))
 		Do(a.SetStatuses(n1, n2))
 		l.Await(tagged.serves(a, tagged.pods[1]))
 	})
