@@ -24,7 +24,7 @@ linters:
           deny:
             - {pkg: github.com/ovnlb/ovnlb/test, desc: the programs do not use test code}
         pure:
-          files: ["**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,conntrack,doctor,explain,vpcdns}/*.go", "!$test"]
+          files: ["**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,conntrack,doctor,explain,migrate,vpcdns}/*.go", "!$test"]
           list-mode: lax
           allow: [github.com/ovnlb/ovnlb/pkg]
           deny:
@@ -38,7 +38,7 @@ linters:
         unlisted:
           files:
             - "**/pkg/**/*.go"
-            - "!**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,conntrack,doctor,explain,vpcdns}/*.go"
+            - "!**/pkg/{apis,lb,headless,object,source,resolve,plan,upkeep,decide,flow,conntrack,doctor,explain,migrate,vpcdns}/*.go"
             - "!**/pkg/{kube,ovsrpc,northbound,southbound,bridge,manifest,confirm}/*.go"
             - "!**/pkg/{serve,config,install,controller,daemon,cli}/*.go"
             - "!$test"
@@ -162,6 +162,14 @@ linters:
             - github.com/ovnlb/ovnlb/pkg/plan$
             - github.com/ovnlb/ovnlb/pkg/source$
           deny: *arrows
+        migrate:
+          files: ["**/pkg/migrate/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovnlb/ovnlb/pkg/doctor$
+            - github.com/ovnlb/ovnlb/pkg/lb$
+            - github.com/ovnlb/ovnlb/pkg/object$
+          deny: *arrows
         vpcdns:
           files: ["**/pkg/vpcdns/*.go", "!$test"]
           list-mode: lax
@@ -232,7 +240,9 @@ linters:
             - github.com/ovnlb/ovnlb/pkg/apis$
             - github.com/ovnlb/ovnlb/pkg/config$
             - github.com/ovnlb/ovnlb/pkg/doctor$
+            - github.com/ovnlb/ovnlb/pkg/migrate$
             - github.com/ovnlb/ovnlb/pkg/northbound$
+            - github.com/ovnlb/ovnlb/pkg/object$
             - github.com/ovnlb/ovnlb/pkg/ovsrpc$
             - github.com/ovnlb/ovnlb/pkg/southbound$
           deny: *arrows
@@ -284,10 +294,12 @@ linters:
             - github.com/ovnlb/ovnlb/pkg/decide$
             - github.com/ovnlb/ovnlb/pkg/doctor$
             - github.com/ovnlb/ovnlb/pkg/explain$
+            - github.com/ovnlb/ovnlb/pkg/flow$
             - github.com/ovnlb/ovnlb/pkg/install$
             - github.com/ovnlb/ovnlb/pkg/kube$
             - github.com/ovnlb/ovnlb/pkg/lb$
             - github.com/ovnlb/ovnlb/pkg/manifest$
+            - github.com/ovnlb/ovnlb/pkg/migrate$
             - github.com/ovnlb/ovnlb/pkg/northbound$
             - github.com/ovnlb/ovnlb/pkg/object$
             - github.com/ovnlb/ovnlb/pkg/ovsrpc$
@@ -299,10 +311,10 @@ linters:
           deny: *arrows
   exclusions:
     rules:
-      - path-except: ^pkg/(apis|lb|headless|object|source|resolve|plan|upkeep|decide|flow|conntrack|doctor|explain|vpcdns)/
+      - path-except: ^pkg/(apis|lb|headless|object|source|resolve|plan|upkeep|decide|flow|conntrack|doctor|explain|migrate|vpcdns)/
         linters: [forbidigo]
       # Ginkgo and Gomega are made to be imported with a dot.
-      - path: ^test/
+      - path: ^(test|hack)/
         text: "ST1001:"
 formatters:
   enable: [gofmt]

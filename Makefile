@@ -12,7 +12,7 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-previous demo test test-unit test-e2e test-e2e-newest test-kernel fuzz soak
+.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-previous build-test-image demo test test-unit test-e2e test-e2e-newest test-kernel fuzz soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -39,6 +39,10 @@ build-race: setup-race
 build-previous: setup-race
 	GO=$(GO) hack/previous.sh build $(OVNLB_BIN_DIR)/race/ovnlb-controller-previous
 
+# The install suite runs the programs from the image's files.
+build-test-image: build-race
+	GO=$(GO) ARCHES=$$($(GO) env GOARCH) PROGRAMS=$(OVNLB_BIN_DIR)/race hack/image.sh test $(OVNLB_BIN_DIR)/race/image
+
 demo: setup-lab build ## Run the examples with real packets; KEEP=1 leaves the lab up
 	$(GO) build -o $(OVNLB_BIN_DIR)/demo ./test/demo
 	@$(OVNLB_BIN_DIR)/demo $(if $(filter-out 0,$(KEEP)),--keep)
@@ -58,7 +62,7 @@ suites = $(shell $(GO) list $(E2E) | grep -Ev '/test/(scenario|model)$$' | grep 
 # Without -v, go test would hide which specs were skipped.
 run-suites = $(if $(2),OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -vet=off -count=1 -p=$(1) -timeout=20m -v $(2) $(TESTFLAGS))
 
-test-e2e: setup setup-tools build-race build-previous ## Run the suites in the lab (needs root)
+test-e2e: setup setup-tools build-race build-previous build-test-image ## Run the suites in the lab (needs root)
 	$(call run-suites,3,$(call suites,-v))
 	$(call run-suites,1,$(call suites))
 
@@ -88,7 +92,7 @@ soak: setup-lab build ## Inject FAULTS faults, chosen by SEED, under churn and t
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-g$$(git rev-parse --short HEAD)")
 DIST_DIR ?= bin/dist
 
-.PHONY: setup-tools manifests check-manifests check-api dist
+.PHONY: setup-tools manifests check-manifests check-api dist image
 
 setup-tools:
 	@hack/setup.sh tools
@@ -105,6 +109,9 @@ check-api: setup-tools ## Fail if the exported API breaks users of the previous 
 dist: setup-tools ## Build the release archives, the chart and their checksums into bin/dist/
 	@GO=$(GO) hack/dist.sh $(VERSION) $(DIST_DIR)
 
+image: ## Build the image for amd64 and arm64 into bin/image/; PUSH=REPOSITORY:TAG pushes it too
+	@GO=$(GO) hack/image.sh $(VERSION) bin/image $(PUSH)
+
 # For example BENCHFLAGS='-shapes=services -services=1000'; -h lists them.
 BENCHFLAGS ?=
 
@@ -114,6 +121,7 @@ bench: setup build ## Measure the programs against the floor (needs root, and a 
 	$(GO) build -o $(OVNLB_BIN_DIR)/bench ./test/bench
 	$(OVNLB_BIN_DIR)/bench $(BENCHFLAGS)
 
-lint: setup-tools ## Run go vet and golangci-lint on all code
+lint: setup-tools ## Run go vet and golangci-lint on all code, and actionlint on the workflow
 	$(GO) vet ./...
 	"$$(hack/setup.sh path)/golangci-lint" run ./...
+	"$$(hack/setup.sh path)/actionlint" .github/workflows/*.yaml

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
-# Builds a release: an archive for each architecture, the chart, and their checksums.
+# Builds a release: an archive for each architecture, the chart, a krew manifest, and their checksums.
 #
 #   hack/dist.sh VERSION DIRECTORY
+#
+#   HOMEPAGE    the project's page, under whose /releases/download/VERSION the archives will be; the krew manifest needs it
+#   REPOSITORY  the image without its tag, for the chart and the manifests (default: ovnlb)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -22,12 +25,41 @@ for arch in ${ARCHES:-amd64 arm64}; do
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch "${GO:-go}" build -trimpath -buildvcs=false \
 		-ldflags "-s -w -X github.com/ovnlb/ovnlb/pkg/serve.version=$version" -o "$stage/$name/" ./cmd/...
 	cp -r README.md CONTRIBUTING.md LICENSE docs dist yamls "$stage/$name/"
-	sed -i -E "s|(image: \"ovnlb):[^\"]*|\1:$version|" "$stage/$name/yamls/ovnlb.yaml"
+	sed -i -E "s|image: \"ovnlb:[^\"]*|image: \"${REPOSITORY:-ovnlb}:$version|" "$stage/$name/yamls/ovnlb.yaml"
 	sed -i -E "s|^version: .*|version: ${version#v}|; s|^appVersion: .*|appVersion: $version|" "$stage/$name/dist/chart/Chart.yaml"
+	sed -i "s|^  repository: ovnlb$|  repository: ${REPOSITORY:-ovnlb}|" "$stage/$name/dist/chart/values.yaml"
 	tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner --mode=u+w,go-w,a+rX --mtime="@$epoch" -c "$name" | gzip -n >"$out/$name.tar.gz"
 	files+=("$name.tar.gz")
 done
 "$(hack/setup.sh path)/helm" package "$stage/$name/dist/chart" --destination "$out" >/dev/null
 files+=("ovnlb-${version#v}.tgz")
 cd "$out"
+
+krew_manifest() {
+	cat <<-END
+		apiVersion: krew.googlecontainertools.github.com/v1alpha2
+		kind: Plugin
+		metadata: {name: ovnlb}
+		spec:
+		  version: $version
+		  homepage: $HOMEPAGE
+		  shortDescription: Explain and migrate Kube-OVN load balancing
+		  platforms:
+	END
+	for arch in ${ARCHES:-amd64 arm64}; do
+		name=ovnlb-$version-linux-$arch
+		cat <<-END
+			    - selector: {matchLabels: {os: linux, arch: $arch}}
+			      uri: $HOMEPAGE/releases/download/$version/$name.tar.gz
+			      sha256: "$(sha256sum <"$name.tar.gz" | cut -d ' ' -f 1)"
+			      files: [{from: $name/kubectl-ovnlb, to: .}, {from: $name/LICENSE, to: .}]
+			      bin: kubectl-ovnlb
+		END
+	done
+}
+
+if [[ -n ${HOMEPAGE:-} ]]; then
+	krew_manifest >krew.yaml
+	files+=(krew.yaml)
+fi
 sha256sum "${files[@]}" | tee SHA256SUMS

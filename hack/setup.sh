@@ -5,7 +5,8 @@
 #   hack/setup.sh          OVN, Open vSwitch, etcd and Kubernetes
 #   hack/setup.sh newest   Debian sid's OVN and Open vSwitch, whatever OVN_SUITE and OVN_BIN_DIR say
 #   hack/setup.sh kernel   QEMU, and a kernel for the guest that has Open vSwitch's kernel datapath
-#   hack/setup.sh tools    helm, golangci-lint and apidiff
+#   hack/setup.sh tools    helm, golangci-lint, actionlint and apidiff
+#   hack/setup.sh image    the files that the image takes from Debian, for ARCH; prints their directory
 #   hack/setup.sh race     install a C compiler, if there is none, for Go's race detector
 #   hack/setup.sh path     print the directory that holds the tools
 #
@@ -17,7 +18,7 @@
 #   KUBE_RELEASE_URL    where Kubernetes releases come from when there is no micromamba
 set -euo pipefail
 
-readonly KUBE_VERSION=1.34.3 HELM_VERSION=3.19.0 LINT_VERSION=2.12.2
+readonly KUBE_VERSION=1.34.3 HELM_VERSION=3.19.0 LINT_VERSION=2.12.2 ACTIONLINT_VERSION=1.7.12
 readonly APIDIFF_VERSION=v0.0.0-20261121134650-e1094eeca1b5
 readonly STABLE_SUITE=trixie NEWEST_SUITE=sid
 readonly GUEST_MODULES=(virtio_pci virtio_net 9pnet_virtio 9p overlay crc32c_generic veth openvswitch vport-geneve nf_conntrack_netlink sctp)
@@ -60,6 +61,7 @@ private_apt() {
 	"$tool" -o Dir::State="$state" -o Dir::State::status="$state/status" -o Dir::Cache="$state" \
 		-o Dir::Etc::sourcelist="$state/sources.list" -o Dir::Etc::sourceparts="$state/none" \
 		-o Dir::Etc::preferences="$state/none/preferences" -o Dir::Etc::preferencesparts="$state/none" \
+		${ARCH:+-o APT::Architecture="$ARCH" -o APT::Architectures="$ARCH"} \
 		-o APT::Default-Release= -o APT::Sandbox::User="$(id -un)" -o Debug::NoLocking=true \
 		-o Acquire::Languages=none -o Acquire::Retries=3 "$@"
 }
@@ -220,11 +222,29 @@ setup_kernel() {
 	rm -rf "$dir"/{debs,root,tree}
 }
 
+# setup_image gathers ovs-ofctl for the daemon, sleep for yamls/cleanup-patch.yaml, their libraries and their licences.
+setup_image() {
+	local dir=$CACHE/image-$ARCH
+	if [[ ! $dir/done -nt $0 ]]; then
+		rm -rf "$dir"
+		unpack "$STABLE_SUITE" "$dir/switch" openvswitch-common
+		(cd "$dir" && private_apt "$STABLE_SUITE" apt-get -qq download coreutils && dpkg -x coreutils_*.deb coreutils)
+		mkdir -p "$dir"/root/{dev,etc,proc,run,sys,tmp,var}
+		(cd "$dir/coreutils" && cp -a --parents usr/bin/sleep usr/share/doc/coreutils/copyright ../root)
+		(cd "$dir/switch/root" && cp -a --parents usr/bin/ovs-ofctl usr/lib* usr/share/doc/*/copyright ../../root)
+		rm -rf "$dir"/root/usr/lib/*/gconv "$dir"/{switch,coreutils*}
+		(cd "$dir/root" && ln -s usr/bin usr/lib* . && ln -s ../run var/run)
+		touch "$dir/done"
+	fi
+	echo "$dir/root"
+}
+
 setup_tools() {
-	local dir=$CACHE/tools stamp=$CACHE/tools/helm-$HELM_VERSION-lint-$LINT_VERSION
+	local dir=$CACHE/tools stamp=$CACHE/tools/helm-$HELM_VERSION-lint-$LINT_VERSION-actions-$ACTIONLINT_VERSION
 	[[ -e $stamp ]] && return
-	if ! have micromamba || ! from_conda "$dir" "kubernetes-helm=$HELM_VERSION" "golangci-lint=$LINT_VERSION"; then
-		say "building helm and golangci-lint"
+	if ! have micromamba || ! from_conda "$dir" "kubernetes-helm=$HELM_VERSION" "golangci-lint=$LINT_VERSION" "actionlint=$ACTIONLINT_VERSION"; then
+		say "building helm, golangci-lint and actionlint"
+		GOBIN=$dir/bin go install "github.com/rhysd/actionlint/cmd/actionlint@v$ACTIONLINT_VERSION"
 		GOBIN=$dir/bin go install "helm.sh/helm/v3/cmd/helm@v$HELM_VERSION"
 		GOBIN=$dir/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$LINT_VERSION"
 	fi
@@ -249,8 +269,9 @@ main() {
 		need "$(go env CC)" gcc libc6-dev
 		return
 		;;
-	lab | newest | kernel | tools) ;;
-	*) die "usage: $0 [newest|kernel|tools|race|path]" ;;
+	image) ARCH=${ARCH:-$(dpkg --print-architecture)} ;;
+	lab | newest | kernel | tools) ARCH= ;;
+	*) die "usage: $0 [newest|kernel|tools|image|race|path]" ;;
 	esac
 
 	mkdir -p "$CACHE"
@@ -265,6 +286,7 @@ main() {
 		setup_tools
 		setup_apidiff
 		;;
+	image) setup_image ;;
 	kernel) setup_kernel ;;
 	newest) setup_ovn "$NEWEST_SUITE" ;;
 	lab)

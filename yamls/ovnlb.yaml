@@ -236,10 +236,6 @@ spec:
         - key: CriticalAddonsOnly
           operator: Exists
         - effect: NoSchedule
-          key: node-role.kubernetes.io/control-plane
-          operator: Exists
-        - effect: NoSchedule
-          key: node.kubernetes.io/not-ready
           operator: Exists
       containers:
         - name: controller

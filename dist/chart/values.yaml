@@ -1,33 +1,39 @@
 image:
-  # Build it from the Dockerfile, and push it where the nodes can pull it.
+  # Build it with `make image` or the Dockerfile, and push it where the nodes can pull it.
   repository: ovnlb
   # The default is the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
+# The values that are commented out are found in the cluster. Set one to override what is found.
+kubeOVNNamespace: kube-system
+
 # The API server as a node reaches it: never the cluster IP of the "kubernetes" Service.
-apiServer:
-  host: ""
-  port: 6443
+apiServer: {}
+  # host: 192.0.2.10
+  # port: 6443
 
 ovn:
   # The node addresses of ovn-central, as in kube-ovn-controller's OVN_DB_IPS.
-  dbIPs: []
-  northboundPort: 6641
-  southboundPort: 6642
+  # dbIPs: [192.0.2.10, 192.0.2.11, 192.0.2.12]
+  # northboundPort: 6641
+  # southboundPort: 6642
+  # Or whole addresses, for a single or a hosted ovn-central.
+  # northboundAddress: tcp:192.0.2.20:6641
+  # southboundAddress: tcp:192.0.2.20:6642
   # Kube-OVN's ENABLE_SSL. The Secret must be in the release's namespace.
-  tls: false
+  # tls: false
   tlsSecret: kube-ovn-tls
 
 # A ConfigMap of your own to use in place of apiServer and ovn. docs/install.md lists its keys.
 existingConfigMap: ""
 
 # These must equal kube-ovn-controller's flags of the same names.
-clusterRouter: ovn-cluster
-nodeSwitch: join
-serviceClusterIPRange: 10.96.0.0/12
-nonPrimaryCNIMode: false
+# clusterRouter: ovn-cluster
+# nodeSwitch: join
+# serviceClusterIPRange: 10.96.0.0/12
+# nonPrimaryCNIMode: false
 
 # --enable-ovn-lb-prefer-local, --strict-internal-traffic-policy and --locality.
 preferLocal: false
@@ -47,8 +53,8 @@ controller:
     kubernetes.io/os: linux
   tolerations:
     - {key: CriticalAddonsOnly, operator: Exists}
-    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
-    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+    # As kube-ovn-controller does, so that masters can be used whatever their taints are called.
+    - {operator: Exists, effect: NoSchedule}
 
 daemon:
   # It steers MetalLB's addresses on underlay Subnets, and moves UDP clients off backends that have gone.
@@ -57,7 +63,9 @@ daemon:
   extraArgs: []
   ovsRunDir: /run/openvswitch
   # The owner of the sockets in ovsRunDir. Kube-OVN runs Open vSwitch as 65534, or as 0 with IPsec.
-  runAsUser: 65534
+  # runAsUser: 65534
+  # The labels of the nodes where it runs as 0 in any case, as with DPDK.
+  # rootNodeSelector: {ovn.kubernetes.io/ovs_dp_type: userspace}
   priorityClassName: system-node-critical
   resources:
     requests: {cpu: 20m, memory: 48Mi}

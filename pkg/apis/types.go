@@ -124,12 +124,16 @@ type VipSpec struct {
 	Subnet    string `json:"subnet"`
 	Namespace string `json:"namespace,omitempty"`
 	Type      string `json:"type,omitempty"`
+	// V4IP and V6IP ask for these addresses.
+	V4IP string `json:"v4ip,omitempty"`
+	V6IP string `json:"v6ip,omitempty"`
 }
 
 // VipStatus holds the addresses that Kube-OVN allocated.
 type VipStatus struct {
 	V4IP string `json:"v4ip,omitempty"`
 	V6IP string `json:"v6ip,omitempty"`
+	MAC  string `json:"mac,omitempty"`
 }
 
 // ServiceL2Status is MetalLB's record of the node that announces a Service.

@@ -15,6 +15,8 @@ import (
 
 type cleanupOptions struct {
 	dryRun, yes, force, keepGenerated bool
+	// quiet is for a caller that shows its own progress.
+	quiet bool
 }
 
 func (a *app) cleanupCommand() *cobra.Command {
@@ -67,6 +69,9 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 		lines = append(lines, step.text)
 	}
 	say := func(lines ...string) error {
+		if o.quiet {
+			return nil
+		}
 		return a.print(nil, func(p *page) {
 			for _, line := range lines {
 				p.linef("%s", line)

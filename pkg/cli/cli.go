@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -44,6 +45,8 @@ type app struct {
 	northbound, southbound, tlsDir   string
 	ovnlbNamespace, kubeOVNNamespace string
 	output                           string
+	// noted holds the notes so far, since a command that waits comes upon the same ones again.
+	noted sync.Map
 }
 
 // Main runs a command line, and returns the exit status.
@@ -102,7 +105,8 @@ Exit status: 0 if all is well, 1 if a difference or a fault was found, 2 if the 
 		set.VisitAll(func(f *pflag.Flag) { f.Hidden = f.Name != "namespace" && f.Name != "kubeconfig" && f.Name != "context" })
 	}
 	root.SetUsageTemplate(root.UsageTemplate() + "Use \"kubectl ovnlb options\" for the controller's flags and kubectl's, which every command takes.\n")
-	root.AddCommand(a.listCommand(), a.explainCommand(), a.doctorCommand(), a.planCommand(), a.cleanupCommand(), &cobra.Command{
+	root.AddCommand(a.listCommand(), a.explainCommand(), a.doctorCommand(), a.planCommand(), a.cleanupCommand())
+	root.AddCommand(a.migrateCommand(), a.valuesCommand(), a.versionCommand(), &cobra.Command{
 		Use: "options", Short: "List the flags that every command takes", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { cmd.Print(options) },
 	})
@@ -134,7 +138,10 @@ func (a *app) overrides() []string {
 
 // notef goes to standard error, which leaves the output fit for a program.
 func (a *app) notef(format string, args ...any) {
-	_, _ = fmt.Fprintf(a.ErrOut, "note: "+format+"\n", args...)
+	note := fmt.Sprintf(format, args...)
+	if _, repeated := a.noted.LoadOrStore(note, true); !repeated {
+		_, _ = fmt.Fprintln(a.ErrOut, "note:", note)
+	}
 }
 
 func (a *app) finder() (*install.Finder, error) {

@@ -3,9 +3,12 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 	"github.com/ovnlb/ovnlb/pkg/upkeep"
@@ -54,6 +57,47 @@ func diffOf(c *northbound.Change) []string {
 		diff = append(diff, "- empty template row of chassis "+chassis)
 	}
 	return diff
+}
+
+// briefOf says what a Change does to an owner's addresses and backends, once for all its rows.
+func briefOf(c *northbound.Change, stored, want *plan.Plan) []string {
+	if c.Empty() {
+		return nil
+	}
+	var lines []string
+	compare := func(noun string, before, after []string) {
+		if gone := only("", before, after); len(gone) > 0 {
+			lines = append(lines, "- "+noun+" "+doctor.Some(gone))
+		}
+		if added := only("", after, before); len(added) > 0 {
+			lines = append(lines, "+ "+noun+" "+doctor.Some(added))
+		}
+	}
+	if !want.Keep {
+		compare("VIP", texts(explain.Addresses(stored)), texts(explain.Addresses(want)))
+		compare("backend", backendIPs(stored), backendIPs(want))
+	}
+	if len(lines) == 0 {
+		return []string{"~ how the same VIPs and backends are written; -o wide has the rows"}
+	}
+	return lines
+}
+
+// backendIPs returns the addresses that a Plan forwards to, with repeats.
+func backendIPs(p *plan.Plan) []string {
+	lists := slices.Collect(maps.Values(p.Variables))
+	for _, row := range p.Rows {
+		if row.Attached() {
+			lists = slices.AppendSeq(lists, maps.Values(row.VIPs))
+		}
+	}
+	var ips []string
+	for _, list := range lists {
+		for _, backend := range plan.ParseBackends(list) {
+			ips = append(ips, backend.Addr().String())
+		}
+	}
+	return ips
 }
 
 // shown makes a variable's empty value visible.

@@ -58,7 +58,7 @@ func (a *app) doctorCommand() *cobra.Command {
 func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) {
 	facts := &doctor.Facts{
 		Cluster: s.cluster, GlobalOptions: s.mirror.GlobalOptions(), Foreign: s.mirror.Foreign(),
-		Newer: doctor.NewerFormats(s.mirror.Owners(), s.mirror.Record), Mode: s.world.Options.Mode,
+		Newer: doctor.NewerFormats(s.mirror.Owners(), s.mirror.Record), Mode: s.world.Options.Mode, RouterMAC: s.mirror.RouterMAC,
 	}
 	unread := unchecked{}
 	var err error
@@ -72,22 +72,32 @@ func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) 
 	unread.note(err, doctor.NodeChassis)
 	facts.Workloads, err = s.finder.Workloads(ctx, s.controller)
 	unread.note(err, doctor.Controller, doctor.NodeDaemon)
+	unread.note(s.readSpeakers(ctx, facts), doctor.Announcer, doctor.PoolExcluded)
 	return facts, unread
 }
 
-func (s *snapshot) checkup(ctx context.Context) *checkup {
+// readSpeakers adds what says who announces an ingress IP.
+func (s *snapshot) readSpeakers(ctx context.Context, facts *doctor.Facts) (err error) {
+	facts.Pools, err = s.finder.Pools(ctx)
+	if err != nil {
+		return err
+	}
+	facts.Speakers, err = s.finder.Speakers(ctx)
+	return err
+}
+
+// facts gathers all that the doctor goes by.
+func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 	facts, unread := s.trafficFacts(ctx)
 	if facts.Locality == doctor.LocalityUnknown && facts.Mode == plan.Native && unread[doctor.NorthdLocality] == "" {
 		unread.note(errors.New("no row with prefer_local_backend has a running backend yet"), doctor.NorthdLocality)
 	}
 	var err error
 	facts.KubeOVN, err = s.finder.KubeOVN(ctx)
-	unread.note(err, doctor.KubeOVNBalancer, doctor.KubeOVNCollector, doctor.Unserved)
+	unread.note(err, doctor.KubeOVNBalancer, doctor.KubeOVNCollector, doctor.KubeOVNMemory, doctor.Unserved)
 	facts.VpcDNSes, err = s.finder.Names(ctx, "vpc-dnses")
 	unread.note(err, doctor.Unserved)
 	facts.ServesVpcDNS = s.controller.Settings.VpcDNSNamespace != ""
-	facts.Pools, err = s.finder.Pools(ctx)
-	unread.note(err, doctor.PoolExcluded)
 	facts.Leftovers, err = s.finder.Leftovers(ctx)
 	unread.note(err, doctor.KubeOVNLeftovers)
 	for _, owner := range s.owners() {
@@ -103,6 +113,11 @@ func (s *snapshot) checkup(ctx context.Context) *checkup {
 	if len(s.switchChanges()) > 0 {
 		facts.Stale = append(facts.Stale, "the switches")
 	}
+	return facts, unread
+}
+
+func (s *snapshot) checkup(ctx context.Context) *checkup {
+	facts, unread := s.facts(ctx)
 	c := &checkup{Findings: append([]doctor.Finding{}, doctor.Examine(facts)...), Passed: []doctor.Check{}, Renderings: s.renderings(), Unchecked: unread}
 	for _, check := range doctor.Checks() {
 		if unread[check] == "" && !slices.ContainsFunc(c.Findings, func(f doctor.Finding) bool { return f.Check == check }) {

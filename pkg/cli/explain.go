@@ -3,14 +3,15 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/spf13/cobra"
+
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -21,117 +22,105 @@ import (
 func (a *app) explainCommand() *cobra.Command {
 	var from string
 	cmd := &cobra.Command{
-		Use:   "explain (" + strings.Join(ownerForms(), " | ") + ")",
-		Short: "Say which backends a client reaches, and what is broken",
-		Long: "Say which backends a client reaches and why the others are left out, the rows behind that,\n" +
-			"and the first thing that is broken. The exit status is 1 if something is.",
-		Example:           "  kubectl ovnlb explain svc/web -n shop --from pod/client\n  kubectl ovnlb explain slr/db --from node/node-3",
+		Use:   "explain (" + strings.Join(ownerForms(), " | ") + " | IP[:PORT])",
+		Short: "Say what is broken on the way to a VIP, and which backends a client reaches",
+		Long: `Follow a connection from its client to the backend's socket, and say first what is broken. The exit status is 1 if something is.
+Steps that could not be checked are named. Network policies and the nodes' flows need --from.`,
+		Example: `  kubectl ovnlb explain svc/web -n shop --from pod/client
+  kubectl ovnlb explain 198.51.100.16:443 --from outside/203.0.113.9`,
 		ValidArgsFunction: a.completeOwners,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			namespace, err := a.namespace()
-			owner, ownerErr := parseOwner(strings.Join(args, "/"), namespace)
+			asked, subjectErr := parseSubject(strings.Join(args, "/"), namespace)
 			asker, fromErr := parseClient(from, namespace)
-			if err := cmp.Or(ownerErr, fromErr, err); err != nil {
+			if err := cmp.Or(subjectErr, fromErr, err); err != nil {
 				return err
 			}
-			report, err := a.explain(cmd.Context(), owner, asker)
+			report, err := a.explain(cmd.Context(), asked, asker)
 			if err != nil {
 				return err
 			}
-			return foundIf(report.Broken != nil, a.print(report, func(p *page) { p.report(report) }))
+			return foundIf(report.Broken != nil, a.print(report, func(p *page) { p.report(report, a.output == "wide") }))
 		},
 	}
-	cmd.Flags().StringVar(&from, "from", "", "The `client`: pod/NAME, pod/NAMESPACE/NAME, or node/NAME for any pod there. The default is every node.")
+	cmd.Flags().StringVar(&from, "from", "",
+		"The `client`: pod/NAME, pod/NAMESPACE/NAME, node/NAME for any pod there, outside, or outside/ADDRESS. The default is every node.")
 	_ = cmd.RegisterFlagCompletionFunc("from", a.completeClients)
-	a.outputFlag(cmd)
+	a.outputFlag(cmd, "wide")
 	return cmd
 }
 
-// parseOwner takes kubectl's names for the kinds, and the form in rows and logs.
-func parseOwner(text, namespace string) (lb.Owner, error) {
-	if owner, ok := lb.ParseOwner(text); ok {
-		return owner, nil
-	}
-	alias, name, _ := strings.Cut(text, "/")
-	alias = strings.TrimSuffix(strings.ToLower(alias), "."+apis.KubeOVN.Group)
-	for kind, info := range lb.OwnerKinds() {
-		switch {
-		case name == "" || strings.Contains(name, "/") || !slices.Contains(info.Aliases, alias):
-		case info.Namespaced:
-			return lb.Owner{Kind: kind, Namespace: namespace, Name: name}, nil
-		default:
-			return lb.Owner{Kind: kind, Name: name}, nil
-		}
-	}
-	return lb.Owner{}, fmt.Errorf("expected %s, and got %q", strings.Join(ownerForms(), " or "), text)
-}
-
-// shortName is an owner as one types it.
-func shortName(owner lb.Owner) string { return owner.Kind.Info().Aliases[0] + "/" + owner.Name }
-
-func ownerForms() []string {
-	var forms []string
-	for kind := range lb.OwnerKinds() {
-		forms = append(forms, shortName(lb.Owner{Kind: kind, Name: "NAME"}))
-	}
-	return forms
-}
-
-// clientName is a pod, a node, or neither.
-type clientName struct {
-	node string
-	pod  object.Name
-}
-
-func parseClient(text, namespace string) (clientName, error) {
-	parts := strings.Split(text, "/")
-	kind := strings.ToLower(parts[0])
-	isPod := kind == "pod" || kind == "pods" || kind == "po"
-	switch {
-	case text == "":
-		return clientName{}, nil
-	case slices.Contains(parts, ""):
-	case len(parts) == 2 && (kind == "node" || kind == "nodes" || kind == "no"):
-		return clientName{node: parts[1]}, nil
-	case len(parts) == 2 && isPod:
-		return clientName{pod: object.Name{Namespace: namespace, Name: parts[1]}}, nil
-	case len(parts) == 3 && isPod:
-		return clientName{pod: object.Name{Namespace: parts[1], Name: parts[2]}}, nil
-	}
-	return clientName{}, fmt.Errorf("--from: expected node/NAME, pod/NAME or pod/NAMESPACE/NAME, and got %q", text)
-}
-
-func (a *app) explain(ctx context.Context, owner lb.Owner, asker clientName) (*explain.Report, error) {
+func (a *app) explain(ctx context.Context, asked subject, asker clientName) (*explain.Report, error) {
 	s, err := a.openBoth(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer s.close()
-	if _, exists := object.RequestOf(s.cluster, owner); !exists {
-		return nil, fmt.Errorf("%s not found", owner)
+	owner, err := s.ownerOf(asked, asker)
+	if err != nil {
+		return nil, err
+	}
+	if owner == (lb.Owner{}) {
+		fault := &explain.Fault{What: "no Service or rule has the address " + asked.address.Addr().String(), Fix: "kubectl ovnlb list -A shows those that exist."}
+		return &explain.Report{Frontends: []explain.Frontend{}, Rows: []explain.Row{}, Broken: fault}, nil
 	}
 	assessed, common := s.assess(owner), s.assess(plan.ClusterOwner())
 	q := explain.Question{
-		Balancer: &assessed.Balancer, Stored: &assessed.Stored, Want: &assessed.Plan,
-		Pending: pending(assessed, common), Uses: assessed.Uses, Presumed: s.presumed,
+		Balancer: &assessed.Balancer, Stored: &assessed.Stored, Want: &assessed.Plan, Only: asked.address,
+		Pending: pending(assessed, common), Uses: assessed.Uses, Presumed: s.presumed, Selection: s.selection(ctx, owner),
 	}
-	if asker != (clientName{}) {
-		q.From, err = s.client(ctx, asker, cmp.Or(assessed.Balancer.VPC, s.mirror.Record(owner).VPC))
-		if err != nil {
-			return nil, err
-		}
+	q.From, err = s.client(ctx, asker, cmp.Or(assessed.Balancer.VPC, s.mirror.Record(owner).VPC))
+	if err != nil {
+		return nil, err
 	}
 	facts, unread := s.trafficFacts(ctx)
 	if len(unread) > 0 && s.south != nil {
 		a.notef("some causes could not be checked; kubectl ovnlb doctor says which")
 	}
 	facts.Balancers = []lb.Balancer{assessed.Balancer}
-	q.Findings = doctor.Examine(facts)
+	q.Findings, q.Announcing = doctor.Examine(facts), announcing(facts, owner)
 	reader, err := s.liveReader(ctx, common, facts.Locality)
 	if err != nil {
 		return nil, err
 	}
-	return new(reader.Explain(q)), nil
+	report := reader.Explain(q)
+	inquiry := reader.Inquire(q, &report)
+	s.inquire(ctx, inquiry)
+	inquiry.Weigh(&report)
+	return &report, nil
+}
+
+// announcing returns who announces each of an owner's ingress IPs.
+func announcing(facts *doctor.Facts, owner lb.Owner) map[netip.Addr]doctor.Announcing {
+	byIP := map[netip.Addr]doctor.Announcing{}
+	request, _ := object.RequestOf(facts.Cluster, owner)
+	for _, vip := range request.VIPs {
+		if vip.Origin == lb.IngressIP {
+			byIP[vip.IP] = facts.Announcing(request.Service.Key(), vip.IP)
+		}
+	}
+	return byIP
+}
+
+// selection reads an owner's Service and the pods that it selects. It returns nil if it cannot.
+func (s *snapshot) selection(ctx context.Context, owner lb.Owner) *explain.Selection {
+	name := object.Name{Namespace: owner.Namespace, Name: owner.Name}
+	if request, _ := object.RequestOf(s.cluster, owner); request.Rule != nil {
+		name = request.Rule.ServiceName()
+	}
+	service, err := s.finder.Kube.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil
+	}
+	if len(service.Spec.Selector) == 0 {
+		return &explain.Selection{Service: service}
+	}
+	pods, err := s.finder.Kube.CoreV1().Pods(name.Namespace).List(ctx, metav1.ListOptions{LabelSelector: labels.Set(service.Spec.Selector).String()})
+	if err != nil {
+		s.finder.Notef("the backends' pods were not read: %v", err)
+		return nil
+	}
+	return &explain.Selection{Service: service, Pods: pods.Items}
 }
 
 // pending summarises the writes that an owner lacks. Those include the node variables, if its keys need one that is not right.
@@ -147,124 +136,4 @@ func pending(a, common *assessment) string {
 		checked[v.Name] = true
 	}
 	return ""
-}
-
-func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*explain.Client, error) {
-	c := &explain.Client{Name: "node/" + name.node}
-	if name.node == "" {
-		pod, err := s.finder.Kube.CoreV1().Pods(name.pod.Namespace).Get(ctx, name.pod.Name, metav1.GetOptions{})
-		if err != nil {
-			return nil, err
-		}
-		c.Name, c.HostNetwork, name.node = "pod/"+name.pod.String(), pod.Spec.HostNetwork, pod.Spec.NodeName
-		c.Subnet = s.subnetOf(name.pod, pod.Status.PodIP, vpc)
-		if name.node == "" || c.Subnet == "" && !c.HostNetwork {
-			return nil, fmt.Errorf("%s has no Kube-OVN port; is it running?", c.Name)
-		}
-	}
-	node := object.Get[*object.Node](s.cluster, object.Name{Name: name.node})
-	if node == nil {
-		return nil, fmt.Errorf("node %s not found", name.node)
-	}
-	c.Node = node.Node
-	return c, nil
-}
-
-// subnetOf chooses among a pod's networks: one in the VIP's VPC, and then the primary one.
-func (s *state) subnetOf(pod object.Name, primary, vpc string) string {
-	best, bestScore := "", -1
-	for port := range object.All[*object.Port](s.cluster) {
-		isPrimary := slices.Contains(texts(port.IPs), primary)
-		// A VM's port has the VM's name, not that of its launcher pod.
-		isVMs := isPrimary && strings.HasPrefix(pod.Name, "virt-launcher-"+port.Pod+"-")
-		if port.Namespace != pod.Namespace || port.Pod != pod.Name && !isVMs {
-			continue
-		}
-		score := 0
-		if subnet := object.Get[*object.Subnet](s.cluster, object.Name{Name: port.Subnet}); subnet != nil && s.cluster.VPCOf(subnet) == vpc {
-			score += 2
-		}
-		if isPrimary {
-			score++
-		}
-		if score > bestScore || score == bestScore && port.Subnet < best {
-			best, bestScore = port.Subnet, score
-		}
-	}
-	return best
-}
-
-func (p *page) report(r *explain.Report) {
-	head := r.Owner
-	if r.VPC != "" {
-		head += " in VPC " + r.VPC
-	}
-	if r.From != "" {
-		head += ", from " + r.From
-	}
-	p.linef("%s", p.paint(bold, head))
-	for _, f := range r.Frontends {
-		p.frontend(f)
-	}
-	for _, why := range r.LeftOut {
-		p.linef("\n%s", why)
-	}
-	for _, row := range r.Rows {
-		where := "on switch " + doctor.Some(row.Switches)
-		if len(row.Switches) == 0 {
-			where = "on no switch"
-		}
-		if row.Group != "" {
-			where = "in group " + row.Group + ", " + where
-		}
-		if row.Router != "" {
-			where += ", on router " + row.Router
-		}
-		p.linef("\nRow %s, %s", row.Name, where)
-		if row.Meaning != "" {
-			p.linef("  (%s)", row.Meaning)
-		}
-		variables := map[string]string{}
-		for name, value := range row.Variables {
-			variables[name] = shown(value)
-		}
-		for _, line := range slices.Concat(pairs("vip ", row.VIPs, " -> "), pairs("variable ", variables, " = "), pairs("port of ", row.Mappings, " = ")) {
-			p.linef("  %s", line)
-		}
-		if len(row.Options) > 0 {
-			p.linef("  options %s", strings.Join(pairs("", row.Options, "="), " "))
-		}
-	}
-	if r.Broken == nil {
-		p.linef("\n%s", p.paint(green, "Nothing is broken."))
-	} else {
-		p.linef("\n%s %s\n   Fix: %s", p.paint(red, "Broken:"), r.Broken.What, r.Broken.Fix)
-	}
-	for _, fault := range r.Also {
-		p.linef("  %s %s\n   Fix: %s", p.paint(yellow, "Also:"), fault.What, fault.Fix)
-	}
-}
-
-func (p *page) frontend(f explain.Frontend) {
-	p.linef("\n%s (%s, locality %s)", f.Address, f.Origin, f.Locality)
-	if f.Rendering != nil {
-		p.linef("  rendering: %s, because %s", f.Rendering.Rendering, f.Rendering.Because)
-	}
-	if f.Affinity {
-		p.linef("  each client keeps to one backend")
-	}
-	if f.Locality == lb.Steered.String() {
-		p.linef("  outside traffic is let in at: %s", cmp.Or(doctor.Some(f.Entries), "no node"))
-	}
-	for _, path := range f.Paths {
-		p.linef("  from %s: %s", doctor.Some(path.Nodes), path.Outcome)
-		var rows [][]string
-		for _, b := range path.Backends {
-			rows = append(rows, []string{b.String(), p.paint(green, "reached")})
-		}
-		for _, u := range path.Unused {
-			rows = append(rows, []string{u.Backend.String(), "left out: " + u.Why})
-		}
-		p.table("    ", rows)
-	}
 }

@@ -3,11 +3,13 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/plan"
@@ -38,8 +40,10 @@ type listItem struct {
 	VPC       string    `json:"vpc,omitempty"`
 	Locality  string    `json:"locality,omitempty"`
 	Backends  []backend `json:"backends"`
-	OVN       match     `json:"ovn"`
-	Problems  []string  `json:"problems,omitempty"`
+	// Announcers are the nodes that announce an ingress IP.
+	Announcers []string `json:"announcers,omitempty"`
+	OVN        match    `json:"ovn"`
+	Problems   []string `json:"problems,omitempty"`
 }
 
 type backend struct {
@@ -73,9 +77,13 @@ func (a *app) listCommand() *cobra.Command {
 					loose[vpc] = true
 				}
 			}
+			facts := &doctor.Facts{Cluster: s.cluster}
+			if err := s.readSpeakers(cmd.Context(), facts); err != nil {
+				a.notef("only the nodes that announce by ARP or ND are shown: %v", err)
+			}
 			for _, owner := range s.owners() {
 				if all || s.namespaceOf(owner) == namespace {
-					items = append(items, s.items(s.assess(owner), loose)...)
+					items = append(items, s.items(s.assess(owner), loose, announcing(facts, owner))...)
 				}
 			}
 			slices.SortStableFunc(items, func(x, y listItem) int { return cmp.Compare(x.Namespace, y.Namespace) })
@@ -93,7 +101,7 @@ func (a *app) listCommand() *cobra.Command {
 }
 
 // items lists what an owner wants, and what OVN has beyond that. loose holds the VPCs with a switch that lacks its group.
-func (s *state) items(a *assessment, loose map[string]bool) []listItem {
+func (s *state) items(a *assessment, loose map[string]bool, announced map[netip.Addr]doctor.Announcing) []listItem {
 	b := &a.Balancer
 	base := listItem{Namespace: s.namespaceOf(b.Owner), Owner: shortName(b.Owner), VPC: cmp.Or(b.VPC, s.mirror.Record(b.Owner).VPC), Backends: []backend{}}
 	for _, p := range b.Problems {
@@ -101,10 +109,10 @@ func (s *state) items(a *assessment, loose map[string]bool) []listItem {
 	}
 	base.Problems = slices.Compact(slices.Sorted(slices.Values(base.Problems)))
 	var items []listItem
-	add := func(vip string, m match) *listItem {
+	add := func(vip string, ip netip.Addr, m match) *listItem {
 		items = append(items, base)
 		item := &items[len(items)-1]
-		item.VIP, item.OVN = vip, m
+		item.VIP, item.OVN, item.Announcers = vip, m, announced[ip].Nodes
 		return item
 	}
 	stored := map[lb.Address]bool{}
@@ -114,7 +122,7 @@ func (s *state) items(a *assessment, loose map[string]bool) []listItem {
 	}
 	for i := 0; i < len(b.Frontends) && !a.Frozen; i++ {
 		f := &b.Frontends[i]
-		item := add(f.Address.String(), inSync)
+		item := add(f.Address.String(), f.Address.Addr(), inSync)
 		switch {
 		case !a.change.Empty() && !stored[f.Address]:
 			item.OVN = missing
@@ -133,18 +141,18 @@ func (s *state) items(a *assessment, loose map[string]bool) []listItem {
 	}
 	for _, address := range had {
 		if stored[address] && a.Frozen && !slices.Contains(a.Yielded, address) {
-			add(address.String(), kept)
+			add(address.String(), address.Addr(), kept)
 		} else if stored[address] {
-			add(address.String(), stale)
+			add(address.String(), address.Addr(), stale)
 		}
 	}
 	for i, out := range b.LeftOut {
 		if i == 0 || b.LeftOut[i-1].IP != out.IP {
-			add(out.IP.String(), leftOut)
+			add(out.IP.String(), out.IP, leftOut)
 		}
 	}
 	if len(items) == 0 && len(b.Problems) > 0 {
-		add("", refused)
+		add("", netip.Addr{}, refused)
 	}
 	return items
 }
@@ -153,7 +161,7 @@ func (p *page) list(items []listItem, namespaces, wide bool) {
 	if len(items) == 0 {
 		return
 	}
-	rows := [][]string{{"NAMESPACE", "OWNER", "VIP", "VPC", "LOCALITY", "BACKENDS", "ORIGIN", "READY-ADDRESSES", "PROBLEMS", "OVN"}}
+	rows := [][]string{{"NAMESPACE", "OWNER", "VIP", "VPC", "LOCALITY", "BACKENDS", "ORIGIN", "READY-ADDRESSES", "PROBLEMS", "OVN", "ANNOUNCER"}}
 	for _, item := range items {
 		var ready []string
 		for _, b := range item.Backends {
@@ -174,8 +182,11 @@ func (p *page) list(items []listItem, namespaces, wide bool) {
 		rows = append(rows, []string{
 			item.Namespace, item.Owner, item.VIP, item.VPC, item.Locality, tally,
 			item.Origin, strings.Join(ready, ","), strings.Join(item.Problems, ","), p.paint(shade, string(item.OVN)),
+			strings.Join(item.Announcers, ","),
 		})
 	}
+	// A colour takes no room on the screen, so the heading needs one as long as its column's.
+	rows[0][9] = p.paint(plain, rows[0][9])
 	for i, row := range rows {
 		for j := range row {
 			row[j] = cmp.Or(row[j], "<none>")

@@ -54,7 +54,7 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	for i, problem := range v.Problems {
 		v.Problems[i].Position, found = positions[problem.Owner], found || slices.Contains(refusals, problem.Reason)
 	}
-	return foundIf(found, a.print(v, func(p *page) { p.preview(v) }))
+	return foundIf(found, a.print(v, func(p *page) { p.preview(v, a.output == "wide") }))
 }
 
 // assumedHome puts an owner in the default VPC unless something says otherwise, since files seldom hold the pods that would tell.
@@ -153,7 +153,9 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 		case *corev1.Service:
 			invented = allocate(&o.Spec, standIns) || invented
 		case *apis.OvnEip:
-			grant(o)
+			grantEIP(o)
+		case *apis.Vip:
+			grantVip(o)
 		}
 		parsed := object.Convert(o.Object)
 		name := fmt.Sprintf("%s/%s", kind, parsed.Key())
@@ -178,10 +180,17 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 	return positions, hasSlices
 }
 
-// grant gives an OvnEip the addresses that it asks for, as Kube-OVN would.
-func grant(eip *apis.OvnEip) {
+// grantEIP gives an OvnEip the addresses that it asks for, as Kube-OVN would.
+func grantEIP(eip *apis.OvnEip) {
 	if eip.Status == (apis.EIPStatus{}) {
 		eip.Status = apis.EIPStatus{V4IP: eip.Spec.V4IP, V6IP: eip.Spec.V6IP, Ready: true}
+	}
+}
+
+// grantVip does the same for a Vip.
+func grantVip(vip *apis.Vip) {
+	if vip.Status == (apis.VipStatus{}) {
+		vip.Status = apis.VipStatus{V4IP: vip.Spec.V4IP, V6IP: vip.Spec.V6IP}
 	}
 }
 

@@ -31,6 +31,8 @@ type changeSet struct {
 	Owner string `json:"owner"`
 	// Diff lines start with +, - or ~.
 	Diff []string `json:"diff"`
+	// brief says each change once, where Diff has it for each row and chassis.
+	brief []string
 }
 
 type remark struct {
@@ -50,7 +52,7 @@ func (a *app) planCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan [-f FILE...]",
 		Short: "Show what the controller would change, and write nothing",
-		Long: `Show what the controller would change, as a diff, and whose behaviour changes with it. Nothing is written.
+		Long: `Show what the controller would change, and whose behaviour changes with it; -o wide has the rows. Nothing is written.
 It covers the whole cluster unless -n is given. The exit status is 1 if there is a difference.
 
 With -f it reads manifests and contacts nothing. The exit status is then 1 if ovnlb would refuse an object or an address.`,
@@ -72,7 +74,7 @@ With -f it reads manifests and contacts nothing. The exit status is then 1 if ov
 	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "Work offline on this `file`, directory, or - for standard input.")
 	cmd.Flags().BoolVarP(&recursive, "recursive", "R", false, "Read the subdirectories of -f too.")
 	cmd.Flags().BoolVarP(&all, "all-namespaces", "A", false, "Cover every namespace, which is the default.")
-	a.outputFlag(cmd)
+	a.outputFlag(cmd, "wide")
 	return cmd
 }
 
@@ -95,7 +97,7 @@ func (a *app) planCluster(ctx context.Context, namespace string) error {
 	if s.world.Options.Mode == plan.Auto && s.world.Abilities.Pending() && !s.presumed {
 		a.notef("northd has not been asked yet what it can do, so locality is planned as keyed rows; clients get the same from any rendering")
 	}
-	return foundIf(len(v.Changes) > 0, a.print(v, func(p *page) { p.preview(v) }))
+	return foundIf(len(v.Changes) > 0, a.print(v, func(p *page) { p.preview(v, a.output == "wide") }))
 }
 
 // preview covers one namespace, or everything for "". common is the assessment of plan.ClusterOwner.
@@ -132,10 +134,11 @@ func (s *state) preview(namespace string, common *assessment, reader *explain.Wo
 func (v *preview) addOwner(a *assessment, reader *explain.World) {
 	owner := a.Balancer.Owner.String()
 	if diff := slices.Concat(ruleObjectDiff(&a.Objects), diffOf(&a.change)); len(diff) > 0 {
-		v.Changes = append(v.Changes, changeSet{owner, diff})
+		brief := slices.Concat(ruleObjectDiff(&a.Objects), briefOf(&a.change, &a.Stored, &a.Plan))
+		v.Changes = append(v.Changes, changeSet{owner, diff, brief})
 	}
 	if !a.waiting.Empty() {
-		v.Waiting = append(v.Waiting, changeSet{owner, diffOf(&a.waiting)})
+		v.Waiting = append(v.Waiting, changeSet{Owner: owner, Diff: diffOf(&a.waiting)})
 	}
 	if !a.change.Empty() {
 		for _, effect := range reader.Effects(&a.Balancer, &a.Stored, &a.Plan) {
@@ -163,7 +166,7 @@ func (s *state) previewShared(v *preview, common *assessment, probed map[string]
 		diff = append(diff, commonDiff(&common.change))
 	}
 	if !common.waiting.Empty() {
-		v.Waiting = append(v.Waiting, changeSet{shared, []string{commonDiff(&common.waiting)}})
+		v.Waiting = append(v.Waiting, changeSet{Owner: shared, Diff: []string{commonDiff(&common.waiting)}})
 	}
 	for _, change := range s.switchChanges() {
 		diff = append(diff, diffOf(&change)...)
@@ -189,14 +192,18 @@ func (s *state) previewShared(v *preview, common *assessment, probed map[string]
 	}
 	diff = append(diff, slices.Sorted(slices.Values(objects))...)
 	if len(diff) > 0 {
-		v.Changes = append(v.Changes, changeSet{shared, diff})
+		v.Changes = append(v.Changes, changeSet{shared, diff, diff})
 	}
 }
 
-func (p *page) preview(v *preview) {
+func (p *page) preview(v *preview, wide bool) {
 	for _, set := range v.Changes {
 		p.linef("%s", p.paint(bold, set.Owner))
-		for _, line := range set.Diff {
+		lines := set.brief
+		if wide {
+			lines = set.Diff
+		}
+		for _, line := range lines {
 			p.linef("%s", p.paint(map[byte]colour{'+': green, '-': red, '~': yellow}[line[0]], line))
 		}
 		p.linef("")

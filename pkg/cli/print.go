@@ -22,6 +22,7 @@ const (
 	red    colour = "31"
 	green  colour = "32"
 	yellow colour = "33"
+	plain  colour = "39"
 	bold   colour = "1"
 )
 
@@ -40,7 +41,7 @@ func (p *page) paint(c colour, text string) string {
 	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
 }
 
-// table aligns rows as kubectl does. Only the last cell of a row may be painted.
+// table aligns rows as kubectl does. A column before the last must be painted in every row or in none.
 func (p *page) table(indent string, rows [][]string) {
 	w := tabwriter.NewWriter(p, 0, 0, 3, ' ', 0)
 	for _, row := range rows {

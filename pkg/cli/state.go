@@ -127,7 +127,7 @@ func (s *state) renderings() []doctor.Rendering {
 // reader returns what reads the rows as OVN does, with all that is known without a connection.
 func (s *state) reader(common *assessment) *explain.World {
 	w := &explain.World{
-		Cluster: s.cluster, Foreign: s.mirror.Foreign(), Switches: s.mirror.Switches(), HasRouter: s.mirror.HasRouter,
+		Cluster: s.cluster, Foreign: s.mirror.Foreign(), Switches: s.mirror.Switches(), HasRouter: s.mirror.HasRouter, RouterMAC: s.mirror.RouterMAC,
 		Shared: common.Stored.Variables, WantShared: common.Plan.Variables,
 	}
 	if common.Frozen {

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
@@ -18,7 +20,9 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 
+	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/config"
+	"github.com/ovnlb/ovnlb/pkg/serve"
 )
 
 var errDeposed = errors.New("this replica does not hold the Lease")
@@ -164,7 +168,8 @@ func campaign(
 ) error {
 	settings := all.LeaderElection
 	host, _ := os.Hostname() // The suffix alone makes the name unique.
-	t := &term{holder: host + "_" + rand.Text()[:10]}
+	unique := rand.Text()[:10]
+	t := &term{holder: host + "_" + unique}
 	if !settings.LeaderElect {
 		lead(ctx, t)
 		return nil
@@ -187,6 +192,7 @@ func campaign(
 	t.lease = &lease{settings: settings, client: client, heartbeat: beats, Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: settings.ResourceNamespace, Name: settings.ResourceName},
 		Client:     client,
+		Labels:     map[string]string{apis.LabelVersion: versionLabel(), apis.LabelHolder: unique},
 		LockConfig: resourcelock.ResourceLockConfig{Identity: t.holder},
 	}}
 	for fit(ctx) {
@@ -195,6 +201,15 @@ func campaign(
 		}
 	}
 	return nil
+}
+
+// versionLabel returns the version in a form that the API server accepts, which must never stand in the way of leading.
+func versionLabel() string {
+	version := strings.ReplaceAll(serve.Version(), "+", "_")
+	if len(content.IsLabelValue(version)) > 0 {
+		return ""
+	}
+	return version
 }
 
 // serve waits for the Lease and leads once. The Lease is released only after lead has returned.

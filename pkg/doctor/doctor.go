@@ -34,6 +34,9 @@ const (
 	Controller       Check = "controller"
 	KubeOVNCollector Check = "kube-ovn-gc"
 	KubeOVNLeftovers Check = "kube-ovn-leftovers"
+	KubeOVNMemory    Check = "kube-ovn-memory"
+	Announcer        Check = "announcer"
+	VipMAC           Check = "vip-mac"
 	Unserved         Check = "unserved"
 	Objects          Check = "objects"
 	InSync           Check = "in-sync"
@@ -46,7 +49,8 @@ func ControllerChecks() []Check {
 
 // Checks lists every Check, causes before their effects.
 func Checks() []Check {
-	return slices.Concat([]Check{Controller}, ControllerChecks(), []Check{NodeDaemon, KubeOVNCollector, KubeOVNLeftovers, Unserved, Objects, InSync})
+	rest := []Check{NodeDaemon, KubeOVNCollector, KubeOVNMemory, KubeOVNLeftovers, Unserved, Announcer, VipMAC, Objects, InSync}
+	return slices.Concat([]Check{Controller}, ControllerChecks(), rest)
 }
 
 // Severity says whether traffic is affected.
@@ -90,7 +94,11 @@ type Facts struct {
 	// Chassis holds the names that the southbound database has.
 	Chassis map[string]bool
 
+	// RouterMAC returns the MAC of the port that joins a VPC's router to a Subnet, or zero.
+	RouterMAC func(vpc, subnet string) lb.MAC
+
 	Pools     []Pool
+	Speakers  *Speakers
 	KubeOVN   *KubeOVN
 	Workloads *Workloads
 	// VpcDNSes are names of objects, and ServesVpcDNS says that the controller serves them.
@@ -135,6 +143,7 @@ func Examine(facts *Facts) []Finding {
 	for _, check := range []func(){
 		e.controller, e.kubeOVNBalancer, e.northdLocality, e.conntrackSkip, e.skippedRanges, e.underlayDNAT, e.pools,
 		e.chassis, e.rowFormat, e.refusedSubnets, e.u2oRoutes, e.daemons, e.collector, e.leftovers, e.unserved, e.objects, e.inSync,
+		e.memory, e.announcers, e.wirelessSubnets, e.vipMACs,
 	} {
 		check()
 	}
@@ -181,15 +190,6 @@ func (e *examiner) controller() {
 		const fix = "Install ovnlb, or see why its pods are not ready: " +
 			"kubectl logs -l app.kubernetes.io/name=ovnlb,app.kubernetes.io/component=controller, in its namespace."
 		e.add(Controller, Error, fix, "no controller leads, so OVN does not follow the cluster")
-	}
-}
-
-func (e *examiner) refusedSubnets() {
-	for s := range object.All[*object.Subnet](e.Cluster) {
-		if s.Refusal != "" {
-			e.add(Subnets, Error, "Correct that field. Until then the switch keeps the VIPs that it has, and the Subnet's pods are in no known VPC.",
-				"Subnet %s is refused: %s", s.Name, s.Refusal).Subnets = []string{s.Name}
-		}
 	}
 }
 

@@ -1,7 +1,9 @@
 package doctor_test
 
 import (
+	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,7 +35,7 @@ func sound() *doctor.Facts {
 		Foreign:   []*plan.Row{{Name: "dnat", ExternalIDs: map[string]string{"vendor": "kube-ovn"}}},
 		Chassis:   map[string]bool{"c1": true},
 		Pools:     []doctor.Pool{{Name: "fits", Addresses: []string{"198.51.100.0/27", "2001:db8::/124", "203.0.113.0/24", "nonsense"}}},
-		KubeOVN:   &doctor.KubeOVN{Image: "kube-ovn:v1.15.2", Args: []string{"--enable-lb=true", "--enable-lb=false", "--enable-lb-svc=false"}},
+		KubeOVN:   &doctor.KubeOVN{Image: "kube-ovn:v1.15.14", Args: []string{"--enable-lb=true", "--enable-lb=false", "--enable-lb-svc=false"}},
 		Workloads: &doctor.Workloads{Leading: true, Daemons: map[string]bool{"n1": true}},
 	}
 }
@@ -79,6 +81,9 @@ func TestExamine(t *testing.T) {
 		c.spoil(facts)
 		var got []string
 		for _, f := range doctor.Examine(facts) {
+			if f.Check == doctor.KubeOVNMemory && strings.Contains(facts.KubeOVN.Image, "v1.14.") {
+				continue // Every v1.14 has this finding too, which has its own test.
+			}
 			if got = append(got, string(f.Severity)+" "+string(f.Check)+": "+f.Message); f.Fix == "" {
 				t.Errorf("%s has no fix", f.Check)
 			}
@@ -111,6 +116,20 @@ func TestJudgeLocality(t *testing.T) {
 	} {
 		if got := doctor.JudgeLocality(doctor.Witnesses([]*plan.Row{c.row}), c.flows, c.bound); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestTheReleasesWhoseMemoryGrows(t *testing.T) {
+	for tag, want := range map[string]bool{
+		"v1.14.41": true, "v1.15.13": true, "v1.15.14": false, "v1.16.2-x86": true, "v1.16.3": false, "v1.17.0": false, "latest": false,
+	} {
+		for _, balancer := range []bool{false, true} {
+			k := &doctor.KubeOVN{Image: "kube-ovn:" + tag, Args: []string{fmt.Sprint("--enable-lb=", balancer)}}
+			findings := doctor.Examine(&doctor.Facts{Cluster: source.NewCluster(object.Options{}), KubeOVN: k})
+			if got := slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Check == doctor.KubeOVNMemory }); got != (want && !balancer) {
+				t.Errorf("%s with --enable-lb=%t: found %t", tag, balancer, got)
+			}
 		}
 	}
 }

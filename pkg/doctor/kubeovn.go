@@ -15,10 +15,39 @@ const AnnotationLeftover = "ovn.kubernetes.io/service_external_ip_from_subnet"
 type KubeOVN struct {
 	Image string
 	Args  []string
+	// Rolling is true until every pod is available and runs with these arguments.
+	Rolling bool
+	// Chart is "kube-ovn" or "kube-ovn-v2", or empty if Helm did not install it.
+	Chart string
 }
 
-// flag returns the last value given to a flag, or fallback.
-func (k *KubeOVN) flag(name, fallback string) string {
+// Balances reports whether Kube-OVN's own balancer is on.
+func (k *KubeOVN) Balances() bool { return k.on("enable-lb", true) }
+
+// PrefersLocal reports whether it has --enable-ovn-lb-prefer-local.
+func (k *KubeOVN) PrefersLocal() bool { return k.on("enable-ovn-lb-prefer-local", false) }
+
+// Collects reports whether it collects garbage when it starts.
+func (k *KubeOVN) Collects() bool { return k.Flag("gc-interval", "") != "0" }
+
+// Release returns the minor and the patch number of the image's tag, or zeros if that is no version 1.
+func (k *KubeOVN) Release() (minor, patch int) {
+	if found := releaseTag.FindStringSubmatch(k.Image); found != nil {
+		// The pattern admits only short numbers.
+		minor, _ = strconv.Atoi(found[1])
+		patch, _ = strconv.Atoi(found[2])
+	}
+	return minor, patch
+}
+
+// sparesOthers reports whether it collects only its own rows, even with its balancer on.
+func (k *KubeOVN) sparesOthers() bool {
+	minor, _ := k.Release()
+	return minor >= 17
+}
+
+// Flag returns the last value given to a flag, or fallback.
+func (k *KubeOVN) Flag(name, fallback string) string {
 	for i, arg := range k.Args {
 		key, value, hasValue := strings.Cut(arg, "=")
 		switch {
@@ -35,7 +64,7 @@ func (k *KubeOVN) flag(name, fallback string) string {
 }
 
 func (k *KubeOVN) on(name string, fallback bool) bool {
-	on, err := strconv.ParseBool(k.flag(name, ""))
+	on, err := strconv.ParseBool(k.Flag(name, ""))
 	return on || err != nil && fallback
 }
 
@@ -43,10 +72,7 @@ var (
 	sharedRowName = regexp.MustCompile(`^(cluster-(tcp|udp|sctp)(-session)?-loadbalancer|vpc-.+-(tcp|udp|sctp)-(sess-)?load)$`)
 	// scopedRowName matches the rows that v1.17 makes for each Service or rule.
 	scopedRowName = regexp.MustCompile(`^(service|switchlbrule|routerlbrule):[^:]+:(tcp|udp|sctp):(internal|external)(:[^:]+)?$`)
-	// sparingImage matches the releases that collect only their own rows, even with their balancer on.
-	sparingImage = regexp.MustCompile(`:v1\.(1[7-9]|[2-9]\d)\.`)
-	// oldImage matches the releases that collect every row, whoever made it.
-	oldImage = regexp.MustCompile(`:v1\.1[0-4]\.`)
+	releaseTag    = regexp.MustCompile(`:v1\.(\d{1,3})\.(\d{1,3})`)
 )
 
 // IsKubeOVNs reports whether a row is one of Kube-OVN's balancer. Its rows for DNAT rules are on routers only.
@@ -78,10 +104,10 @@ func (e *examiner) kubeOVNBalancer() {
 			rows = append(rows, row.Name)
 		}
 	}
-	const turnOff = "Run kube-ovn-controller with --enable-lb=false; docs/migrate.md has the steps."
-	on := e.KubeOVN != nil && e.KubeOVN.on("enable-lb", true)
+	const turnOff = "kubectl ovnlb migrate leads you to kube-ovn-controller with --enable-lb=false."
+	on := e.KubeOVN != nil && e.KubeOVN.Balances()
 	switch {
-	case on && (scoped || sparingImage.MatchString(e.KubeOVN.Image)):
+	case on && (scoped || e.KubeOVN.sparesOthers()):
 		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's balancer is on: it programs the same VIPs, and either row may take a connection")
 	case on:
 		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's balancer is on: it programs the same VIPs, and its clean-up at each start deletes ovnlb's rows")
@@ -95,14 +121,29 @@ func (e *examiner) kubeOVNBalancer() {
 }
 
 func (e *examiner) collector() {
-	if k := e.KubeOVN; k != nil && oldImage.MatchString(k.Image) && k.flag("gc-interval", "") != "0" {
+	if e.KubeOVN == nil {
+		return
+	}
+	if minor, _ := e.KubeOVN.Release(); 0 < minor && minor < 15 && e.KubeOVN.Collects() {
 		e.add(KubeOVNCollector, Warning, "Upgrade to v1.15 or later, or set --gc-interval=0, which also stops Kube-OVN's port clean-up.",
 			"kube-ovn-controller before v1.15 deletes ovnlb's rows each time it starts, until ovnlb puts them back")
 	}
 }
 
+// memory finds the releases that queue Service events and, with the balancer off, never take them.
+func (e *examiner) memory() {
+	if e.KubeOVN == nil || e.KubeOVN.Balances() {
+		return
+	}
+	minor, patch := e.KubeOVN.Release()
+	if minor == 14 || minor == 15 && patch < 14 || minor == 16 && patch < 3 {
+		e.add(KubeOVNMemory, Warning, "Upgrade Kube-OVN to v1.15.14, v1.16.3 or later, or restart kube-ovn-controller when it nears its memory limit.",
+			"with its balancer off, the memory of kube-ovn-controller v1.%d.%d grows with every update and deletion of a Service", minor, patch)
+	}
+}
+
 func (e *examiner) leftovers() {
-	if len(e.Leftovers) > 0 && (e.KubeOVN == nil || !e.KubeOVN.on("enable-lb", true)) {
+	if len(e.Leftovers) > 0 && (e.KubeOVN == nil || !e.KubeOVN.Balances()) {
 		e.add(KubeOVNLeftovers, Warning, "Once Kube-OVN's balancer is off: kubectl annotate service NAME "+AnnotationLeftover+"-",
 			"an annotation keeps Kube-OVN's bridge flows alive for Service %s", Some(e.Leftovers))
 	}
@@ -111,7 +152,7 @@ func (e *examiner) leftovers() {
 // unserved finds what stops with Kube-OVN's balancer, and that ovnlb has not been told to take over.
 func (e *examiner) unserved() {
 	severity, when := Error, "is not served while Kube-OVN's balancer is off"
-	if e.KubeOVN != nil && e.KubeOVN.on("enable-lb", true) {
+	if e.KubeOVN != nil && e.KubeOVN.Balances() {
 		severity, when = Warning, "stops being served when Kube-OVN's balancer is turned off"
 	}
 	if len(e.VpcDNSes) > 0 && !e.ServesVpcDNS {
@@ -120,7 +161,7 @@ func (e *examiner) unserved() {
 	if e.KubeOVN == nil {
 		return
 	}
-	if e.KubeOVN.on("enable-lb-svc", false) && !sparingImage.MatchString(e.KubeOVN.Image) {
+	if e.KubeOVN.on("enable-lb-svc", false) && !e.KubeOVN.sparesOthers() {
 		e.add(Unserved, Warning, "Keep --enable-lb-svc set for the Services that have it, and give new ones their addresses through MetalLB.",
 			"under --enable-lb-svc, a new or changed LoadBalancer Service %s; those that exist keep working", when)
 	}

@@ -14,6 +14,14 @@ type Pool struct {
 	Name string
 	// Addresses are CIDRs or first-last.
 	Addresses []string
+	Labels    map[string]string
+}
+
+func (p *Pool) contains(ip netip.Addr) bool {
+	return slices.ContainsFunc(p.Addresses, func(text string) bool {
+		span, ok := lb.ParseSpan(text, "-")
+		return ok && span.Contains(ip)
+	})
 }
 
 // allocatable returns the parts of s that Kube-OVN can give to a pod of the Subnet.

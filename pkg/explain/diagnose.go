@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
@@ -19,25 +20,30 @@ type diagnosis struct {
 	// request is zero if the owner does not exist.
 	request          object.Request
 	nodes            []lb.Node
+	report           *Report
 	faults, warnings []Fault
 }
 
 // diagnose goes from the object to the packet, so the first fault is the one to mend first.
 func (w *World) diagnose(q Question, nodes []lb.Node, r *Report) (faults, warnings []Fault) {
-	d := diagnosis{World: w, Question: q, nodes: nodes}
+	d := diagnosis{World: w, Question: q, nodes: nodes, report: r}
 	d.request, _ = object.RequestOf(w.Cluster, q.Balancer.Owner)
 	d.object()
+	d.address()
 	if len(q.Balancer.Frontends) > 0 {
 		d.client()
 	}
 	for i := range q.Balancer.Frontends {
-		d.backends(&q.Balancer.Frontends[i])
+		if f := &q.Balancer.Frontends[i]; q.coversAddress(f.Address) {
+			d.backends(f)
+		}
 	}
 	d.rows()
 	d.installation()
+	d.exposure()
 	for _, f := range r.Frontends {
 		d.contests(f)
-		d.announcers(f)
+		d.bindings(f)
 	}
 	return d.faults, d.warnings
 }
@@ -68,10 +74,31 @@ func (d *diagnosis) object() {
 		}
 	}
 	for _, p := range d.Want.Problems {
-		if severity, fix := doctor.Advise(p.Reason); p.Reason != lb.NoBackends {
+		severity, fix := doctor.Advise(p.Reason)
+		switch p.Reason {
+		case lb.NoBackends:
+			// The cause is looked for with the backends.
+		case lb.NodeCannotServe, lb.NotSteered:
+			d.add(d.severityOfSteering(), fix, "%s", d.whyNotSteered(p))
+		default:
 			d.add(severity, fix, "%s", p.Message)
 		}
 	}
+}
+
+// address is for a Question about a port that the owner does not have.
+func (d *diagnosis) address() {
+	if d.Only.Port() == 0 {
+		return
+	}
+	var ports []string
+	for _, port := range d.request.Ports {
+		if port.Number == d.Only.Port() {
+			return
+		}
+		ports = append(ports, fmt.Sprint(port.Number))
+	}
+	d.add(doctor.Error, "Connect to one of those, or add the port.", "%s has no port %d, only %s", d.Balancer.Owner, d.Only.Port(), doctor.Some(ports))
 }
 
 func (d *diagnosis) client() {
@@ -82,6 +109,9 @@ func (d *diagnosis) client() {
 	}
 	if c == nil || c.Subnet == "" {
 		return
+	}
+	if c.Port != nil && d.isUnbound(c.Port.Name) {
+		d.add(doctor.Error, fixBinding, "no node has bound the port %s of %s", c.Port.Name, c.Name)
 	}
 	switch subnet := object.Get[*object.Subnet](d.Cluster, object.Name{Name: c.Subnet}); {
 	case subnet == nil:
@@ -101,14 +131,14 @@ func (d *diagnosis) backends(f *lb.Frontend) {
 	selector := lb.NewSelector(f)
 	var dropping []string
 	for _, node := range d.nodes {
-		if _, verdict := selector.For(node); verdict == lb.Drop {
+		if _, verdict := selector.For(node); verdict == lb.Drop && !d.From.isOutside() {
 			dropping = append(dropping, node.Name)
 		}
 	}
 	switch _, verdict := selector.For(lb.Node{}); {
 	case len(f.Endpoints) == 0:
-		d.add(doctor.Error, "Check that the selector matches running pods, and that they have the target port and this address family.",
-			"%s has no endpoints, so connections are refused", f.Address)
+		cause := d.whyNoEndpoints(f.Address)
+		d.add(doctor.Error, cause.Fix, "%s has no endpoints, so connections are refused: %s", f.Address, cause.What)
 	case verdict == lb.Reject:
 		var states []string
 		for _, e := range f.Endpoints {
@@ -162,7 +192,7 @@ func (d *diagnosis) rows() {
 	}
 	for _, f := range d.Balancer.Frontends {
 		for _, row := range d.foreignHolding(d.Balancer.VPC, f.Address) {
-			d.add(doctor.Error, "Remove the VIP from that row. If it is Kube-OVN's, turn its balancer off; docs/migrate.md has the steps.",
+			d.add(doctor.Error, "Remove the VIP from that row. If it is Kube-OVN's, run kubectl ovnlb migrate.",
 				"the row %s, which is not ovnlb's, has %s too, and either may take a connection", row.Name, f.Address)
 		}
 	}
@@ -175,7 +205,7 @@ func (d *diagnosis) installation() {
 		return slices.ContainsFunc(d.nodes, func(n lb.Node) bool { return n.Name == name })
 	}
 	for _, finding := range d.Findings {
-		bears := false
+		bears, severity := false, finding.Severity
 		switch finding.Check {
 		case doctor.NorthdLocality:
 			bears = slices.ContainsFunc(d.Want.Rows, d.isLetDown)
@@ -187,13 +217,22 @@ func (d *diagnosis) installation() {
 			bears = d.From != nil && slices.Contains(finding.Subnets, d.From.Subnet) ||
 				d.steered(func(f *lb.Frontend) bool { return slices.Contains(finding.Subnets, f.Steering.Subnet) })
 		case doctor.NodeDaemon:
+			// A daemon's flows stay when it stops, so the node's bridge decides.
+			severity = doctor.Warning
 			bears = (d.From == nil || d.From.Subnet == "") && d.steered(func(f *lb.Frontend) bool {
 				return slices.ContainsFunc(f.Endpoints, func(e lb.Endpoint) bool { return here(e.Node) && slices.Contains(finding.Nodes, e.Node) })
 			})
+		case doctor.Subnets:
+			bears = d.concernsOutside() && slices.Contains(finding.Owners, d.Balancer.Owner)
+		case doctor.Announcer:
+			bears = slices.Contains(finding.Owners, d.Balancer.Owner)
+			severity = d.severityOutside()
+		case doctor.VipMAC:
+			bears = d.From != nil && slices.Contains(finding.Subnets, d.From.Subnet)
 		default:
 		}
 		if bears {
-			d.add(finding.Severity, finding.Fix, "%s", finding.Message)
+			d.add(severity, finding.Fix, "%s", finding.Message)
 		}
 	}
 }
@@ -203,6 +242,46 @@ func (d *diagnosis) isLetDown(row *plan.Row) bool {
 	return row.PrefersLocal() && slices.ContainsFunc(plan.Addresses([]*plan.Row{row}), func(address lb.Address) bool {
 		return d.ignoresPreferLocal(address.Addr()) || supportFor(d.Abilities.PreferLocal, address.Addr()) == plan.Garbled
 	})
+}
+
+const fixBinding = "See that the pod runs, and that ovs-ovn is ready on its node; recreating the pod plugs its port again."
+
+func (d *diagnosis) isUnbound(port string) bool {
+	if d.Observations == nil || port == "" {
+		return false
+	}
+	binding := d.Observations.Binding(port)
+	return binding.Known && binding.Chassis == ""
+}
+
+// bindings finds a backend that takes connections although nothing is behind its port.
+func (d *diagnosis) bindings(f Frontend) {
+	for _, e := range f.reached() {
+		if d.isUnbound(e.Port) {
+			d.add(doctor.Error, fixBinding, "%s is a ready backend of %s, but no node has bound its port %s", e.Backend, f.Address, e.Port)
+		}
+	}
+}
+
+// reached returns the endpoints that some Path leads to.
+func (f *Frontend) reached() []lb.Endpoint {
+	if f.planned == nil {
+		return nil
+	}
+	wanted := map[netip.AddrPort]bool{}
+	for _, path := range f.Paths {
+		for _, backend := range path.Backends {
+			wanted[backend] = true
+		}
+	}
+	var endpoints []lb.Endpoint
+	for _, e := range f.planned.Endpoints {
+		if wanted[e.Backend] {
+			delete(wanted, e.Backend)
+			endpoints = append(endpoints, e)
+		}
+	}
+	return endpoints
 }
 
 func (d *diagnosis) contests(f Frontend) {
@@ -216,14 +295,4 @@ func (d *diagnosis) contests(f Frontend) {
 
 func (d *diagnosis) steered(meets func(*lb.Frontend) bool) bool {
 	return slices.ContainsFunc(d.Balancer.Frontends, func(f lb.Frontend) bool { return f.Steering != nil && meets(&f) })
-}
-
-func (d *diagnosis) announcers(f Frontend) {
-	owner := d.Balancer.Owner
-	for _, a := range d.Cluster.AnnouncementsOf(object.Name{Namespace: owner.Namespace, Name: owner.Name}) {
-		if len(f.Entries) > 0 && a.Node != "" && !slices.Contains(f.Entries, a.Node) {
-			d.add(doctor.Error, "Check the MetalLB speaker's log. If that node no longer announces, delete its ServiceL2Status.",
-				"MetalLB says that %s announces %s, but it has no backend, so it drops outside traffic", a.Node, f.Address)
-		}
-	}
 }

@@ -3,6 +3,7 @@ package explain
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/doctor"
@@ -16,12 +17,12 @@ func (w *World) Effects(b *lb.Balancer, stored, want *plan.Plan) []string {
 	if want.Keep {
 		return nil
 	}
-	var effects []string
+	var effects effects
 	had, will := servingRows(stored.Rows), servingRows(want.Rows)
 	for i := range b.Frontends {
 		f := &b.Frontends[i]
 		say := func(format string, args ...any) {
-			effects = append(effects, f.Address.String()+": "+fmt.Sprintf(format, args...))
+			effects.add(f.Address, fmt.Sprintf(format, args...))
 		}
 		foreign := w.foreignHolding(b.VPC, f.Address)
 		before := w.route(slices.Concat(inView(stored.Rows), foreign), w.storedVariables(stored), f)
@@ -49,10 +50,57 @@ func (w *World) Effects(b *lb.Balancer, stored, want *plan.Plan) []string {
 	}
 	for _, address := range Addresses(stored) {
 		if will[address] == nil {
-			effects = append(effects, address.String()+": will no longer be balanced"+whyLeftOut(b, address))
+			effects.add(address, "will no longer be balanced"+whyLeftOut(b, address))
 		}
 	}
-	return effects
+	return effects.lines()
+}
+
+// effects holds each change once, with all the addresses that it happens to.
+type effects []effect
+
+type effect struct {
+	text      string
+	addresses []string
+}
+
+func (es *effects) add(address lb.Address, text string) {
+	at := slices.IndexFunc(*es, func(e effect) bool { return e.text == text })
+	if at < 0 {
+		at, *es = len(*es), append(*es, effect{text: text})
+	}
+	(*es)[at].addresses = append((*es)[at].addresses, address.String())
+}
+
+func (es effects) lines() []string {
+	var lines []string
+	for _, e := range es {
+		lines = append(lines, doctor.Some(e.addresses)+": "+e.text)
+	}
+	return lines
+}
+
+// changeOf words how a node's Answer changes. It names no backend, so that all nodes and families can share the words.
+func changeOf(old, next Answer) string {
+	switch {
+	case next.Outcome == Dropped:
+		return fmt.Sprintf("will start to be dropped, for lack of a local backend (now %s)", old.Outcome)
+	case old.Outcome != Forwarded || next.Outcome != Forwarded:
+		return fmt.Sprintf("will be %s (now %s)", next.Outcome, old.Outcome)
+	case isSubset(next.Backends, old.Backends):
+		return "will reach only some of the backends that they reach now"
+	case isSubset(old.Backends, next.Backends):
+		return "will reach more backends"
+	}
+	return "will be forwarded to other backends"
+}
+
+// isSubset takes sorted lists.
+func isSubset(part, whole []netip.AddrPort) bool {
+	return !slices.ContainsFunc(part, func(backend netip.AddrPort) bool {
+		_, found := slices.BinarySearchFunc(whole, backend, netip.AddrPort.Compare)
+		return !found
+	})
 }
 
 // compare tells each change once, with the nodes that see it, and reports whether any will drop.
@@ -65,12 +113,8 @@ func (w *World) compare(before, after route, say func(string, ...any)) (drops bo
 		if old.equal(next) || old.Outcome == Unbalanced && next.Outcome == Forwarded {
 			continue
 		}
-		text := fmt.Sprintf("will be %s (now %s)", next, old)
-		if next.Outcome == Dropped {
-			text, drops = fmt.Sprintf("will start to be dropped, for lack of a local backend (now %s)", old), true
-		} else if old.String() == next.String() {
-			text = "will be forwarded to other backends"
-		}
+		text := changeOf(old, next)
+		drops = drops || next.Outcome == Dropped
 		changes[text] = append(changes[text], node.Name)
 	}
 	for _, text := range slices.Sorted(maps.Keys(changes)) {
@@ -145,4 +189,23 @@ func (w *World) Orphans(balancers []lb.Balancer) []Orphan {
 		}
 	}
 	return orphans
+}
+
+// Unmatched returns the addresses of balancers that Kube-OVN's own balancer would serve, and for which its rows have no backend yet.
+func (w *World) Unmatched(balancers []lb.Balancer) []string {
+	var addresses []string
+	for i := range balancers {
+		b := &balancers[i]
+		for j := range b.Frontends {
+			f := &b.Frontends[j]
+			// Kube-OVN's switches have an ingress IP only under prefer-local, which matters where it is steered.
+			expected := f.Origin == lb.ClusterIP || f.Origin == lb.RuleVIP || f.Steering != nil
+			isReady := func(e lb.Endpoint) bool { return e.State == lb.Ready }
+			serves := func(row *plan.Row) bool { return row.IsTemplate() || row.VIPs[f.Address.AddrPort.String()] != "" }
+			if expected && slices.ContainsFunc(f.Endpoints, isReady) && !slices.ContainsFunc(w.foreignHolding(b.VPC, f.Address), serves) {
+				addresses = append(addresses, b.Owner.String()+" "+f.Address.String())
+			}
+		}
+	}
+	return addresses
 }

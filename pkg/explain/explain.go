@@ -8,10 +8,11 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
-// Client is a pod, or any pod on a node.
+// Client is a pod, any pod on a node, or a host outside the cluster.
 type Client struct {
 	// Name is as the user wrote it.
 	Name string
@@ -19,7 +20,17 @@ type Client struct {
 	// Subnet is empty for any pod on the node.
 	Subnet      string
 	HostNetwork bool
+	// Port is a pod's port in Subnet.
+	Port *object.Port
+	// Outside marks a host beyond the cluster, and Source is its address if that was given.
+	Outside bool
+	Source  netip.Addr
 }
+
+func (c *Client) isOutside() bool { return c != nil && c.Outside }
+
+// isInside reports whether the client is a pod, which needs nobody to announce an address.
+func (c *Client) isInside() bool { return c != nil && !c.Outside }
 
 // Question is one owner, and who asks.
 type Question struct {
@@ -35,6 +46,23 @@ type Question struct {
 	From *Client
 	// Findings are the doctor's, for the whole installation.
 	Findings []doctor.Finding
+	// Only, if it is valid, narrows the Question to one IP, and to one port unless that is zero.
+	Only netip.AddrPort
+	// Announcing says who announces each ingress IP.
+	Announcing map[netip.Addr]doctor.Announcing
+	// Selection is nil if the owner's Service or pods could not be read.
+	Selection *Selection
+}
+
+func (q *Question) covers(ip netip.Addr) bool { return !q.Only.IsValid() || q.Only.Addr() == ip }
+
+func (q *Question) coversAddress(address lb.Address) bool {
+	return q.covers(address.Addr()) && (q.Only.Port() == 0 || q.Only.Port() == address.Port())
+}
+
+// asks reports whether the Question is about a Frontend. OVN sees outside traffic only where it is steered or routed in.
+func (q *Question) asks(f *lb.Frontend) bool {
+	return q.coversAddress(f.Address) && (!q.From.isOutside() || f.Steering != nil || q.Balancer.OnRouter)
 }
 
 // Report is the answer to a Question.
@@ -50,6 +78,48 @@ type Report struct {
 	Broken *Fault `json:"broken,omitempty"`
 	// Also holds what else is wrong.
 	Also []Fault `json:"also,omitempty"`
+	// Announcers are the nodes that announce the ingress IPs.
+	Announcers []string `json:"announcers,omitempty"`
+	// Unchecked holds the steps of the path that may be sound or not.
+	Unchecked []Gap `json:"unchecked,omitempty"`
+}
+
+// Step is a part of a connection's path.
+type Step string
+
+// The steps that can go unchecked.
+const (
+	StepAnnouncer Step = "announcer"
+	StepHost      Step = "host"
+	StepRanges    Step = "source-ranges"
+	StepGateway   Step = "gateway"
+	StepFlows     Step = "node-flows"
+	StepPipeline  Step = "pipeline"
+	StepListener  Step = "listener"
+)
+
+// Gap says why a Step was not checked, or not for every address and backend.
+type Gap struct {
+	Step Step   `json:"step"`
+	Why  string `json:"why"`
+}
+
+// skip notes a Gap. The first reason for each Step is enough.
+func (r *Report) skip(step Step, format string, args ...any) {
+	if !slices.ContainsFunc(r.Unchecked, func(g Gap) bool { return g.Step == step }) {
+		r.Unchecked = append(r.Unchecked, Gap{step, fmt.Sprintf(format, args...)})
+	}
+}
+
+// fail notes a Fault. One of a kind is enough: the ports and families of an owner mostly fail alike.
+func (r *Report) fail(fix, format string, args ...any) {
+	fault := Fault{fmt.Sprintf(format, args...), fix}
+	switch {
+	case r.Broken == nil:
+		r.Broken = &fault
+	case r.Broken.Fix != fix && !slices.ContainsFunc(r.Also, func(f Fault) bool { return f.Fix == fix }):
+		r.Also = append(r.Also, fault)
+	}
 }
 
 // Fault is something wrong, and what to do.
@@ -70,6 +140,10 @@ type Frontend struct {
 	// Entries are the nodes where outside traffic for a steered IP is let in.
 	Entries []string `json:"entries,omitempty"`
 	Paths   []Path   `json:"paths"`
+
+	// planned is nil for an address that is kept from before.
+	planned *lb.Frontend
+	address lb.Address
 }
 
 // Path is the Answer that OVN, as it is now, gives to the clients on some nodes.
@@ -102,13 +176,22 @@ type Row struct {
 	Variables map[string]string `json:"variables,omitempty"`
 }
 
-// Explain answers a Question.
+// Explain answers a Question from the objects and the rows. Inquire says what is left to look at.
 func (w *World) Explain(q Question) Report {
 	b := q.Balancer
 	r := Report{Owner: b.Owner.String(), VPC: b.VPC, Frontends: []Frontend{}, Rows: []Row{}}
 	nodes := w.Cluster.Nodes()
+	for _, announcing := range q.Announcing {
+		r.Announcers = append(r.Announcers, announcing.Nodes...)
+	}
+	r.Announcers = slices.Compact(slices.Sorted(slices.Values(r.Announcers)))
 	if q.From != nil {
-		r.From, nodes = q.From.Name, []lb.Node{q.From.Node}
+		r.From = q.From.Name
+	}
+	if q.From.isInside() {
+		nodes = []lb.Node{q.From.Node}
+	} else if q.From.isOutside() && len(r.Announcers) > 0 {
+		nodes = slices.DeleteFunc(slices.Clone(nodes), func(n lb.Node) bool { return !slices.Contains(r.Announcers, n.Name) })
 	}
 	var seen []*plan.Row
 	for _, row := range q.Stored.Rows {
@@ -130,20 +213,29 @@ func (w *World) Explain(q Question) Report {
 		return w.follow(f, b, nodes, w.route(rows, w.storedVariables(q.Stored), f))
 	}
 	for i := range b.Frontends {
+		if !q.asks(&b.Frontends[i]) {
+			continue
+		}
 		shown := follow(q.From.meets(b.Frontends[i]))
+		shown.planned = &b.Frontends[i]
 		shown.Rendering = q.renderingOf(b.Frontends[i].Address)
 		r.Frontends = append(r.Frontends, shown)
 	}
 	if q.Want.Keep {
 		// A refused object has no Frontends, and its old rows go on serving.
 		for _, address := range Addresses(q.Stored) {
+			if !q.coversAddress(address) {
+				continue
+			}
 			kept := follow(&lb.Frontend{Address: address})
 			kept.Origin, kept.Locality = "kept from before", "as it was"
 			r.Frontends = append(r.Frontends, kept)
 		}
 	}
 	for _, out := range b.LeftOut {
-		r.LeftOut = append(r.LeftOut, out.Why)
+		if q.covers(out.IP) {
+			r.LeftOut = append(r.LeftOut, out.Why)
+		}
 	}
 	faults, warnings := w.diagnose(q, nodes, &r)
 	if len(faults) > 0 {
@@ -189,7 +281,7 @@ func (w *World) describeRow(row *plan.Row, q Question) Row {
 		}
 	}
 	slices.Sort(out.Switches)
-	if q.From == nil || !row.IsTemplate() {
+	if !q.From.isInside() || !row.IsTemplate() {
 		return out
 	}
 	out.Variables = map[string]string{}
@@ -205,6 +297,7 @@ func (w *World) describeRow(row *plan.Row, q Question) Row {
 
 func (w *World) follow(f *lb.Frontend, b *lb.Balancer, nodes []lb.Node, actual route) Frontend {
 	out := Frontend{Address: f.Address.String(), Origin: f.Origin.String(), Locality: f.Locality.String(), Affinity: b.Affinity > 0, Paths: []Path{}}
+	out.address = f.Address
 	selector := lb.NewSelector(f)
 	var intents [][]netip.AddrPort
 	for _, node := range nodes {

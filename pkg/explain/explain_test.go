@@ -77,8 +77,13 @@ func TestEffects(t *testing.T) {
 	}{
 		"none": {func(*lb.Balancer, *plan.Row) {}, nil},
 		"Local": {func(b *lb.Balancer, _ *plan.Row) { b.Frontends[0].Locality = lb.LocalOnly }, []string{
-			"from n0 will be forwarded to 10.0.0.1:80 (now forwarded to 2 backends)", "from n1 will be forwarded to 10.0.0.2:80", "from n2 will start to be dropped",
+			"from n0, n1 will reach only some of the backends", "from n2 will start to be dropped",
 		}},
+		"the same for two protocols": {func(b *lb.Balancer, theirs *plan.Row) {
+			b.Frontends[0].Origin, theirs.VIPs = lb.ExternalIP, nil
+			b.Frontends = append(b.Frontends, b.Frontends[0])
+			b.Frontends[1].Address.Protocol = lb.UDP
+		}, []string{vip + "/TCP, " + vip + "/UDP: OVN will start to balance"}},
 		"no backends": {func(b *lb.Balancer, theirs *plan.Row) { b.Frontends[0].Endpoints, theirs.VIPs = nil, nil }, []string{"will be refused (now not balanced)"}},
 		"affinity": {func(b *lb.Balancer, theirs *plan.Row) {
 			b.Affinity, theirs.Options = time.Minute, map[string]string{"affinity_timeout": "10800"}

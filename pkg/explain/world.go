@@ -24,6 +24,8 @@ type World struct {
 	Switches map[string][]string
 	// HasRouter, which may be nil, reports whether a logical router exists.
 	HasRouter func(name string) bool
+	// RouterMAC, which may be nil, returns the MAC of the port that joins a VPC's router to a Subnet, or zero.
+	RouterMAC func(vpc, subnet string) lb.MAC
 	// Abilities and Locality say what northd does with a row's options. One that is not known to be ignored is honoured.
 	Abilities plan.Abilities
 	Locality  doctor.Locality

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
@@ -173,4 +174,17 @@ func sourceMatch(from netip.Prefix) []string {
 		value = from.Addr().String()
 	}
 	return []string{key + value}
+}
+
+// LetsIn reports whether a bridge's flows take some outside traffic for an address into OVN.
+func (t Table) LetsIn(address lb.Address) bool {
+	wanted := append(portMatch(address), priorityAdmit)
+	for match, actions := range t {
+		fields := strings.Split(string(match), ",")
+		lacks := slices.ContainsFunc(wanted, func(field string) bool { return !slices.Contains(fields, field) })
+		if !lacks && strings.HasPrefix(string(actions), actionSetMAC) {
+			return true
+		}
+	}
+	return false
 }

@@ -97,10 +97,7 @@ func (db Database) endpoints(c *Controller, pods []corev1.Pod) []ovsrpc.Endpoint
 		return endpoints
 	}
 	for i := range pods {
-		env := map[string]string{}
-		for _, v := range mainContainer(&pods[i].Spec, centralContainer).Env {
-			env[v.Name] = v.Value
-		}
+		env := literalEnv(mainContainer(&pods[i].Spec, centralContainer))
 		scheme := ovsrpc.SSL
 		if cmp.Or(env["ENABLE_SSL"], "false") == "false" {
 			scheme = ovsrpc.TCP

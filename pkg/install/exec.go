@@ -8,17 +8,19 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/streaming/pkg/httpstream"
 )
 
-// exec starts a command in a pod, and returns its standard input and output as a connection.
-func (f *Finder) exec(ctx context.Context, pod, container string, command ...string) (net.Conn, error) {
+func (f *Finder) executor(pod string, options *corev1.PodExecOptions) (remotecommand.Executor, error) {
 	url := f.Kube.CoreV1().RESTClient().Post().Namespace(f.KubeOVNNamespace).Resource("pods").Name(pod).SubResource("exec").
-		VersionedParams(&corev1.PodExecOptions{Container: container, Command: command, Stdin: true, Stdout: true, Stderr: true}, scheme.ParameterCodec).URL()
+		VersionedParams(options, scheme.ParameterCodec).URL()
 	// As kubectl does: WebSockets, or SPDY with a server or proxy that has none.
 	websocket, err := remotecommand.NewWebSocketExecutor(f.Config, http.MethodGet, url.String())
 	if err != nil {
@@ -28,9 +30,61 @@ func (f *Finder) exec(ctx context.Context, pod, container string, command ...str
 	if err != nil {
 		return nil, err
 	}
-	executor, err := remotecommand.NewFallbackExecutor(websocket, spdy, func(err error) bool {
+	return remotecommand.NewFallbackExecutor(websocket, spdy, func(err error) bool {
 		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
 	})
+}
+
+// runTimeout leaves ovn-trace the time to read a large southbound database.
+const runTimeout = time.Minute
+
+// run returns what a command prints in one of Kube-OVN's pods. No shell reads the command.
+func (f *Finder) run(ctx context.Context, pod *corev1.Pod, container string, command []string) (string, error) {
+	options := &corev1.PodExecOptions{Container: mainContainer(&pod.Spec, container).Name, Command: command, Stdout: true, Stderr: true}
+	executor, err := f.executor(pod.Name, options)
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, runTimeout)
+	defer cancel()
+	var stdout strings.Builder
+	var stderr firstWords
+	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr})
+	if err != nil {
+		return "", fmt.Errorf("%s in pod %s: %w%s", command[0], pod.Name, err, stderr.suffix())
+	}
+	return stdout.String(), nil
+}
+
+// RunInCentral runs a command beside the southbound database.
+func (f *Finder) RunInCentral(ctx context.Context, command ...string) (string, error) {
+	pods, err := f.centralPods(ctx, Southbound())
+	for i := range pods {
+		var out string
+		out, err = f.run(ctx, &pods[i], centralContainer, command)
+		if err == nil {
+			return out, nil
+		}
+	}
+	return "", err
+}
+
+// RunOnNode runs a command in a node's kube-ovn-cni, which has Open vSwitch's sockets and the pods' network namespaces.
+func (f *Finder) RunOnNode(ctx context.Context, node string, command ...string) (string, error) {
+	here := fields.Set{"spec.nodeName": node, "status.phase": "Running"}
+	list, err := f.Kube.CoreV1().Pods(f.KubeOVNNamespace).List(ctx, metav1.ListOptions{LabelSelector: "app=kube-ovn-cni", FieldSelector: here.String()})
+	if err != nil {
+		return "", err
+	}
+	if len(list.Items) == 0 {
+		return "", fmt.Errorf("no kube-ovn-cni pod runs on %s", node)
+	}
+	return f.run(ctx, &list.Items[0], "cni-server", command)
+}
+
+// exec starts a command in a pod, and returns its standard input and output as a connection.
+func (f *Finder) exec(ctx context.Context, pod, container string, command ...string) (net.Conn, error) {
+	executor, err := f.executor(pod, &corev1.PodExecOptions{Container: container, Command: command, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
 		return nil, err
 	}

@@ -82,6 +82,14 @@ func (f *Finder) Controller(ctx context.Context, overrides []string) (*Controlle
 	return found, err
 }
 
+// Image returns the controller's image, or "" if none is installed.
+func (c *Controller) Image() string {
+	if c.Deployment == nil {
+		return ""
+	}
+	return mainContainer(&c.Deployment.Spec.Template.Spec, "controller").Image
+}
+
 // mainContainer passes over sidecars.
 func mainContainer(pod *corev1.PodSpec, suffix string) *corev1.Container {
 	at := slices.IndexFunc(pod.Containers, func(c corev1.Container) bool { return strings.HasSuffix(c.Name, suffix) })

@@ -3,6 +3,7 @@ package install
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -22,6 +23,14 @@ type Lease struct {
 	Object *coordinationv1.Lease
 	// Holder is empty unless a controller keeps renewing it.
 	Holder string
+}
+
+// Version returns the leader's, or "" if there is no leader or it does not say.
+func (l Lease) Version() string {
+	if l.Holder == "" || !strings.Contains(l.Holder, "_"+l.Object.Labels[apis.LabelHolder]) {
+		return ""
+	}
+	return strings.ReplaceAll(l.Object.Labels[apis.LabelVersion], "_", "+")
 }
 
 // Lease reads the Lease. One that looks expired is read again after two
@@ -81,21 +90,6 @@ func (f *Finder) Workloads(ctx context.Context, c *Controller) (*doctor.Workload
 	return w, nil
 }
 
-// KubeOVN returns how kube-ovn-controller is started.
-func (f *Finder) KubeOVN(ctx context.Context) (*doctor.KubeOVN, error) {
-	const name = "kube-ovn-controller"
-	deployment, err := f.Kube.AppsV1().Deployments(f.KubeOVNNamespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	container := mainContainer(&deployment.Spec.Template.Spec, name)
-	env := map[string]string{}
-	for _, v := range container.Env {
-		env[v.Name] = v.Value
-	}
-	return &doctor.KubeOVN{Image: container.Image, Args: arguments(container, env)}, nil
-}
-
 // list takes a resource that the server does not have for an empty one.
 func (f *Finder) list(ctx context.Context, resource schema.GroupVersionResource) ([]unstructured.Unstructured, error) {
 	list, err := f.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
@@ -116,17 +110,6 @@ func (f *Finder) Names(ctx context.Context, plural string) ([]string, error) {
 		names = append(names, item.GetName())
 	}
 	return names, err
-}
-
-// Pools returns MetalLB's address pools.
-func (f *Finder) Pools(ctx context.Context) ([]doctor.Pool, error) {
-	items, err := f.list(ctx, apis.MetalLB.WithResource("ipaddresspools"))
-	var pools []doctor.Pool
-	for _, item := range items {
-		addresses, _, _ := unstructured.NestedStringSlice(item.Object, "spec", "addresses")
-		pools = append(pools, doctor.Pool{Name: item.GetNamespace() + "/" + item.GetName(), Addresses: addresses})
-	}
-	return pools, err
 }
 
 // Leftovers returns the Services for which Kube-OVN's daemon keeps flows.

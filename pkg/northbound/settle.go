@@ -18,14 +18,27 @@ func (s *Session) Settle(ctx context.Context, timeout time.Duration) (bool, erro
 	if err != nil {
 		return false, err
 	}
+	return awaitChassis(ctx, s.conn, timeout)
+}
+
+// Settle is Session.Settle for a client that holds no token, and must not take the leader's.
+func Settle(ctx context.Context, conn *ovsrpc.Conn, timeout time.Duration) (bool, error) {
+	err := conn.Transact(ctx, count([]ovsdb.Condition{ovsdb.NewCondition("nb_cfg", ovsdb.ConditionGreaterThanOrEqual, 0)}))
+	if err != nil {
+		return false, err
+	}
+	return awaitChassis(ctx, conn, timeout)
+}
+
+func awaitChassis(ctx context.Context, conn *ovsrpc.Conn, timeout time.Duration) (bool, error) {
 	type counters struct {
 		Wanted  int64 `json:"nb_cfg"`
 		Reached int64 `json:"hv_cfg"`
 	}
 	var goal int64
 	// The reads take the outer context: one that is cut short would end the session.
-	err = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
-		rows, err := ovsrpc.Select[counters](ctx, s.conn, tableGlobal, []string{"nb_cfg", "hv_cfg"})
+	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
+		rows, err := ovsrpc.Select[counters](ctx, conn, tableGlobal, []string{"nb_cfg", "hv_cfg"})
 		if err != nil || len(rows) == 0 {
 			return false, err
 		}

@@ -23,6 +23,8 @@ type Service struct {
 	Ports                        []ServicePort
 	InternalLocal, ExternalLocal bool
 	HashAffinity                 bool
+	// AwaitsAddress marks a LoadBalancer Service that has not been given an address.
+	AwaitsAddress bool
 	// WantsHints means that Kubernetes gives its ready endpoints topology hints.
 	WantsHints    bool
 	Affinity      time.Duration
@@ -55,6 +57,7 @@ func newService(in *corev1.Service) *Service {
 	s.InternalLocal = in.Spec.InternalTrafficPolicy != nil && *in.Spec.InternalTrafficPolicy == corev1.ServiceInternalTrafficPolicyLocal
 	s.ExternalLocal = in.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	s.WantsHints = in.Spec.TrafficDistribution != nil || in.Annotations[corev1.AnnotationTopologyMode] != ""
+	s.AwaitsAddress = in.Spec.Type == corev1.ServiceTypeLoadBalancer && len(in.Status.LoadBalancer.Ingress) == 0
 	s.readVIPs(in)
 	s.readPorts(in.Spec.Ports)
 	s.HashAffinity = isTrue(in.Annotations[apis.AnnotationHashAffinity])

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 // Vip is a Kube-OVN Vip.
@@ -14,6 +15,7 @@ type Vip struct {
 	UID    types.UID
 	Subnet string
 	IPs    []netip.Addr
+	MAC    lb.MAC
 	// Bare means that it only reserves addresses, as a probe's must.
 	Bare           bool
 	AnswersForRule bool
@@ -22,7 +24,9 @@ type Vip struct {
 }
 
 func newVip(in *apis.Vip) *Vip {
+	mac, _ := lb.ParseMAC(in.Status.MAC) // A MAC that does not parse stays unknown.
 	return &Vip{
+		MAC:            mac,
 		Name:           in.Name,
 		UID:            in.UID,
 		Subnet:         in.Spec.Subnet,

@@ -65,3 +65,23 @@ func Locality(ctx context.Context, conn *ovsrpc.Conn, witnesses []plan.Witness) 
 	}
 	return plan.JudgeLocality(witnesses, flows, bound), nil
 }
+
+// HintOfFlow returns the start of the UUID of the northbound row that a logical flow was made for, or "".
+// ovn-trace gives the flow's stage, its priority and the start of its own UUID.
+func HintOfFlow(ctx context.Context, conn *ovsrpc.Conn, stage string, priority int, prefix string) (string, error) {
+	rows, err := ovsrpc.Select[struct {
+		ID          ovsrpc.Set[ovsrpc.UUID] `json:"_uuid"`
+		ExternalIDs ovsrpc.Map              `json:"external_ids"`
+	}](ctx, conn, "Logical_Flow", []string{"_uuid", "external_ids"},
+		ovsdb.NewCondition("priority", ovsdb.ConditionEqual, priority),
+		ovsdb.NewCondition("external_ids", ovsdb.ConditionIncludes, ovsrpc.EncodeMap(map[string]string{"stage-name": stage})))
+	if err != nil {
+		return "", fmt.Errorf("read Logical_Flow: %w", err)
+	}
+	for _, row := range rows {
+		if strings.HasPrefix(row.ID[0].String(), prefix) {
+			return row.ExternalIDs["stage-hint"], nil
+		}
+	}
+	return "", nil
+}

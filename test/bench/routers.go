@@ -71,5 +71,22 @@ func (r *routers) measure(vpcs, changes int, controller *lab.Program) (north, so
 	}
 	figure("A backend is replaced, to northbound", "%s", north)
 	figure("The same, to southbound", "%s", south)
+	figure("northd's own time for a row that is not ovnlb's", "%s", r.floor(changes, controller))
 	return north, south
+}
+
+// floor times northd alone, on a row that is written directly and is on one router and its switch.
+func (r *routers) floor(changes int, controller *lab.Program) (times samples) {
+	const name, vip = "floor", "198.18.15.1:80"
+	must(r.NBCtl("lb-add", name, vip, "198.19.0.1:80", "--", "lr-lb-add", "vpc-0", name, "--", "ls-lb-add", "vpc-0-net", name))
+	for range changes / 4 {
+		r.serial++
+		backend := offset("198.19.0.0", r.serial).String() + ":80"
+		quiesce(r.Lab, settleWindow, controller.Process)
+		must(r.NBCtl("--may-exist", "lb-add", name, vip, backend))
+		written := r.north.awaitBackend(vip, backend)
+		times = append(times, r.south.awaitBackend(vip, backend).Sub(written))
+	}
+	must(r.NBCtl("lb-del", name))
+	return times
 }

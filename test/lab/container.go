@@ -21,9 +21,17 @@ import (
 //go:embed container.sh
 var containerScript string
 
+// Image is a container image that has been unpacked.
+type Image struct {
+	Root string
+	// Path is its PATH=..., and User its "uid:gid".
+	Path, User string
+}
+
 // sandbox is a container that has yet to start.
 type sandbox struct {
 	lab       *Lab
+	image     Image
 	node      *Node
 	namespace string
 	pod       *corev1.PodSpec
@@ -35,19 +43,19 @@ type sandbox struct {
 }
 
 // RunContainer plays the kubelet for a host-network pod with one container. The program gets the pod's command,
-// environment, ServiceAccount, volumes and user, a read-only root and no capability; there is no image and
-// no seccomp filter. It returns once any postStart hook has run.
+// environment, ServiceAccount, volumes and user, the image's files as its read-only root, and no
+// capability; there is no seccomp filter. It returns once any postStart hook has run.
 //
 // A pod that mounts no hostPath runs beside the control plane, on a loopback address
 // that stands for the node's, because nothing else reaches the lab's databases.
-func (n *Node) RunContainer(namespace string, pod *corev1.PodSpec) (*Program, error) {
+func (n *Node) RunContainer(image Image, namespace string, pod *corev1.PodSpec) (*Program, error) {
 	l := n.lab
 	if len(pod.Containers) != 1 || len(pod.InitContainers) != 0 || !pod.HostNetwork {
 		return nil, errors.New("the lab runs only pods of one container on the host network")
 	}
 	name := fmt.Sprintf("%s-%s-%d", n.Name, pod.Containers[0].Name, l.nextID())
 	s := &sandbox{
-		lab: l, node: n, namespace: namespace, pod: pod, spec: &pod.Containers[0],
+		lab: l, image: image, node: n, namespace: namespace, pod: pod, spec: &pod.Containers[0],
 		ip: fmt.Sprintf("127.0.1.%d", n.number), dir: filepath.Join(l.Dir, "pods", name),
 	}
 	if slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil }) {
@@ -66,7 +74,7 @@ func (n *Node) RunContainer(namespace string, pod *corev1.PodSpec) (*Program, er
 		env, references = append(env, key+"="+value), append(references, "$("+key+")", value)
 	}
 	// The lab's own variables would point into a /run that the container does not see.
-	env = append(env, "PATH=/run/image:"+os.Getenv("PATH"), "GORACE="+os.Getenv("GORACE"))
+	env = append(env, "PATH="+os.Getenv("PATH")+":/usr/sbin", "GORACE="+os.Getenv("GORACE"))
 	argv := slices.Clone(enter)
 	for _, arg := range slices.Concat(s.spec.Command, s.spec.Args) {
 		argv = append(argv, strings.NewReplacer(references...).Replace(arg))
@@ -134,15 +142,12 @@ func (s *sandbox) variables() (map[string]string, error) {
 
 // prepare lays out the container's files, and returns the command that enters it.
 func (s *sandbox) prepare() ([]string, error) {
-	security := s.spec.SecurityContext
-	if security == nil || security.RunAsUser == nil || security.RunAsGroup == nil {
-		return nil, errors.New("the container must name its user and group")
+	user := s.image.User
+	if security := s.spec.SecurityContext; security != nil && security.RunAsUser != nil && security.RunAsGroup != nil {
+		user = fmt.Sprintf("%d:%d", *security.RunAsUser, *security.RunAsGroup)
 	}
-	ofctl, err := filepath.EvalSymlinks(s.lab.Program("ovs-ofctl"))
+	err := s.writeToken()
 	if err != nil {
-		return nil, err
-	}
-	if err := inOrder(s.writeImage, s.writeToken, func() error { return os.Symlink(ofctl, s.path("/var/run/image/ovs-ofctl")) }); err != nil {
 		return nil, err
 	}
 	var ovsDir string
@@ -166,8 +171,7 @@ func (s *sandbox) prepare() ([]string, error) {
 	}
 	return []string{
 		"/usr/bin/unshare", "--mount", "/bin/sh", "-euc", containerScript, "container",
-		s.dir, s.node.RunDir, cmp.Or(ovsDir, "-"), filepath.Dir(filepath.Dir(ofctl)),
-		strconv.FormatInt(*security.RunAsUser, 10), strconv.FormatInt(*security.RunAsGroup, 10),
+		s.dir, s.node.RunDir, cmp.Or(ovsDir, "-"), s.image.Root, s.image.Path, user,
 	}, nil
 }
 
@@ -182,29 +186,6 @@ func (s *sandbox) write(dir string, files map[string][]byte) error {
 		errs = append(errs, os.WriteFile(filepath.Join(s.path(dir), name), data, 0o644))
 	}
 	return errors.Join(errs...)
-}
-
-// writeImage gives the container the programs, which its user might not reach where they were built.
-func (s *sandbox) writeImage() error {
-	if err := s.write("/var/run/image", nil); err != nil {
-		return err
-	}
-	for _, name := range []string{"ovnlb-controller", "ovnlb-daemon"} {
-		shared := filepath.Join(s.lab.Dir, "pods", name)
-		if _, err := os.Stat(shared); err != nil {
-			binary, err := Binary(name)
-			if err != nil {
-				return err
-			}
-			if _, err := s.lab.Run("/usr/bin/install", binary, shared); err != nil {
-				return err
-			}
-		}
-		if err := os.Link(shared, s.path("/var/run/image/"+name)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (s *sandbox) writeToken() error {

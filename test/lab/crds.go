@@ -53,6 +53,7 @@ var crds = []crd{
 	{kind: "IP", resource: IPs},
 	{kind: "ServiceL2Status", resource: ServiceL2Statuses, namespaced: true, statusSubresource: true},
 	{kind: "IPAddressPool", resource: metalLBResource("ipaddresspools"), namespaced: true},
+	{kind: "BGPAdvertisement", resource: metalLBResource("bgpadvertisements"), namespaced: true},
 	{kind: "L2Advertisement", resource: metalLBResource("l2advertisements"), namespaced: true},
 }
 

@@ -61,6 +61,8 @@ type Interface struct {
 
 	// hostLink is the end of the veth pair that is in br-int.
 	hostLink string
+	// netns is the path of the pod's network namespace, which Kube-OVN notes on that interface.
+	netns string
 }
 
 // AddPod is AddPods for one.
@@ -197,11 +199,12 @@ func (p *Pod) wire(n int, i *Interface) error {
 	if err != nil {
 		return err
 	}
+	i.netns = "/run/netns/" + p.ns.name
 	return p.Node.bind(i)
 }
 
 func (n *Node) bind(i *Interface) error {
-	return errOnly(n.VSCtl("add-port", "br-int", i.hostLink, "--", "set", "Interface", i.hostLink, "external_ids:iface-id="+i.Port))
+	return errOnly(n.VSCtl("add-port", "br-int", i.hostLink, "--", "set", "Interface", i.hostLink, "external_ids:iface-id="+i.Port, "external_ids:pod_netns="+i.netns))
 }
 
 func (l *Lab) awaitPorts(pods ...*Pod) error {

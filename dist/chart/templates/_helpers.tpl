@@ -8,12 +8,15 @@ app.kubernetes.io/component: {{ . }}
 {{ .Values.existingConfigMap | default "ovnlb" }}
 {{- end }}
 
-{{/* A pod template up to its containers. Takes the root and the component's name. */}}
+{{/* A pod template up to its containers. Takes the root, the component's name, and the labels of the nodes where it runs as root. */}}
 {{- define "ovnlb.pod" -}}
 {{- $root := index . 0 }}{{ $component := index . 1 }}{{ $own := get $root.Values $component -}}
 metadata:
   labels:
     {{- include "ovnlb.labels" $component | nindent 4 }}
+    {{- if index . 2 }}
+    ovnlb.io/user: root
+    {{- end }}
   {{- if not $root.Values.existingConfigMap }}
   annotations:
     ovnlb.io/config-checksum: {{ include (print $root.Template.BasePath "/configmap.yaml") $root | sha256sum }}
@@ -26,7 +29,7 @@ spec:
   dnsPolicy: Default
   enableServiceLinks: false
   nodeSelector:
-    {{- toYaml $own.nodeSelector | nindent 4 }}
+    {{- merge dict (index . 2) ($own.nodeSelector | default dict) | toYaml | nindent 4 }}
   tolerations:
     {{- toYaml $own.tolerations | nindent 4 }}
   {{- with $root.Values.image.pullSecrets }}

@@ -1,3 +1,4 @@
+{{- $s := include "ovnlb.settings" . | fromJson -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,25 +16,25 @@ spec:
     # The host port keeps replicas on different nodes, so a surge could wait for ever for a free one.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   template:
-    {{- include "ovnlb.pod" (list . "controller") | nindent 4 }}
+    {{- include "ovnlb.pod" (list . "controller" dict) | nindent 4 }}
       containers:
         - name: controller
           command: [ovnlb-controller]
           args:
             - --listen-address=[$(POD_IP)]:{{ .Values.controller.port }}
-            - --cluster-router={{ .Values.clusterRouter }}
-            - --node-switch={{ .Values.nodeSwitch }}
-            - --service-cluster-ip-range={{ .Values.serviceClusterIPRange }}
+            - --cluster-router={{ $s.clusterRouter }}
+            - --node-switch={{ $s.nodeSwitch }}
+            - --service-cluster-ip-range={{ $s.serviceRange }}
             - --enable-ovn-lb-prefer-local={{ .Values.preferLocal }}
             - --strict-internal-traffic-policy={{ .Values.strictInternalTrafficPolicy }}
             {{- /* auto is left unsaid, so that an image that does not know the word still starts. */}}
             {{- if ne .Values.locality "auto" }}
             - --locality={{ .Values.locality }}
             {{- end }}
-            {{- if .Values.nonPrimaryCNIMode }}
+            {{- if $s.secondary }}
             - --non-primary-cni-mode=true
             {{- end }}
-            {{- if .Values.vpcDns.enabled }}
+            {{- if (.Values.vpcDns).enabled }}
             - --vpc-dns-namespace={{ .Values.vpcDns.namespace }}
             {{- end }}
             {{- range .Values.controller.extraArgs }}

@@ -1,8 +1,14 @@
 {{- if .Values.daemon.enabled }}
+{{- $s := include "ovnlb.settings" . | fromJson }}
+{{- /* Nodes on which only root may use Open vSwitch's sockets get a DaemonSet of their own. */}}
+{{- $split := and $s.rootNodes (ne (int $s.daemonUser) 0) }}
+{{- range $asRoot := ternary (list false true) (list false) (not (not $split)) }}
+{{- with $ }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: ovnlb-daemon
+  name: ovnlb-daemon{{ if $asRoot }}-root{{ end }}
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "ovnlb.labels" "daemon" | nindent 4 }}
@@ -10,26 +16,38 @@ spec:
   selector:
     matchLabels:
       {{- include "ovnlb.labels" "daemon" | nindent 6 }}
+      {{- if $asRoot }}
+      ovnlb.io/user: root
+      {{- end }}
   updateStrategy:
     type: RollingUpdate
     # The old pod must free the host port first. Its flows stay meanwhile.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
   template:
-    {{- include "ovnlb.pod" (list . "daemon") | nindent 4 }}
+    {{- include "ovnlb.pod" (list . "daemon" (ternary $s.rootNodes dict $asRoot)) | nindent 4 }}
+      {{- if and $split (not $asRoot) }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              {{- range $key, $value := $s.rootNodes }}
+              - matchExpressions: [{key: {{ quote $key }}, operator: NotIn, values: [{{ quote $value }}]}]
+              {{- end }}
+      {{- end }}
       containers:
         - name: daemon
           command: [ovnlb-daemon]
           args:
             - --listen-address=[$(POD_IP)]:{{ .Values.daemon.port }}
-            - --cluster-router={{ .Values.clusterRouter }}
-            - --node-switch={{ .Values.nodeSwitch }}
-            {{- if .Values.nonPrimaryCNIMode }}
+            - --cluster-router={{ $s.clusterRouter }}
+            - --node-switch={{ $s.nodeSwitch }}
+            {{- if $s.secondary }}
             - --non-primary-cni-mode=true
             {{- end }}
             {{- range .Values.daemon.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- include "ovnlb.container" (list . "daemon" .Values.daemon.runAsUser) | nindent 10 }}
+          {{- include "ovnlb.container" (list . "daemon" (ternary 0 $s.daemonUser $asRoot)) | nindent 10 }}
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           volumeMounts:
@@ -38,4 +56,6 @@ spec:
       volumes:
         - name: ovs-run
           hostPath: {path: {{ .Values.daemon.ovsRunDir }}, type: Directory}
+{{- end }}
+{{- end }}
 {{- end }}

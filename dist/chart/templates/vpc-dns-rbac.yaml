@@ -1,4 +1,4 @@
-{{- if .Values.vpcDns.enabled }}
+{{- if (.Values.vpcDns).enabled }}
 {{- $namespace := .Values.vpcDns.namespace }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -17,14 +19,14 @@ const nearLine = `slr/near +203.0.113.10:80/TCP +ovn-cluster +local-first +3/4 +
 
 func accessSpecs() {
 	It("lists the VIPs through the API server, by the controller's own settings", func() {
-		before := kubelet.served.Load()
+		before := kubelets.Served.Load()
 		r := ovnlb("list")
 		Expect(r).To(exit(0, nearLine,
 			`svc/local +192.0.2.\d+:80/TCP +ovn-cluster +local-only +3/4 +in-sync`,
 			`svc/web +\[2001:db8:96::\w+\]:80/TCP +ovn-cluster +any +3/4 +in-sync`,
-			`svc/shop +198.51.100.16:80/TCP +ovn-cluster +steered +2/2 +in-sync`))
+			`svc/shop +198.51.100.16:80/TCP +ovn-cluster +steered +2/2 +in-sync +node-1\n`))
 		Expect(r.ErrOut).To(BeEmpty())
-		Expect(kubelet.served.Load() - before).To(BeEquivalentTo(2))
+		Expect(kubelets.Served.Load() - before).To(BeEquivalentTo(2))
 	})
 
 	It("takes -n, -A and -o, and lets a flag override a setting", func() {
@@ -37,8 +39,8 @@ func accessSpecs() {
 	})
 
 	It("falls back to the databases' addresses, with the certificate in Kube-OVN's Secret", func() {
-		kubelet.broken.Store(true)
-		defer kubelet.broken.Store(false)
+		kubelets.Broken.Store(true)
+		defer kubelets.Broken.Store(false)
 		Expect(ovnlb("list")).To(exit(2, "give --ovn-nb-addr", "through the API server: pod:ovn-central-0: .*cannot run", `directly: .*"kube-ovn-tls" not found`))
 		Expect(ovnlb("list", "--ovn-nb-addr", l.NBAddr, "--ovn-sb-addr", l.SBAddr, "--tls-dir", l.TLSDir)).To(exit(0, nearLine))
 		Expect(ovnlb("list", "--ovn-nb-addr", l.NBSocket)).To(exit(0, nearLine, "the results of health checks from the stored rows"))
@@ -47,6 +49,20 @@ func accessSpecs() {
 		Expect(ovnlb("list")).To(And(exit(0, nearLine), HaveField("ErrOut", "")))
 		By("finding the addresses in ovn-central's pods when no controller is installed")
 		Expect(ovnlb("list", "--ovnlb-namespace=kube-public")).To(exit(0, "no controller is installed in namespace kube-public", `svc/web .* in-sync`))
+	})
+
+	It("gives its own version and the leader's", func() {
+		own := strings.Fields(run("", h.Must(lab.Binary("ovnlb-controller")), "--version").Out)
+		Expect(ovnlb("version")).To(exit(0, `^Tool: +\S+\nController: `+regexp.QuoteMeta(own[len(own)-1])+`\nImage: +none\n$`))
+		Expect(ovnlb("version", "--client", "--server=https://127.0.0.1:1")).To(exit(0, `^Tool: +\S+\n$`))
+	})
+
+	It("says which steps it could not check, and does not call them sound", func() {
+		kubelets.Broken.Store(true)
+		defer kubelets.Broken.Store(false)
+		r := ovnlb("explain", "svc/web", "--from=pod/client-0", "--ovn-nb-addr", l.NBSocket, "--ovn-sb-addr", l.SBSocket)
+		Expect(r).To(exit(0, "^No fault was found, but", "Not checked: node-flows .*cannot run", "Not checked: pipeline ", "Not checked: listener "))
+		Expect(r.Out).NotTo(ContainSubstring("Nothing is broken"))
 	})
 
 	It("completes names through kubectl", func() {

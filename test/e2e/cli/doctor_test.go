@@ -21,7 +21,7 @@ type checkup struct {
 func kubeOVNController(args string) string {
 	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: kube-ovn-controller, namespace: kube-system}, spec: {
 		selector: {matchLabels: {app: kube-ovn-controller}}, template: {metadata: {labels: {app: kube-ovn-controller}},
-		spec: {containers: [{name: kube-ovn-controller, image: "kube-ovn:v1.15.0", args: [/kube-ovn/start-controller.sh, %s]}]}}}}`, args)
+		spec: {containers: [{name: kube-ovn-controller, image: "kube-ovn:v1.15.14", args: [/kube-ovn/start-controller.sh, %s]}]}}}}`, args)
 }
 
 func finding(check doctor.Check, message string) OmegaMatcher {
@@ -36,6 +36,24 @@ func healthySpec() {
 		Expect(r).To(exit(0))
 		Expect(decode[checkup](r).Passed).To(Equal(doctor.Checks()))
 		Expect(ovnlb("doctor")).To(exit(0, `local-first +ipv6 +(keyed +northd ignores|native +northd honours) prefer_local_backend`))
+	})
+}
+
+func vipSpec() {
+	It("names a Vip whose port has the router's MAC, and plans one from a file at the address that it asks for", func() {
+		manifests := []string{
+			`{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: inside}, spec: {type: switch_lb_vip, subnet: tenant-net, v4ip: 10.30.0.200}}`,
+			h.Rule("inside", "vip: 10.30.0.200, endpoints: ["+stranger.IPs.V4().String()+"], "+h.HTTPPort, "ovn.kubernetes.io/logical_router: tenant"),
+			`{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: tenant-net}, spec: {vpc: tenant, cidrBlock: 10.30.0.0/24}}`,
+		}
+		offline := func(manifests []string) result {
+			return run(strings.Join(manifests, "\n---\n"), l.Program("kubectl"), "ovnlb", "plan", "-f", "-")
+		}
+		Expect(offline(manifests[1:])).To(exit(0, "only if a Vip of type"))
+		Expect(offline(manifests)).To(And(exit(0), HaveField("Out", Not(ContainSubstring("only if a Vip of type")))))
+
+		l.Given(manifests[0])
+		Eventually(ovnlb).WithArguments("doctor").Should(exit(0, "warning vip-mac: the port of Vip inside has the MAC of the router of Subnet tenant-net"))
 	})
 }
 

@@ -60,14 +60,35 @@ func explainSpecs() {
 		expectTrueOfPackets("svc/web", "svc/local", "svc/empty", "svc/shop", "slr/near", "slr/listed")
 	})
 
+	It("puts the verdict first, and is brief however many ports and backends there are", func() {
+		var ports []string
+		for i := range 30 {
+			ports = append(ports, fmt.Sprintf("{name: p%d, port: %d, targetPort: 80}", i, 1000+i))
+		}
+		vips := l.GivenService("many", "selector: {app: web}, internalTrafficPolicy: Local, ports: ["+strings.Join(ports, ", ")+"]")
+		converge()
+		few := HaveField("Out", WithTransform(func(out string) int { return strings.Count(out, "\n") }, BeNumerically("<", 20)))
+		Expect(ovnlb("explain", "svc/many")).To(And(few, exit(0, "^No fault was found", "Not checked: node-flows, pipeline .*--from")))
+		Expect(ovnlb("explain", "svc/web", "--from=pod/client-0")).To(And(few, exit(0, "^Nothing is broken", "forwarded to 3 backends", `left out: .*\(not ready\)`)))
+		Expect(ovnlb("explain", "svc/shop", "--from=outside/"+underlay.Outside.V6().String())).To(And(few, exit(0, "^Nothing is broken", "announced by node-1")))
+
+		By("taking an address for a name")
+		one := netip.AddrPortFrom(vips.V6(), 1007).String()
+		Expect(decode[explain.Report](ovnlb("explain", one, "--from=pod/client-0", "-o=json"))).
+			To(And(HaveField("Owner", "Service/default/many"), HaveField("Frontends", ConsistOf(HaveField("Address", one+"/TCP"))), HaveField("Unchecked", BeEmpty())))
+		Expect(ovnlb("explain", "203.0.113.10:81")).To(exit(1, "^Broken: SwitchLBRule/near has no port 81, only 80"))
+		Expect(ovnlb("explain", "203.0.113.77")).To(exit(1, "^Broken: no Service or rule has the address 203.0.113.77"))
+		Expect(ovnlb("explain", "svc/web", "--from=outside")).To(exit(1, "^Broken: .* only for the pods of its VPC"))
+	})
+
 	It("says why backends are left out, and shows the rows", func() {
-		Expect(ovnlb("explain", "slr/near", "--from", "pod/client-1")).To(exit(0,
+		Expect(ovnlb("explain", "slr/near", "--from", "pod/client-1", "-o", "wide")).To(exit(0,
 			fmt.Sprintf(`%s:80 +reached`, web[2].IPs.V4()),
 			fmt.Sprintf(`%s:80 +left out: on node-1, and the client's node has its own`, web[0].IPs.V4()),
 			fmt.Sprintf(`%s:80 +left out: not ready`, web[3].IPs.V4()),
 			`Row ovnlb/SwitchLBRule/near/tcp/(keyed-ipv4|local), in group ovnlb_ovn-cluster, on switch ovn-default, wire`,
 			`rendering: (keyed, because northd ignores|native, because northd honours) prefer_local_backend`, "Nothing is broken"))
-		Expect(ovnlb("explain", "svc", "shop", "--from", "node/node-1")).To(exit(0,
+		Expect(ovnlb("explain", "svc", "shop", "--from", "node/node-1", "-o", "wide")).To(exit(0,
 			fmt.Sprintf(`outside traffic is let in at: node-1, node-2\n +from node-1: forwarded\n +%s:80 +reached\n.*left out`, shop[0].IPs.V4())))
 		h.Verify(h.From(l.Outside, h.Port80(underlay.Pool(0))).Reaches(shop[0]))
 		Expect(ovnlb("explain", "svc/absent")).To(exit(2, "Service/default/absent not found"))
@@ -80,7 +101,7 @@ func explainSpecs() {
 			h.Do(web[2].ResumeServing())
 			Eventually(ovnlb).WithArguments("list").Should(exit(0, nearLine, `slr/listed .* 1/1 +in-sync`))
 		})
-		Eventually(ovnlb).WithArguments("explain", "slr/near", "--from=pod/client-1").Should(exit(0, web[2].IPs.V4().String()+":80 +left out: failing its health check"))
+		Eventually(ovnlb).WithArguments("explain", "slr/near", "--from=pod/client-1", "-o=wide").Should(exit(0, web[2].IPs.V4().String()+":80 +left out: failing its health check"))
 		h.Do(l.Sync())
 		expectTrueOfPackets("slr/near")
 	})
@@ -127,11 +148,15 @@ func staleSpecs() {
 		h.Must(l.NBCtl("lb-add", theirs, cache.String()+":80", backends, "--", "--may-exist", "lb-add", theirs, "203.0.113.99:80", backends, "--", "ls-lb-add", lab.DefaultSubnet, theirs))
 		DeferCleanup(l.NBCtl, "lb-del", theirs)
 		before := database()
-		Eventually(ovnlb).WithArguments("plan").Should(exit(1,
+		Eventually(ovnlb).WithArguments("plan", "-o=wide").Should(exit(1,
 			fmt.Sprintf(`~ row ovnlb/Service/default/web/tcp\n-   vip \S+ -> %s:80\n\+   vip \S+ -> \S+,\S+,\S+\n`, web[3].IPs.V4()),
 			`\+ attach group ovnlb_ovn-cluster to switch wire`, `\+ row ovnlb/Service/default/cache/tcp/(keyed-ipv4|distributed)`,
-			fmt.Sprintf(`Service/default/cache: %s:80/TCP: connections from node-3 will start to be dropped.*\(now forwarded to 3 backends\)`, cache),
+			fmt.Sprintf(`Service/default/cache: %s:80/TCP: connections from node-3 will start to be dropped.*\(now forwarded\)`, cache),
 			`203.0.113.99:80/TCP: will no longer be balanced once Kube-OVN's row`))
+		brief := ovnlb("plan")
+		Expect(brief).To(exit(1, fmt.Sprintf(`Service/default/web\n- backend %s\n\+ backend \S+, \S+, \S+\n\n`, web[3].IPs.V4()),
+			`Service/default/cache\n\+ VIP \S+, \S+\n\+ backend .*\n\n`))
+		Expect(strings.Count(brief.Out, "will reach only some")).To(Equal(1))
 		Expect(ovnlb("plan", "-n", "kube-public")).To(exit(0, "No changes."))
 		Expect(database()).To(Equal(before))
 	})

@@ -13,6 +13,7 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 		accessSpecs()
 		explainSpecs()
 		healthySpec()
+		vipSpec()
 	})
 	Context("with the controller stopped", func() {
 		BeforeAll(func() {

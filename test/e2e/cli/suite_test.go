@@ -16,19 +16,21 @@ import (
 	. "github.com/onsi/gomega"
 
 	h "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/e2e/kubelet"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
 var (
-	l       h.Lab
-	kubelet *standInKubelet
+	l        h.Lab
+	kubelets *kubelet.Kubelet
 	// clients has one pod on each node, and web two on node-1, one on node-2 and an unready one on node-3.
 	clients, web []*lab.Pod
 	// stranger is in another VPC, and outcast in a Subnet that has opted out.
 	stranger, outcast *lab.Pod
 	// shop has a pod on node-1 and on node-2, in the underlay.
-	shop     []*lab.Pod
-	underlay *lab.Subnet
+	shop         []*lab.Pod
+	underlay     *lab.Subnet
+	announcement *lab.Announcement
 	// pods finds a pod by any of its addresses.
 	pods = map[string]*lab.Pod{}
 )
@@ -64,9 +66,11 @@ var _ = l.Register(lab.Options{TLS: true}, func() {
 		h.Rule("near", "vip: 203.0.113.10, selector: ['app:web'], "+h.HTTPPort),
 		h.Rule("listed", fmt.Sprintf("vip: 203.0.113.11, endpoints: [%s], %s", web[2].IPs.V4(), h.HTTPPort)),
 	}, "\n---\n")))
-	h.Must(underlay.Announce("default", "shop", underlay.Pool(0), n[0]))
-	kubelet = startKubelet()
-	installPods()
+	announcement = h.Must(underlay.Announce("default", "shop", underlay.Pool(0), n[0]))
+	kubelets = kubelet.Start(l.Lab)
+	for _, node := range n {
+		kubelet.AddDaemonPod(l.Lab, node)
+	}
 })
 
 // install runs a controller, and writes the same settings where a real installation

@@ -189,7 +189,7 @@ var _ = Describe("A RouterLBRule", func() {
 
 	It("is listed, explained, planned and cleaned up", func() {
 		Eventually(tool).WithArguments("list").Should(MatchRegexp(`rlr/web +%s:80/TCP +red +any +2/2 +in-sync`, eip.V4()))
-		Eventually(tool).WithArguments("explain", "rlr/web").Should(And(ContainSubstring("on router red"), ContainSubstring("Nothing is broken")))
+		Eventually(tool).WithArguments("explain", "rlr/web", "-o=wide").Should(And(ContainSubstring("on router red"), ContainSubstring("No fault was found")))
 
 		l.StopController()
 		Must(l.NBCtl("clear", "Logical_Router", red.VPC, "load_balancer"))

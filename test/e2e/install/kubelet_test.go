@@ -23,7 +23,10 @@ const (
 )
 
 // playedKubelet stands in for the workload controllers, the scheduler and the kubelets.
-type playedKubelet struct{ running map[string]*workload }
+type playedKubelet struct {
+	image   lab.Image
+	running map[string]*workload
+}
 
 type workload struct {
 	pod      corev1.PodSpec
@@ -41,7 +44,7 @@ func (k *playedKubelet) all() []*lab.Program {
 	return slices.Concat(k.programs(controllerName), k.programs(daemonName))
 }
 
-// sync runs what the API server's Deployments and DaemonSets say, and nothing else. It returns once that is ready.
+// sync runs what ovnlb's Deployment and DaemonSet say, and nothing else. It returns once that is ready.
 func (k *playedKubelet) sync() {
 	GinkgoHelper()
 	ctx, cancel := context.WithTimeout(context.Background(), 4*Patience)
@@ -49,6 +52,9 @@ func (k *playedKubelet) sync() {
 	deployments, daemonSets := l.Kube.AppsV1().Deployments(namespace), l.Kube.AppsV1().DaemonSets(namespace)
 	wanted := map[string]bool{}
 	for _, d := range Must(deployments.List(ctx, metav1.ListOptions{})).Items {
+		if d.Name != controllerName {
+			continue
+		}
 		wanted[d.Name] = true
 		if n := *d.Spec.Replicas; k.roll(d.Name, d.Spec.Template.Spec, l.Nodes[:n]) {
 			status := fmt.Appendf(nil, `{"status": {"observedGeneration": %d, "replicas": %d, "updatedReplicas": %[2]d, "readyReplicas": %[2]d, "availableReplicas": %[2]d}}`, d.Generation, n)
@@ -72,14 +78,14 @@ func (k *playedKubelet) sync() {
 // roll replaces a workload's pods if its template has changed, and reports whether it had.
 func (k *playedKubelet) roll(name string, pod corev1.PodSpec, nodes []*lab.Node) bool {
 	GinkgoHelper()
-	if old := k.running[name]; old != nil && equality.Semantic.DeepEqual(old.pod, pod) {
+	if old := k.running[name]; old != nil && len(old.programs) == len(nodes) && equality.Semantic.DeepEqual(old.pod, pod) {
 		return false
 	}
 	k.stop(name)
 	w := &workload{pod: pod}
 	k.running[name] = w
 	for _, node := range nodes {
-		w.programs = append(w.programs, Must(node.RunContainer(namespace, &pod)))
+		w.programs = append(w.programs, Must(node.RunContainer(k.image, namespace, &pod)))
 	}
 	container := pod.Containers[0]
 	for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe} {

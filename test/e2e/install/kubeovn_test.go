@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -28,28 +30,40 @@ type kubeOVNFlags struct{ balancer, collect bool }
 
 // kubeOVN is a kube-ovn-controller: the real one if the environment names it, or else played by the test.
 type kubeOVN struct {
-	// v114 makes the played one delete every row when its balancer is off, as that version does.
-	v114    bool
+	// version is the image's tag. The played one deletes what that version does.
+	version string
 	process *lab.Process
 	// seen is the version of the LoadBalancer Service when the played one started.
-	seen string
+	seen  string
+	flags kubeOVNFlags
 }
 
 // restart returns once the start-up garbage collection is over.
 func (k *kubeOVN) restart(ctx context.Context, flags kubeOVNFlags) {
 	GinkgoHelper()
 	By(fmt.Sprintf("restarting kube-ovn-controller with %+v", flags))
-	if !lab.HasKubeOVN() {
-		k.play(ctx, flags)
-		return
-	}
-	k.stop()
+	k.flags = flags
 	interval := 0
 	if flags.collect {
 		interval = 360
 	}
-	k.process = Must(l.StartKubeOVN(fmt.Sprint("--enable-lb=", flags.balancer), fmt.Sprint("--gc-interval=", interval), PreferLocal))
+	args := []string{fmt.Sprint("--enable-lb=", flags.balancer), fmt.Sprint("--gc-interval=", interval), PreferLocal}
+	layout := usualLayout()
+	layout.version, layout.args = k.version, strings.Join(args, ", ")
+	Do(l.Apply(layout.manifests()))
+	if lab.HasKubeOVN() {
+		k.stop()
+		k.process = Must(l.StartKubeOVN(args...))
+	} else {
+		k.play(ctx, flags)
+	}
+	deployments := l.Kube.AppsV1().Deployments(namespace)
+	d := Must(deployments.Get(ctx, "kube-ovn-controller", metav1.GetOptions{}))
+	d.Status = appsv1.DeploymentStatus{ObservedGeneration: d.Generation, Replicas: 1, UpdatedReplicas: 1, ReadyReplicas: 1, AvailableReplicas: 1}
+	Must(deployments.UpdateStatus(ctx, d, metav1.UpdateOptions{}))
 }
+
+func (k *kubeOVN) is(minor string) bool { return strings.HasPrefix(k.version, minor+".") }
 
 func (k *kubeOVN) stop() {
 	GinkgoHelper()
@@ -68,7 +82,9 @@ func (k *kubeOVN) play(ctx context.Context, flags kubeOVNFlags) {
 	if flags.balancer {
 		k.seen = shopService(ctx).ResourceVersion
 		playRule()
-		playRows(ctx)
+		k.playRows(ctx)
+	}
+	if flags.balancer && !k.is("v1.17") {
 		nameRowsInStatus(ctx, sharedRow(lab.TCP), sharedRow(lab.UDP))
 	}
 	if !flags.collect {
@@ -77,7 +93,7 @@ func (k *kubeOVN) play(ctx context.Context, flags kubeOVNFlags) {
 	var command []string
 	for _, row := range Must(l.Rows("")) {
 		own := row.ExternalIDs["vendor"] == "kube-ovn"
-		if flags.balancer && !own || !flags.balancer && (own || k.v114) {
+		if flags.balancer && !own && !k.is("v1.17") || !flags.balancer && (own || k.is("v1.14")) {
 			command = append(command, "--", "--if-exists", "destroy", "Load_Balancer", row.UUID)
 		}
 	}
@@ -92,7 +108,7 @@ func (k *kubeOVN) play(ctx context.Context, flags kubeOVNFlags) {
 // noticeUpdates has the played one annotate the LoadBalancer Service if that has changed. A start alone does not.
 func (k *kubeOVN) noticeUpdates(ctx context.Context) {
 	GinkgoHelper()
-	if !lab.HasKubeOVN() && shopService(ctx).ResourceVersion != k.seen {
+	if !lab.HasKubeOVN() && k.flags.balancer && shopService(ctx).ResourceVersion != k.seen {
 		Must(l.Kubectl("annotate", "--overwrite", "service/shop", annotationFromSubnet+"="+underlay.Name))
 	}
 }
@@ -116,10 +132,23 @@ func playRule() {
 	Do(l.Apply(fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: %s}, spec: {subnet: %[1]s}}", lab.DefaultSubnet)))
 }
 
-// playRows fills the shared rows from the IPv4 Services, and attaches them where spec.enableLb is true.
-func playRows(ctx context.Context) {
+type theirRow struct {
+	name     string
+	protocol corev1.Protocol
+}
+
+// rowFor returns a shared row, or on v1.17 the Service's own.
+func (k *kubeOVN) rowFor(service string, protocol corev1.Protocol) theirRow {
+	if k.is("v1.17") {
+		return theirRow{"service:default/" + service + ":" + strings.ToLower(string(protocol)) + ":internal", protocol}
+	}
+	return theirRow{sharedRow(protocol), protocol}
+}
+
+// playRows fills the rows from the IPv4 Services, and attaches them where spec.enableLb is true.
+func (k *kubeOVN) playRows(ctx context.Context) {
 	GinkgoHelper()
-	vips := map[corev1.Protocol][]string{}
+	vips := map[theirRow][]string{}
 	for _, service := range Must(l.Kube.CoreV1().Services("default").List(ctx, metav1.ListOptions{})).Items {
 		if service.Spec.IPFamilies[0] != corev1.IPv4Protocol {
 			continue
@@ -137,17 +166,17 @@ func playRows(ctx context.Context) {
 				backends = append(backends, netip.AddrPortFrom(pod.IPs.V4(), uint16(port.Port)).String())
 			}
 			for _, address := range addresses {
-				if len(backends) > 0 {
-					vips[port.Protocol] = append(vips[port.Protocol], fmt.Sprintf(`"%s:%d"=%q`, address, port.Port, strings.Join(backends, ",")))
+				if row := k.rowFor(service.Name, port.Protocol); len(backends) > 0 {
+					vips[row] = append(vips[row], fmt.Sprintf(`"%s:%d"=%q`, address, port.Port, strings.Join(backends, ",")))
 				}
 			}
 		}
 	}
 	subnets := Must(l.Dynamic.Resource(lab.Subnets).List(ctx, metav1.ListOptions{})).Items
-	for protocol, entries := range vips {
-		name := sharedRow(protocol)
-		if len(Must(l.NBList("Load_Balancer", "name="+name))) == 0 {
-			Must(l.NBCtl("create", "Load_Balancer", "name="+name, "protocol="+strings.ToLower(string(protocol)), "external_ids:vendor=kube-ovn"))
+	for row, entries := range vips {
+		name := row.name
+		if len(Must(l.NBList("Load_Balancer", "name="+strconv.Quote(name)))) == 0 {
+			Must(l.NBCtl("create", "Load_Balancer", "name="+strconv.Quote(name), "protocol="+strings.ToLower(string(row.protocol)), "external_ids:vendor=kube-ovn"))
 		}
 		command := []string{"set", "Load_Balancer", name, "vips={" + strings.Join(entries, ",") + "}"}
 		for _, subnet := range subnets {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -19,7 +20,7 @@ import (
 
 func manifestSpecs() {
 	BeforeAll(func() {
-		follow("kubectl-install")
+		follow("plain-install")
 		DeferCleanup(func() { follow("kubectl-uninstall") })
 		follow("rollout")
 	})
@@ -50,7 +51,11 @@ func manifestSpecs() {
 			Expect(w.pod.PriorityClassName).To(HavePrefix("system-"))
 		}
 		Expect(kubelet.all()).To(HaveLen(2 + len(l.Nodes)))
+		Expect(kubelet.image.User).To(Equal("65534:65534"))
 		for _, p := range kubelet.all() {
+			root := fmt.Sprintf("/proc/%d/root/", p.PID())
+			Expect(root+"bin/sh").NotTo(BeAnExistingFile(), "the root of %s is not the image", p.Name)
+			Expect(os.WriteFile(root+"tmp/written", nil, 0o600)).To(MatchError(syscall.EROFS))
 			status := string(Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))))
 			Expect(status).To(And(ContainSubstring("Uid:\t65534"), ContainSubstring("CapEff:\t0000000000000000")), p.Name)
 		}
@@ -98,8 +103,6 @@ func manifestSpecs() {
 }
 
 func helmSpecs() {
-	BeforeAll(needHelm)
-
 	It("is told which value is missing or unknown", func() {
 		for values, complaint := range map[string]string{
 			"ovn.dbIPs={192.0.2.1}":                   "set apiServer.host",
@@ -110,7 +113,7 @@ func helmSpecs() {
 		}
 	})
 
-	It("gets a Service served, and pprof on request", func() {
+	It("needs only the image, and gets a Service served, and pprof on request", func() {
 		follow("helm-install")
 		DeferCleanup(func() { follow("helm-uninstall") })
 		ips := l.GivenService("charted", "selector: {app: web}, "+HTTPPort)

@@ -49,9 +49,17 @@ func migrationSpecs() {
 	var c cluster
 	BeforeAll(func(ctx context.Context) { c.setUp(ctx) })
 
-	for i, version := range []string{"v1.15", "v1.14"} {
+	It("is stopped by a rule that ovnlb would refuse, and not by what the move mends", func() {
+		l.Given(Rule("typo", "vip: 203.0.113.300, selector: ['app:web'], "+HTTPPort))
+		out, err := shell("kubectl ovnlb migrate --yes")
+		Expect(err).To(MatchError(ContainSubstring("exit status 1")))
+		Expect(out).To(MatchRegexp(`Preflight: 1 blocker.\n  Blocker: SwitchLBRule/typo: spec.vip.*\n  The move mends: no controller leads`))
+		Expect(l.Kubectl("get", "subnet", "opted-out", "--output=yaml")).NotTo(ContainSubstring(apis.AnnotationEnabled))
+	})
+
+	for i, version := range []string{"v1.15.14", "v1.14.41", "v1.17.0"} {
 		It("moves to ovnlb and back by the steps for "+version+", and loses no connection", func(ctx context.Context) {
-			c.v114 = version == "v1.14"
+			c.upgrade(ctx, version)
 			generated := generatedObjects(ctx, (*unstructured.Unstructured).GetUID)
 			there := c.steadyTraffic()
 			c.moveToOvnlb(ctx, there)
@@ -81,6 +89,7 @@ func migrationSpecs() {
 			manifests = append(manifests, fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: more-%d}, spec: {ipFamilies: [IPv6], selector: {app: web}, %s}}", i, HTTPPort))
 		}
 		Do(l.Apply(strings.Join(manifests, "\n---\n")))
+		c.upgrade(ctx, "v1.15.14")
 		follow("kubectl-install")
 		served := From(client.Host, Port80(external, lab.UDP)).Reaches(web...)
 		l.Await(served)
@@ -119,6 +128,7 @@ func (c *cluster) setUp(ctx context.Context) {
 	c.clusterIP = Must(l.ClusterIPs("default", "web")).V4()
 	Must(underlay.Announce("default", "shop", lab.Addrs{ingressIP()}, l.Nodes[0]))
 
+	c.version = "v1.15.14"
 	c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
 	DeferCleanup(c.stop)
 	c.awaitRows()
@@ -138,38 +148,91 @@ func (c *cluster) steadyTraffic() *traffic {
 	return t
 }
 
+// upgrade changes the version that the Deployment names, and that the played controller acts as.
+func (c *cluster) upgrade(ctx context.Context, version string) {
+	GinkgoHelper()
+	if c.version == version {
+		return
+	}
+	if lab.HasKubeOVN() && version == "v1.17.0" {
+		Skip("the steps for v1.17 count on a controller that spares others' rows, which this one may not")
+	}
+	c.version = version
+	for _, row := range Must(l.Rows("")) {
+		if !lab.HasKubeOVN() {
+			Must(l.NBCtl("destroy", "Load_Balancer", row.UUID))
+		}
+	}
+	nameRowsInStatus(ctx, "", "")
+	c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
+	c.awaitRows()
+	Do(l.Sync())
+}
+
+// startMove runs one of the manual's two commands.
+func startMove(step string) *lab.Process {
+	GinkgoHelper()
+	moves++
+	p := Must(l.Spawn(fmt.Sprint("migrate-", moves), nil, "/bin/sh", "-c", "exec "+strings.TrimSpace(commandsOf(step)[0])+" --yes"))
+	DeferCleanup(func() {
+		GinkgoWriter.Println(p.Log())
+		Do(p.Kill())
+	})
+	return p
+}
+
+var moves int
+
+// awaitOutput plays the kubelet and kube-ovn-cni until a move has printed something.
+func (c *cluster) awaitOutput(ctx context.Context, move *lab.Process, text string) {
+	GinkgoHelper()
+	Eventually(func() string {
+		kubelet.sync()
+		c.noticeUpdates(ctx)
+		playCNI(ctx)
+		return move.Log()
+	}, 2*Patience, 250*time.Millisecond).Should(ContainSubstring(text))
+}
+
+// collectionFlag is what the tool must ask for beside the balancer's switch, to keep a start from deleting ovnlb's rows.
+func collectionFlag(deletes bool) string {
+	if deletes {
+		return " --set performance.GC_INTERVAL=0\n"
+	}
+	return "\n"
+}
+
 func (c *cluster) moveToOvnlb(ctx context.Context, t *traffic) {
 	GinkgoHelper()
-	preview, err := shell(commandsOf("preview")[0])
-	Expect(err).To(MatchError(ContainSubstring("exit status 1")))
-	Expect(preview).To(ContainSubstring("ovnlb/SwitchLBRule/moved/tcp"))
+	turnOff := "--set func.ENABLE_LB=false" + collectionFlag(c.is("v1.14"))
+	Expect(shell(commandsOf("preview")[0])).To(And(ContainSubstring("0 blockers"), ContainSubstring(turnOff), HaveSuffix("(dry run).")))
 	Expect(ourRows()).To(BeEmpty())
 	Expect(findings()).To(ContainElement(doctor.KubeOVNBalancer))
-	follow("convert-opt-outs")
+	move := startMove("migrate")
+	c.awaitOutput(ctx, move, "--set image.repository=REPOSITORY --set preferLocal=true")
 	follow("kubectl-install")
-	Eventually(shell).WithArguments(commandsOf("await-ovnlb")[0]).ShouldNot(BeEmpty())
-	follow("await-ovnlb")
+	c.awaitOutput(ctx, move, turnOff)
 	c.awaitOvnlb()
 	t.expectNoLoss()
 
-	By("serving side by side, with no fight over the generated objects")
+	By("being interrupted, and serving side by side with no fight over the generated objects")
+	Do(move.Kill())
 	Eventually(generatedObjects[map[string]string]).WithArguments(ctx, (*unstructured.Unstructured).GetLabels).Should(HaveEach(HaveKeyWithValue(apis.LabelGenerated, "true")))
-	if !c.v114 {
+	if c.is("v1.15") {
 		c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
 		c.awaitOvnlb()
 		t.expectOnlyAFlush()
 	}
 	versions := generatedObjects(ctx, (*unstructured.Unstructured).GetResourceVersion)
+	move = startMove("migrate")
+	c.awaitOutput(ctx, move, turnOff)
 	Consistently(generatedObjects[string], time.Second, 200*time.Millisecond).WithArguments(ctx, (*unstructured.Unstructured).GetResourceVersion).Should(Equal(versions))
 
-	c.restart(ctx, kubeOVNFlags{balancer: false, collect: !c.v114})
-	if c.v114 {
-		follow("remove-rows")
-	}
-	t.expectOnlyAFlush()
-	follow("clear-leftovers")
+	c.restart(ctx, kubeOVNFlags{balancer: false, collect: !c.is("v1.14")})
+	c.awaitOutput(ctx, move, "ovnlb balances the cluster")
+	Expect(move.Wait(Patience)).To(BeZero())
 	playCNI(ctx)
-	t.expectNoLoss()
+	t.expectOnlyAFlush()
 
 	Expect(findings()).NotTo(ContainElement(BeElementOf(doctor.KubeOVNBalancer, doctor.KubeOVNLeftovers, doctor.InSync)))
 	Expect(l.Rows("")).To(HaveEach(HaveField("Name", HavePrefix("ovnlb/"))))
@@ -180,17 +243,13 @@ func (c *cluster) moveToOvnlb(ctx context.Context, t *traffic) {
 
 func (c *cluster) moveBack(ctx context.Context, t *traffic) {
 	GinkgoHelper()
-	follow("restore-enable-lb")
-	c.restart(ctx, kubeOVNFlags{balancer: true, collect: false})
-	c.awaitRows()
-	follow("await-kube-ovn")
-	follow("touch-services")
-	c.awaitFlows(ctx)
+	move := startMove("migrate-back")
+	// On v1.14 the move to ovnlb has left collection off.
+	c.awaitOutput(ctx, move, "--set func.ENABLE_LB=true"+collectionFlag(c.is("v1.15")))
 	t.expectNoLoss()
-
-	follow("stop")
-	t.expectNoLoss()
-	follow("cleanup")
+	c.restart(ctx, kubeOVNFlags{balancer: true, collect: c.is("v1.17")})
+	c.awaitOutput(ctx, move, "Kube-OVN balances the cluster")
+	Expect(move.Wait(Patience)).To(BeZero())
 	t.expectOnlyAFlush()
 	follow("kubectl-uninstall")
 	Expect(ourRows()).To(BeEmpty())
@@ -200,6 +259,10 @@ func (c *cluster) moveBack(ctx context.Context, t *traffic) {
 	}
 
 	c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
+	if c.is("v1.15") {
+		By("running it again, when all is done")
+		Expect(shell("kubectl ovnlb migrate --back --yes")).NotTo(ContainSubstring("waiting for"))
+	}
 	t.expectNoLoss()
 	Verify(c.optOutHolds())
 }
@@ -219,10 +282,13 @@ func (c *cluster) awaitOvnlb() {
 // awaitRows waits until Kube-OVN's rows list the VIPs.
 func (c *cluster) awaitRows() {
 	GinkgoHelper()
-	for row, vips := range map[string]lab.Addrs{sharedRow(lab.TCP): {c.clusterIP, ingressIP(), ruleVIP}, sharedRow(lab.UDP): {c.clusterIP, ingressIP()}} {
-		for _, vip := range vips {
-			Eventually(l.NBCtl).WithArguments("get", "Load_Balancer", row, "vips").Should(ContainSubstring(`"%s:80"`, vip))
-		}
+	await := func(service string, protocol corev1.Protocol, vip netip.Addr) {
+		Eventually(l.NBCtl).WithArguments("get", "Load_Balancer", c.rowFor(service, protocol).name, "vips").Should(ContainSubstring(`"%s:80"`, vip))
+	}
+	await("slr-moved", lab.TCP, ruleVIP)
+	for _, protocol := range []corev1.Protocol{lab.TCP, lab.UDP} {
+		await("web", protocol, c.clusterIP)
+		await("shop", protocol, ingressIP())
 	}
 }
 

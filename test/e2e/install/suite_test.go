@@ -13,6 +13,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+	execs "github.com/ovnlb/ovnlb/test/e2e/kubelet"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -43,14 +44,21 @@ var _ = l.Register(lab.Options{TLS: !lab.HasKubeOVN(), NoFlowCache: true}, func(
 	if l.TLSDir != "" {
 		Must(l.Kubectl("--namespace=kube-system", "create", "secret", "generic", "kube-ovn-tls", "--from-file="+l.TLSDir))
 	}
+	kubelet.image = unpackImage()
+	execs.Start(l.Lab)
+	for _, node := range l.Nodes {
+		execs.AddDaemonPod(l.Lab, node)
+	}
 	api := Must(url.Parse(l.Config.Host))
 	shellEnv = []string{
 		"REPOSITORY=example.invalid/ovnlb", "API_HOST=" + api.Hostname(), "API_PORT=" + api.Port(),
 		"OVN_DB_IPS=127.0.0.1", "ENABLE_SSL=" + strconv.FormatBool(l.TLSDir != ""),
 	}
-	// Both plugins would go through the ovn-central pods, which the lab does not have.
-	addCommand("kubectl-ko", `tool=ovn-$1; shift; exec "$tool" "$@"`)
-	addCommand("kubectl-ovnlb", `exec "`+Must(lab.Binary("kubectl-ovnlb"))+`" "$@" --ovn-nb-addr=`+l.NBSocket+" --ovn-sb-addr="+l.SBSocket)
+	// kubeadm writes this.
+	Do(l.Apply(kubeconfigMap("kube-public", "cluster-info", "kubeconfig", l.Config.Host)))
+	addCommand("kubectl-ovnlb", `exec "`+Must(lab.Binary("kubectl-ovnlb"))+`" "$@"`)
+	needHelm()
+	Do(l.Apply(usualLayout().manifests()))
 })
 
 // A real kube-ovn-controller leaves its mark on the lab, so the moves come last.
@@ -65,6 +73,7 @@ var _ = Describe("An operator", Ordered, ContinueOnFailure, func() {
 	})
 	Context("who installs with kubectl", manifestSpecs)
 	Context("who installs with Helm", helmSpecs)
+	Context("whose Kube-OVN is laid out otherwise", layoutSpecs)
 	Context("who applies the admission policy", policySpecs)
 	Context("who has Kube-OVN's balancer", migrationSpecs)
 })
@@ -116,7 +125,7 @@ func shell(command string) (string, error) {
 func needHelm() {
 	helm := filepath.Join(lab.ToolsDir(), "helm")
 	if _, err := os.Stat(helm); err != nil {
-		Skip("needs helm: run `make setup-tools`")
+		Fail("needs helm: run `make setup-tools`")
 	}
 	addCommand("helm", `exec "`+helm+`" "$@"`)
 }

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ovnlb/ovnlb/pkg/explain"
+	"github.com/ovnlb/ovnlb/pkg/flow"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/southbound"
+)
+
+const integrationBridge = "br-int"
+
+// inquire runs the programs that an Inquiry needs, a few at a time. They only read.
+func (s *snapshot) inquire(ctx context.Context, in *explain.Inquiry) {
+	var group errgroup.Group
+	group.SetLimit(4)
+	start := func(look func()) {
+		group.Go(func() error {
+			look()
+			return nil
+		})
+	}
+	for _, b := range in.Bridges {
+		start(func() { b.LetsIn, b.Err = s.letsIn(ctx, b) })
+	}
+	groups := map[string]func() (string, error){}
+	for _, t := range in.Tables {
+		if groups[t.Node] == nil {
+			groups[t.Node] = sync.OnceValues(func() (string, error) { return s.finder.Groups(ctx, t.Node, integrationBridge) })
+		}
+		groupsOfNode := groups[t.Node]
+		start(func() {
+			t.Flows, t.Err = s.finder.FlowsTo(ctx, t.Node, integrationBridge, t.Address.Addr())
+			if t.Err == nil {
+				t.Groups, t.Err = groupsOfNode()
+			}
+		})
+	}
+	for _, t := range in.Traces {
+		start(func() { s.trace(ctx, t) })
+	}
+	for _, l := range in.Listeners {
+		start(func() { l.Sockets, l.Err = s.finder.Sockets(ctx, l.Node, l.Port, l.Files()...) })
+	}
+	_ = group.Wait() // Each look keeps its own error.
+}
+
+func (s *snapshot) letsIn(ctx context.Context, b *explain.Bridge) (bool, error) {
+	dump, err := s.providerFlows(ctx, b.Node, b.Vlan, b.Address.Addr())
+	if err != nil {
+		return false, err
+	}
+	table, err := flow.ParseDump(dump)
+	return table.LetsIn(b.Address), err
+}
+
+// providerFlows returns the flows for an IP on a node's bridge for a Vlan. A node without that bridge has none.
+func (s *snapshot) providerFlows(ctx context.Context, node, vlan string, ip netip.Addr) (string, error) {
+	provider, err := s.finder.ProviderOf(ctx, vlan)
+	if err != nil {
+		return "", err
+	}
+	bridge, err := s.finder.ProviderBridge(ctx, node, provider)
+	if err != nil || bridge == "" {
+		return "", err
+	}
+	return s.finder.FlowsTo(ctx, node, bridge, ip)
+}
+
+func (s *snapshot) trace(ctx context.Context, t *explain.Trace) {
+	// The tracer takes one state for each visit to conntrack, and calls the rest established.
+	const visits = 16
+	command := slices.Concat([]string{"ovn-trace", "--no-friendly-names"}, slices.Repeat([]string{"--ct=new"}, visits), []string{"--", t.Switch, t.Microflow})
+	t.Output, t.Err = s.finder.RunInCentral(ctx, command...)
+	acl := t.DroppingACL()
+	if acl == nil || s.south == nil {
+		return
+	}
+	var err error
+	t.Policy, err = s.policyOf(ctx, acl)
+	if err != nil {
+		s.finder.Notef("an ACL is shown by its match, since its policy was not found: %v", err)
+	}
+}
+
+func (s *snapshot) policyOf(ctx context.Context, acl *explain.Hit) (string, error) {
+	hint, err := southbound.HintOfFlow(ctx, s.south, acl.Stage, acl.Priority, acl.UUID)
+	if err != nil {
+		return "", err
+	}
+	holder, err := northbound.HolderOfACL(ctx, s.north, hint, acl.ACLPriority())
+	if err != nil {
+		return "", err
+	}
+	return explain.NamePolicy(holder.Name, holder.IsSwitch, holder.ExternalIDs), nil
+}

@@ -1,0 +1,126 @@
+package migrate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Back is the move to Kube-OVN's balancer. The two serve side by side before ovnlb goes.
+func Back() Move {
+	return Move{Preflight: preflightBack, Afterword: afterBack, Steps: []Step{
+		{Title: "Set spec.enableLb on every Subnet", Lacks: SubnetsToSet, Action: SetEnableLB},
+		restartWith("Turn Kube-OVN's balancer on", lacksToTurnOn),
+		{Title: "See that it has written every VIP", Lacks: func(s *State) []string { return s.Unmatched }, Churns: true},
+		{Title: "See that every node has those rows", Action: AwaitNodes},
+		{Title: "Have it steer MetalLB's addresses again", Lacks: lacksSteering, Action: TouchServices},
+		{Title: "Stop ovnlb, and remove its flows", Lacks: func(s *State) []string { return s.Running }, Action: StopOvnlb},
+		{Title: "Remove ovnlb's rows", Action: RemoveOurRows},
+	}}
+}
+
+// SubnetsToSet returns the Subnets whose spec.enableLb does not say what ovnlb's annotation does.
+// Once ovnlb has no rows that field is the only truth, and is left alone.
+func SubnetsToSet(s *State) []string {
+	var names []string
+	for _, subnet := range s.Subnets {
+		if s.isOursToMove() && (subnet.EnableLB == nil || *subnet.EnableLB == subnet.OptedOut) {
+			names = append(names, subnet.Name)
+		}
+	}
+	return names
+}
+
+// isOursToMove is false when the move back is over, or no move was ever made.
+func (s *State) isOursToMove() bool { return s.HasRows || !s.KubeOVN.Balances() }
+
+// lacksToTurnOn keeps a Kube-OVN before v1.17 from collecting, since it could delete our rows before it has filled its own.
+func lacksToTurnOn(s *State) []setting {
+	var lacks []setting
+	if !s.KubeOVN.Balances() {
+		lacks = append(lacks, balancer(true))
+		if !s.isAtLeast(17) && s.KubeOVN.Collects() {
+			lacks = append(lacks, collection(0))
+		}
+	}
+	steers := slices.ContainsFunc(s.Balancers, func(b lb.Balancer) bool { return len(Steered(&b)) > 0 })
+	if s.isOursToMove() && steers && !s.KubeOVN.PrefersLocal() {
+		lacks = append(lacks, preferLocal())
+	}
+	return lacks
+}
+
+func lacksSteering(s *State) []string {
+	var names []string
+	for _, service := range s.Unsteered {
+		names = append(names, service.String())
+	}
+	return names
+}
+
+func preflightBack(s *State) Preflight {
+	var p Preflight
+	for _, rule := range s.Rules {
+		if why := rule.unreadable(); why != "" {
+			p.Blockers = append(p.Blockers, fmt.Sprintf("SwitchLBRule/%s: Kube-OVN cannot read %s.", rule.Name, why))
+		}
+	}
+	losing := map[string][]string{}
+	for i := range s.Balancers {
+		b := &s.Balancers[i]
+		for j := range b.Frontends {
+			f := &b.Frontends[j]
+			if f.Steering != nil && f.Steering.Restricted {
+				p.Blockers = append(p.Blockers, b.Owner.String()+": Kube-OVN lets every source in, whatever loadBalancerSourceRanges says. Guard it another way.")
+			}
+			if what := onlyOurs(f); what != "" {
+				losing[what] = append(losing[what], b.Owner.String())
+			}
+		}
+	}
+	for what, owners := range losing {
+		p.Notes = append(p.Notes, what+": "+doctor.Some(owners))
+	}
+	slices.Sort(p.Notes)
+	p.Blockers = slices.Compact(p.Blockers)
+	return p
+}
+
+// unreadable returns the part of a rule that Kube-OVN would misread, or "".
+func (r *Rule) unreadable() string {
+	if r.Namespace == "" {
+		return "a rule without spec.namespace; write default"
+	}
+	for _, term := range r.Selector {
+		if strings.Count(term, ":") != 1 || strings.Contains(term, "=") {
+			return fmt.Sprintf("the selector %.80q; write it as key:value", term)
+		}
+	}
+	if strings.ContainsAny(r.VIP, " \t") {
+		return fmt.Sprintf("the vip %.80q; write it without spaces", r.VIP)
+	}
+	return ""
+}
+
+func onlyOurs(f *lb.Frontend) string {
+	switch {
+	case f.Origin == lb.ExternalIP:
+		return "external IPs will be left to kube-proxy"
+	case f.Locality == lb.LocalOnly:
+		return "before v1.17, Kube-OVN does not enforce internalTrafficPolicy: Local"
+	case f.MayBeHinted:
+		return "before v1.17, Kube-OVN ignores topology hints"
+	}
+	return ""
+}
+
+func afterBack(s *State) string {
+	text := "Kube-OVN balances the cluster. Now uninstall ovnlb: helm uninstall ovnlb --namespace " + s.Namespace
+	if s.KubeOVN.Collects() {
+		return text
+	}
+	return text + "\nThen turn garbage collection on again. " + instructions(s, []setting{collection(usualInterval)})
+}

@@ -1,0 +1,148 @@
+// Package kubelet answers the API server's exec requests for Kube-OVN's pods, by running
+// the real programs against the lab's databases and switches.
+package kubelet
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/onsi/ginkgo/v2"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/remotecommand"
+	"k8s.io/streaming/pkg/httpstream"
+	"k8s.io/streaming/pkg/httpstream/spdy"
+
+	h "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+// Kubelet stands in for those of all nodes.
+type Kubelet struct {
+	// Served counts the commands that reached a database.
+	Served atomic.Int32
+	// Broken makes every command fail.
+	Broken atomic.Bool
+
+	lab *lab.Lab
+}
+
+// Start serves until the suite or the container ends, and makes the Pod objects of ovn-central and kube-ovn-cni.
+// The first ovn-central is one that cannot be used, as a Raft follower cannot.
+func Start(l *lab.Lab) *Kubelet {
+	k := &Kubelet{lab: l}
+	server := httptest.NewTLSServer(k)
+	ginkgo.DeferCleanup(server.Close)
+	// The API server tries a node's Hostname address before its others.
+	patch := fmt.Appendf(nil, `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "Hostname", "address": "127.0.0.1"}},
+		{"op": "add", "path": "/status/daemonEndpoints", "value": {"kubeletEndpoint": {"Port": %d}}}]`, server.Listener.Addr().(*net.TCPAddr).Port)
+	for _, node := range l.Nodes {
+		h.Must(l.Kube.CoreV1().Nodes().Patch(context.Background(), node.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, "status"))
+		AddPod(l, "kube-ovn-cni-"+node.Name, "cni-server", node, map[string]string{"app": "kube-ovn-cni"})
+	}
+	AddPod(l, "ovn-central-0", "ovn-central", l.Nodes[0], map[string]string{"app": "ovn-central"})
+	AddPod(l, "ovn-central-1", "ovn-central", l.Nodes[0], map[string]string{"app": "ovn-central"})
+	return k
+}
+
+// AddPod makes the object of a ready pod in kube-system.
+func AddPod(l *lab.Lab, name, container string, node *lab.Node, labels map[string]string) {
+	client := l.Kube.CoreV1().Pods(metav1.NamespaceSystem)
+	env := []corev1.EnvVar{{Name: "ENABLE_SSL", Value: fmt.Sprint(l.TLSDir != "")}}
+	pod := h.Must(client.Create(context.Background(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
+		Spec:       corev1.PodSpec{NodeName: node.Name, HostNetwork: true, Containers: []corev1.Container{{Name: container, Image: "none", Env: env}}},
+	}, metav1.CreateOptions{}))
+	ready := []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1", Conditions: ready}
+	h.Must(client.UpdateStatus(context.Background(), pod, metav1.UpdateOptions{}))
+}
+
+// AddDaemonPod makes the object of a node's ovnlb-daemon.
+func AddDaemonPod(l *lab.Lab, node *lab.Node) {
+	AddPod(l, "ovnlb-daemon-"+node.Name, "daemon", node, map[string]string{"app.kubernetes.io/name": "ovnlb", "app.kubernetes.io/component": "daemon"})
+}
+
+func (k *Kubelet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if _, err := httpstream.Handshake(r, w, []string{remotecommand.StreamProtocolV4Name}); err != nil {
+		return
+	}
+	// There is a stream for the status, and one for each of output, errors and perhaps input.
+	expected := 3
+	if r.URL.Query().Get(corev1.ExecStdinParam) == "1" {
+		expected++
+	}
+	opened := make(chan httpstream.Stream, expected)
+	conn := spdy.NewResponseUpgrader().UpgradeResponse(w, r, func(stream httpstream.Stream, replied <-chan struct{}) error {
+		go func() {
+			<-replied
+			opened <- stream
+		}()
+		return nil
+	})
+	if conn == nil {
+		return
+	}
+	defer conn.Close() //nolint:errcheck // The client has its answer, or has gone.
+	streams := map[string]httpstream.Stream{}
+	for range expected {
+		select {
+		case stream := <-opened:
+			streams[stream.Headers().Get(corev1.StreamType)] = stream
+		case <-time.After(h.Patience):
+			return
+		}
+	}
+	status := metav1.Status{Status: metav1.StatusSuccess}
+	if err := k.exec(r, streams[corev1.StreamTypeStdin], streams[corev1.StreamTypeStdout]); err != nil {
+		status = metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}
+	}
+	_ = json.NewEncoder(streams[corev1.StreamTypeError]).Encode(status)
+}
+
+func (k *Kubelet) exec(r *http.Request, stdin io.Reader, stdout io.Writer) error {
+	const central = "/exec/kube-system/ovn-central-1/ovn-central"
+	argv := r.URL.Query()[corev1.ExecCommandParam]
+	line := strings.Join(argv, " ")
+	node := slices.IndexFunc(k.lab.Nodes, func(n *lab.Node) bool { return r.URL.Path == "/exec/kube-system/kube-ovn-cni-"+n.Name+"/cni-server" })
+	out, err := "", fmt.Errorf("cannot run %s in %s", line, r.URL.Path)
+	switch {
+	case k.Broken.Load():
+	case node >= 0:
+		out, err = k.lab.Nodes[node].Exec(argv...)
+	case r.URL.Path != central:
+	case line == "ncat -U /var/run/ovn/ovnnb_db.sock":
+		return k.relay(k.lab.NBSocket, stdin, stdout)
+	case line == "ncat -U /var/run/ovn/ovnsb_db.sock":
+		return k.relay(k.lab.SBSocket, stdin, stdout)
+	default:
+		out, err = k.lab.Run(argv[0], argv[1:]...)
+	}
+	_, _ = io.WriteString(stdout, out+"\n") // The client may have gone.
+	return err
+}
+
+// relay plays ncat.
+func (k *Kubelet) relay(socket string, stdin io.Reader, stdout io.Writer) error {
+	database, err := net.Dial("unix", strings.TrimPrefix(socket, "unix:"))
+	if err != nil {
+		return err
+	}
+	k.Served.Add(1)
+	go func() {
+		_, _ = io.Copy(database, stdin)
+		_ = database.Close()
+	}()
+	_, _ = io.Copy(stdout, database) // Either end may close first.
+	return nil
+}
