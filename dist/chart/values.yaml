@@ -7,7 +7,9 @@ image:
   pullSecrets: []
 
 # The values that are commented out are found in the cluster. Set one to override what is found.
-kubeOVNNamespace: kube-system
+
+# Kube-OVN is looked for in the release's namespace, and then in kube-system.
+# kubeOVNNamespace: kube-system
 
 # The API server as a node reaches it: never the cluster IP of the "kubernetes" Service.
 apiServer: {}

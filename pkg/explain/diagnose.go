@@ -45,6 +45,7 @@ func (w *World) diagnose(q Question, nodes []lb.Node, r *Report) (faults, warnin
 		d.contests(f)
 		d.bindings(f)
 	}
+	d.remainder()
 	return d.faults, d.warnings
 }
 
@@ -157,8 +158,8 @@ func (d *diagnosis) backends(f *lb.Frontend) {
 		d.add(severity, fix,
 			"%s has no backend on %s, and internalTrafficPolicy is Local, so connections from there are dropped", f.Address, doctor.Some(dropping))
 	}
-	if f.Steering != nil && f.Steering.Restricted && d.From != nil && d.From.Subnet != "" && d.From.Subnet != f.Steering.Subnet {
-		d.add(doctor.Warning, "Use the cluster IP from pods.", "%s has source ranges, so only the switch %s balances it", f.Address, f.Steering.Subnet)
+	if f.Steering != nil && d.From.isInside() && d.From.Subnet != "" {
+		d.podAtIngressIP(f)
 	}
 }
 

@@ -44,8 +44,10 @@ values for it. A value may be missing altogether after `helm upgrade --reuse-val
 {{- toJson $s }}
 {{- end }}
 
+{{/* No other namespace is searched, since anyone can give a Deployment of their own that name. */}}
 {{- define "ovnlb.kubeOVNNamespace" -}}
-{{ .Values.kubeOVNNamespace | default "kube-system" }}
+{{- $beside := lookup "apps/v1" "Deployment" .Release.Namespace "kube-ovn-controller" }}
+{{- .Values.kubeOVNNamespace | default (ternary "kube-system" .Release.Namespace (empty $beside)) }}
 {{- end }}
 
 {{/* The flags and the environment of kube-ovn-controller, as JSON. Takes its namespace. */}}

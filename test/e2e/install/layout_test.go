@@ -99,6 +99,7 @@ func layoutSpecs() {
 		Expect(found).To(And(
 			ContainSubstring(`OVN_DB_IPS: "192.0.2.9"`), ContainSubstring(`ENABLE_SSL: "false"`), ContainSubstring("--cluster-router=mine"),
 			MatchRegexp(`_HOST: "192.0.2.8"\n.*_PORT: "6443"`), Not(ContainSubstring("--non-primary-cni-mode"))))
+		Expect(shell(template + "--dry-run=server --set ovn.tls=false --namespace " + elsewhere)).To(ContainSubstring("--cluster-router=main"))
 		Expect(shell(online + " --set ovn.tlsSecret=absent")).Error().To(MatchError(ContainSubstring("copy its Secret absent into namespace kube-system")))
 	})
 
