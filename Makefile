@@ -47,7 +47,9 @@ demo: setup-lab build ## Run the examples with real packets; KEEP=1 leaves the l
 	$(GO) build -o $(OVNLB_BIN_DIR)/demo ./test/demo
 	@$(OVNLB_BIN_DIR)/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-test: test-unit fuzz test-e2e test-e2e-newest test-kernel ## Run every test, under the race detector
+# The emulated guest keeps one core busy, and leaves the other to the suites on the newest OVN.
+test: test-unit fuzz test-e2e ## Run every test, under the race detector
+	$(MAKE) -j2 --output-sync=target test-e2e-newest test-kernel
 
 MODEL_SEED ?= 1
 
@@ -56,18 +58,21 @@ test-unit: setup-lab setup-race ## Run the tests that send no packets; the model
 	@echo "The model's seed is $(MODEL_SEED). To repeat this run: make test-unit MODEL_SEED=$(MODEL_SEED)"
 	$(GO) test -race -vet=off -count=1 ./test/model -rapid.seed=$(MODEL_SEED)
 
-# The suites mostly wait, so several run at once. Those that hold ovnlb to a deadline get the machine to themselves.
-ALONE = /test/(e2e/resilience|soak)$$
-suites = $(shell $(GO) list $(E2E) | grep -Ev '/test/(scenario|model)$$' | grep -E $(1) '$(ALONE)')
+# Three suites at once keep two cores busy. Those that hold ovnlb to a deadline mostly wait, and run two at a time after the rest.
+TIMED = /test/(e2e/resilience|e2e/packets|soak)$$
+# The longest go first, so that none is left running alone at the end.
+longest = $(foreach name,resilience locality install owners mainjob,$(filter %/e2e/$(name),$(1)))
+in-order = $(call longest,$(1)) $(filter-out $(call longest,$(1)),$(1))
+suites = $(strip $(call in-order,$(shell $(GO) list $(E2E) | grep -Ev '/test/(scenario|model)$$' | grep -E $(1) '$(TIMED)')))
 # Without -v, go test would hide which specs were skipped.
 run-suites = $(if $(2),OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -vet=off -count=1 -p=$(1) -timeout=20m -v $(2) $(TESTFLAGS))
 
 test-e2e: setup setup-tools build-race build-previous build-test-image ## Run the suites in the lab (needs root)
 	$(call run-suites,3,$(call suites,-v))
-	$(call run-suites,1,$(call suites))
+	$(call run-suites,2,$(call suites))
 
 test-e2e-newest: setup build-race build-previous ## Run the suites that depend on OVN's version on Debian sid's (needs root)
-	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,2,./test/e2e/locality ./test/e2e/underlay)
+	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality ./test/e2e/underlay)
 
 # KERNEL_E2E chooses the suites, each of which boots one guest. DATAPATH=kernel-emulated does without KVM.
 KERNEL_E2E ?= ./test/e2e/packets

@@ -77,6 +77,9 @@ func briefOf(c *northbound.Change, stored, want *plan.Plan) []string {
 		compare("VIP", texts(explain.Addresses(stored)), texts(explain.Addresses(want)))
 		compare("backend", backendIPs(stored), backendIPs(want))
 	}
+	if len(c.Rows) == 0 && len(c.Links) > 0 {
+		lines = append(lines, "~ "+doctor.Some(texts(c.Links)))
+	}
 	if len(lines) == 0 {
 		return []string{"~ how the same VIPs and backends are written; -o wide has the rows"}
 	}

@@ -135,6 +135,10 @@ var _ = Describe("A RouterLBRule", func() {
 		l.Given(routerRule("web", "web", red, listed+httpPorts))
 		l.Await(fromOutside(eip).Reaches(red.web[1]))
 
+		// OVN takes over a minute to call a UDP backend well again, so the next spec must get new monitors.
+		DeferCleanup(func() {
+			Eventually(l.SBList).WithArguments("Service_Monitor", "logical_port="+red.web[0].Interfaces[0].Port).Should(BeEmpty())
+		})
 		for _, annotations := range [][]string{nil, {`ovnlb.io/affinity-by-hash: "true"`}} {
 			l.Given(routerRule("web", "web", red, "sessionAffinity: ClientIP, "+httpPorts, annotations...))
 			l.AwaitAddresses(ownerOf("web"), eip, red.web...)

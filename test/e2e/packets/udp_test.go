@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -210,7 +211,12 @@ var _ = Describe("A UDP socket that never stops sending", func() {
 			for _, e := range all {
 				heard := e.remote.Heard(e.Outside.V6())
 				l.Given(backends(e.Name, e.first, e.remote))
-				Eventually(e.remote.Heard).WithArguments(e.Outside.V6()).Should(BeNumerically(">", heard))
+				if e.RouterMAC != nil {
+					Eventually(e.remote.Heard).WithArguments(e.Outside.V6()).Should(BeNumerically(">", heard))
+				} else {
+					// With no router port, a frame from the wire is not sent back onto it.
+					Eventually(n1.BalancedTo).WithArguments(e.IPs.V6()).Should(ContainElement(netip.AddrPortFrom(e.remote.IPs.V6(), 80)))
+				}
 			}
 			flushes := Must(n1.Daemon.Metric("ovnlb_daemon_udp_flushes_total"))
 			s.awaitSent(20)

@@ -147,7 +147,8 @@ var _ = Describe("A restart", func() {
 		Expect(vipNames()).NotTo(BeEmpty())
 
 		start(alone)
-		Eventually(balancing).ShouldNot(ContainElement(MatchRegexp("checked|local|^chassis")))
+		// The variables that name nodes, zones and hashes are no owner's, and stay.
+		Eventually(balancing).ShouldNot(ContainElement(MatchRegexp(`checked|default[./]local|^chassis \S+ has ovnlb\.[^nzh]`)))
 		Eventually(generated).Should(MatchError(ContainSubstring("not found")))
 		Eventually(vipNames).Should(BeEmpty())
 		expectWeb("plain", 80)
