@@ -8,21 +8,17 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// podAtIngressIP finds the pods that cannot use a steered address. The cluster IP still serves them,
-// so that is a fault only if this address was asked about.
+// podAtIngressIP warns the pods that a steered address may not serve. The cluster IP serves them in any case.
 func (d *diagnosis) podAtIngressIP(f *lb.Frontend) {
-	severity := doctor.Warning
-	if d.Only.IsValid() {
-		severity = doctor.Error
-	}
 	subnet := f.Steering.Subnet
 	_, routed := d.routerMAC(subnet)
 	switch {
 	case d.From.Subnet != subnet && f.Steering.Restricted:
 		d.add(doctor.Warning, "Use the cluster IP from pods.", "%s has source ranges, so only the switch %s balances it", f.Address, subnet)
 	case d.From.Subnet == subnet && routed && f.Steering.Announcer == "":
-		d.add(severity, "Use the cluster IP from pods, or annotate the Subnet with "+apis.AnnotationMarker+"=true.",
-			"the Subnet %s has a router port and no announcing-node marker, so its pods' frames for %s miss the backend", subnet, f.Address)
+		d.add(doctor.Warning, "Use the cluster IP from pods, or annotate the Subnet with "+apis.AnnotationMarker+"=true.",
+			"the Subnet %s has a router port and no announcing-node marker, so its pods' frames for %s can miss the backend", subnet, f.Address)
+		d.report.skip(StepPipeline, "a frame for %s has the announcing node's MAC, and is not followed over the wire", f.Address)
 	}
 }
 

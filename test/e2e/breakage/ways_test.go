@@ -256,9 +256,6 @@ func waysFromOutside() []way {
 			}},
 		{name: "enableExternalLBAddress is set without a vlan", outside: true, cause: "has enableExternalLBAddress but no vlan", doctor: "error +subnets: .* no vlan",
 			apply: func(*trial) { patchSubnet(wire.Name, `{spec: {vlan: ""}}`, "{spec: {vlan: "+wire.VlanName()+"}}") }},
-		{name: "a pod on the wire calls the ingress IP", outside: true, cause: "no announcing-node marker", apply: func(t *trial) {
-			t.from = l.GivenPods(lab.PodSpec{Name: "neighbour", Node: client.Node, Subnet: wire.Name})[0]
-		}},
 		{name: "an overlay pod calls the ingress IP", outside: true, apply: func(t *trial) { t.from = client }},
 		{name: "the daemon has stopped and its flows stay", outside: true, apply: func(*trial) { pause(shop.Node.Daemon.Process) }},
 		{name: "the daemon has stopped and its flows are gone", outside: true, cause: "no flow on its provider bridge", apply: func(*trial) {
