@@ -251,6 +251,10 @@ func (c *Conn) call(ctx context.Context, timeout time.Duration, method string, p
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	// The socket outlives the connection by a moment. The server would act on a request whose answer nobody reads.
+	if c.ctx.Err() != nil {
+		return context.Cause(c.ctx)
+	}
 	c.write(request{id, method, params})
 	select {
 	case err := <-pending.done:

@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -120,6 +121,46 @@ func TestWhatEndsAConnection(t *testing.T) {
 			}
 		})
 	}
+}
+
+// lingering is a socket that stays usable after Close, as a real one does until Close gets to run.
+type lingering struct{ net.Conn }
+
+func (lingering) Close() error { return nil }
+
+func TestNothingIsSentOnAConnectionThatHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var transactions atomic.Int32
+		client := newClient(func(p peer) {
+			p.introduce(leading)
+			for p.await("transact").ID != nil {
+				transactions.Add(1)
+			}
+		})
+		var socket net.Conn
+		dial := client.Dial
+		client.Dial = func(ctx context.Context, e Endpoint) (_ net.Conn, err error) {
+			socket, err = dial(ctx, e)
+			return lingering{socket}, err
+		}
+		conn, err := client.Connect(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		for range 2 {
+			if err := conn.Transact(t.Context(), someOperation); !says(err, "silent") {
+				t.Errorf("got %v; want the cause of the connection's end", err)
+			}
+		}
+		synctest.Wait()
+		if sent := transactions.Load(); sent != 1 {
+			t.Errorf("the server got %d transactions; want only the first", sent)
+		}
+		if err := socket.Close(); err != nil {
+			t.Error(err)
+		}
+		conn.Close()
+	})
 }
 
 func TestEchoesKeepAnIdleConnectionButNotAnUnansweredTransaction(t *testing.T) {
