@@ -148,6 +148,7 @@ var _ = Describe("The daemon", Ordered, ContinueOnFailure, func() {
 	})
 
 	It("leaves them alone while its database or the API server is away, even if it restarts", func() {
+		awaitIdle(controller)
 		want, rows := Must(flows()), Must(balancing())
 		untouched := func(g Gomega) {
 			g.Expect(flows()).To(ConsistOf(want))

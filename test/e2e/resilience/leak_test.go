@@ -197,8 +197,7 @@ var _ = Describe("No update is lost", func() {
 
 	It("when the group is deleted while a write to it is on its way", func() {
 		nb, late := newRelay(), newGate()
-		start(nb.flags, alone)
-		want := populate()
+		want := populate(start(nb.flags, alone))
 		nb.onRequest(func(m message) bool {
 			if m.has(`"transact"`, `"mutate"`, "Load_Balancer_Group") {
 				late.wait()

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -54,10 +55,13 @@ var _ = Describe("Under load", func() {
 		}
 		l.Given(service("local", "selector: {app: web}, internalTrafficPolicy: Local, ports: [{port: 80}]"), webService("last", 80))
 		nb := newRelay()
-		start(nb.flags, alone)
+		controller := start(nb.flags, alone)
 		Eventually(func() int { return strings.Count(fmt.Sprint(Must(l.Rows(""))), backends[4].String()) }).Should(Equal(services))
 		Eventually(balancing).Should(ContainElement(HavePrefix("chassis " + l.Nodes[1].Chassis + " has")))
 		expectWeb("last", 80)
+		// The probes' ACL is the last thing to go of an earlier spec's rule.
+		Eventually(l.NBList).WithArguments("ACL", "name="+plan.ProbeACLName).Should(BeEmpty())
+		awaitIdle(controller)
 		before := len(nb.written())
 
 		slices.Reverse(backends)

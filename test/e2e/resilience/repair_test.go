@@ -24,7 +24,7 @@ func nbctl(format string, args ...any) {
 
 // populate makes one of everything: a plain row, a UDP row, template rows and a health-checked rule.
 // It returns the state once they are all written.
-func populate() []string {
+func populate(controller *lab.Program) []string {
 	GinkgoHelper()
 	l.Given(webService("plain", 80), webRule("checked", "203.0.113.20"),
 		service("dns", "selector: {app: web}, ports: [{port: 53, targetPort: 80, protocol: UDP}]"),
@@ -33,6 +33,7 @@ func populate() []string {
 	expectWeb("dns", 53)
 	expectChecks("checked")
 	l.AwaitAddresses(ServiceOwner("local"), Must(l.ClusterIPs("default", "local")), web...)
+	awaitIdle(controller)
 	return Must(balancing())
 }
 
@@ -45,8 +46,7 @@ var _ = Describe("What someone else does to the database", Ordered, ContinueOnFa
 	variables := func() lab.Record { return Must(l.NBList("Chassis_Template_Var", "chassis="+l.Nodes[0].Chassis))[0] }
 
 	BeforeAll(func() {
-		start()
-		populate()
+		populate(start())
 		nbctl(`--id=@row create Load_Balancer name=foreign vips={"203.0.113.99:80"="10.16.0.99:80"} external_ids:vendor=kube-ovn
 			-- create Load_Balancer_Group name=foreign load_balancer=@row -- add Logical_Switch join load_balancer @row
 			-- set Chassis_Template_Var %s variables:foreign=1`, l.Nodes[0].Chassis)
@@ -108,7 +108,7 @@ var _ = Describe("A restart", func() {
 	var converged []string
 	BeforeEach(func() {
 		earlier := start(alone)
-		converged = populate()
+		converged = populate(earlier)
 		Eventually(l.Kubectl).WithArguments("get", "slr", "checked", "-o", "jsonpath={.status.conditions[*].status}").Should(ContainSubstring("True"))
 		Expect(earlier.Stop()).To(Succeed())
 	})

@@ -155,6 +155,16 @@ func expectChecks(name string) {
 	Eventually(l.Rows).WithArguments(RuleOwner(name)).Should(ContainElement(HaveField("HealthChecks", Not(BeEmpty()))))
 }
 
+// awaitIdle waits until the controller has nothing left to write. The pacer can hold back
+// the removal of what an earlier spec left, long after this spec's own rows are there.
+func awaitIdle(controller *lab.Program) {
+	GinkgoHelper()
+	Eventually(func(g Gomega) {
+		g.Expect(controller.Metric("ovnlb_paced_owners")).To(BeZero())
+		g.Expect(controller.Metric("ovnlb_queue_depth")).To(BeZero())
+	}).MustPassRepeatedly(3).Should(Succeed())
+}
+
 // timed returns the time from before act until holds succeeds.
 func timed(act func(), holds func(Gomega)) time.Duration {
 	GinkgoHelper()
