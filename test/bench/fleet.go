@@ -143,12 +143,12 @@ func (c *fleet) recomputes() int {
 	return must(strconv.Atoi(must(c.AppCtl(c.Northd, "inc-engine/show-stats", "northd", "recompute"))))
 }
 
-// rowNames returns what follows the owner in the names of its rows.
+// rowNames returns what follows the owner in the names of its rows. The parts of a split row count as one.
 func (c *fleet) rowNames(owner string) []string {
 	names := strings.Fields(must(c.NBCtl("--bare", "--columns=name", "find", "Load_Balancer", fmt.Sprintf(`external_ids:"ovnlb.io/owner"=%q`, owner))))
 	for i, name := range names {
-		names[i] = strings.TrimPrefix(name, "ovnlb/"+owner+"/")
+		names[i], _, _ = strings.Cut(strings.TrimPrefix(name, "ovnlb/"+owner+"/"), "#")
 	}
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,7 +22,6 @@ func mostEndpoints(ports int) int {
 func mostPorts(endpoints int) int { return lb.MaxEntries / (endpoints + lb.FrontendEntries) }
 
 // costliest returns, for each shape of row, the largest Services that the limits admit on that many nodes.
-// Those whose names begin with "only" need --strict-internal-traffic-policy.
 func costliest(nodes int) []workload {
 	ports := min(lb.MaxFrontends, lb.MaxVariables/nodes)
 	endpoints := mostEndpoints(ports)
@@ -37,8 +36,8 @@ func costliest(nodes int) []workload {
 		{name: "first-keyed", ports: keyedPorts, endpoints: keyedNodes, local: true, spread: keyedNodes},
 		{name: "first-variable", ports: ports, endpoints: endpoints, local: true, spread: plan.MaxKeysPerFrontend, crowded: 1},
 		{name: "first-everywhere", ports: ports, endpoints: endpoints, local: true},
-		{name: "only-keyed", ports: keyedPorts, endpoints: endpoints, local: true, spread: plan.MaxKeysPerFrontend - 1},
-		{name: "only-variable", ports: ports, endpoints: endpoints, local: true, spread: plan.MaxKeysPerFrontend + 1},
+		{name: "only-keyed", ports: keyedPorts, endpoints: endpoints, local: true, strict: true, spread: plan.MaxKeysPerFrontend - 1},
+		{name: "only-variable", ports: ports, endpoints: endpoints, local: true, strict: true, spread: plan.MaxKeysPerFrontend + 1},
 		{name: "zone-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+1)), hints: zoneHints},
 		{name: "node-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+2)), hints: nodeHints},
 	}
@@ -46,6 +45,15 @@ func costliest(nodes int) []workload {
 		all[i].ipv6 = true
 	}
 	return all
+}
+
+// mostProbed returns the rules that have the most health checks, without locality and with it.
+func mostProbed(nodes int) []workload {
+	ports := min(lb.MaxFrontends, lb.MaxVariables/nodes)
+	return []workload{
+		{name: "probe", ports: lb.MaxFrontends, endpoints: lb.MaxProbes / lb.MaxFrontends},
+		{name: "probe-first", ports: ports, endpoints: lb.MaxProbes / ports, local: true},
+	}
 }
 
 // benchRows measures what one accepted owner costs OVN, in a cluster that has many nodes and no other owner.
@@ -57,28 +65,29 @@ func benchRows(s *settings) {
 				c.createSlices(w)
 				c.costOfOwner(w, w.id(), func() { c.createServices(w) }, func() { c.deleteService(w.name) })
 			}
-			probed := workload{name: "probe", ports: lb.MaxFrontends, endpoints: lb.MaxProbes / lb.MaxFrontends}
-			for _, w := range s.choose([]workload{probed}) {
-				c.costOfProbes(w)
+			all := &cast{fleet: c}
+			for _, w := range s.choose(mostProbed(c.nodes)) {
+				c.costOfProbes(w, all)
 			}
 		})
 	}
 }
 
 // costOfProbes needs a rule, since Services have no health checks.
-func (c *fleet) costOfProbes(w workload) {
-	all := &cast{fleet: c}
+func (c *fleet) costOfProbes(w workload, all *cast) {
+	earlier := len(all.pods)
 	for i := range w.endpoints {
 		all.newPod(1 + i%(c.nodes-1))
 	}
-	c.addPodPorts(all.pods)
-	inParallel(len(all.pods), func(i int) { c.createCustom("ips", all.pods[i].ipObject()) })
+	pods := all.pods[earlier:]
+	c.addPodPorts(pods)
+	inParallel(len(pods), func(i int) { c.createCustom("ips", pods[i].ipObject()) })
 	var ports []any
 	for i := range w.ports {
 		ports = append(ports, object{"name": portName(i), "port": int64(1 + i), "targetPort": int64(targetPort(i))})
 	}
 	generated := w
-	generated.name, generated.pods = "slr-"+w.name, all.pods
+	generated.name, generated.pods = "slr-"+w.name, pods
 	c.createSlices(generated)
 	create := func() {
 		c.createRule(w.name, offset("203.0.113.1", 0), true, ports)
@@ -95,8 +104,9 @@ func (c *fleet) costOfProbes(w workload) {
 
 // costOfOwner restarts OVN's programs first, because they keep memory that they have once had.
 func (c *fleet) costOfOwner(w workload, id string, create, remove func()) {
-	strict := fmt.Sprintf("--strict-internal-traffic-policy=%t", strings.HasPrefix(w.name, "only"))
-	controller := must(c.StartController(lab.ProgramOptions{Args: []string{strict}}))
+	local := fmt.Sprintf("--enable-ovn-lb-prefer-local=%t", w.local)
+	strict := fmt.Sprintf("--strict-internal-traffic-policy=%t", w.strict)
+	controller := must(c.StartController(lab.ProgramOptions{Args: []string{local, strict}}))
 	awaitDrained(controller, 0)
 	awaitWritten(controller)
 	c.sync("sb")
@@ -116,6 +126,10 @@ func (c *fleet) costOfOwner(w workload, id string, create, remove func()) {
 	awaitWritten(controller)
 	c.settle()
 	rows := c.rowNames(id)
+	// Only local only has a row that drops, so this shows that the shape is the one that was asked for.
+	if slices.Contains(rows, "tcp/drop") != w.strict {
+		check(fmt.Errorf("%v has the wrong locality: its rows are %v", w, rows))
+	}
 	figure(w.String(), "%v in %s; ovnlb's peak %.0f MiB", rows, short(time.Since(began)), peakMiB(controller.Process))
 	bound("  northd", peakMiB(c.Northd)-northd, 512, " MiB")
 	bound("  ovn-controller", peakMiB(agent)-node, 512, " MiB")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,7 +26,7 @@ func tenantWorkloads(nodes int) []workload {
 		{name: "endpoints", ports: mostPorts(lb.MaxEndpoints), endpoints: lb.MaxEndpoints},
 	}
 	for _, w := range costliest(nodes) {
-		if !strings.HasPrefix(w.name, "only") {
+		if !w.strict {
 			all = append(all, w)
 		}
 	}
@@ -65,7 +64,7 @@ func benchTenants(s *settings) {
 		front := f.newBulk(newApps(0, s.services), all.pods)
 		defer front.close()
 
-		t.controller = must(f.StartController(lab.ProgramOptions{Args: append(front.args(), "--enable-external-ips")}))
+		t.controller = must(f.StartController(lab.ProgramOptions{Args: append(front.args(), "--enable-external-ips", "--enable-ovn-lb-prefer-local")}))
 		t.daemon = must(f.real.StartDaemon(lab.ProgramOptions{Args: front.args()}))
 		awaitDrained(t.controller, 0)
 		check(t.daemon.WaitReady())

@@ -36,6 +36,8 @@ type workload struct {
 	hints           hinting
 	ipv6            bool
 	affinity, local bool
+	// strict makes a local one local only, where it is otherwise local first.
+	strict bool
 	// refused says that it is past a limit.
 	refused bool
 	// pods are the endpoints, where those need ports. Others are addresses outside OVN.
