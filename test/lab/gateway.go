@@ -53,8 +53,7 @@ func (g *Gateway) MoveTo(node *Node) error {
 }
 
 func (n *Node) recompute() error {
-	socket := filepath.Join(n.RunDir, fmt.Sprintf("ovn-controller.%d.ctl", n.OVNController.PID()))
-	return errOnly(n.run("ovs-appctl", "-t", socket, "inc-engine/recompute"))
+	return errOnly(n.run("ovs-appctl", "-t", n.controlSocket(), "inc-engine/recompute"))
 }
 
 func (g *Gateway) checkBinding(node *Node) error {

@@ -46,6 +46,7 @@ type Lab struct {
 
 // Register has the lab started, and setUp called, before the suite. Call it at the top level.
 func (l *Lab) Register(options lab.Options, setUp func()) bool {
+	options.WakeChassis = true
 	ginkgo.BeforeSuite(func() {
 		l.Lab = Must(lab.Start(options))
 		ginkgo.DeferCleanup(l.Close)
