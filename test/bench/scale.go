@@ -3,10 +3,13 @@ package main
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/ovnlb/ovnlb/test/lab"
 )
+
+const fedChanges = 15
 
 // fedRun is a controller's cold start on a feed.
 type fedRun struct {
@@ -45,12 +48,24 @@ func withFeed(s *settings, in feed, f func(*fedRun)) {
 	})
 }
 
-// timeChanges replaces a backend in an app's first slice again and again.
-func (r *fedRun) timeChanges(a app, n int) samples {
+// successorsOf returns pods that can stand in for an app's first. They belong among a feed's
+// idle pods: where VPCs share a range, a backend waits for its IP object.
+func successorsOf(a app) []pod {
+	pods := make([]pod, fedChanges)
+	for i := range pods {
+		pods[i] = a.pods[0]
+		pods[i].name, pods[i].ip = fmt.Sprintf("%s-next-%d", a.name, i), offset("10.128.0.0", i)
+	}
+	return pods
+}
+
+// timeChanges replaces the first backend of an app with each of its successors.
+func (r *fedRun) timeChanges(a app) samples {
 	var took samples
-	for i := range n {
-		changed, backend := a.replaced(i)
-		slice := &changed.splitSlices()[0]
+	a.pods = slices.Clone(a.pods)
+	for _, next := range successorsOf(a) {
+		a.pods[0] = next
+		slice, backend := &a.splitSlices()[0], next.ip.String()+":8080"
 		quiesce(r.lab, 5*settleWindow)
 		began := time.Now()
 		r.events <- slice
@@ -67,8 +82,9 @@ func benchScale(s *settings) {
 		for i, services := range []int{s.services, 10 * s.services} {
 			heading("%d Services, fed in without the API server", services)
 			apps := newApps(0, services)
-			withFeed(s, feed{apps: apps, subnets: map[string]string{lab.DefaultSubnet: lab.DefaultVPC}}, func(r *fedRun) {
-				figure("Endpoint change to northbound", "%v", r.timeChanges(apps[0], 15))
+			in := feed{apps: apps, idle: successorsOf(apps[0]), subnets: map[string]string{lab.DefaultSubnet: lab.DefaultVPC}}
+			withFeed(s, in, func(r *fedRun) {
+				figure("Endpoint change to northbound", "%v", r.timeChanges(apps[0]))
 				cold[i], peak[i] = append(cold[i], r.cold), max(peak[i], r.peak)
 			})
 		}
@@ -104,8 +120,9 @@ func benchWide(s *settings) {
 		}
 	}
 	in.apps = append(in.apps, big)
+	in.idle = slices.Concat(in.idle, successorsOf(in.apps[0]), successorsOf(big))
 	withFeed(s, in, func(r *fedRun) {
-		figure("Endpoint change to northbound, a small Service", "%v", r.timeChanges(in.apps[0], 15))
-		figure("Endpoint change to northbound, the large Service", "%v", r.timeChanges(big, 15))
+		figure("Endpoint change to northbound, a small Service", "%v", r.timeChanges(in.apps[0]))
+		figure("Endpoint change to northbound, the large Service", "%v", r.timeChanges(big))
 	})
 }
