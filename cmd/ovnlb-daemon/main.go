@@ -15,7 +15,7 @@ import (
 )
 
 func main() {
-	serve.DefaultGCPercent(25)
+	serve.DefaultGCPercent(10)
 	settings := config.DefaultDaemon(os.Getenv)
 	if len(os.Args) > 1 && os.Args[1] == "cleanup" {
 		os.Exit(cleanup(settings.OVSRunDir, os.Args[2:]))
@@ -24,6 +24,7 @@ func main() {
 }
 
 func run(ctx context.Context, settings *config.Daemon) error {
+	serve.SampleHeap(settings.EnablePprof)
 	if err := bridge.CheckTool(); err != nil {
 		return err
 	}

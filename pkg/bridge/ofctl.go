@@ -100,6 +100,6 @@ func (f Flows) EachGroup(ctx context.Context, bridge, group string, visit func(l
 
 // Apply runs the commands of flow.Diff as one bundle.
 func (f Flows) Apply(ctx context.Context, bridge string, commands []string) error {
-	_, err := f.run(ctx, strings.Join(commands, "\n")+"\n", "add-flows", "--bundle", f.target(bridge), "-")
+	_, err := f.run(ctx, strings.Join(commands, "\n"), "add-flows", "--bundle", f.target(bridge), "-")
 	return err
 }

@@ -96,7 +96,9 @@ func (s *syncer) syncHost(ctx context.Context, host flow.Host, bridges []string)
 	var errs []error
 	for _, name := range bridges {
 		s.watchdog.Busy()
-		err := s.syncBridge(ctx, name, commands[name])
+		own := commands[name]
+		delete(commands, name) // A whole sync makes its own, and need not hold these as well.
+		err := s.syncBridge(ctx, name, own)
 		if err != nil {
 			s.tables.suspect(name, netip.Addr{})
 		}

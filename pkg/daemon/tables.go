@@ -90,7 +90,7 @@ func (t *tables) at(bridge string, ip netip.Addr) flow.Table {
 func (t *tables) of(bridge string) flow.Table {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	all := flow.Table{}
+	all := make(flow.Table, t.flows)
 	for _, plan := range t.plans {
 		maps.Copy(all, plan.Tables[bridge])
 	}

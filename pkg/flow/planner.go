@@ -175,6 +175,12 @@ func (p *Planner) decideService(owner lb.Owner) plan.Shift {
 	}
 	p.read(func(index object.Index) { next.complete(index, service) })
 	p.set(owner, next)
+	if !d.Frozen {
+		// The rows are kept to say who holds an address, which their options do not.
+		for _, row := range d.Plan.Rows {
+			row.Options = nil
+		}
+	}
 	return p.memory.Apply(owner, &d.Plan)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,6 +42,9 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 	if s.Service == "" || in.AddressType == discoveryv1.AddressTypeFQDN {
 		return s
 	}
+	if strings.HasPrefix(s.Name, s.Service) {
+		s.Service = s.Name[:len(s.Service)] // The two strings now share their bytes.
+	}
 	if ref := metav1.GetControllerOfNoCopy(in); ref != nil && ref.Kind == "Service" && ref.Name == s.Service {
 		s.ServiceUID = ref.UID
 	}
@@ -72,7 +76,21 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 	slices.SortFunc(s.Members, func(a, b Member) int {
 		return cmp.Or(a.IP.Compare(b.IP), cmp.Compare(a.State, b.State), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Pod, b.Pod), compareHints(a.Hints, b.Hints))
 	})
+	packPods(s.Members)
 	return s
+}
+
+// packPods moves the pods' names into one allocation. Each of them would
+// otherwise keep alive the garbage that was decoded beside it.
+func packPods(members []Member) {
+	names := make([]string, len(members))
+	for i := range members {
+		names[i] = members[i].Pod
+	}
+	packed := strings.Join(names, "")
+	for i, name := range names {
+		members[i].Pod, packed = packed[:len(name)], packed[len(name):]
+	}
 }
 
 func stateOf(c discoveryv1.EndpointConditions) lb.State {

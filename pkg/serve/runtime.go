@@ -2,6 +2,7 @@ package serve
 
 import (
 	"os"
+	"runtime"
 	"runtime/debug"
 )
 
@@ -11,5 +12,12 @@ import (
 func DefaultGCPercent(percent int) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(percent)
+	}
+}
+
+// SampleHeap turns off the sampling of allocations unless a profile can be asked for. Its table takes 1.4 MiB.
+func SampleHeap(wanted bool) {
+	if !wanted {
+		runtime.MemProfileRate = 0
 	}
 }

@@ -43,7 +43,7 @@ func benchDaemon(s *settings) {
 		})
 		quiesce(l, 300*time.Millisecond)
 		began := time.Now()
-		daemon := must(node.StartDaemon(lab.ProgramOptions{Args: []string{"--enable-pprof"}}))
+		daemon := must(node.StartDaemon(lab.ProgramOptions{Args: []string{fmt.Sprint("--enable-pprof=", s.profiles != "")}}))
 		check(daemon.WaitReady())
 		flows := func() float64 { return scrape(daemon)["ovnlb_daemon_flows"] }
 		total := flows()
