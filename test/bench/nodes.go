@@ -75,6 +75,11 @@ func (c *large) createOwners() []pod {
 	for range c.localOwners / 2 {
 		c.rules, c.locals = append(c.rules, all.newOwner()), append(c.locals, all.newOwner())
 	}
+	if c.everyNode {
+		// A variable keeps its old pod until the paced turn, so no update would name that pod if it came back.
+		all.addSpares(c.unchecked, c.rounds())
+		all.addSpares(c.locals[0], c.rounds())
+	}
 	c.addPodPorts(all.pods)
 	c.createOwner(c.plain, corev1.ServiceInternalTrafficPolicyCluster)
 	c.createRuleOwner(c.unchecked, false)
@@ -135,13 +140,14 @@ func (c *large) changeOnce(s *series) {
 	s.recomputes += c.recomputes() - recomputes
 }
 
+// rounds is how many changes of each kind are timed.
+func (c *large) rounds() int {
+	return max(3, c.samples/10)
+}
+
 // singleChanges returns northd's CPU time for a change that needs no recompute.
 func (c *large) singleChanges() time.Duration {
-	rounds := max(3, c.samples/10)
-	if c.everyNode {
-		// Each change may cost a recompute of several seconds.
-		rounds = max(3, c.samples/60)
-	}
+	rounds := c.rounds()
 	plain := &series{name: "Plain", owner: c.plain}
 	only := &series{name: "Local only", owner: c.locals[0]}
 	first := &series{name: "Local first", owner: c.unchecked}
@@ -225,7 +231,7 @@ func (c *large) nodeJoins() {
 	awaitWritten(c.controller)
 	c.sync("sb")
 	took, after := time.Since(began), scrape(c.controller)
-	figure("One Node joins", "%s to southbound, %v transactions, %d recomputes",
+	figure("One Node joins", "%s until its paced writes too are in southbound, %v transactions, %d recomputes",
 		short(took), after[committed]-before[committed], c.recomputes()-recomputes)
 	c.settle()
 }

@@ -12,18 +12,18 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-// owner is an app in the API server, whose first pod can change places with a spare on the same node.
-// Both have their IP objects and ports from the start, so a change costs OVN only what ovnlb writes.
+// owner is an app in the API server, whose first pod can change places with spares on the same node, in turn.
+// All have their IP objects and ports from the start, so a change costs OVN only what ovnlb writes.
 type owner struct {
 	app
-	spare pod
+	spares []pod
 	// id is how the rows name the owner.
 	id string
 }
 
 // swap changes the owner's endpoints, though not yet in the API, and returns the new backend.
 func (o *owner) swap() string {
-	o.pods[0], o.spare = o.spare, o.pods[0]
+	o.pods[0], o.spares = o.spares[0], append(o.spares[1:], o.pods[0])
 	return o.pods[0].ip.String() + ":8080"
 }
 
@@ -54,13 +54,20 @@ func (c *cast) shareEveryNode() {
 // newOwner puts the pod that changes on the real node.
 func (c *cast) newOwner() *owner {
 	c.owners++
-	o := &owner{app: app{name: fmt.Sprintf("owner-%d", c.owners), vip: offset("198.19.240.0", c.owners)}, spare: c.newPod(0)}
+	o := &owner{app: app{name: fmt.Sprintf("owner-%d", c.owners), vip: offset("198.19.240.0", c.owners)}, spares: []pod{c.newPod(0)}}
 	o.id = "Service/" + namespace + "/" + o.name
 	o.pods = append([]pod{c.newPod(0)}, c.shared...)
 	for len(o.pods) < backendsPer {
 		o.pods = append(o.pods, c.newPod(1+len(c.pods)%(c.nodes-1)))
 	}
 	return o
+}
+
+// addSpares lets an owner change so many times without getting back a pod that it has had.
+func (c *cast) addSpares(o *owner, changes int) {
+	for len(o.spares) < changes {
+		o.spares = append(o.spares, c.newPod(0))
+	}
 }
 
 func (c api) createSliceOf(a app) {
