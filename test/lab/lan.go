@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strings"
 )
 
 const (
@@ -65,6 +66,17 @@ func (n *lan) addSegment(name string) error {
 	var c commands
 	c.addBridge(name)
 	return errOnly(n.VSCtl(c...))
+}
+
+// portOf returns the port on which a segment has learned a MAC, or "" if it has not.
+func (n *lan) portOf(segment string, mac net.HardwareAddr) (string, error) {
+	table, err := n.AppCtl("fdb/show", segment)
+	for line := range strings.Lines(table) {
+		if strings.Contains(line, mac.String()) {
+			return strings.Fields(line)[0], nil
+		}
+	}
+	return "", err
 }
 
 // plug cables an interface to a segment: to an access port of a VLAN or, for 0, to a trunk.

@@ -3,6 +3,8 @@ package lab
 import (
 	"errors"
 	"fmt"
+	"net"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -17,8 +19,8 @@ func (p *Pod) Migrate(to *Node) error {
 	p.Node, p.ObjectName = to, p.newObjectName()
 	steps := []func() error{p.createObject}
 	if p.lab.hasDataplane() {
-		for _, i := range p.Interfaces {
-			steps = append(steps, func() error { return p.lab.moveInterface(i, from, to) })
+		for n, i := range p.Interfaces {
+			steps = append(steps, func() error { return p.moveAndAnnounce(podLink(n), i, from) })
 		}
 	}
 	return inOrder(append(steps,
@@ -27,6 +29,40 @@ func (p *Pod) Migrate(to *Node) error {
 		func() error { return p.SetReady(true) },
 		func() error { return p.deleteObject(oldObject, 0) },
 	)...)
+}
+
+// moveAndAnnounce moves an interface to the VM's new node. On an underlay the VM then announces itself, as QEMU makes it,
+// until the LAN has seen it there. Kube-OVN's build of OVN announces none of its ports, so nothing else would tell the LAN.
+func (p *Pod) moveAndAnnounce(link string, i *Interface, from *Node) error {
+	if !i.Subnet.underlay() {
+		return p.lab.moveInterface(i, from, p.Node)
+	}
+	segment := p.lab.providers[i.Subnet.Provider].segment()
+	oldPort, err := p.lab.lan.portOf(segment, i.MAC)
+	if err != nil {
+		return err
+	}
+	if err := p.lab.moveInterface(i, from, p.Node); err != nil {
+		return err
+	}
+	return Poll(patience, func() error {
+		if err := p.SendFrame(link, rarpFrame(i.MAC)); err != nil {
+			return err
+		}
+		port, err := p.lab.lan.portOf(segment, i.MAC)
+		if err == nil && (port == "" || port == oldPort) {
+			return fmt.Errorf("the LAN has not seen %s on %s", i.MAC, p.Node.Name)
+		}
+		return err
+	})
+}
+
+// rarpFrame is the reverse ARP request by which QEMU announces a VM.
+func rarpFrame(mac net.HardwareAddr) []byte {
+	broadcast := []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+	reverseRequest := []byte{0x80, 0x35, 0, 1, 0x08, 0, 6, 4, 0, 3}
+	unknown := net.IPv4zero.To4()
+	return slices.Concat(broadcast, mac, reverseRequest, mac, []byte(unknown), mac, []byte(unknown))
 }
 
 func (l *Lab) moveInterface(i *Interface, from, to *Node) error {

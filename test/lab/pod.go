@@ -65,6 +65,14 @@ type Interface struct {
 	netns string
 }
 
+// podLink is the name that a pod's nth Interface has inside the pod.
+func podLink(n int) string {
+	if n == 0 {
+		return "eth0"
+	}
+	return fmt.Sprintf("net%d", n)
+}
+
 // AddPod is AddPods for one.
 func (l *Lab) AddPod(spec PodSpec) (*Pod, error) {
 	pods, err := l.AddPods(spec)
@@ -169,9 +177,9 @@ func (p *Pod) boot() (err error) {
 }
 
 func (p *Pod) wire(n int, i *Interface) error {
-	link, table := "eth0", 0
+	link, table := podLink(n), 0
 	if n > 0 {
-		link, table = fmt.Sprintf("net%d", n), 100+n
+		table = 100 + n
 	}
 	mtu := podMTU
 	if i.Subnet.underlay() {
