@@ -63,6 +63,31 @@ type checkedRules struct {
 	pods  []*lab.Pod
 }
 
+// churn takes a backend out of each rule and then puts each back, at ten changes a second. It returns
+// the longest time that one took to leave, and how many left their serving rows before their probe rows.
+func (r checkedRules) churn() (slowest time.Duration, overtaken int) {
+	GinkgoHelper()
+	beat := time.NewTicker(100 * time.Millisecond)
+	defer beat.Stop()
+	for change := range 2 * r.count {
+		<-beat.C
+		i, leaves := change%r.count, change < r.count
+		r.label(i, map[bool]string{true: "out", false: "in"}[leaves])
+		changed := time.Now()
+		Eventually(func() bool {
+			serving, probing := r.holds(i)
+			if !serving && probing && leaves {
+				overtaken++
+			}
+			return serving
+		}).WithPolling(20 * time.Millisecond).Should(Equal(!leaves))
+		if leaves {
+			slowest = max(slowest, time.Since(changed))
+		}
+	}
+	return slowest, overtaken
+}
+
 func checkedName(i int) string { return fmt.Sprint("checked-", i) }
 
 func givenCheckedRules(count int) checkedRules {
@@ -145,28 +170,12 @@ var _ = Describe("northd", func() {
 		// A new controller does not pace the clean-up by the cost of ballast that has gone.
 		DeferCleanup(restart)
 		cost := givenCostlyRecompute()
-		before, began := awaitQuietNorthd(), time.Now()
+		awaitQuietNorthd()
 
-		var slowest time.Duration
-		overtaken := 0
-		beat := time.NewTicker(100 * time.Millisecond)
-		defer beat.Stop()
-		for change := range 2 * rules.count {
-			<-beat.C
-			i, leaves := change%rules.count, change < rules.count
-			rules.label(i, map[bool]string{true: "out", false: "in"}[leaves])
-			changed := time.Now()
-			Eventually(func() bool {
-				serving, probing := rules.holds(i)
-				if !serving && probing && leaves {
-					overtaken++
-				}
-				return serving
-			}).WithPolling(20 * time.Millisecond).Should(Equal(!leaves))
-			if leaves {
-				slowest = max(slowest, time.Since(changed))
-			}
-		}
+		// The first round spends the turns that the pacer has saved up, so only the second is steady.
+		slowest, overtaken := rules.churn()
+		before, began := recomputes(), time.Now()
+		rules.churn()
 		count, elapsed := recomputes()-before, time.Since(began)
 		report("%d changes in %v: %d recomputes of %v (ovnlb measured %.3fs); the slowest backend left in %v, and %d left before their probes",
 			2*rules.count, elapsed, count, cost, gauge("ovnlb_recompute_seconds"), slowest, overtaken)
