@@ -17,6 +17,8 @@ const (
 	nodeSegment = "nodes"
 )
 
+var broadcastMAC = []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+
 // lan is the physical network: a bridge for the nodes, and one for each provider
 // network. It is Open vSwitch because a kernel may lack bridges or VLANs.
 type lan struct {

@@ -226,9 +226,8 @@ func (h *Host) SendFrame(link string, frame []byte) error {
 func gratuitousFrame(ip netip.Addr, mac net.HardwareAddr) []byte {
 	addr := ip.AsSlice()
 	if ip.Is4() {
-		broadcast := []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 		arpRequest := []byte{0x08, 0x06, 0, 1, 0x08, 0, 6, 4, 0, 1}
-		return slices.Concat(broadcast, mac, arpRequest, mac, addr, broadcast, addr)
+		return slices.Concat(broadcastMAC, mac, arpRequest, mac, addr, broadcastMAC, addr)
 	}
 	const advertisement, overrideFlag, targetMACOption = 136, 0x20, 2
 	allNodes := netip.IPv6LinkLocalAllNodes().AsSlice()

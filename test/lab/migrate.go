@@ -59,10 +59,9 @@ func (p *Pod) moveAndAnnounce(link string, i *Interface, from *Node) error {
 
 // rarpFrame is the reverse ARP request by which QEMU announces a VM.
 func rarpFrame(mac net.HardwareAddr) []byte {
-	broadcast := []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 	reverseRequest := []byte{0x80, 0x35, 0, 1, 0x08, 0, 6, 4, 0, 3}
-	unknown := net.IPv4zero.To4()
-	return slices.Concat(broadcast, mac, reverseRequest, mac, []byte(unknown), mac, []byte(unknown))
+	unknownIP := []byte{0, 0, 0, 0}
+	return slices.Concat(broadcastMAC, mac, reverseRequest, mac, unknownIP, mac, unknownIP)
 }
 
 func (l *Lab) moveInterface(i *Interface, from, to *Node) error {
