@@ -68,9 +68,11 @@ func (w *writer) transact(ctx context.Context, jobs []*job) error {
 		return nil
 	}
 	recomputes := slices.ContainsFunc(changes, func(c northbound.Change) bool { return c.Recomputes() })
+	w.writing.Lock()
+	defer w.writing.Unlock()
 	timed := recomputes && !w.pacer.isTiming()
-	changes[0].Count = timed
-	w.watchdog.Busy()
+	changes[0].Count = timed || jobs[0].counts
+	w.watchdogs.of(jobs[0].lane).Busy()
 	w.queue.setWriting(owners)
 	began := time.Now()
 	err := w.session.Commit(ctx, changes)

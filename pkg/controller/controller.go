@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/config"
+	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
@@ -36,7 +37,7 @@ type Controller struct {
 	renderings *renderings
 
 	northbound, southbound serve.Peer
-	watchdog               serve.Watchdog
+	watchdogs              watchdogs
 	session                latest[northbound.Session]
 	// southTried is closed once the southbound database has answered or failed to.
 	southTried chan struct{}
@@ -51,13 +52,15 @@ func New(settings *config.Controller, api *rest.Config, registry prometheus.Regi
 		return nil, err
 	}
 	options := settings.SourceOptions()
+	options.SpareCrowds = true
 	options.APIServer = addressOf(api)
+	stuck := 2 * time.Duration(settings.OVN.Timeout+30) * time.Second
 	c := &Controller{
 		settings: settings, api: api, client: client,
 		store:      kube.NewStore(source.NewCluster(options), kube.ControllerKinds()),
 		northbound: serve.Peer{Name: "northbound"},
 		southbound: serve.Peer{Name: "southbound"},
-		watchdog:   serve.Watchdog{Limit: 2 * time.Duration(settings.OVN.Timeout+30) * time.Second},
+		watchdogs:  watchdogs{light: serve.Watchdog{Limit: stuck}, heavy: serve.Watchdog{Limit: stuck}},
 		southTried: make(chan struct{}),
 	}
 	c.south = c.newSouthView()
@@ -76,8 +79,10 @@ func addressOf(api *rest.Config) netip.Addr {
 	return ip
 }
 
-// Alive fails if the sync loop is stuck.
-func (c *Controller) Alive() error { return c.watchdog.Check() }
+// Alive fails if a sync loop is stuck.
+func (c *Controller) Alive() error {
+	return errors.Join(c.watchdogs.light.Check(), c.watchdogs.heavy.Check())
+}
 
 // Ready fails while a cache is not current. The southbound database does not
 // count: without it only health checks and the cheaper renderings are lost.
@@ -149,7 +154,7 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 	group.Go(func() { c.examine(ctx) })
 	group.Go(func() { c.keepVpcDNS(ctx, reporter.events) })
 
-	records := map[lb.Owner]lb.Record{}
+	records := &decide.Records{}
 	for {
 		session := c.nextSession(ctx)
 		if session == nil {
@@ -157,7 +162,7 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 		}
 		w := &writer{
 			store: c.store, session: session, south: c.south, term: term, options: c.settings.PlanOptions(session.HashIPv6),
-			records: records, reporter: reporter, objects: objects, metrics: c.metrics, watchdog: &c.watchdog,
+			records: records, reporter: reporter, objects: objects, metrics: c.metrics, watchdogs: &c.watchdogs,
 		}
 		c.writer.Store(w.prepare())
 		w.run(ctx)

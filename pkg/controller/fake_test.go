@@ -29,7 +29,6 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/serve"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
@@ -68,6 +67,15 @@ func (f *fakeDatabase) Stored(owner lb.Owner) plan.Plan {
 	return locked(f, func() plan.Plan { return f.memory.Stored(owner) })
 }
 
+func (f *fakeDatabase) Entries(owner lb.Owner) int {
+	stored := f.Stored(owner)
+	entries := len(stored.Variables)
+	for _, row := range stored.Rows {
+		entries += len(row.VIPs)
+	}
+	return entries
+}
+
 func (f *fakeDatabase) Record(owner lb.Owner) lb.Record {
 	return locked(f, func() lb.Record { return f.memory.Record(owner) })
 }
@@ -76,20 +84,37 @@ func (f *fakeDatabase) Holders(address lb.Address) []lb.Owner {
 	return locked(f, func() []lb.Owner { return f.memory.Holders(address) })
 }
 
-// Diff says only whether rows differ and whether variables do.
+// Diff finds the rows and the variables that differ, and no links.
 func (f *fakeDatabase) Diff(owner lb.Owner, want *plan.Plan) northbound.Change {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.wanted[owner] = *want
 	have, change := f.memory.Stored(owner), northbound.Change{Owner: owner}
-	if want.Keep && len(want.Rows) == 0 {
+	surplus := map[string]*plan.Row{}
+	for _, row := range have.Rows {
+		surplus[row.Name] = row
+	}
+	for _, row := range want.Rows {
+		if !reflect.DeepEqual(surplus[row.Name], row) {
+			change.Rows = append(change.Rows, northbound.RowChange{Before: surplus[row.Name], After: row})
+		}
+		delete(surplus, row.Name)
+	}
+	if want.Keep {
 		return change
 	}
-	if !reflect.DeepEqual(have.Rows, want.Rows) {
-		change.Rows = []northbound.RowChange{{After: &plan.Row{Name: owner.String()}}}
+	for _, row := range surplus {
+		change.Rows = append(change.Rows, northbound.RowChange{Before: row})
 	}
-	if !maps.Equal(have.Variables, want.Variables) {
-		change.Variables = make([]northbound.VariableChange, 1)
+	either := map[plan.Variable]string{}
+	maps.Copy(either, have.Variables)
+	maps.Copy(either, want.Variables)
+	for v := range either {
+		before, had := have.Variables[v]
+		after, wanted := want.Variables[v]
+		if had != wanted || before != after {
+			change.Variables = append(change.Variables, northbound.VariableChange{Variable: v, After: after})
+		}
 	}
 	return change
 }
@@ -160,8 +185,8 @@ func newRig(t *testing.T, nodes int) *rig {
 	reports := newReporter(r.events, c.metrics)
 	w := &writer{
 		store: store, session: r.fakeDatabase, south: noSouthbound{}, term: &term{}, options: plan.Options{Mode: plan.Auto},
-		reporter: reports, objects: newObjectWriter(nil, store, reports), metrics: c.metrics, watchdog: &serve.Watchdog{},
-		records: map[lb.Owner]lb.Record{},
+		reporter: reports, objects: newObjectWriter(nil, store, reports), metrics: c.metrics, watchdogs: &watchdogs{},
+		records: &decide.Records{},
 	}
 	r.touched = w.prepare().noteNorthbound
 	t.Cleanup(w.objects.queue.ShutDown)

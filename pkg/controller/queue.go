@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -16,7 +17,7 @@ import (
 // attachments is the queue's key for the groups and the switches that hold them.
 var attachments = lb.Owner{}
 
-// lane is how soon an owner is synced. The lanes take turns, one batch each.
+// lane is how soon an owner is synced. The first three lanes take turns, one batch each.
 type lane uint8
 
 const (
@@ -26,6 +27,8 @@ const (
 	paced
 	// urgent is for a change.
 	urgent
+	// heavy has a goroutine of its own. See heavyWorker.
+	heavy
 	laneCount
 )
 
@@ -40,6 +43,8 @@ type task struct {
 	released bool
 	// triggered is the earliest trigger time of the slice changes that are waiting.
 	triggered time.Time
+	// from is where a change that is written in steps goes on.
+	from plan.Cursor
 }
 
 // Causes that are not Kubernetes events.
@@ -53,7 +58,7 @@ var (
 	causeChassis  = &kube.Cause{Other: "a chassis changed"}
 )
 
-// queue holds each owner once, in the most urgent of the lanes it was added to.
+// queue holds each owner once, in the highest of the lanes that it was added to.
 type queue struct {
 	mu      sync.Mutex
 	pending map[lb.Owner]*task
@@ -64,14 +69,20 @@ type queue struct {
 	last   lane
 	// writing holds the owners of the transaction in flight.
 	writing map[lb.Owner]bool
+	// inHand holds the owners that the heavy lane's goroutine is syncing. No other lane may have them meanwhile.
+	inHand map[lb.Owner]bool
 	// freed holds the addresses that rows have given up, whose claimants have yet to be queued.
 	freed []lb.Address
 	token bool
-	wake  chan struct{}
+	// wakeHeavy is for the heavy lane, and wake for the others.
+	wake, wakeHeavy chan struct{}
 }
 
 func newQueue() *queue {
-	return &queue{pending: map[lb.Owner]*task{}, wake: make(chan struct{}, 1)}
+	return &queue{
+		pending: map[lb.Owner]*task{}, inHand: map[lb.Owner]bool{},
+		wake: make(chan struct{}, 1), wakeHeavy: make(chan struct{}, 1),
+	}
 }
 
 func (q *queue) add(t task, owners ...lb.Owner) {
@@ -85,10 +96,13 @@ func (q *queue) addLocked(t task, owners ...lb.Owner) {
 		t.owner = owner
 		q.merge(t)
 	}
-	q.signal()
+	signal(q.wake)
 }
 
 func (q *queue) merge(t task) {
+	if q.inHand[t.owner] {
+		t.lane = heavy
+	}
 	old := q.pending[t.owner]
 	if old == nil {
 		q.pending[t.owner] = &t
@@ -97,6 +111,10 @@ func (q *queue) merge(t task) {
 	}
 	old.repair = old.repair || t.repair
 	old.released = old.released || t.released
+	old.from = cmp.Or(t.from, old.from)
+	if old.cause == causeVerify {
+		old.cause = t.cause
+	}
 	if old.triggered.IsZero() || !t.triggered.IsZero() && t.triggered.Before(old.triggered) {
 		old.triggered = t.triggered
 	}
@@ -110,11 +128,14 @@ func (q *queue) merge(t task) {
 func (q *queue) enter(t *task) {
 	q.lanes[t.lane].push(t)
 	q.counts[t.lane]++
+	if t.lane == heavy {
+		signal(q.wakeHeavy)
+	}
 }
 
-func (q *queue) signal() {
+func signal(wake chan<- struct{}) {
 	select {
-	case q.wake <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }
@@ -177,6 +198,30 @@ func (q *queue) next(ctx context.Context) (lane, bool) {
 	return 0, false
 }
 
+// awaitHeavy waits until the heavy lane has tasks. It returns false if ctx has ended.
+func (q *queue) awaitHeavy(ctx context.Context) bool {
+	for ctx.Err() == nil {
+		q.mu.Lock()
+		waiting := q.counts[heavy]
+		q.mu.Unlock()
+		if waiting > 0 {
+			return true
+		}
+		select {
+		case <-q.wakeHeavy:
+		case <-ctx.Done():
+		}
+	}
+	return false
+}
+
+// putDownHeavy ends a batch of the heavy lane.
+func (q *queue) putDownHeavy() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	clear(q.inHand)
+}
+
 func (q *queue) takeToken() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -203,11 +248,14 @@ func (q *queue) nextLane() (lane, bool) {
 	return 0, false
 }
 
-// take returns a lane's next task. Every keyed row needs the cluster's variables, so those come first in any lane.
+// take returns a lane's next task. Every keyed row needs the cluster's variables, so those come first in any light lane.
 func (q *queue) take(from lane) (task, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	t := q.pending[plan.ClusterOwner()]
+	var t *task
+	if from != heavy {
+		t = q.pending[plan.ClusterOwner()]
+	}
 	for t == nil {
 		t = q.lanes[from].pop()
 		if t == nil {
@@ -219,11 +267,21 @@ func (q *queue) take(from lane) (task, bool) {
 	}
 	delete(q.pending, t.owner)
 	q.counts[t.lane]--
+	if from == heavy {
+		q.inHand[t.owner] = true
+	}
 	return *t, true
 }
 
+// depth includes the owners that are in the middle of a step.
 func (q *queue) depth() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.pending)
+	depth := len(q.pending)
+	for owner := range q.inHand {
+		if q.pending[owner] == nil {
+			depth++
+		}
+	}
+	return depth
 }

@@ -3,11 +3,10 @@ package controller
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/kube"
@@ -18,20 +17,15 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
-const (
-	// resyncInterval is a safety net: nothing is known to need it.
-	resyncInterval = 10 * time.Minute
-	// verdictWait is how long a first start waits for northd to answer the canaries.
-	// Without an answer the rows are keyed, which is right on any OVN.
-	verdictWait = time.Second
-	claimPause  = 250 * time.Millisecond
-)
+// resyncInterval is a safety net: nothing is known to need it.
+const resyncInterval = 10 * time.Minute
 
 // database is what a writer needs of a northbound.Session.
 type database interface {
 	decide.Database
 	Context() context.Context
 	Owners() []lb.Owner
+	Entries(lb.Owner) int
 	RouterMAC(vpc, subnet string) lb.MAC
 	Diff(lb.Owner, *plan.Plan) northbound.Change
 	DiffSwitches(plan.Attachments) []northbound.Change
@@ -42,33 +36,53 @@ type database interface {
 	Token() string
 }
 
-// writer syncs owners through one session, on one goroutine.
+// writer syncs owners through one session. One goroutine has the heavy lane, and another the rest.
 type writer struct {
-	store    *kube.Store
-	session  database
-	south    southView
-	term     *term
-	options  plan.Options
-	reporter *reporter
-	objects  *objectWriter
-	metrics  *metrics
-	watchdog *serve.Watchdog
+	store     *kube.Store
+	session   database
+	south     southView
+	term      *term
+	options   plan.Options
+	reporter  *reporter
+	objects   *objectWriter
+	metrics   *metrics
+	watchdogs *watchdogs
 	// records outlives the session. See decide.Recall.
-	records map[lb.Owner]lb.Record
+	records *decide.Records
 
-	queue   *queue
-	pacer   *pacer
-	backoff workqueue.TypedRateLimiter[lb.Owner]
+	queue      *queue
+	pacer      *pacer
+	backoff    workqueue.TypedRateLimiter[lb.Owner]
+	allowances allowances
+	crowds     crowds
+	// compiled is the last sequence number that northd has reached.
+	compiled latest[int64]
+	// claiming keeps a claim out of a heavy batch, which would write what it had decided before.
+	claiming sync.Mutex
+	// writing is held for a transaction.
+	writing sync.Mutex
 	// claimed is set by the writer's first claim. The session may still hold the token of
 	// an earlier term, but nobody has kept track of what changed since that one ended.
 	claimed bool
 	// unplanned holds the rules that have yet to be decided since the last claim.
-	unplanned map[lb.Owner]bool
+	unplanned ownerSet
+}
+
+// watchdogs has one for each of a writer's goroutines.
+type watchdogs struct{ light, heavy serve.Watchdog }
+
+func (w *watchdogs) of(l lane) *serve.Watchdog {
+	if l == heavy {
+		return &w.heavy
+	}
+	return &w.light
 }
 
 // prepare makes the parts that a writer has to itself. It must come before anyone else sees the writer.
 func (w *writer) prepare() *writer {
 	w.queue = newQueue()
+	w.allowances = allowances{}
+	w.crowds.check = w.enqueueClaimants
 	w.pacer = newPacer(func(owners []lb.Owner) { w.queue.add(task{lane: paced, cause: causePaced, released: true}, owners...) })
 	w.backoff = workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second)
 	return w
@@ -76,78 +90,31 @@ func (w *writer) prepare() *writer {
 
 // run returns when ctx or the session ends.
 func (w *writer) run(ctx context.Context) {
+	var group sync.WaitGroup
+	defer group.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(w.session.Context(), cancel)()
 	w.store.Listen(w.enqueue)
 	defer w.store.Listen(nil)
 	defer w.pacer.stop()
-	defer w.watchdog.Idle()
-	go w.resync(ctx)
+	defer w.watchdogs.light.Idle()
+	group.Go(func() { w.resync(ctx) })
+	group.Go(func() { w.runHeavy(ctx) })
 
 	for ctx.Err() == nil {
-		w.watchdog.Idle()
+		w.watchdogs.light.Idle()
 		if !w.claimed || !w.session.Claimed() || w.term.lapsed() {
 			w.claim(ctx)
 			continue
 		}
 		from, found := w.queue.next(ctx)
 		if found {
-			w.watchdog.Busy()
-			w.enqueueClaimants()
+			w.watchdogs.light.Busy()
+			w.enqueueClaimants(w.queue.takeFreed())
 			w.sync(ctx, from)
 		}
 	}
-}
-
-// claim tries once to become the database's writer, and then checks every
-// owner: someone else may have written in between.
-func (w *writer) claim(ctx context.Context) {
-	if w.term.lapsed() {
-		pause(ctx, claimPause) // The elector is about to renew the Lease or end the term.
-		return
-	}
-	again := w.claimed
-	err := w.session.Claim(ctx, w.term.holder, w.term.confirm)
-	if err != nil {
-		if ctx.Err() == nil {
-			klog.V(1).InfoS("Cannot claim the northbound database yet", "err", err)
-		}
-		pause(ctx, claimPause)
-		return
-	}
-	w.claimed = true
-	w.layGround(ctx)
-	w.unplanned = map[lb.Owner]bool{}
-	for _, owner := range w.enqueueAll(causeFullSync) {
-		if owner.Kind.IsRule() {
-			w.unplanned[owner] = true
-		}
-	}
-	if again {
-		klog.InfoS("Took the northbound database back; is a second controller running without the same Lease?")
-		pause(ctx, claimPause)
-	}
-}
-
-func pause(ctx context.Context, length time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(length):
-	}
-}
-
-// layGround writes what all owners share, and gives northd a moment to show what it can
-// do. Otherwise a first start would write every local owner twice.
-func (w *writer) layGround(ctx context.Context) {
-	w.syncAttachments(ctx, task{owner: attachments, lane: urgent, cause: causeFullSync})
-	j := w.decide(task{owner: plan.ClusterOwner(), lane: urgent, cause: causeFullSync})
-	w.commit(ctx, []*job{j})
-	if len(j.decision.Plan.Rows) == 0 {
-		return
-	}
-	answered := func(context.Context) (bool, error) { return !w.south.Abilities().Pending(), nil }
-	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, verdictWait, true, answered) // Running out of time is an answer too.
 }
 
 func (w *writer) resync(ctx context.Context) {
@@ -182,6 +149,7 @@ func (w *writer) enqueue(c *source.Cluster, impact *source.Impact, cause kube.Ca
 		w.queue.add(now, plan.ClusterOwner(), attachments)
 	}
 	w.queue.add(task{lane: urgent, cause: &cause, triggered: cause.Triggered}, impact.Owners...)
+	w.crowds.add(impact.Crowded)
 	if impact.NodesChanged {
 		w.queue.add(now, c.NodeDependent()...)
 	}
@@ -194,24 +162,11 @@ func (w *writer) enqueue(c *source.Cluster, impact *source.Impact, cause kube.Ca
 	}
 }
 
-// enqueueClaimants gives the addresses that rows have given up to whoever else claims them.
-func (w *writer) enqueueClaimants() {
-	const atOnce = 1000
-	for addresses := range slices.Chunk(w.queue.takeFreed(), atOnce) {
-		var impact source.Impact
-		w.store.Read(func(c *source.Cluster) {
-			for _, address := range addresses {
-				c.AffectClaimsOn(address, &impact)
-			}
-		})
-		w.queue.add(task{lane: bulk, cause: causeRival}, impact.Owners...)
-	}
-}
-
 // noteNorthbound hears of every change to the database, on the session's goroutine.
 func (w *writer) noteNorthbound(touched northbound.Touched) {
 	if touched.Compiled != 0 {
 		w.pacer.reached(stamp{touched.Compiled, time.Now()})
+		w.compiled.set(new(touched.Compiled))
 	}
 	w.queue.addTouched(touched)
 }

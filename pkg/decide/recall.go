@@ -1,14 +1,24 @@
 package decide
 
-import "github.com/ovnlb/ovnlb/pkg/lb"
+import (
+	"sync"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
 
 // Recall is a Database that also remembers the Records of owners that have no rows.
 // So an owner without backends is put back in its own VPC after the database is
-// wiped, and one that has lost its addresses stays where it is. It is not safe for concurrent use.
+// wiped, and one that has lost its addresses stays where it is.
 type Recall struct {
 	Database
 	// Records can outlive a Database.
-	Records map[lb.Owner]lb.Record
+	Records *Records
+}
+
+// Records is what a Recall remembers. The zero value is empty. It is safe for concurrent use.
+type Records struct {
+	mu      sync.Mutex
+	byOwner map[lb.Owner]lb.Record
 }
 
 // Record prefers what the rows say.
@@ -16,16 +26,23 @@ func (r Recall) Record(owner lb.Owner) lb.Record {
 	if stored := r.Database.Record(owner); stored != (lb.Record{}) {
 		return stored
 	}
-	return r.Records[owner]
+	r.Records.mu.Lock()
+	defer r.Records.mu.Unlock()
+	return r.Records.byOwner[owner]
 }
 
 // Note remembers where a Decision has put its owner.
 func (r Recall) Note(d *Decision) {
+	r.Records.mu.Lock()
+	defer r.Records.mu.Unlock()
+	if r.Records.byOwner == nil {
+		r.Records.byOwner = map[lb.Owner]lb.Record{}
+	}
 	switch b := &d.Balancer; {
 	case d.Frozen:
 	case b.VPC == "":
-		delete(r.Records, b.Owner)
+		delete(r.Records.byOwner, b.Owner)
 	default:
-		r.Records[b.Owner] = lb.Record{UID: b.UID, VPC: b.VPC, Assumed: b.VPCAssumed}
+		r.Records.byOwner[b.Owner] = lb.Record{UID: b.UID, VPC: b.VPC, Assumed: b.VPCAssumed}
 	}
 }

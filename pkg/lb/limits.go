@@ -38,7 +38,9 @@ const (
 	// MaxAffinityEntries counts Frontends times endpoints under affinity_timeout, for
 	// which northd writes flows for every backend. Past it, affinity becomes a hash.
 	MaxAffinityEntries = 5_000
-	// MaxAffinityFlows counts those entries times the VPC's switches, as ovn-controller pays for them.
+	// MaxAffinityEndpoints counts those of one Frontend, whose flows northd must write all at once.
+	MaxAffinityEndpoints = 1_000
+	// MaxAffinityFlows counts the entries times the VPC's switches, as ovn-controller pays for them.
 	MaxAffinityFlows = 60_000
 	// MaxProbes counts a rule's backends times its ports. Past it, none is health-checked.
 	MaxProbes = 10_000

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/plan"
@@ -82,6 +83,27 @@ func (c *Change) Size() int {
 		size += 2*len(v.Name) + len(v.After)
 	}
 	return size
+}
+
+// Effort estimates how long the change occupies northd, without any recompute.
+func (c *Change) Effort() time.Duration {
+	var effort time.Duration
+	for _, r := range c.Rows {
+		effort += plan.RowEffort(r.Before, r.After)
+	}
+	for _, v := range c.Variables {
+		effort += plan.VariableEffort(v.Name, v.After)
+	}
+	return effort
+}
+
+// Growth is the part of Effort that is for variables, and for rows that become larger.
+func (c *Change) Growth() time.Duration {
+	effort := (&Change{Variables: c.Variables}).Effort()
+	for _, r := range c.Rows {
+		effort += max(0, plan.RowEffort(nil, r.After)-plan.RowEffort(r.Before, nil))
+	}
+	return effort
 }
 
 // Summary says in a few words what the change does.

@@ -1,6 +1,7 @@
 package northbound
 
 import (
+	"maps"
 	"slices"
 
 	guuid "github.com/google/uuid"
@@ -12,12 +13,27 @@ import (
 // Diff compares what the database holds for an owner with what it should. It
 // finds nothing to do for an owner that has a row of a newer format.
 func (m *Mirror) Diff(owner lb.Owner, want *plan.Plan) Change {
+	if m.Record(owner).NewerFormat != "" {
+		return Change{Owner: owner}
+	}
+	c := m.diffRows(owner, want)
+	if !want.Keep {
+		// An owner can have very many variables, so a copy of them is compared, with no lock held.
+		c.Variables = diffVariables(m.variablesOf(owner), want.Variables)
+	}
+	return c
+}
+
+func (m *Mirror) variablesOf(owner lb.Owner) map[plan.Variable]string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.variables[owner])
+}
+
+func (m *Mirror) diffRows(owner lb.Owner, want *plan.Plan) Change {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	c := Change{Owner: owner}
-	if m.ledger.Record(owner).NewerFormat != "" {
-		return c
-	}
 	surplus := slices.Clone(m.owned[owner])
 	for _, after := range want.Rows {
 		at := slices.IndexFunc(surplus, func(r *row) bool { return r.name == after.Name && !r.leavesVPC(after) })
@@ -40,7 +56,6 @@ func (m *Mirror) Diff(owner lb.Owner, want *plan.Plan) Change {
 	for _, r := range surplus {
 		c.Rows = append(c.Rows, RowChange{Before: m.export(r), id: r.id})
 	}
-	c.Variables = diffVariables(m.variables[owner], want.Variables)
 	return c
 }
 

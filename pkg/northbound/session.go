@@ -22,7 +22,7 @@ const KeyLeader = "ovnlb.io/leader"
 var ErrFenced = errors.New("another writer's token is in NB_Global")
 
 // Session is a connection and its Mirror. A new connection starts a new Mirror,
-// so nothing stale survives it. Only one goroutine may write.
+// so nothing stale survives it. Only one goroutine may write at a time.
 type Session struct {
 	*Mirror
 	// HashIPv6 says that the schema allows ipv6_src in selection_fields.

@@ -61,7 +61,7 @@ func (g Ground) canaries(vpc string, stored *Plan) []*Row {
 	}
 	marked := netip.AddrPortFrom(canaryVIP(IPv4), portMarker)
 	p.addCanary(ShapeLocal, marked, ports).ExternalIDs[keyMarker+marked.String()] = ports[0]
-	return p.finish().Rows
+	return p.finish(nil).Rows
 }
 
 // canaryPorts returns the ports of a few nodes that are up.

@@ -181,8 +181,7 @@ func (p *planner) affordable(keys []key) bool {
 	return len(keys)*len(p.Frontends) <= lb.MaxKeys && entries*len(p.Frontends) <= lb.MaxListedEntries
 }
 
-func (p *planner) addKeys(in *frontend, keys []key) {
-	f := *in
+func (p *planner) addKeys(f *frontend, keys []key) {
 	vip := f.vip()
 	var variables []string
 	if ip := f.Address.Addr(); ip.Is6() {
@@ -192,43 +191,38 @@ func (p *planner) addKeys(in *frontend, keys []key) {
 	if f.choice.Rendering == RenderLists {
 		variables = append(variables, frontendVariable(p.Owner, f.Address, roleBackends))
 	}
-	f.part = p.partFor(variables)
+	p.noteVariables(f.Address, variables)
 
 	joined := map[*netip.AddrPort]string{}
 	for _, k := range keys {
 		if k.variable != "" {
-			p.row(&f, ShapeLists).VIPs[vip+k.suffix] = "^" + k.variable
+			p.row(f, ShapeLists).VIPs[vip+k.suffix] = "^" + k.variable
 			continue
 		}
 		if joined[&k.backends[0]] == "" {
 			joined[&k.backends[0]] = join(k.backends)
 		}
-		p.row(&f, ShapeKeyed).VIPs[vip+k.suffix] = joined[&k.backends[0]]
+		p.row(f, ShapeKeyed).VIPs[vip+k.suffix] = joined[&k.backends[0]]
 	}
 }
 
-// maxVariablesPerRow counts the owner's own. ovn-controller redoes a whole row for each of its
-// variables that changes, and keeps memory for each pass: 200 in one row can take it 5 GiB.
-const maxVariablesPerRow = 4
-
-// partFor returns which of a Shape's rows has room for a Frontend that uses variables.
-func (p *planner) partFor(variables []string) int {
+// noteVariables records the owner's own variables that an address's keys use.
+func (p *planner) noteVariables(address lb.Address, variables []string) {
 	if len(variables) == 0 {
-		return 0
+		return
 	}
-	p.inPart = slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.inPart, variables))))
-	if len(p.inPart) > maxVariablesPerRow {
-		p.part++
-		p.inPart = variables
+	if p.variablesOf == nil {
+		p.variablesOf = map[lb.Address][]string{}
 	}
-	return p.part
+	p.variablesOf[address] = append(p.variablesOf[address], variables...)
 }
 
 // provideAddress puts an IPv6 VIP in a variable on every site.
 func (p *planner) provideAddress(ip netip.Addr) {
-	if ip.Is4() || p.stored != nil {
+	if ip.Is4() || p.stored != nil || p.provided[ip] {
 		return
 	}
+	p.markProvided(ip)
 	name, value := addressVariable(p.Owner, ip), ip.String()
 	for _, site := range p.Topology.Sites {
 		p.setVariable(site, name, value)
@@ -238,15 +232,24 @@ func (p *planner) provideAddress(ip netip.Addr) {
 // awaitAddress reports whether a site still lacks the variable that the Frontend's keys begin with.
 func (p *planner) awaitAddress(f *frontend) bool {
 	ip := f.Address.Addr()
-	if ip.Is4() || p.stored == nil {
+	if ip.Is4() || p.stored == nil || p.provided[ip] {
 		return false
 	}
 	name, value := addressVariable(p.Owner, ip), ip.String()
 	lacking := slices.ContainsFunc(p.Topology.Sites, func(site lb.Site) bool { return p.stored.Variables[Variable{site.Chassis, name}] != value })
 	if lacking {
 		p.await(f)
+	} else {
+		p.markProvided(ip)
 	}
 	return lacking
+}
+
+func (p *planner) markProvided(ip netip.Addr) {
+	if p.provided == nil {
+		p.provided = map[netip.Addr]bool{}
+	}
+	p.provided[ip] = true
 }
 
 // await is for a Frontend that the stored variables cannot serve. A new one

@@ -54,7 +54,7 @@ func (g Ground) Render(b *lb.Balancer, stored *Plan) Rendered {
 	final := g.newPlanner(b)
 	final.serveAll()
 	final.probeAll()
-	rendered := Rendered{Plan: final.finish(), Uses: final.uses}
+	rendered := Rendered{Plan: final.finish(stored.Rows), Uses: final.uses}
 
 	probes := probeRows(stored.Rows)
 	if sameRows(probes, probeRows(rendered.Plan.Rows)) && maps.Equal(stored.Variables, rendered.Plan.Variables) {
@@ -68,7 +68,7 @@ func (g Ground) Render(b *lb.Balancer, stored *Plan) Rendered {
 	}
 	meanwhile.out.Rows = append(meanwhile.out.Rows, probes...)
 	meanwhile.out.Variables = stored.Variables
-	rendered.Meanwhile = new(meanwhile.finish())
+	rendered.Meanwhile = new(meanwhile.finish(stored.Rows))
 	return rendered
 }
 
@@ -83,7 +83,7 @@ func Build(b *lb.Balancer, nodes []lb.Node, options Options) Plan {
 	p.standalone = true
 	p.serveAll()
 	p.probeAll()
-	return p.finish()
+	return p.finish(nil)
 }
 
 // planner gathers the rows of one owner.
@@ -99,9 +99,10 @@ type planner struct {
 	// standalone does without the variables that name sites, which Build's callers do not write.
 	standalone bool
 
-	// part is the template rows that are being filled, and inPart holds the owner's variables that they use.
-	part   int
-	inPart []string
+	// provided holds the IPv6 VIPs that every site is known to have in a variable.
+	provided map[netip.Addr]bool
+	// variablesOf holds the owner's own variables that each address uses.
+	variablesOf map[lb.Address][]string
 
 	rows map[string]*Row
 	out  Plan
@@ -112,15 +113,19 @@ func (g Ground) newPlanner(b *lb.Balancer) *planner {
 	return &planner{Ground: g, Balancer: b, rows: map[string]*Row{}, out: Plan{Problems: b.Problems}}
 }
 
-func (p *planner) finish() Plan {
-	p.recordOut()
+func (p *planner) finish(stored []*Row) Plan {
+	rows := make([]*Row, 0, len(p.rows))
 	for _, row := range p.rows {
 		if row.PrefersLocal() {
 			p.stampPlacement(row)
 		}
 		slices.SortFunc(row.Checks, func(a, b Check) int { return cmp.Compare(a.VIP, b.VIP) })
-		p.out.Rows = append(p.out.Rows, row)
+		rows = append(rows, row)
 	}
+	rows = p.divideRows(rows, stored)
+	sortRows(rows)
+	p.recordOut(rows)
+	p.out.Rows = append(rows, p.out.Rows...)
 	sortRows(p.out.Rows)
 	return p.out
 }
@@ -131,8 +136,6 @@ type frontend struct {
 	selector lb.Selector
 	scope    scope
 	choice   Choice
-	// part is which of a Shape's rows it goes in, counting from zero.
-	part int
 }
 
 func (f *frontend) vip() string { return f.Address.AddrPort.String() }
@@ -214,7 +217,7 @@ func (p *planner) row(f *frontend, shape Shape) *Row {
 	switch {
 	case p.Affinity == 0 || !shapes[shape].forwards:
 	case shape == ShapePlain:
-		row.Options["affinity_timeout"] = seconds(p.Affinity)
+		row.Options[optionAffinity] = seconds(p.Affinity)
 	default:
 		// OVN's affinity flows outrank its local ones and do not work with templates.
 		row.SelectionFields = p.hashFields(row.SelectionFields, f.Address.Addr())
@@ -223,11 +226,7 @@ func (p *planner) row(f *frontend, shape Shape) *Row {
 }
 
 func (p *planner) rowName(f *frontend, shape Shape) string {
-	name := rowPrefix(p.Owner, f.Address.Protocol) + shape.suffix(familyOf(f.Address.Addr()))
-	if f.part > 0 {
-		name += partMark + strconv.Itoa(f.part+1)
-	}
-	return name + f.scope.suffix()
+	return rowPrefix(p.Owner, f.Address.Protocol) + shape.suffix(familyOf(f.Address.Addr())) + f.scope.suffix()
 }
 
 // hashFields returns sorted selection_fields that also tell the clients of vip

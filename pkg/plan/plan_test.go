@@ -89,7 +89,7 @@ func TestNoRowUsesMoreThanAFewOfItsOwnersVariables(t *testing.T) {
 					used++
 				}
 			}
-			if _, known := row.Shape(); used > maxVariablesPerRow || !known {
+			if _, known := row.Shape(); used > maxVariablesPerPart || !known {
 				t.Errorf("%s uses %d variables, and its shape is known: %t", row.Name, used, known)
 			}
 		}

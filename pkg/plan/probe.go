@@ -65,6 +65,10 @@ func probeRows(rows []*Row) []*Row {
 	return probes
 }
 
+func servingRows(rows []*Row) []*Row {
+	return slices.DeleteFunc(slices.Clone(rows), (*Row).isProbe)
+}
+
 func sameRows(a, b []*Row) bool {
 	return slices.EqualFunc(a, b, func(x, y *Row) bool {
 		return x.Name == y.Name && x.Attached() == y.Attached() && len(ChangedColumns(x, y)) == 0

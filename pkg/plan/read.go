@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"iter"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -40,12 +41,36 @@ func (r *Row) MarkedPort(vip netip.AddrPort) string { return r.ExternalIDs[keyMa
 
 // Uses reports whether the row refers to a template variable.
 func (r *Row) Uses(variable string) bool {
-	for key, backends := range r.VIPs {
-		if backends == "^"+variable || slices.Contains(strings.FieldsFunc(key, func(r rune) bool { return r == '^' || r == ':' }), variable) {
+	for name := range r.variables() {
+		if name == variable {
 			return true
 		}
 	}
 	return false
+}
+
+// variables yields the name in each of the row's references to a template variable.
+func (r *Row) variables() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for key, backends := range r.VIPs {
+			if name, isVariable := strings.CutPrefix(backends, "^"); isVariable && !yield(name) {
+				return
+			}
+			_, references, _ := strings.Cut(key, "^")
+			for reference := range strings.SplitSeq(references, "^") {
+				name, _, _ := strings.Cut(reference, ":")
+				if name != "" && !yield(name) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// addressOf returns the Address of one of the row's keys. It is invalid for a key that is not ours.
+func (r *Row) addressOf(key string) lb.Address {
+	vip, _ := KeyAddress(key)
+	return lb.Address{AddrPort: vip, Protocol: r.Protocol}
 }
 
 // KeyAddress returns the VIP and port of a key of one of our rows, in any shape and format.

@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"maps"
+	"cmp"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -67,8 +67,8 @@ func (r *Row) confirmsVPC() bool {
 	return false
 }
 
-// recordOut has the first serving row remember the backends that were taken out.
-func (p *planner) recordOut() {
+// recordOut has the first serving row of the first part remember the backends that were taken out. rows are sorted.
+func (p *planner) recordOut(rows []*Row) {
 	if len(p.Out) == 0 {
 		return
 	}
@@ -77,11 +77,9 @@ func (p *planner) recordOut() {
 		entries = append(entries, target.Address.String()+"="+target.Port)
 	}
 	slices.Sort(entries)
-	for _, name := range slices.Sorted(maps.Keys(p.rows)) {
-		if row := p.rows[name]; !row.isProbe() {
-			row.ExternalIDs[keyOut] = strings.Join(slices.Compact(entries), ",")
-			return
-		}
+	if serving := servingRows(rows); len(serving) > 0 {
+		first := slices.MinFunc(serving, func(a, b *Row) int { return cmp.Compare(a.part(), b.part()) })
+		first.ExternalIDs[keyOut] = strings.Join(slices.Compact(entries), ",")
 	}
 }
 
@@ -138,16 +136,13 @@ func Freeze(stored *Plan, yielded []lb.Address, problems lb.Problems) Plan {
 	if len(yielded) == 0 {
 		return frozen
 	}
+	isYielded := func(address lb.Address) bool {
+		_, found := slices.BinarySearchFunc(yielded, address, lb.Address.Compare)
+		return found
+	}
 	for _, row := range stored.Rows {
-		edited := *row
-		edited.VIPs = maps.Clone(row.VIPs)
-		maps.DeleteFunc(edited.VIPs, func(key, _ string) bool {
-			vip, _ := KeyAddress(key)
-			_, found := slices.BinarySearchFunc(yielded, lb.Address{AddrPort: vip, Protocol: row.Protocol}, lb.Address.Compare)
-			return found
-		})
-		if len(edited.VIPs) < len(row.VIPs) && !row.isProbe() {
-			frozen.Rows = append(frozen.Rows, &edited)
+		if edited := row.without(isYielded); edited != row {
+			frozen.Rows = append(frozen.Rows, edited)
 		}
 	}
 	return frozen

@@ -88,6 +88,17 @@ func ChangedColumns(a, b *Row) []string {
 	return changed
 }
 
+// without returns a copy of a serving row that lacks some addresses, or the row itself if it has none of them.
+func (r *Row) without(leaves func(lb.Address) bool) *Row {
+	edited := *r
+	edited.VIPs = maps.Clone(r.VIPs)
+	maps.DeleteFunc(edited.VIPs, func(key, _ string) bool { return leaves(r.addressOf(key)) })
+	if len(edited.VIPs) == len(r.VIPs) || r.isProbe() {
+		return r
+	}
+	return &edited
+}
+
 func (r *Row) setMapping(backend netip.Addr, value string) {
 	if r.Mappings == nil {
 		r.Mappings = map[string]string{}

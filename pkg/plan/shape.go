@@ -121,9 +121,6 @@ func rowPrefix(owner lb.Owner, protocol lb.Protocol) string {
 	return "ovnlb/" + owner.String() + "/" + protocol.String()
 }
 
-// partMark and a number follow the Shape's suffix in the second and later rows of one Shape.
-const partMark = "#"
-
 // The name of a row that is not in its VPC's group ends with one of these, and a switch's name.
 const (
 	onlySwitch   = "@"

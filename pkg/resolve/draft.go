@@ -144,15 +144,24 @@ func (d *Draft) boundAffinity() {
 	if d.out.Affinity == 0 || d.out.HashAffinity {
 		return
 	}
-	entries := 0
+	entries, widest := 0, 0
 	for _, f := range d.out.Frontends {
 		if f.Locality == lb.Anywhere {
 			entries += len(f.Endpoints)
+			widest = max(widest, len(f.Endpoints))
 		}
 	}
-	if budget := min(lb.MaxAffinityEntries, lb.MaxAffinityFlows/max(1, d.switches)); entries > budget {
-		d.out.HashAffinity = true
-		d.out.Problems.Addf(lb.AffinityHashed,
-			"sessionAffinity: with more than %d endpoints times frontends, a client is held by a hash of its address, with no timeout", budget)
+	budget := min(lb.MaxAffinityEntries, lb.MaxAffinityFlows/max(1, d.switches))
+	switch {
+	case entries > budget:
+		d.hashAffinity(budget, "endpoints times frontends")
+	case widest > lb.MaxAffinityEndpoints:
+		d.hashAffinity(lb.MaxAffinityEndpoints, "endpoints")
 	}
+}
+
+func (d *Draft) hashAffinity(budget int, what string) {
+	d.out.HashAffinity = true
+	d.out.Problems.Addf(lb.AffinityHashed,
+		"sessionAffinity: with more than %d %s, a client is held by a hash of its address, with no timeout", budget, what)
 }

@@ -32,7 +32,7 @@ type Writer struct {
 	options   plan.Options
 	observed  lb.Observed
 	abilities plan.Abilities
-	records   map[lb.Owner]lb.Record
+	records   *decide.Records
 	impact    source.Impact
 	queue     []lb.Owner
 	// held holds the owners that have their Meanwhile plan, and released those whose turn has come.
@@ -52,7 +52,7 @@ func (w *Writer) Restart(objects []object.Object) {
 	for _, o := range objects {
 		w.Cluster.Put(o, nil)
 	}
-	w.Decisions, w.records = map[lb.Owner]decide.Decision{}, map[lb.Owner]lb.Record{}
+	w.Decisions, w.records = map[lb.Owner]decide.Decision{}, &decide.Records{}
 	w.held, w.released = map[lb.Owner]bool{}, map[lb.Owner]bool{}
 	w.checkAll()
 }

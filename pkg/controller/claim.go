@@ -1,0 +1,105 @@
+package controller
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+const (
+	// verdictWait is how long a first start waits for northd to answer the canaries.
+	// Without an answer the rows are keyed, which is right on any OVN.
+	verdictWait = time.Second
+	claimPause  = 250 * time.Millisecond
+)
+
+// claim tries once to become the database's writer. It pauses where trying again at once would be of no use.
+func (w *writer) claim(ctx context.Context) {
+	if w.term.lapsed() {
+		pause(ctx, claimPause) // The elector is about to renew the Lease or end the term.
+		return
+	}
+	again := w.claimed
+	err := w.takeOver(ctx)
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		klog.V(1).InfoS("Cannot claim the northbound database yet", "err", err)
+		pause(ctx, claimPause)
+	case again:
+		klog.InfoS("Took the northbound database back; is a second controller running without the same Lease?")
+		pause(ctx, claimPause)
+	}
+}
+
+// takeOver writes our token, and then checks every owner: someone else may have written in between.
+func (w *writer) takeOver(ctx context.Context) error {
+	w.claiming.Lock()
+	defer w.claiming.Unlock()
+	err := w.session.Claim(ctx, w.term.holder, w.term.confirm)
+	if err != nil {
+		return err
+	}
+	w.claimed = true
+	w.layGround(ctx)
+	unplanned := map[lb.Owner]bool{}
+	for _, owner := range w.enqueueAll(causeFullSync) {
+		if owner.Kind.IsRule() {
+			unplanned[owner] = true
+		}
+	}
+	w.unplanned.replace(unplanned)
+	return nil
+}
+
+func pause(ctx context.Context, length time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(length):
+	}
+}
+
+// layGround writes what all owners share, and gives northd a moment to show what it can
+// do. Otherwise a first start would write every local owner twice.
+func (w *writer) layGround(ctx context.Context) {
+	w.syncAttachments(ctx, task{owner: attachments, lane: urgent, cause: causeFullSync})
+	j := w.decide(task{owner: plan.ClusterOwner(), lane: urgent, cause: causeFullSync})
+	w.compare(j, j.want())
+	w.commit(ctx, []*job{j})
+	if len(j.decision.Plan.Rows) == 0 {
+		return
+	}
+	answered := func(context.Context) (bool, error) { return !w.south.Abilities().Pending(), nil }
+	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, verdictWait, true, answered) // Running out of time is an answer too.
+}
+
+// ownerSet is safe for concurrent use.
+type ownerSet struct {
+	mu     sync.Mutex
+	owners map[lb.Owner]bool
+}
+
+func (s *ownerSet) replace(owners map[lb.Owner]bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.owners = owners
+}
+
+func (s *ownerSet) remove(owner lb.Owner) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.owners, owner)
+}
+
+// isEmpty is false until the set has been given its owners.
+func (s *ownerSet) isEmpty() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.owners != nil && len(s.owners) == 0
+}
