@@ -174,7 +174,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, nodes int) *rig {
-	store := kube.NewStore(source.NewCluster(object.Options{DefaultVPC: "ovn-cluster", ExternalIPs: true}), nil)
+	store := kube.NewStore(source.NewCluster(object.Options{DefaultVPC: "ovn-cluster", ExternalIPs: true, SpareCrowds: true}), nil)
 	r := &rig{fakeDatabase: &fakeDatabase{ctx: t.Context(), wanted: map[lb.Owner]plan.Plan{}}, store: store, events: record.NewFakeRecorder(1000)}
 	for i := range nodes {
 		name := fmt.Sprint("n", i)

@@ -1,0 +1,143 @@
+package controller
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+)
+
+func withPorts(count int) func(*corev1.ServiceSpec) {
+	return func(spec *corev1.ServiceSpec) {
+		spec.Ports = nil
+		for i := range count {
+			spec.Ports = append(spec.Ports, corev1.ServicePort{Name: fmt.Sprint("p", i), Port: int32(1 + i)})
+		}
+	}
+}
+
+func (r *rig) served(name string) int {
+	return len(plan.Addresses(r.Stored(lb.ServiceOwner("default", name)).Rows))
+}
+
+// effortOf runs an edit, and returns the effort of what is written before any time passes.
+func (r *rig) effortOf(edit func()) time.Duration {
+	before, _ := r.count()
+	edit()
+	synctest.Wait()
+	return locked(r.fakeDatabase, func() (effort time.Duration) {
+		for _, change := range slices.Concat(r.transactions[before:]...) {
+			effort += change.Effort()
+		}
+		return effort
+	})
+}
+
+func TestALargeServiceWaitsForNorthdAfterEachStepAndNoOtherDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		time.Sleep(time.Second)
+		r.recompute = time.Second
+		r.put(service("large", "192.0.2.1", withPorts(lb.MaxFrontends)))
+		for steps := 1; r.served("large") < lb.MaxFrontends; steps++ {
+			before := r.served("large")
+			name := fmt.Sprint("small-", steps)
+			r.put(service(name, fmt.Sprint("203.0.113.", steps)))
+			if steps > 20 || r.served(name) != 1 || r.served("large") != before {
+				t.Fatalf("after %d steps, %d addresses of the large Service are served, and %d of %s", steps, r.served("large"), r.served(name), name)
+			}
+			if effort := r.effortOf(func() { time.Sleep(r.recompute) }); effort == 0 || effort > stepEffort {
+				t.Fatalf("step %d has the effort %s", steps, effort)
+			}
+		}
+		if r.served("small-4") == 0 {
+			t.Error("the large Service took fewer than five steps")
+		}
+	})
+}
+
+func TestStepsGoOnWhileNorthdIsAway(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		time.Sleep(time.Second)
+		r.recompute = time.Hour
+		r.put(service("large", "192.0.2.1", withPorts(lb.MaxFrontends)))
+		time.Sleep(5 * northdPatience)
+		if got := r.served("large"); got != lb.MaxFrontends {
+			t.Errorf("%d addresses are served", got)
+		}
+	})
+}
+
+func TestManyMiddlingServicesAreHeldBackAsALargeOneIs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const services, ports = 40, 100
+		r := newRig(t, 1)
+		time.Sleep(time.Second)
+		r.recompute = time.Second
+		var flood []runtime.Object
+		for i := range services {
+			flood = append(flood, service(fmt.Sprint("s", i), fmt.Sprint("192.0.2.", 1+i), withPorts(ports)))
+		}
+		// The allowance has one step's worth, and the heavy lane writes another and the Service that fills it.
+		if effort := r.effortOf(func() { r.put(flood...) }); effort > 3*stepEffort {
+			t.Errorf("%s of effort was written without a wait for northd", effort)
+		}
+
+		neighbour := service("web", "203.0.113.1", withPorts(ports))
+		neighbour.Namespace = "other"
+		r.put(neighbour)
+		if len(r.Stored(lb.ServiceOwner("other", "web")).Rows) == 0 {
+			t.Error("another namespace had to wait")
+		}
+		time.Sleep(time.Minute)
+		for i := range services {
+			if got := r.served(fmt.Sprint("s", i)); got != ports {
+				t.Errorf("Service %d serves %d addresses", i, got)
+			}
+		}
+	})
+}
+
+func TestAnAddressThatACrowdClaimsPassesToTheNextInLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const rivals = 30
+		r := newRig(t, 1)
+		external := func(spec *corev1.ServiceSpec) { spec.ExternalIPs = []string{"203.0.113.1"} }
+		for i := range rivals {
+			r.put(service(fmt.Sprintf("s%02d", i), fmt.Sprint("192.0.2.", 1+i), external))
+		}
+		time.Sleep(time.Second)
+		for i := range 3 {
+			holder, next := fmt.Sprintf("s%02d", i), fmt.Sprintf("s%02d", i+1)
+			r.put(service(holder, fmt.Sprint("192.0.2.", 1+i)))
+			if r.served(holder) != 1 || r.served(next) != 2 {
+				t.Fatalf("%s serves %d addresses, and %s %d", holder, r.served(holder), next, r.served(next))
+			}
+		}
+
+		r.put(service("a", "192.0.2.100", external))
+		if r.served("a") != 2 || r.served("s03") != 1 {
+			t.Errorf("a senior claimant serves %d addresses, and the last holder %d", r.served("a"), r.served("s03"))
+		}
+
+		// An ingress IP that is left to the host wins without a row, so only the pass over the crowd finds it.
+		restricted := service("lb", "192.0.2.101", func(spec *corev1.ServiceSpec) {
+			spec.Type, spec.LoadBalancerSourceRanges = corev1.ServiceTypeLoadBalancer, []string{"198.51.100.0/24"}
+		})
+		restricted.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "203.0.113.1"}}
+		r.put(restricted)
+		time.Sleep(crowdDelay)
+		synctest.Wait()
+		if r.served("lb") != 1 || r.served("a") != 1 {
+			t.Errorf("the load balancer serves %d addresses, and the last holder %d", r.served("lb"), r.served("a"))
+		}
+	})
+}

@@ -1,0 +1,81 @@
+package locality_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+// largePorts is enough, in two families, for several steps.
+const largePorts = 400
+
+// largeService sends each port from first to last to port 80 of the web pods.
+func largeService(first, last int) string {
+	var ports []string
+	for port := first; port <= last; port++ {
+		ports = append(ports, fmt.Sprintf("{name: p%d, port: %[1]d, targetPort: 80}", port))
+	}
+	return Service("large", "selector: {app: web}, ports: ["+strings.Join(ports, ", ")+"]")
+}
+
+// largeKeys returns the number of keys in each of the large Service's rows, and in all of them.
+func largeKeys() (byRow []int, all int) {
+	for _, row := range Must(l.Rows(ServiceOwner("large"))) {
+		byRow, all = append(byRow, len(row.VIPs)), all+len(row.VIPs)
+	}
+	return byRow, all
+}
+
+func awaitLargeInParts(ports int) {
+	GinkgoHelper()
+	Eventually(func(g Gomega) {
+		byRow, all := largeKeys()
+		g.Expect(all).To(Equal(2 * ports))
+		g.Expect(byRow).To(HaveEach(BeNumerically("<", largePorts)))
+	}).Should(Succeed())
+	Do(l.Sync())
+}
+
+var _ = Describe("A large Service", func() {
+	It("is divided, moved and made whole again by the previous release, with no connection lost", func() {
+		wipe()
+		l.Given(largeService(1, largePorts))
+		clusterIPs := Must(l.ClusterIPs("default", "large"))
+		on := func(ports ...uint16) (requests Requests) {
+			for _, port := range ports {
+				requests = slices.Concat(requests, Port80(clusterIPs).OnPort(port))
+			}
+			return requests
+		}
+		previous := lab.ProgramOptions{Binary: previousRelease}
+		l.UseProgram(previous)
+		l.Await(From(clients[0], on(1, largePorts)).Reaches(web...))
+		Expect(l.Rows(ServiceOwner("large"))).To(HaveLen(1))
+		paths := []path{{from: clients[0], requests: on(largePorts/2+1, 3*largePorts/4, largePorts), allowed: lab.Names(web...)}}
+		steady, expectAlive := send(lossless, paths).flowing(), hold(paths)
+
+		By("this release divides its one row")
+		l.Use()
+		awaitLargeInParts(largePorts)
+		steady.flowing()
+
+		By("half of its ports go, and more come")
+		l.Given(largeService(largePorts/2+1, 2*largePorts))
+		awaitLargeInParts(3 * largePorts / 2)
+		l.Await(From(clients[0], on(2*largePorts)).Reaches(web...), From(clients[0], on(1)).Misses(web...))
+		steady.flowing()
+
+		By("the previous release leads again")
+		l.UseProgram(previous)
+		Eventually(l.Rows).WithArguments(ServiceOwner("large")).Should(HaveLen(1))
+		Do(l.Sync())
+		steady.flowing().expectNoConnectionLost(0)
+		expectAlive()
+	})
+})
