@@ -17,6 +17,9 @@ const (
 	mostLightEntries = 20_000
 	// lightEffortPerSecond is how much of northd's time one namespace's writes may take without waiting for it.
 	lightEffortPerSecond = 400 * time.Millisecond
+	// northd reads a VPC's whole group again for each transaction that adds a row or deletes one,
+	// so a namespace may have only so many of those. The heavy lane gathers the rest into a few.
+	lightRegroupsPerSecond = 20
 )
 
 // isLarge reports whether even deciding an owner is heavy work.
@@ -29,9 +32,14 @@ func (w *writer) isLarge(owner lb.Owner) bool {
 	return entries > mostLightEntries
 }
 
-// allowances holds what each namespace may still write outside the heavy lane, in
-// microseconds of effort. So many middling changes are held back as one large one is.
-type allowances map[string]*rate.Limiter
+// allowance is what one namespace may still write outside the heavy lane.
+// So many middling changes are held back as one large one is.
+type allowance struct {
+	// effort counts microseconds.
+	effort, regroups *rate.Limiter
+}
+
+type allowances map[string]allowance
 
 // admit reports whether a job's writes are light, and counts them if so.
 func (a allowances) admit(j *job) bool {
@@ -49,13 +57,25 @@ func (a allowances) admit(j *job) bool {
 		// Holding back what merely tidies up would cost another recompute.
 		effort = change.Growth()
 	}
-	if a[j.owner.Namespace] == nil {
-		a[j.owner.Namespace] = rate.NewLimiter(rate.Limit(lightEffortPerSecond.Microseconds()), int(stepEffort.Microseconds()))
+	left := a.of(j.owner.Namespace)
+	if change.Regroups() && !j.released && !left.regroups.Allow() {
+		return false
 	}
-	return a[j.owner.Namespace].AllowN(time.Now(), int(effort.Microseconds()))
+	return left.effort.AllowN(time.Now(), int(effort.Microseconds()))
+}
+
+func (a allowances) of(namespace string) allowance {
+	if _, known := a[namespace]; !known {
+		a[namespace] = allowance{
+			effort:   rate.NewLimiter(rate.Limit(lightEffortPerSecond.Microseconds()), int(stepEffort.Microseconds())),
+			regroups: rate.NewLimiter(lightRegroupsPerSecond, lightRegroupsPerSecond),
+		}
+	}
+	return a[namespace]
 }
 
 // tidy forgets the namespaces that have their whole allowance again.
 func (a allowances) tidy() {
-	maps.DeleteFunc(a, func(_ string, left *rate.Limiter) bool { return left.Tokens() >= float64(left.Burst()) })
+	isFull := func(left *rate.Limiter) bool { return left.Tokens() >= float64(left.Burst()) }
+	maps.DeleteFunc(a, func(_ string, left allowance) bool { return isFull(left.effort) && isFull(left.regroups) })
 }

@@ -10,39 +10,61 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
-// crowdDelay lets the edits of many rivals share one pass over them all. An address
-// that rows give up does not wait for it.
-const crowdDelay = 500 * time.Millisecond
+// A pass over the many claimants of an address waits, so that their edits can share it. While a
+// namespace's edits go on, each wait is twice the last. An address that rows take or give up does not wait.
+const (
+	crowdDelay        = 500 * time.Millisecond
+	longestCrowdDelay = 16 * crowdDelay
+)
 
 // crowds gathers the addresses whose many claimants must be checked again. It is safe for concurrent use.
 type crowds struct {
 	check func([]lb.Address)
 
 	mu sync.Mutex
-	// addresses is nil while no check is due.
-	addresses map[lb.Address]bool
+	// touched has an entry for each namespace that has a pass due.
+	touched map[string]map[lb.Address]bool
 }
 
-func (c *crowds) add(addresses []lb.Address) {
+func newCrowds(check func([]lb.Address)) *crowds {
+	return &crowds{check: check, touched: map[string]map[lb.Address]bool{}}
+}
+
+// add takes the addresses that an edit in a namespace has touched.
+func (c *crowds) add(namespace string, addresses []lb.Address) {
 	if len(addresses) == 0 {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.addresses == nil {
-		c.addresses = map[lb.Address]bool{}
-		time.AfterFunc(crowdDelay, func() { c.check(c.take()) })
+	if c.touched[namespace] == nil {
+		c.touched[namespace] = map[lb.Address]bool{}
+		c.passAfter(crowdDelay, namespace)
 	}
 	for _, address := range addresses {
-		c.addresses[address] = true
+		c.touched[namespace][address] = true
 	}
 }
 
-func (c *crowds) take() []lb.Address {
+func (c *crowds) passAfter(delay time.Duration, namespace string) {
+	time.AfterFunc(delay, func() {
+		addresses := c.take(namespace)
+		if len(addresses) > 0 {
+			c.check(addresses)
+			c.passAfter(min(2*delay, longestCrowdDelay), namespace)
+		}
+	})
+}
+
+// take forgets a namespace that has been quiet since its last pass.
+func (c *crowds) take(namespace string) []lb.Address {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	addresses := slices.Collect(maps.Keys(c.addresses))
-	c.addresses = nil
+	addresses := slices.Collect(maps.Keys(c.touched[namespace]))
+	clear(c.touched[namespace])
+	if len(addresses) == 0 {
+		delete(c.touched, namespace)
+	}
 	return addresses
 }
 

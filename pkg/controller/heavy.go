@@ -91,9 +91,11 @@ func (h *heavyWorker) gather() []*job {
 		inBatch[t.owner] = true
 		left -= step.Effort
 		h.unawaited += step.Effort
-		if j.partial {
-			// Even a small step may cost a recompute, and more of them follow.
+		if j.partial || j.changes[0].Regroups() || j.changes[0].Recomputes() {
+			// These cost northd more than their effort, and more of them are likely to follow.
 			h.unawaited += stepEffort
+		}
+		if j.partial {
 			break
 		}
 	}

@@ -2,7 +2,9 @@ package controller
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -106,6 +108,29 @@ func TestManyMiddlingServicesAreHeldBackAsALargeOneIs(t *testing.T) {
 	})
 }
 
+func TestAFloodOfNewServicesSharesFewTransactionsAndHoldsUpNoEndpoint(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const services = 200
+		r := newRig(t, 1)
+		r.put(service("web", "203.0.113.1"), endpoints("web", "10.16.0.1", 1))
+		time.Sleep(time.Second)
+		r.recompute = 200 * time.Millisecond
+		before, _ := r.count()
+		for i := range services {
+			r.put(service(fmt.Sprint("s", i), fmt.Sprint("192.0.2.", 1+i)))
+			time.Sleep(5 * time.Millisecond)
+		}
+		r.put(endpoints("web", "10.16.0.2", 1))
+		if !r.backends("web")[netip.MustParseAddr("10.16.0.2")] {
+			t.Error("the endpoint had to wait")
+		}
+		time.Sleep(2 * r.recompute)
+		if after, _ := r.count(); after-before > services/4 || len(r.Owners()) != services+2 {
+			t.Errorf("%d transactions wrote %d owners", after-before, len(r.Owners()))
+		}
+	})
+}
+
 func TestAnAddressThatACrowdClaimsPassesToTheNextInLine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const rivals = 30
@@ -133,11 +158,35 @@ func TestAnAddressThatACrowdClaimsPassesToTheNextInLine(t *testing.T) {
 			spec.Type, spec.LoadBalancerSourceRanges = corev1.ServiceTypeLoadBalancer, []string{"198.51.100.0/24"}
 		})
 		restricted.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "203.0.113.1"}}
+		time.Sleep(time.Minute)
 		r.put(restricted)
 		time.Sleep(crowdDelay)
 		synctest.Wait()
 		if r.served("lb") != 1 || r.served("a") != 1 {
 			t.Errorf("the load balancer serves %d addresses, and the last holder %d", r.served("lb"), r.served("a"))
+		}
+	})
+}
+
+func TestAStormOfRivalsSharesFewPassesAndSlowsNoOtherNamespace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stormy, calm := lb.Address{Protocol: lb.TCP}, lb.Address{Protocol: lb.UDP}
+		var passes [2]atomic.Int32
+		c := newCrowds(func(addresses []lb.Address) { passes[slices.Index([]lb.Address{stormy, calm}, addresses[0])].Add(1) })
+		for range 600 {
+			c.add("stormy", []lb.Address{stormy})
+			time.Sleep(100 * time.Millisecond)
+		}
+		c.add("calm", []lb.Address{calm})
+		time.Sleep(crowdDelay)
+		synctest.Wait()
+		if got := passes[0].Load(); got != 10 || passes[1].Load() != 1 {
+			t.Errorf("a minute's storm took %d passes, and the other edit %d", got, passes[1].Load())
+		}
+		time.Sleep(2 * longestCrowdDelay)
+		synctest.Wait()
+		if passes[0].Load() != 11 || len(c.touched) > 0 {
+			t.Errorf("after the storm there were %d passes, and %d are due", passes[0].Load(), len(c.touched))
 		}
 	})
 }

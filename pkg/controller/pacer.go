@@ -27,6 +27,9 @@ const (
 	firstCost = 25 * time.Millisecond
 	// costGrowth keeps a northd that was away for a while from passing for a slow one.
 	costGrowth = 8
+	// An address that is not served until its turn must not depend on what others have left of the
+	// turns. It may have an extra one, of which a single namespace can use only half.
+	extraTurnsPerTurn = 2
 )
 
 // pacer holds owners until they may make northd recompute. It is safe for concurrent use.
@@ -35,7 +38,11 @@ type pacer struct {
 
 	mu      sync.Mutex
 	limiter *rate.Limiter
-	held    map[lb.Owner]bool
+	// held says of each owner that waits whether it has an address that is not served meanwhile.
+	held map[lb.Owner]bool
+	// extra limits the extra turns, and lastExtra is when each namespace has lately had one.
+	extra     *rate.Limiter
+	lastExtra map[string]time.Time
 	// timer is set while a turn is due.
 	timer *time.Timer
 
@@ -51,18 +58,22 @@ type stamp struct {
 }
 
 func newPacer(release func([]lb.Owner)) *pacer {
-	return &pacer{release: release, limiter: rate.NewLimiter(spacing(firstCost), recomputeBurst), held: map[lb.Owner]bool{}, cost: firstCost}
+	turns := rate.Every(spacing(firstCost))
+	return &pacer{
+		release: release, limiter: rate.NewLimiter(turns, recomputeBurst), held: map[lb.Owner]bool{}, cost: firstCost,
+		extra: rate.NewLimiter(extraTurnsPerTurn*turns, recomputeBurst), lastExtra: map[string]time.Time{},
+	}
 }
 
-func spacing(cost time.Duration) rate.Limit {
-	return rate.Every(min(max(recomputeSpacing*cost, shortestWait), longestWait))
+func spacing(cost time.Duration) time.Duration {
+	return min(max(recomputeSpacing*cost, shortestWait), longestWait)
 }
 
-// hold keeps an owner for the next turn.
-func (p *pacer) hold(owner lb.Owner) {
+// hold keeps an owner for the next turn. unserved means that one of its addresses is not served until then.
+func (p *pacer) hold(owner lb.Owner, unserved bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.held[owner] = true
+	p.held[owner] = unserved
 	if p.timer == nil {
 		p.timer = time.AfterFunc(shortestWait, p.turn)
 	}
@@ -78,16 +89,39 @@ func (p *pacer) forget(owner lb.Owner) {
 // turn asks again and again in place of reserving, so that a new estimate of the cost counts at once.
 func (p *pacer) turn() {
 	p.mu.Lock()
-	if len(p.held) > 0 && !p.limiter.Allow() {
-		p.timer = time.AfterFunc(shortestWait/5, p.turn)
-		p.mu.Unlock()
-		return
+	var owners []lb.Owner
+	if len(p.held) > 0 && p.limiter.Allow() {
+		owners = slices.Collect(maps.Keys(p.held))
+	} else {
+		owners = p.extraTurn()
 	}
-	owners := slices.Collect(maps.Keys(p.held))
-	clear(p.held)
+	for _, owner := range owners {
+		delete(p.held, owner)
+	}
 	p.timer = nil
+	if len(p.held) > 0 {
+		p.timer = time.AfterFunc(shortestWait/5, p.turn)
+	}
 	p.mu.Unlock()
 	p.release(owners)
+}
+
+// extraTurn returns the owners with an address that is not served, of the namespaces that may have an extra turn.
+func (p *pacer) extraTurn() []lb.Owner {
+	maps.DeleteFunc(p.lastExtra, func(_ string, at time.Time) bool { return time.Since(at) >= spacing(p.cost) })
+	var owners []lb.Owner
+	for owner, unserved := range p.held {
+		if _, had := p.lastExtra[owner.Namespace]; unserved && !had {
+			owners = append(owners, owner)
+		}
+	}
+	if len(owners) == 0 || !p.extra.Allow() {
+		return nil
+	}
+	for _, owner := range owners {
+		p.lastExtra[owner.Namespace] = time.Now()
+	}
+	return owners
 }
 
 // stop drops the owners that are held.
@@ -135,7 +169,9 @@ func (p *pacer) sample() {
 	took := max(p.compiled.at.Sub(p.timed.at), time.Millisecond)
 	p.cost = min(took, cmp.Or(p.lastSample, took), costGrowth*max(p.cost, firstCost))
 	p.lastSample, p.timed = took, stamp{}
-	p.limiter.SetLimit(spacing(p.cost))
+	turns := rate.Every(spacing(p.cost))
+	p.limiter.SetLimit(turns)
+	p.extra.SetLimit(extraTurnsPerTurn * turns)
 }
 
 // state returns the number of owners that wait, and what a recompute is thought to cost.

@@ -171,7 +171,7 @@ func (w *writer) finish(j *job) {
 		return
 	}
 	if j.waits {
-		w.pacer.hold(j.owner)
+		w.pacer.hold(j.owner, j.decision.WithholdsAddress())
 	} else {
 		w.pacer.forget(j.owner)
 	}

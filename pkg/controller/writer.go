@@ -54,7 +54,7 @@ type writer struct {
 	pacer      *pacer
 	backoff    workqueue.TypedRateLimiter[lb.Owner]
 	allowances allowances
-	crowds     crowds
+	crowds     *crowds
 	// compiled is the last sequence number that northd has reached.
 	compiled latest[int64]
 	// claiming keeps a claim out of a heavy batch, which would write what it had decided before.
@@ -82,7 +82,7 @@ func (w *watchdogs) of(l lane) *serve.Watchdog {
 func (w *writer) prepare() *writer {
 	w.queue = newQueue()
 	w.allowances = allowances{}
-	w.crowds.check = w.enqueueClaimants
+	w.crowds = newCrowds(w.enqueueClaimants)
 	w.pacer = newPacer(func(owners []lb.Owner) { w.queue.add(task{lane: paced, cause: causePaced, released: true}, owners...) })
 	w.backoff = workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second)
 	return w
@@ -149,7 +149,7 @@ func (w *writer) enqueue(c *source.Cluster, impact *source.Impact, cause kube.Ca
 		w.queue.add(now, plan.ClusterOwner(), attachments)
 	}
 	w.queue.add(task{lane: urgent, cause: &cause, triggered: cause.Triggered}, impact.Owners...)
-	w.crowds.add(impact.Crowded)
+	w.crowds.add(cause.Name.Namespace, impact.Crowded)
 	if impact.NodesChanged {
 		w.queue.add(now, c.NodeDependent()...)
 	}

@@ -64,6 +64,30 @@ func TestChurnIsPacedByWhatARecomputeCostsAndNoBackendWaits(t *testing.T) {
 	}
 }
 
+func TestANewAddressDoesNotWaitForTheTurnsThatAnotherNamespaceHasUsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const services = 60
+		r := newRig(t, 2)
+		r.recompute = 500 * time.Millisecond
+		for i := range services {
+			name := fmt.Sprint("greedy-", i)
+			greedy, slice := service(name, fmt.Sprintf("2001:db8:1::%x", 1+i), localOnly), endpoints(name, "fd00::1", 1)
+			greedy.Namespace, slice.Namespace = "tenant", "tenant"
+			r.put(greedy, slice)
+			time.Sleep(time.Second)
+		}
+		if _, recomputes := r.count(); recomputes > services/4 {
+			t.Errorf("%d new Services in a minute took %d recomputes", services, recomputes)
+		}
+		r.put(service("web", "2001:db8::1", localOnly), endpoints("web", "fd00::2", 1))
+		time.Sleep(shortestWait)
+		synctest.Wait()
+		if len(r.backends("web")) != 1 {
+			t.Error("the new address is not served")
+		}
+	})
+}
+
 // listOf expands an owner's keys on a node, as ovn-controller does, and returns every list that it gets.
 func (r *rig) listOf(name string, node int) string {
 	stored, shared := r.Stored(lb.ServiceOwner("default", name)), r.Stored(plan.ClusterOwner())

@@ -67,6 +67,11 @@ func (c *Change) Recomputes() bool {
 	return len(c.Variables) > 0 || slices.ContainsFunc(c.Rows, func(r RowChange) bool { return checked(r.Before) || checked(r.After) })
 }
 
+// Regroups reports whether the change adds a row or deletes one.
+func (c *Change) Regroups() bool {
+	return slices.ContainsFunc(c.Rows, func(r RowChange) bool { return r.Before == nil || r.After == nil })
+}
+
 // Size estimates the bytes that the change takes in a transaction.
 func (c *Change) Size() int {
 	size := 0

@@ -43,6 +43,11 @@ type Rendered struct {
 	Uses []Use
 }
 
+// WithholdsAddress reports whether Plan serves an address that Meanwhile does not.
+func (r *Rendered) WithholdsAddress() bool {
+	return r.Meanwhile != nil && len(Addresses(r.Meanwhile.Rows)) < len(Addresses(r.Plan.Rows))
+}
+
 // Use is the Rendering that one Frontend got.
 type Use struct {
 	Address lb.Address `json:"address"`

@@ -100,10 +100,18 @@ type holder struct {
 	frozen bool
 }
 
-// rivals finds the holders of addresses. It judges each of them once, however many addresses it holds.
+// rivals finds the holders of addresses in one VPC. It judges each of them once, however many addresses it holds.
 type rivals struct {
 	World
-	refused map[lb.Owner]bool
+	refused   map[lb.Owner]bool
+	standings map[lb.Owner]*standing
+}
+
+// standing is what is known of a holder, whatever the address.
+type standing struct {
+	// request is nil if the rows are of a newer format.
+	request *object.Request
+	frozen  bool
 }
 
 // holding yields the other owners whose rows serve an address in a VPC. It leaves out those that are gone.
@@ -113,25 +121,39 @@ func (r *rivals) holding(self lb.Owner, vpc string, address lb.Address) iter.Seq
 			if owner == self {
 				continue
 			}
-			record := r.Records.Record(owner)
-			if record.VPC != vpc {
+			if _, known := r.standings[owner]; !known {
+				remember(&r.standings, owner, r.standingIn(vpc, owner))
+			}
+			s := r.standings[owner]
+			if s == nil {
 				continue
 			}
-			// Nothing can take an address out of rows that are of a newer format.
-			found := holder{owner: owner, origin: lb.ClusterIP, frozen: true}
-			if record.NewerFormat == "" {
-				request, exists := object.RequestOf(r.Index, owner)
-				if !exists || !record.Of(string(request.UID)) {
-					continue
-				}
-				found.origin = originOf(&request, address.Addr())
-				found.frozen = r.isRefused(&request)
+			found := holder{owner: owner, origin: lb.ClusterIP, frozen: s.frozen}
+			if s.request != nil {
+				found.origin = originOf(s.request, address.Addr())
 			}
 			if !yield(found) {
 				return
 			}
 		}
 	}
+}
+
+// standingIn returns nil for a holder that is in another VPC, or is gone.
+func (r *rivals) standingIn(vpc string, owner lb.Owner) *standing {
+	record := r.Records.Record(owner)
+	if record.VPC != vpc {
+		return nil
+	}
+	if record.NewerFormat != "" {
+		// Nothing can take an address out of such rows.
+		return &standing{frozen: true}
+	}
+	request, exists := object.RequestOf(r.Index, owner)
+	if !exists || !record.Of(string(request.UID)) {
+		return nil
+	}
+	return &standing{request: &request, frozen: r.isRefused(&request)}
 }
 
 func (r *rivals) isRefused(request *object.Request) bool {

@@ -35,6 +35,7 @@ func tenantWorkloads(nodes int) []workload {
 		workload{name: "too-many-endpoints", ports: 1, endpoints: 30 * lb.MaxEndpoints, refused: true},
 		workload{name: "too-many-hints", ports: lb.MaxFrontends, endpoints: 100, hints: nodeHints, refused: true},
 		workload{name: "small-slices", ports: 1, endpoints: lb.MaxEndpoints, slices: lb.MaxEndpoints},
+		workload{name: "middling", ports: 150, copies: 100, endpoints: backendsPer},
 		workload{name: "wide-rivals", ports: 1, externalIPs: lb.MaxFrontends - 1, copies: 50, endpoints: backendsPer},
 		workload{name: "many-rivals", ports: 1, externalIPs: 1, copies: 3000, endpoints: backendsPer},
 	)
@@ -121,10 +122,12 @@ func (t *tenancy) disturb(into *delays, edit func()) {
 // suffer creates a workload, changes a slice and a Service of it, and deletes that Service. The rest stays.
 func (t *tenancy) suffer(w workload) {
 	var d delays
-	began, refused := time.Now(), scrape(t.controller)[refusals]
+	refused := scrape(t.controller)[refusals]
 	controller, daemon := liveHeapMiB(t.controller), liveHeapMiB(t.daemon)
 	t.disturb(&d, func() { t.createSlices(w) })
+	created := time.Now()
 	t.disturb(&d, func() { t.createServices(w) })
+	writing := time.Since(created)
 	t.awaitIdle()
 	rows := t.rowNames(w.id())
 	if got := scrape(t.controller)[refusals] > refused; got != w.refused || w.refused == (len(rows) > 0) {
@@ -144,7 +147,7 @@ func (t *tenancy) suffer(w workload) {
 	t.disturb(&d, func() { t.deleteService(w.name) })
 	t.awaitIdle()
 
-	figure(w.String(), "rows %v; %s in all; the controller's peak so far %.0f MiB", rows, short(time.Since(began)), peakMiB(t.controller.Process))
+	figure(w.String(), "rows %v, written in %s; the controller's peak so far %.0f MiB", rows, short(writing), peakMiB(t.controller.Process))
 	bound("  Longest hold of the lock so far", 1000*metric(t.controller, "ovnlb_lock_held_longest_seconds"), 100, " ms")
 	bound("  Longest delay of the bystander, to northbound", (slices.Max(d.north) - t.usual.north.median()).Seconds(), 1, " s")
 	bound("  The same, to southbound", (slices.Max(d.south) - t.usual.south.median()).Seconds(), 1, " s")
