@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -187,6 +188,25 @@ func TestAStormOfRivalsSharesFewPassesAndSlowsNoOtherNamespace(t *testing.T) {
 		synctest.Wait()
 		if passes[0].Load() != 11 || len(c.touched) > 0 {
 			t.Errorf("after the storm there were %d passes, and %d are due", passes[0].Load(), len(c.touched))
+		}
+	})
+}
+
+// One key cannot be written in steps, so the flows of its backends have a budget of their own.
+func TestAffinityIsAHashOnceOneFrontendHasTooManyEndpoints(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		r.put(service("web", "192.0.2.1", func(spec *corev1.ServiceSpec) { spec.SessionAffinity = corev1.ServiceAffinityClientIP }))
+		for count, wantHash := range map[int]bool{lb.MaxAffinityEndpoints: false, lb.MaxAffinityEndpoints + 1: true} {
+			r.put(endpoints("web", "10.16.0.1", count))
+			time.Sleep(time.Minute)
+			rows := r.Stored(lb.ServiceOwner("default", "web")).Rows
+			if len(rows) != 1 || (rows[0].Options["affinity_timeout"] == "") != wantHash || (len(rows[0].SelectionFields) > 0) != wantHash {
+				t.Errorf("with %d endpoints there are %d rows, the first with %v", count, len(rows), rows[0].Options)
+			}
+		}
+		if len(r.events.Events) != 1 || !strings.Contains(<-r.events.Events, "AffinityHashed") {
+			t.Error("the hash was not told exactly once")
 		}
 	})
 }

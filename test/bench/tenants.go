@@ -25,12 +25,7 @@ func tenantWorkloads(nodes int) []workload {
 		{name: "tenfold", ports: 10, endpoints: 10 * backendsPer, copies: 10},
 		{name: "endpoints", ports: mostPorts(lb.MaxEndpoints), endpoints: lb.MaxEndpoints},
 	}
-	for _, w := range costliest(nodes) {
-		if !w.strict {
-			all = append(all, w)
-		}
-	}
-	return append(all,
+	return append(append(all, costliest(nodes)...),
 		workload{name: "shared-ips", ports: 2500, externalIPs: 1000, copies: 2, endpoints: backendsPer, refused: true},
 		workload{name: "too-many-endpoints", ports: 1, endpoints: 30 * lb.MaxEndpoints, refused: true},
 		workload{name: "too-many-hints", ports: lb.MaxFrontends, endpoints: 100, hints: nodeHints, refused: true},
@@ -38,6 +33,8 @@ func tenantWorkloads(nodes int) []workload {
 		workload{name: "middling", ports: 150, copies: 100, endpoints: backendsPer},
 		workload{name: "wide-rivals", ports: 1, externalIPs: lb.MaxFrontends - 1, copies: 50, endpoints: backendsPer},
 		workload{name: "many-rivals", ports: 1, externalIPs: 1, copies: 3000, endpoints: backendsPer},
+		// This needs a variable, and so has northd recompute all that the others have left.
+		workload{name: "one-variable", ports: 1, endpoints: backendsPer, ipv6: true, local: true, strict: true},
 	)
 }
 
@@ -65,26 +62,47 @@ func benchTenants(s *settings) {
 		front := f.newBulk(newApps(0, s.services), all.pods)
 		defer front.close()
 
-		t.controller = must(f.StartController(lab.ProgramOptions{Args: append(front.args(), "--enable-external-ips", "--enable-ovn-lb-prefer-local")}))
 		t.daemon = must(f.real.StartDaemon(lab.ProgramOptions{Args: front.args()}))
-		awaitDrained(t.controller, 0)
 		check(t.daemon.WaitReady())
-		t.awaitIdle()
 		t.north, t.south = lookForBackends(northbound.Database, f.NBSocket), lookForBackends(southbound.Database, f.SBSocket)
-		for range 9 {
-			t.changeBystander(&t.usual)
-		}
-		figure("The bystander's change to southbound, undisturbed", "%v", t.usual.south)
 
-		start := peakMiB(t.controller.Process)
-		figure("Peak memory at the start: controller, daemon", "%.0f, %.0f MiB", start, peakMiB(t.daemon.Process))
-		defer capMemory(t.controller.Process, start+s.headroom)()
+		var localFirst, others []workload
 		for _, w := range s.choose(tenantWorkloads(f.nodes)) {
-			t.suffer(w)
+			if w.local && !w.strict {
+				localFirst = append(localFirst, w)
+			} else {
+				others = append(others, w)
+			}
 		}
-		bound("Peak memory of the controller, over that at the start", peakMiB(t.controller.Process)-start, s.headroom, " MiB")
+		t.sufferAll(localFirst, s.headroom, append(front.args(), "--enable-ovn-lb-prefer-local"))
+		t.sufferAll(others, s.headroom, front.args())
 		figure("Peak memory of the daemon", "%.0f MiB", peakMiB(t.daemon.Process))
 	})
+}
+
+// sufferAll runs some workloads under one controller, which may grow by headroom MiB.
+func (t *tenancy) sufferAll(workloads []workload, headroom float64, args []string) {
+	if len(workloads) == 0 {
+		return
+	}
+	t.controller = must(t.StartController(lab.ProgramOptions{Args: args}))
+	awaitDrained(t.controller, 0)
+	t.awaitIdle()
+	t.usual = delays{}
+	for range 9 {
+		t.changeBystander(&t.usual)
+	}
+	figure("The bystander's change to southbound, undisturbed", "%v", t.usual.south)
+
+	start := peakMiB(t.controller.Process)
+	figure("Peak memory at the start: controller, daemon", "%.0f, %.0f MiB", start, peakMiB(t.daemon.Process))
+	uncap := capMemory(t.controller.Process, start+headroom)
+	for _, w := range workloads {
+		t.suffer(w)
+	}
+	bound("Peak memory of the controller, over that at the start", peakMiB(t.controller.Process)-start, headroom, " MiB")
+	uncap()
+	check(t.controller.Stop())
 }
 
 func (t *tenancy) changeBystander(into *delays) {
