@@ -101,8 +101,21 @@ func (t *tenancy) sufferAll(workloads []workload, headroom float64, args []strin
 		t.suffer(w)
 	}
 	bound("Peak memory of the controller, over that at the start", peakMiB(t.controller.Process)-start, headroom, " MiB")
+	t.recomputeByHand()
 	uncap()
 	check(t.controller.Stop())
+}
+
+// recomputeByHand gives the floor for any write of a variable, in the cluster as the workloads have left it.
+func (t *tenancy) recomputeByHand() {
+	var d delays
+	for range 3 {
+		t.disturb(&d, func() {
+			must(t.NBCtl("set", "Chassis_Template_Var", t.real.Chassis, fmt.Sprintf("variables:bench=%d", time.Now().UnixNano())))
+		})
+		t.awaitIdle()
+	}
+	figure("The bystander's longest delay when someone else writes a variable", "%.2f s", (slices.Max(d.south) - t.usual.south.median()).Seconds())
 }
 
 func (t *tenancy) changeBystander(into *delays) {
