@@ -178,7 +178,7 @@ func TestEveryStepServesEachAddressAsBeforeOrAsWanted(t *testing.T) {
 		o.Locality = rapid.SampledFrom([]lb.Locality{lb.LocalFirst, lb.LocalOnly, lb.Anywhere}).Draw(t, "locality")
 		o.Affinity, o.IPv6 = rapid.Bool().Draw(t, "affinity"), rapid.Bool().Draw(t, "ipv6")
 		s.stored = s.ground.Render(o.balancer(), &plan.Plan{}).Plan
-		budget := rapid.SampledFrom([]time.Duration{3, 30, 200}).Draw(t, "budget") * time.Millisecond
+		budget := time.Duration(rapid.SampledFrom([]int{3, 30, 200}).Draw(t, "budget")) * time.Millisecond
 
 		// All edits but the last may be overtaken by the next.
 		for _, steps := range rapid.SliceOfN(rapid.IntRange(1, 6), 0, 2).Draw(t, "steps") {

@@ -55,9 +55,9 @@ var _ = Describe("A large Service", func() {
 		}
 		previous := lab.ProgramOptions{Binary: previousRelease}
 		l.UseProgram(previous)
-		l.Await(From(clients[0], on(1, largePorts)).Reaches(web...))
+		l.Await(From(clients[0].Host, on(1, largePorts)).Reaches(web...))
 		Expect(l.Rows(ServiceOwner("large"))).To(HaveLen(1))
-		paths := []path{{from: clients[0], requests: on(largePorts/2+1, 3*largePorts/4, largePorts), allowed: lab.Names(web...)}}
+		paths := []path{{from: clients[0].Host, requests: on(largePorts/2+1, 3*largePorts/4, largePorts), allowed: lab.Names(web...)}}
 		steady, expectAlive := send(lossless, paths).flowing(), hold(paths)
 
 		By("this release divides its one row")
@@ -68,7 +68,7 @@ var _ = Describe("A large Service", func() {
 		By("half of its ports go, and more come")
 		l.Given(largeService(largePorts/2+1, 2*largePorts))
 		awaitLargeInParts(3 * largePorts / 2)
-		l.Await(From(clients[0], on(2*largePorts)).Reaches(web...), From(clients[0], on(1)).Misses(web...))
+		l.Await(From(clients[0].Host, on(2*largePorts)).Reaches(web...), From(clients[0].Host, on(1)).Misses(web...))
 		steady.flowing()
 
 		By("the previous release leads again")
