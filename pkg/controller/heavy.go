@@ -53,7 +53,8 @@ func (h *heavyWorker) sync(ctx context.Context) (awaited int64, claimed bool) {
 	if !h.session.Claimed() || h.term.lapsed() {
 		return 0, false
 	}
-	defer h.queue.putDownHeavy()
+	h.queue.beginHeavy()
+	defer h.queue.endHeavy()
 	began := time.Now()
 	jobs := h.gather()
 	// Asking northd for its progress wakes every chassis, so small writes share one question.

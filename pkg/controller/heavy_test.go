@@ -66,6 +66,30 @@ func TestALargeServiceWaitsForNorthdAfterEachStepAndNoOtherDoes(t *testing.T) {
 	})
 }
 
+func TestABurstOfSmallServicesWaitsForOneStepOfAnotherNamespace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const services = 200
+		r := newRig(t, 1)
+		time.Sleep(time.Second)
+		r.recompute = time.Second
+		for i := range 3 {
+			large := service(fmt.Sprint("large-", i), fmt.Sprint("203.0.113.", 1+i), withPorts(lb.MaxFrontends))
+			large.Namespace = "tenant"
+			r.put(large)
+		}
+		for i := range services {
+			r.put(service(fmt.Sprint("s", i), fmt.Sprint("192.0.2.", 1+i)))
+		}
+		time.Sleep(r.recompute)
+		synctest.Wait()
+		for i := range services {
+			if r.served(fmt.Sprint("s", i)) != 1 {
+				t.Fatalf("Service %d is not served", i)
+			}
+		}
+	})
+}
+
 func TestStepsGoOnWhileNorthdIsAway(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, 1)

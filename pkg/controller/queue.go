@@ -71,6 +71,8 @@ type queue struct {
 	writing map[lb.Owner]bool
 	// inHand holds the owners that the heavy lane's goroutine is syncing. No other lane may have them meanwhile.
 	inHand map[lb.Owner]bool
+	// lastHeavy is the namespace of the last of those.
+	lastHeavy string
 	// freed holds the addresses that rows have given up, whose claimants have yet to be queued.
 	freed []lb.Address
 	token bool
@@ -215,8 +217,15 @@ func (q *queue) awaitHeavy(ctx context.Context) bool {
 	return false
 }
 
-// putDownHeavy ends a batch of the heavy lane.
-func (q *queue) putDownHeavy() {
+// beginHeavy begins a batch of the heavy lane, and lets those who have come since the last one go first.
+func (q *queue) beginHeavy() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.lanes[heavy].endTurn(q.lastHeavy)
+}
+
+// endHeavy ends a batch of the heavy lane.
+func (q *queue) endHeavy() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	clear(q.inHand)
@@ -261,6 +270,10 @@ func (q *queue) take(from lane) (task, bool) {
 		if t == nil {
 			return task{}, false
 		}
+		// A turn is one owner, but in the heavy lane a batch: an owner there may be a thousand times the work of the next.
+		if from != heavy {
+			q.lanes[from].endTurn(t.owner.Namespace)
+		}
 		if t.lane != from || q.pending[t.owner] != t {
 			t = nil
 		}
@@ -268,7 +281,7 @@ func (q *queue) take(from lane) (task, bool) {
 	delete(q.pending, t.owner)
 	q.counts[t.lane]--
 	if from == heavy {
-		q.inHand[t.owner] = true
+		q.inHand[t.owner], q.lastHeavy = true, t.owner.Namespace
 	}
 	return *t, true
 }

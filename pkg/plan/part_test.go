@@ -145,6 +145,15 @@ func TestAnUndividedRowIsDividedInSteps(t *testing.T) {
 	expectBoundedParts(t, stored, b, partLimit)
 }
 
+func TestPartsThatWaitForEachOtherAreWrittenTogether(t *testing.T) {
+	want := render(manyPorts(1, 300), Plan{})
+	first, second := *want.Rows[0], *want.Rows[1]
+	first.VIPs, second.VIPs = second.VIPs, first.VIPs
+	if step := NextStep(&Plan{Rows: []*Row{&first, &second}}, &want, Cursor{}, time.Millisecond); !step.Whole {
+		t.Errorf("the step has the effort %s, and is not the whole", step.Effort)
+	}
+}
+
 func TestEveryPartOfAnOwnerThatNeverStopsChangingIsWrittenInTurn(t *testing.T) {
 	b := manyPorts(1, lb.MaxFrontends)
 	stored := render(b, Plan{})

@@ -59,6 +59,10 @@ func NextStep(stored, want *Plan, from Cursor, budget time.Duration) Step {
 	if s.takeVariables() {
 		s.takeParts()
 	}
+	if from.chassis == "" && from.part == 0 && s.effort == 0 && len(s.taken) == 0 {
+		// Parts can wait for each other if someone else has copied keys between them.
+		return Step{Plan: *want, Effort: s.wholeEffort(), Whole: true}
+	}
 	return Step{Plan: Plan{Rows: s.rows(), Variables: s.variables.written}, Effort: s.effort, Next: s.next}
 }
 
