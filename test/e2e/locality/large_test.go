@@ -45,6 +45,7 @@ func awaitLargeInParts(ports int) {
 var _ = Describe("A large Service", func() {
 	It("is divided, moved and made whole again by the previous release, with no connection lost", func() {
 		wipe()
+		DeferCleanup(l.StopController)
 		l.Given(largeService(1, largePorts))
 		clusterIPs := Must(l.ClusterIPs("default", "large"))
 		on := func(ports ...uint16) (requests Requests) {
