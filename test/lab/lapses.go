@@ -54,12 +54,16 @@ func (p *Pod) PowerOn() error {
 }
 
 // LoseSouthbound restarts the southbound server on an empty database, which northd and the nodes then fill again.
+// The nodes wait for northd, because the ovn-controller of OVN 25.03.0 crashes if it finds the database empty.
 func (l *Lab) LoseSouthbound() error {
 	file := filepath.Join(l.Dir, "sb.db")
 	return inOrder(
 		l.SB.Kill,
+		func() error { return l.onEveryNode(func(n *Node) error { return n.OVNController.Pause() }) },
 		func() error { return os.Remove(file) },
 		func() error { return errOnly(l.Run("ovsdb-tool", "create", file, l.Program("ovn-sb.ovsschema"))) },
 		l.SB.Start,
+		func() error { return errOnly(l.NBCtl("--wait=sb", "sync")) },
+		func() error { return l.onEveryNode(func(n *Node) error { return n.OVNController.Resume() }) },
 	)
 }
