@@ -126,8 +126,9 @@ func (c *fleet) costOfOwner(w workload, id string, create, remove func()) {
 	awaitWritten(controller)
 	c.settle()
 	rows := c.rowNames(id)
-	// Only local only has a row that drops, so this shows that the shape is the one that was asked for.
-	if slices.Contains(rows, "tcp/drop") != w.strict {
+	// Only local only has a row that drops or is distributed, so this shows that the shape is the one that was asked for.
+	localOnly := slices.Contains(rows, "tcp/drop") || slices.Contains(rows, "tcp/distributed")
+	if localOnly != w.strict {
 		check(fmt.Errorf("%v has the wrong locality: its rows are %v", w, rows))
 	}
 	figure(w.String(), "%v in %s; ovnlb's peak %.0f MiB", rows, short(time.Since(began)), peakMiB(controller.Process))

@@ -77,7 +77,7 @@ func (s *settings) addFleetFlags() {
 	countFlag(&s.nodes, "nodes", "the number of Nodes in the nodes, tenants and rows shapes", 500, 100, 5000)
 	countFlag(&s.localOwners, "local-owners", "the number of local owners in the nodes shape", 400, 2, 1000)
 	countFlag(&s.shrink, "shrink", "divide the sizes of the accepted workloads by this, for a quick trial", 1, 1, 1000)
-	listFlag(&s.builds, "builds", "the builds of OVN for the nodes and rows shapes", "chosen", "newest")
+	listFlag(&s.builds, "builds", "the builds of OVN for the nodes, rows and tenants shapes", "chosen", "newest")
 	listFlag(&s.spreads, "spreads", "whether a local owner has five backends, or one on every node", "five", "every")
 	flag.DurationVar(&s.churn, "churn", 15*time.Second, "how long to change the endpoints of health-checked rules, at least")
 	flag.Float64Var(&s.headroom, "headroom", 512, "kill the controller once tenants make it grow by this many MiB")

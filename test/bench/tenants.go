@@ -52,7 +52,13 @@ type tenancy struct {
 type delays struct{ north, south samples }
 
 func benchTenants(s *settings) {
-	withFleet(lab.ChosenBuild, s.nodes, func(f *fleet) {
+	for _, build := range s.builds {
+		benchTenantsOn(buildNamed(build), s)
+	}
+}
+
+func benchTenantsOn(build lab.Build, s *settings) {
+	withFleet(build, s.nodes, func(f *fleet) {
 		heading("OVN %s: one tenant's objects among %d Services on %d Nodes", f.version(), s.services, f.nodes)
 		// The rows shape measures the node, which here would only take a core from the others.
 		check(f.real.OVNController.Kill())
