@@ -38,6 +38,12 @@ const (
 	// MaxAffinityEntries counts Frontends times endpoints under affinity_timeout, for
 	// which northd writes flows for every backend. Past it, affinity becomes a hash.
 	MaxAffinityEntries = 5_000
+	// MaxNativeFlows counts Frontends times nodes with a backend, each of which is a flow under
+	// prefer_local_backend. Past it, the rows are templates.
+	MaxNativeFlows = 10_000
+	// MaxNativePairs counts Frontends times the square of the endpoints there. northd copies a node's
+	// list for each backend that it adds, in every recompute: 10,000 on one node take it 7 s.
+	MaxNativePairs = 1_000_000
 	// MaxAffinityEndpoints counts those of one Frontend, whose flows northd must write all at once.
 	MaxAffinityEndpoints = 1_000
 	// MaxAffinityFlows counts the entries times the VPC's switches, as ovn-controller pays for them.

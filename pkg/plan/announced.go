@@ -35,9 +35,9 @@ func (p *planner) serveAnnounced(f *frontend) {
 	}
 }
 
-// markNatively uses Kube-OVN's marker, and returns false where northd does not know it.
+// markNatively uses Kube-OVN's marker, and returns false where northd does not know it or it would cost too much.
 func (p *planner) markNatively(f *frontend, own []netip.AddrPort) bool {
-	if f.choice.Rendering != RenderNative || p.Abilities.Marker == Ignored {
+	if f.choice.Rendering != RenderNative || p.Abilities.Marker == Ignored || !p.affordsNative(1, len(own)) {
 		return false
 	}
 	mappings := map[netip.Addr]string{}

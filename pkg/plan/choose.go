@@ -120,10 +120,11 @@ const (
 	WhyNoSouthbound Why = "no-southbound"
 	WhyOldChassis   Why = "old-chassis"
 	WhyNoOption     Why = "no-option"
-	// These three are about one Frontend, not about the cluster.
+	// These are about one Frontend, not about the cluster.
 	WhyInexact Why = "inexact"
 	WhyAgreed  Why = "agreed"
 	WhyWide    Why = "wide"
+	WhyCostly  Why = "costly"
 )
 
 // Choice is the Rendering of one Behaviour in one Family.
@@ -151,6 +152,7 @@ func (c Choice) Because() string {
 		WhyNoOption:     "OVN has no option for topology hints",
 		WhyInexact:      option + " would not give every node exactly its backends now",
 		WhyAgreed:       "all nodes get the same backends now",
+		WhyCostly:       option + " would cost northd too much for so many frontends, nodes and backends",
 		WhyWide:         "keys would cost more than they save",
 	}[c.Why]
 }

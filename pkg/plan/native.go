@@ -19,6 +19,12 @@ const OptionPlacement = "ovnlb_placement"
 // noSource follows the port in a mapping. Without a health check northd reads only the port, whatever the family.
 const noSource = ":0.0.0.0"
 
+// affordsNative reports whether northd's work for a Frontend is within its share of the owner's budgets.
+func (p *planner) affordsNative(nodes, backends int) bool {
+	frontends := len(p.Frontends)
+	return p.standalone || frontends*nodes <= lb.MaxNativeFlows && frontends*backends*backends <= lb.MaxNativePairs
+}
+
 // serveNatively uses prefer_local_backend, under which a node gets the row's
 // backends that are mapped to it, or all of them if there are none. It returns
 // false if that is not what some node should get.

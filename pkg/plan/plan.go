@@ -176,6 +176,9 @@ func (p *planner) serve(in *lb.Frontend) {
 }
 
 func (p *planner) serveByNode(f *frontend) {
+	if f.choice.Rendering == RenderNative && !p.affordsNative(len(f.selector.Distinct()), len(f.Endpoints)) {
+		f.choice.Rendering, f.choice.Why = RenderKeyed, WhyCostly
+	}
 	var served bool
 	switch f.choice.Rendering {
 	case RenderNative:

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -33,6 +34,39 @@ func TestIPv6ClientsHashByMACOnAnOldSchema(t *testing.T) {
 	b.Affinity, b.Frontends[0].Address.AddrPort = lb.MaxAffinity, netip.MustParseAddrPort("[2001:db8::1]:80")
 	if got := fmt.Sprint(Build(b, nodes, Options{Mode: Native}).Rows[0].SelectionFields); got != "[eth_src ip_src]" {
 		t.Errorf("selection_fields are %s", got)
+	}
+}
+
+func TestPreferLocalBackendIsUsedOnlyWithinItsBudgets(t *testing.T) {
+	for _, c := range []struct {
+		ports, nodes, endpoints int
+		native                  bool
+	}{
+		{500, 20, 20, true}, {501, 20, 20, false},
+		{4, 500, 500, true}, {5, 500, 500, false},
+		{1, 2, 1000, true}, {1, 2, 1001, false},
+	} {
+		b, nodes := balancerOf(lb.LocalFirst, c.endpoints, c.nodes)
+		f := b.Frontends[0]
+		for port := range uint16(c.ports - 1) {
+			f.Address.AddrPort = netip.AddrPortFrom(f.Address.Addr(), 1000+port)
+			b.Frontends = append(b.Frontends, f)
+		}
+		got := Ground{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{})
+		if len(Addresses(got.Plan.Rows)) != c.ports || got.Plan.Rows[0].PrefersLocal() != c.native {
+			t.Errorf("%+v gets %+v in %s", c, got.Uses[0], got.Plan.Rows[0].Name)
+		}
+	}
+}
+
+func TestTheMarkerIsUsedOnlyWithinTheSameBudget(t *testing.T) {
+	for endpoints, marked := range map[int]bool{1000: true, 1001: false} {
+		b, nodes := balancerOf(lb.Steered, endpoints, 1)
+		b.Frontends[0].Steering = &lb.Steering{Subnet: "lan", Announcer: nodes[0].Name}
+		got := Ground{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{}).Plan
+		if len(Addresses(got.Rows)) != 1 || slices.ContainsFunc(got.Rows, (*Row).PrefersLocal) != marked {
+			t.Errorf("with %d endpoints, the first of %d rows is %s", endpoints, len(got.Rows), got.Rows[0].Name)
+		}
 	}
 }
 

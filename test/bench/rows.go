@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -36,8 +37,13 @@ func costliest(nodes int) []workload {
 		{name: "first-keyed", ports: keyedPorts, endpoints: keyedNodes, local: true, spread: keyedNodes},
 		{name: "first-variable", ports: ports, endpoints: endpoints, local: true, spread: plan.MaxKeysPerFrontend, crowded: 1},
 		{name: "first-everywhere", ports: ports, endpoints: endpoints, local: true},
+		// These are the largest that keep prefer_local_backend, on an OVN that has it.
+		{name: "native-flows", ports: ports, endpoints: lb.MaxNativeFlows / ports, local: true},
+		{name: "native-wide", ports: max(1, lb.MaxNativePairs/nodes/nodes), endpoints: nodes, local: true},
+		{name: "native-deep", ports: 1, endpoints: int(math.Sqrt(lb.MaxNativePairs)), local: true, spread: 1, crowded: 2},
 		{name: "only-keyed", ports: keyedPorts, endpoints: endpoints, local: true, strict: true, spread: plan.MaxKeysPerFrontend - 1},
 		{name: "only-variable", ports: ports, endpoints: endpoints, local: true, strict: true, spread: plan.MaxKeysPerFrontend + 1},
+		{name: "only-deep", ports: mostPorts(lb.MaxEndpoints), endpoints: lb.MaxEndpoints, local: true, strict: true, spread: 1},
 		{name: "zone-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+1)), hints: zoneHints},
 		{name: "node-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+2)), hints: nodeHints},
 	}
