@@ -131,10 +131,10 @@ func (s *stairs) check(t *rapid.T, after, want plan.Plan) {
 			to := destination{address.AddrPort, corev1.ProtocolTCP}
 			allowed := slices.Concat(was.fates(to), shouldBe.fates(to))
 			if replaced {
-				allowed = append(allowed, outcome{verdict: untouched})
+				allowed = append(allowed, untouched)
 			}
 			for _, got := range is.fates(to) {
-				if !slices.Contains(allowed, got) && got.verdict != sharedList(before, address) {
+				if !slices.Contains(allowed, got) && got != sharedList(before, address) {
 					t.Fatalf("on node %d, %v gives %.80v, which is none of %.80v", node, address, got, allowed)
 				}
 			}
@@ -142,14 +142,14 @@ func (s *stairs) check(t *rapid.T, after, want plan.Plan) {
 	}
 }
 
-// fates returns what may become of a connection. While a node's two variables for an
-// address are both set, OVN takes either list. Any other two flows are a fault.
-func (d datapath) fates(to destination) []outcome {
+// fates returns where a connection may go. A variable may change before its row's affinity does, so that is left out.
+// While a node's two variables for an address are both set, OVN takes either list. Any other two flows are a fault.
+func (d datapath) fates(to destination) []verdict {
 	flows := slices.DeleteFunc(slices.Clone(d.flows[to]), func(f flow) bool { return f.list == "" })
 	if len(flows) == 2 && flows[0].inVariable() != flows[1].inVariable() {
-		return []outcome{d.balance(flows[0], to), d.balance(flows[1], to)}
+		return []verdict{d.balance(flows[0], to).verdict, d.balance(flows[1], to).verdict}
 	}
-	return []outcome{d.connect("", to)}
+	return []verdict{d.connect("", to).verdict}
 }
 
 func (f flow) inVariable() bool { return strings.HasPrefix(f.list, "^") }
