@@ -128,7 +128,6 @@ func (p *planner) finish(stored []*Row) Plan {
 		rows = append(rows, row)
 	}
 	rows = p.divideRows(rows, stored)
-	sortRows(rows)
 	p.recordOut(rows)
 	p.out.Rows = append(rows, p.out.Rows...)
 	sortRows(p.out.Rows)

@@ -67,7 +67,7 @@ func (r *Row) confirmsVPC() bool {
 	return false
 }
 
-// recordOut has the first serving row of the first part remember the backends that were taken out. rows are sorted.
+// recordOut has the first serving row of the first part remember the backends that were taken out.
 func (p *planner) recordOut(rows []*Row) {
 	if len(p.Out) == 0 {
 		return
@@ -78,7 +78,7 @@ func (p *planner) recordOut(rows []*Row) {
 	}
 	slices.Sort(entries)
 	if serving := servingRows(rows); len(serving) > 0 {
-		first := slices.MinFunc(serving, func(a, b *Row) int { return cmp.Compare(a.part(), b.part()) })
+		first := slices.MinFunc(serving, func(a, b *Row) int { return cmp.Or(cmp.Compare(a.part(), b.part()), cmp.Compare(a.Name, b.Name)) })
 		first.ExternalIDs[keyOut] = strings.Join(slices.Compact(entries), ",")
 	}
 }
