@@ -83,3 +83,14 @@ func (w *writer) enqueueClaimants(addresses []lb.Address) {
 		w.queue.add(task{lane: bulk, cause: causeRival}, impact.Owners...)
 	}
 }
+
+// enqueueRivals checks whoever shares a claim with owners that have left their VPC.
+func (w *writer) enqueueRivals(moved ...lb.Owner) {
+	for _, owner := range moved {
+		var impact source.Impact
+		w.store.Read(func(c *source.Cluster) { c.AffectOwner(owner, &impact) })
+		rivals := slices.DeleteFunc(impact.Owners, func(other lb.Owner) bool { return other == owner })
+		w.queue.add(task{lane: bulk, cause: causeRival}, rivals...)
+		w.crowds.add(owner.Namespace, impact.Crowded)
+	}
+}

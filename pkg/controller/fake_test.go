@@ -128,10 +128,8 @@ func (f *fakeDatabase) Commit(_ context.Context, changes []northbound.Change) er
 	f.transactions = append(f.transactions, changes)
 	touched := northbound.Touched{Owners: map[lb.Owner]struct{}{}}
 	for _, change := range changes {
-		shift := f.memory.Apply(change.Owner, new(f.wanted[change.Owner]))
+		touched.Add(f.memory.Apply(change.Owner, new(f.wanted[change.Owner])))
 		touched.Owners[change.Owner] = struct{}{}
-		touched.Released = append(touched.Released, shift.Released...)
-		touched.Rivals = append(touched.Rivals, shift.Rivals...)
 	}
 	if changes[0].Count {
 		f.sequence++

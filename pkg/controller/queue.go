@@ -73,8 +73,8 @@ type queue struct {
 	inHand map[lb.Owner]bool
 	// lastHeavy is the namespace of the last of those.
 	lastHeavy string
-	// freed holds the addresses that rows have given up, whose claimants have yet to be queued.
-	freed []lb.Address
+	// shifted holds the addresses that rows have given up and the owners that have moved. Their claimants and rivals have yet to be queued.
+	shifted plan.Shift
 	token bool
 	// wakeHeavy is for the heavy lane, and wake for the others.
 	wake, wakeHeavy chan struct{}
@@ -163,7 +163,7 @@ func (q *queue) addTouched(touched northbound.Touched) {
 	} else if touched.Attachments {
 		q.addLocked(repair, attachments)
 	}
-	q.freed = append(q.freed, touched.Released...)
+	q.shifted.Add(plan.Shift{Released: touched.Released, Moved: touched.Moved})
 	q.token = q.token || touched.Token
 	q.addLocked(task{lane: urgent, cause: causeRival}, touched.Rivals...)
 }
@@ -174,12 +174,12 @@ func (q *queue) setWriting(owners map[lb.Owner]bool) {
 	q.writing = owners
 }
 
-func (q *queue) takeFreed() []lb.Address {
+func (q *queue) takeShifted() plan.Shift {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	freed := q.freed
-	q.freed = nil
-	return freed
+	shifted := q.shifted
+	q.shifted = plan.Shift{}
+	return shifted
 }
 
 // next waits for a lane that has tasks, with no delay to let it fill. It returns

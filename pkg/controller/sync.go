@@ -138,7 +138,10 @@ func (w *writer) syncAttachments(ctx context.Context, t task) {
 
 func (w *writer) decide(t task) *job {
 	j := &job{task: t, decision: w.world().Decide(t.owner)}
-	w.recall().Note(&j.decision)
+	moved := w.recall().Note(&j.decision)
+	if moved {
+		w.enqueueRivals(t.owner)
+	}
 	// A repair does not wait, since what was lost may be carrying traffic.
 	j.waits = j.decision.Meanwhile != nil && !t.released && !t.repair
 	if t.owner.Kind.IsRule() {

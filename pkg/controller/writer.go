@@ -111,7 +111,9 @@ func (w *writer) run(ctx context.Context) {
 		from, found := w.queue.next(ctx)
 		if found {
 			w.watchdogs.light.Busy()
-			w.enqueueClaimants(w.queue.takeFreed())
+			shifted := w.queue.takeShifted()
+			w.enqueueClaimants(shifted.Released)
+			w.enqueueRivals(shifted.Moved...)
 			w.sync(ctx, from)
 		}
 	}

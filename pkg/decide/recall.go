@@ -31,18 +31,24 @@ func (r Recall) Record(owner lb.Owner) lb.Record {
 	return r.Records.byOwner[owner]
 }
 
-// Note remembers where a Decision has put its owner.
-func (r Recall) Note(d *Decision) {
+// Note remembers where a Decision has put its owner. It reports whether an owner without rows has
+// thereby left its VPC, which no plan.Shift will say. The caller must then decide its rivals anew.
+func (r Recall) Note(d *Decision) (moved bool) {
+	b := &d.Balancer
+	hasRows := r.Database.Record(b.Owner) != (lb.Record{})
 	r.Records.mu.Lock()
 	defer r.Records.mu.Unlock()
 	if r.Records.byOwner == nil {
 		r.Records.byOwner = map[lb.Owner]lb.Record{}
 	}
-	switch b := &d.Balancer; {
+	before := r.Records.byOwner[b.Owner].VPC
+	switch {
 	case d.Frozen:
+		return false
 	case b.VPC == "":
 		delete(r.Records.byOwner, b.Owner)
 	default:
 		r.Records.byOwner[b.Owner] = lb.Record{UID: b.UID, VPC: b.VPC, Assumed: b.VPCAssumed}
 	}
+	return !hasRows && before != "" && before != b.VPC
 }

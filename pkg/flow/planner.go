@@ -90,6 +90,7 @@ func (p *Planner) Update(changes Changes) []netip.Addr {
 		}
 		queue.add(shift.Rivals...)
 		queue.add(p.claimantsOf(shift.Released)...)
+		queue.add(p.claimantsOf(p.claimedBy(shift.Moved))...)
 	}
 	changed := slices.Collect(maps.Keys(p.changed))
 	p.changed = map[netip.Addr]bool{}
@@ -132,6 +133,19 @@ func candidates(index object.Index) []lb.Owner {
 }
 
 func maySteer(s *object.Service) bool { return s != nil && s.ExternalLocal && s.Has(lb.IngressIP) }
+
+func (p *Planner) claimedBy(owners []lb.Owner) []lb.Address {
+	var addresses []lb.Address
+	for _, owner := range owners {
+		p.read(func(index object.Index) {
+			request, _ := object.RequestOf(index, owner)
+			for address := range request.Addresses() {
+				addresses = append(addresses, address)
+			}
+		})
+	}
+	return addresses
+}
 
 func (p *Planner) claimantsOf(addresses []lb.Address) []lb.Owner {
 	if len(addresses) == 0 {

@@ -106,9 +106,7 @@ func (m *Mirror) Apply(data jsontext.Value) (Touched, error) {
 		}
 	}
 	for owner := range t.Owners {
-		shift := m.ledger.Update(owner, m.rowsOf(owner))
-		t.Released = append(t.Released, shift.Released...)
-		t.Rivals = append(t.Rivals, shift.Rivals...)
+		t.Add(m.ledger.Update(owner, m.rowsOf(owner)))
 	}
 	return t, nil
 }

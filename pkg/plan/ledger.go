@@ -25,6 +25,16 @@ type Shift struct {
 	Released []lb.Address
 	// Rivals also hold an address that the rows have begun to serve.
 	Rivals []lb.Owner
+	// Moved holds the owners whose rows have left their VPC. That concerns every claimant
+	// of an address that they claim, whether or not any rows serve it.
+	Moved []lb.Owner
+}
+
+// Add takes in the Shift of another change.
+func (s *Shift) Add(other Shift) {
+	s.Released = append(s.Released, other.Released...)
+	s.Rivals = append(s.Rivals, other.Rivals...)
+	s.Moved = append(s.Moved, other.Moved...)
 }
 
 // Record returns what an owner's rows say about it.
@@ -43,16 +53,19 @@ func (l *Ledger) Update(owner lb.Owner, rows []*Row) Shift {
 	if len(rows) == 0 {
 		delete(l.entries, owner)
 	}
-	moved := before.Record != after.Record
 	var shift Shift
+	if before.VPC != "" && before.VPC != after.VPC {
+		shift.Moved = []lb.Owner{owner}
+	}
+	renewed := before.Record != after.Record
 	for _, address := range before.addresses {
-		if moved || !after.holds(address) {
+		if renewed || !after.holds(address) {
 			shift.Released = append(shift.Released, address)
 			l.release(owner, address)
 		}
 	}
 	for _, address := range after.addresses {
-		if moved || !before.holds(address) {
+		if renewed || !before.holds(address) {
 			shift.Rivals = append(shift.Rivals, l.holdersIn(after.VPC, address)...)
 			l.holders[address] = append(slices.Clip(l.holders[address]), owner)
 		}

@@ -165,7 +165,10 @@ func (w *Writer) Turn() error {
 
 func (w *Writer) decide(owner lb.Owner) {
 	d := w.World().Decide(owner)
-	w.recall().Note(&d)
+	moved := w.recall().Note(&d)
+	if moved {
+		w.enqueueRivals(owner)
+	}
 	w.Decisions[owner] = d
 	if w.Decided != nil {
 		w.Decided(&d)
@@ -192,6 +195,15 @@ func (w *Writer) write(owner lb.Owner) {
 		w.Cluster.AffectClaimsOn(address, &claimants)
 	}
 	w.enqueue(claimants.Owners...)
+	w.enqueueRivals(shift.Moved...)
+}
+
+func (w *Writer) enqueueRivals(moved ...lb.Owner) {
+	for _, owner := range moved {
+		var impact source.Impact
+		w.Cluster.AffectOwner(owner, &impact)
+		w.enqueue(slices.DeleteFunc(impact.Owners, func(other lb.Owner) bool { return other == owner })...)
+	}
 }
 
 func (w *Writer) enqueue(owners ...lb.Owner) {

@@ -1,0 +1,52 @@
+package controller
+
+import (
+	"net/netip"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// The stronger claim is an ingress IP that is left to the host, so none of the moving owner's rows has the address.
+func TestAnAddressIsFreeOnceTheStrongerClaimantLeavesTheVPC(t *testing.T) {
+	for name, c := range map[string]struct{ clusterIP, shared, sources, weakIP, backend, subnet string }{
+		"it has rows":                {"192.0.2.1", "203.0.113.1", "198.51.100.0/24", "192.0.2.2", "10.0.0.1", "10.0.0.0/24"},
+		"its rows wait for the turn": {"2001:db8::1", "2001:db8:113::1", "2001:db8:100::/48", "2001:db8::2", "fd00::1", "fd00::/64"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				shared := lb.Address{AddrPort: netip.AddrPortFrom(netip.MustParseAddr(c.shared), 80)}
+				strong := service("strong", c.clusterIP, localOnly)
+				strong.Spec.Type, strong.Spec.LoadBalancerSourceRanges = corev1.ServiceTypeLoadBalancer, []string{c.sources}
+				strong.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: c.shared}}
+				weak := service("weak", c.weakIP, func(spec *corev1.ServiceSpec) { spec.ExternalIPs = []string{c.shared} })
+				r := newRig(t, 2)
+				r.put(&apis.Subnet{ObjectMeta: metav1.ObjectMeta{Name: "tenant"}, Spec: apis.SubnetSpec{VPC: "tenant", CIDRBlock: c.subnet}})
+				r.put(strong, endpoints("strong", c.backend, 1), weak)
+				if holders := r.Holders(shared); len(holders) != 0 {
+					t.Fatalf("the host's address is held by %v", holders)
+				}
+
+				// An empty slice has the weaker claimant decided first, while the other is still on record in the default VPC.
+				r.put(endpoints("weak", c.backend, 0), &apis.IP{
+					ObjectMeta: metav1.ObjectMeta{Name: "pod.default"},
+					Spec:       apis.IPSpec{PodName: "pod", Namespace: "default", NodeName: "n0", Subnet: "tenant", IPAddress: c.backend},
+				})
+				time.Sleep(time.Second)
+				if vpc := r.Record(lb.ServiceOwner("default", "strong")).VPC; vpc != "tenant" {
+					t.Fatalf("the stronger claimant is in VPC %q", vpc)
+				}
+				if holders := r.Holders(shared); !slices.Equal(holders, []lb.Owner{lb.ServiceOwner("default", "weak")}) {
+					t.Errorf("the address is held by %v, want the weaker claimant", holders)
+				}
+			})
+		})
+	}
+}
