@@ -9,6 +9,11 @@ import (
 // serveAnnounced has only the announcing node balance an address on its Subnet's
 // switch. Pods of that Subnet on other nodes then reach it over the wire, as outside hosts do.
 func (p *planner) serveAnnounced(f *frontend) {
+	if _, hasChassis := p.Topology.Site(f.Steering.Announcer); !hasChassis && !p.standalone {
+		// MetalLB's record can outlive the Node. A mark for it would leave no node to balance the address.
+		p.serveByNode(f)
+		return
+	}
 	onSubnet := *f
 	onSubnet.scope = scope{only: f.Steering.Subnet}
 	own, _ := f.selector.For(lb.Node{Name: f.Steering.Announcer})
@@ -21,7 +26,7 @@ func (p *planner) serveAnnounced(f *frontend) {
 		}
 		return
 	}
-	if _, hasChassis := p.Topology.Site(f.Steering.Announcer); !hasChassis || p.standalone {
+	if p.standalone {
 		p.serveByNode(f)
 		return
 	}
