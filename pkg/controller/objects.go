@@ -71,7 +71,7 @@ type objectWriter struct {
 	reporter *reporter
 	queue    workqueue.TypedRateLimitingInterface[objectKey]
 	// noConditions says, for each kind of rule, whether its schema drops status.conditions.
-	noConditions [lb.RouterRule + 1]atomic.Bool
+	noConditions map[lb.OwnerKind]*atomic.Bool
 
 	mu       sync.Mutex
 	outcomes map[lb.Owner]outcome
@@ -85,8 +85,12 @@ type objectWriter struct {
 }
 
 func newObjectWriter(client *kube.Client, store *kube.Store, reporter *reporter) *objectWriter {
+	noConditions := map[lb.OwnerKind]*atomic.Bool{}
+	for kind := range lb.OwnerKinds() {
+		noConditions[kind] = new(atomic.Bool)
+	}
 	return &objectWriter{
-		client: client, store: store, reporter: reporter,
+		client: client, store: store, reporter: reporter, noConditions: noConditions,
 		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[objectKey](20*time.Millisecond, longestRetry)),
 		outcomes: map[lb.Owner]outcome{}, probes: map[lb.Owner][]string{}, told: map[lb.Owner]types.UID{},
 	}

@@ -75,7 +75,7 @@ type queue struct {
 	lastHeavy string
 	// shifted holds the addresses that rows have given up and the owners that have moved. Their claimants and rivals have yet to be queued.
 	shifted plan.Shift
-	token bool
+	token   bool
 	// wakeHeavy is for the heavy lane, and wake for the others.
 	wake, wakeHeavy chan struct{}
 }

@@ -23,7 +23,7 @@ func (o *objectWriter) writeStatus(ctx context.Context, result outcome, more lb.
 	ready := upkeep.Readiness(result.serving, slices.Concat(more, result.problems))
 	o.tellReady(rule, ready)
 	want := upkeep.Status(rule, ready, result.problems.Has(lb.ServiceNameTaken), time.Now())
-	noConditions := &o.noConditions[rule.Owner().Kind]
+	noConditions := o.noConditions[rule.Owner().Kind]
 	sameConditions := noConditions.Load() || slices.Equal(want.Conditions, rule.Status.Conditions)
 	if want.Ports == rule.Status.Ports && want.Service == rule.Status.Service && sameConditions {
 		return nil

@@ -18,7 +18,7 @@ const (
 	RouterRule
 )
 
-// KindInfo is how the objects of one OwnerKind are named.
+// KindInfo is how the objects of one OwnerKind are named, and where their rows go.
 type KindInfo struct {
 	Name, APIVersion string
 	Namespaced       bool
@@ -31,6 +31,12 @@ type KindInfo struct {
 	ServicePrefix string
 	// VIPAnnotation holds the rule's addresses on that Service, and TheirAnnotation does on one that Kube-OVN made.
 	VIPAnnotation, TheirAnnotation string
+	// VPCField is where a user names the rule's VPC, as a message puts it.
+	VPCField string
+	// OnRouter means that the VPC's router balances too. It does so on the gateway's node, so locality has no meaning.
+	OnRouter bool
+	// BorrowsAddress means that the address is another object's, and can be taken away.
+	BorrowsAddress bool
 }
 
 var ownerKinds = []KindInfo{
@@ -43,12 +49,14 @@ var ownerKinds = []KindInfo{
 		Name: "SwitchLBRule", APIVersion: "kubeovn.io/v1", Letter: "r", ServicePrefix: "slr-",
 		Aliases:       []string{"slr", "switchlbrule", "switch-lb-rule", "switch-lb-rules"},
 		VIPAnnotation: "ovn.kubernetes.io/switch_lb_vip", TheirAnnotation: "ovn.kubernetes.io/switch_lb_vip",
+		VPCField: "annotation ovn.kubernetes.io/logical_router",
 	},
 	RouterRule: {
 		Name: "RouterLBRule", APIVersion: "kubeovn.io/v1", Letter: "e", ServicePrefix: "rlr-",
 		Aliases: []string{"rlr", "routerlbrule", "router-lb-rule", "router-lb-rules"},
 		// With its balancer off, Kube-OVN v1.17 deletes every Service that has its own annotation.
 		VIPAnnotation: "ovnlb.io/router-lb-vip", TheirAnnotation: "ovn.kubernetes.io/router_lb_vip",
+		VPCField: "spec.vpc", OnRouter: true, BorrowsAddress: true,
 	},
 }
 

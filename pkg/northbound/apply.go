@@ -259,7 +259,7 @@ func (m *Mirror) applyRouter(id uuid, in *columns, t *Touched) {
 	}
 	// Rules may have been waiting for this router.
 	for owner, rows := range m.owned {
-		if owner.Kind == lb.RouterRule && rows[0].externalIDs[plan.KeyVPC] == router.name {
+		if owner.Kind.Info().OnRouter && rows[0].externalIDs[plan.KeyVPC] == router.name {
 			t.owner(owner)
 		}
 	}

@@ -22,7 +22,8 @@ type Gateway struct {
 }
 
 func newRouterRule(in *apis.RouterLBRule) *Rule {
-	r := beginRule(&in.ObjectMeta, in.Spec.Namespace, in.Status, &Gateway{EIP: strings.TrimSpace(in.Spec.OvnEIP)})
+	r := beginRule(lb.RouterRule, &in.ObjectMeta, in.Spec.Namespace, in.Status)
+	r.Gateway = &Gateway{EIP: strings.TrimSpace(in.Spec.OvnEIP)}
 	if !isName(r.Gateway.EIP) {
 		r.invalid("spec.ovnEip: %.64q is not an OvnEip's name", in.Spec.OvnEIP)
 	}

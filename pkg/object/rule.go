@@ -18,9 +18,11 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Rule is a SwitchLBRule or a RouterLBRule.
+// Rule is a rule of any kind.
 type Rule struct {
 	Identity
+	// kind is zero in a Rule that was not parsed, which passes for a SwitchLBRule.
+	kind lb.OwnerKind
 	// Gateway is set for a RouterLBRule.
 	Gateway    *Gateway
 	Generation int64
@@ -44,7 +46,7 @@ type Rule struct {
 }
 
 func newRule(in *apis.SwitchLBRule) *Rule {
-	r := beginRule(&in.ObjectMeta, in.Spec.Namespace, in.Status, nil)
+	r := beginRule(lb.Rule, &in.ObjectMeta, in.Spec.Namespace, in.Status)
 	ips, err := ParseVIPs(in.Spec.VIP)
 	if err != nil {
 		r.invalid("spec.vip: %v", err)
@@ -57,10 +59,10 @@ func newRule(in *apis.SwitchLBRule) *Rule {
 }
 
 // beginRule reads what every kind of rule has before its address.
-func beginRule(meta *metav1.ObjectMeta, namespace string, status apis.RuleStatus, gateway *Gateway) *Rule {
+func beginRule(kind lb.OwnerKind, meta *metav1.ObjectMeta, namespace string, status apis.RuleStatus) *Rule {
 	r := &Rule{
 		Identity:         identityOf(meta),
-		Gateway:          gateway,
+		kind:             kind,
 		Generation:       meta.Generation,
 		BackendNamespace: cmp.Or(strings.TrimSpace(namespace), corev1.NamespaceDefault),
 		Annotations:      map[string]string{},
@@ -232,10 +234,11 @@ func (r *Rule) HealthChecked() bool {
 
 // Kind implements Object. A nil Rule passes for a SwitchLBRule.
 func (r *Rule) Kind() Kind {
-	if r != nil && r.Gateway != nil {
-		return KindRouterRule
+	if r == nil {
+		return KindRule
 	}
-	return KindRule
+	kind, _ := KindOf(r.Owner().Kind)
+	return kind
 }
 
 // Pinned reports whether annotations name the rule's VPC.
@@ -244,12 +247,7 @@ func (r *Rule) Pinned() bool {
 }
 
 // Owner names the rule.
-func (r *Rule) Owner() lb.Owner {
-	if r.Gateway != nil {
-		return lb.Owner{Kind: lb.RouterRule, Name: r.Name}
-	}
-	return lb.Owner{Kind: lb.Rule, Name: r.Name}
-}
+func (r *Rule) Owner() lb.Owner { return lb.Owner{Kind: cmp.Or(r.kind, lb.Rule), Name: r.Name} }
 
 // ServiceName names the Service through which Kubernetes finds the rule's endpoints.
 func (r *Rule) ServiceName() Name {

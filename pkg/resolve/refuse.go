@@ -71,5 +71,5 @@ func (w World) isLocal(request *object.Request) bool {
 	if s := request.Service; s != nil {
 		return s.InternalLocal || s.ExternalLocal && s.Has(lb.IngressIP)
 	}
-	return w.Index.Options().PreferLocal && request.Rule.Gateway == nil
+	return w.Index.Options().PreferLocal && !request.Owner.Kind.Info().OnRouter
 }

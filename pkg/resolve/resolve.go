@@ -132,12 +132,16 @@ func (r *resolver) gatherService(s *object.Service) {
 	}
 }
 
+// ruleGatherers has, for each kind of rule, what claims its addresses.
+var ruleGatherers = map[lb.OwnerKind]func(*resolver, *object.Rule){
+	lb.Rule:       (*resolver).gatherSwitchRule,
+	lb.RouterRule: (*resolver).gatherRouterRule,
+}
+
 func (r *resolver) gatherRule(rule *object.Rule) {
-	if rule.Gateway != nil {
-		r.gatherRouterRule(rule)
-	} else {
-		r.gatherSwitchRule(rule)
-	}
+	kind := rule.Owner().Kind
+	r.out.OnRouter = kind.Info().OnRouter
+	ruleGatherers[kind](r, rule)
 	if rule.HealthChecked() && r.observations.Health() != lb.HealthOff {
 		r.findProbes()
 	}

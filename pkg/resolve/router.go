@@ -8,9 +8,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
-// gatherRouterRule claims a RouterLBRule's addresses. They are balanced on the gateway's node, so locality has no meaning.
+// gatherRouterRule claims a RouterLBRule's addresses.
 func (r *resolver) gatherRouterRule(rule *object.Rule) {
-	r.out.OnRouter = true
 	if holder := r.holderOfEIP(rule); holder != "" {
 		for _, vip := range rule.VIPs {
 			r.leaveOut(vip, lb.AddressConflict, "spec.ovnEip: "+rule.Gateway.EIP+" is on another VPC's router, for "+holder)

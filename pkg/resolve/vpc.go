@@ -67,11 +67,7 @@ func (w World) annotatedVPC(r *object.Rule, problems *lb.Problems) string {
 				return vpc
 			}
 		}
-		field := "annotation " + apis.AnnotationRouter
-		if r.Gateway != nil {
-			field = "spec.vpc"
-		}
-		problems.Addf(lb.UnknownVPC, "%s: no Subnet is in a VPC named %.64q", field, vpc)
+		problems.Addf(lb.UnknownVPC, "%s: no Subnet is in a VPC named %.64q", r.Owner().Kind.Info().VPCField, vpc)
 		return ""
 	}
 	name := r.Annotations[apis.AnnotationSwitch]

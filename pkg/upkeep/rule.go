@@ -28,8 +28,8 @@ type RuleWork struct {
 func ForRule(index object.Index, owner lb.Owner, frozen bool) RuleWork {
 	request, exists := object.RequestOf(index, owner)
 	work := RuleWork{Rule: request.Rule}
-	// A RouterLBRule that has lost its address needs its Service no more.
-	idle := !exists || work.Rule.Gateway != nil && len(work.Rule.VIPs) == 0 && !frozen
+	// A rule whose address has been taken away needs its Service no more.
+	idle := !exists || owner.Kind.Info().BorrowsAddress && len(work.Rule.VIPs) == 0 && !frozen
 	if request.Refused && !idle {
 		return work
 	}
