@@ -50,7 +50,7 @@ func (a allowances) admit(j *job) bool {
 		return true
 	case effort > stepEffort:
 		return false
-	case j.repair || j.cause == causeFullSync:
+	case j.repair || j.catchesUp:
 		// No tenant has asked for these, and the sooner northd has them all the better.
 		return true
 	case j.released:

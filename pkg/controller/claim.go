@@ -49,7 +49,7 @@ func (w *writer) takeOver(ctx context.Context) error {
 	w.claimed = true
 	w.layGround(ctx)
 	unplanned := map[lb.Owner]bool{}
-	for _, owner := range w.enqueueAll(causeFullSync) {
+	for _, owner := range w.enqueueAll(task{lane: bulk, cause: causeFullSync, catchesUp: true}) {
 		if owner.Kind.IsRule() {
 			unplanned[owner] = true
 		}

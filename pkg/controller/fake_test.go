@@ -44,15 +44,26 @@ type fakeDatabase struct {
 	refuses      lb.Owner
 	sequence     int64
 	recompute    time.Duration
+	// rival is set while another controller has the database, and is closed when it lets go.
+	rival chan struct{}
 }
 
 func (f *fakeDatabase) Context() context.Context                        { return f.ctx }
 func (*fakeDatabase) RouterMAC(string, string) lb.MAC                   { return lb.MAC{} }
 func (*fakeDatabase) DiffSwitches(plan.Attachments) []northbound.Change { return nil }
-func (*fakeDatabase) Claimed() bool                                     { return true }
 func (*fakeDatabase) Token() string                                     { return "" }
 
-func (*fakeDatabase) Claim(context.Context, string, func(context.Context) error) error { return nil }
+func (f *fakeDatabase) Claimed() bool { return locked(f, func() bool { return f.rival == nil }) }
+
+func (f *fakeDatabase) Claim(context.Context, string, func(context.Context) error) error {
+	if rival := locked(f, func() chan struct{} { return f.rival }); rival != nil {
+		<-rival
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.rival = nil
+	return nil
+}
 
 func locked[T any](f *fakeDatabase, get func() T) T {
 	f.mu.Lock()
@@ -150,6 +161,16 @@ func (f *fakeDatabase) wipe() {
 	}
 	f.memory = decide.Memory{}
 	f.touched(touched)
+}
+
+// lose gives the database to another controller until regain is called.
+func (f *fakeDatabase) lose() (regain func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	rival := make(chan struct{})
+	f.rival = rival
+	f.touched(northbound.Touched{Token: true})
+	return func() { close(rival) }
 }
 
 // count returns the number of transactions, and of those that made northd recompute.

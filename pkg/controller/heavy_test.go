@@ -133,6 +133,30 @@ func TestManyMiddlingServicesAreHeldBackAsALargeOneIs(t *testing.T) {
 	})
 }
 
+// At a first start, northd's answer to the canaries queues every local owner a second time.
+func TestANewLeaderCatchesUpWithoutWaitingWhateverElseQueuedTheOwners(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const services, ports = 40, 100
+		r := newRig(t, 1)
+		r.recompute = time.Minute
+		regain := r.lose()
+		for i := range services {
+			r.put(service(fmt.Sprint("s", i), fmt.Sprint("192.0.2.", 1+i), withPorts(ports)))
+		}
+		if r.served("s0") != 0 {
+			t.Fatal("a Service was written without the claim")
+		}
+		regain()
+		time.Sleep(claimPause)
+		synctest.Wait()
+		for i := range services {
+			if got := r.served(fmt.Sprint("s", i)); got != ports {
+				t.Fatalf("Service %d serves %d addresses", i, got)
+			}
+		}
+	})
+}
+
 func TestAFloodOfNewServicesSharesFewTransactionsAndHoldsUpNoEndpoint(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const services = 200

@@ -36,9 +36,12 @@ const (
 type task struct {
 	owner lb.Owner
 	lane  lane
+	// cause is for the log alone, since a task that stands for several has only one of theirs.
 	cause *kube.Cause
 	// repair is set if someone else changed the owner's part of the database.
 	repair bool
+	// catchesUp is set if the owner has not been synced since the database was claimed.
+	catchesUp bool
 	// released is set if the pacer lets the owner make northd recompute.
 	released bool
 	// triggered is the earliest trigger time of the slice changes that are waiting.
@@ -112,6 +115,7 @@ func (q *queue) merge(t task) {
 		return
 	}
 	old.repair = old.repair || t.repair
+	old.catchesUp = old.catchesUp || t.catchesUp
 	old.released = old.released || t.released
 	old.from = cmp.Or(t.from, old.from)
 	if old.cause == causeVerify {

@@ -127,18 +127,18 @@ func (w *writer) resync(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			w.enqueueAll(causeFullSync)
+			w.enqueueAll(task{lane: bulk, cause: causeFullSync})
 		}
 	}
 }
 
 // enqueueAll covers what the cluster wants, what the database has and what has been reported on.
-func (w *writer) enqueueAll(cause *kube.Cause) []lb.Owner {
+func (w *writer) enqueueAll(each task) []lb.Owner {
 	var owners []lb.Owner
 	w.store.Read(func(c *source.Cluster) { owners = slices.Collect(c.Owners()) })
 	owners = slices.Concat(owners, w.session.Owners(), w.reporter.owners(), w.objects.owners())
-	w.queue.add(task{lane: urgent, cause: cause}, plan.ClusterOwner(), attachments)
-	w.queue.add(task{lane: bulk, cause: cause}, owners...)
+	w.queue.add(task{lane: urgent, cause: each.cause}, plan.ClusterOwner(), attachments)
+	w.queue.add(each, owners...)
 	w.objects.queue.Add(objectKey{kind: probeVips})
 	return owners
 }
