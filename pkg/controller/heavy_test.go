@@ -157,6 +157,30 @@ func TestANewLeaderCatchesUpWithoutWaitingWhateverElseQueuedTheOwners(t *testing
 	})
 }
 
+func TestWhatANewLeaderLeavesToThePacerSharesOneRecompute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const services, nodes = 200, plan.MaxKeysPerFrontend + 10
+		r := newRig(t, nodes)
+		r.recompute = time.Second
+		regain := r.lose()
+		for i := range services {
+			name := fmt.Sprint("s", i)
+			r.put(service(name, fmt.Sprint("192.0.2.", 1+i), localOnly), endpoints(name, "10.16.0.1", nodes))
+		}
+		_, before := r.count()
+		regain()
+		time.Sleep(time.Hour)
+		if _, recomputes := r.count(); recomputes != before+1 {
+			t.Errorf("catching up took %d recomputes", recomputes-before)
+		}
+		for i := range services {
+			if stored := r.Stored(lb.ServiceOwner("default", fmt.Sprint("s", i))); len(stored.Variables) < nodes {
+				t.Fatalf("Service %d has %d variables", i, len(stored.Variables))
+			}
+		}
+	})
+}
+
 func TestAFloodOfNewServicesSharesFewTransactionsAndHoldsUpNoEndpoint(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const services = 200

@@ -34,12 +34,11 @@ const (
 
 // pacer holds owners until they may make northd recompute. It is safe for concurrent use.
 type pacer struct {
-	release func([]lb.Owner)
+	release func([]task)
 
 	mu      sync.Mutex
 	limiter *rate.Limiter
-	// held says of each owner that waits whether it has an address that is not served meanwhile.
-	held map[lb.Owner]bool
+	held    map[lb.Owner]waiter
 	// extra limits the extra turns, and lastExtra is when each namespace has lately had one.
 	extra     *rate.Limiter
 	lastExtra map[string]time.Time
@@ -51,16 +50,24 @@ type pacer struct {
 	timed, compiled stamp
 }
 
+// waiter is what the pacer knows of an owner that it holds.
+type waiter struct {
+	// unserved means that one of its addresses is not served until its turn.
+	unserved bool
+	// catchesUp is that of the task which has to wait.
+	catchesUp bool
+}
+
 // stamp is when the database or northd reached a sequence number.
 type stamp struct {
 	sequence int64
 	at       time.Time
 }
 
-func newPacer(release func([]lb.Owner)) *pacer {
+func newPacer(release func([]task)) *pacer {
 	turns := rate.Every(spacing(firstCost))
 	return &pacer{
-		release: release, limiter: rate.NewLimiter(turns, recomputeBurst), held: map[lb.Owner]bool{}, cost: firstCost,
+		release: release, limiter: rate.NewLimiter(turns, recomputeBurst), held: map[lb.Owner]waiter{}, cost: firstCost,
 		extra: rate.NewLimiter(extraTurnsPerTurn*turns, recomputeBurst), lastExtra: map[string]time.Time{},
 	}
 }
@@ -69,11 +76,12 @@ func spacing(cost time.Duration) time.Duration {
 	return min(max(recomputeSpacing*cost, shortestWait), longestWait)
 }
 
-// hold keeps an owner for the next turn. unserved means that one of its addresses is not served until then.
-func (p *pacer) hold(owner lb.Owner, unserved bool) {
+// hold keeps an owner for the next turn.
+func (p *pacer) hold(owner lb.Owner, as waiter) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.held[owner] = unserved
+	as.catchesUp = as.catchesUp || p.held[owner].catchesUp
+	p.held[owner] = as
 	if p.timer == nil {
 		p.timer = time.AfterFunc(shortestWait, p.turn)
 	}
@@ -95,7 +103,9 @@ func (p *pacer) turn() {
 	} else {
 		owners = p.extraTurn()
 	}
+	var tasks []task
 	for _, owner := range owners {
+		tasks = append(tasks, task{owner: owner, lane: paced, cause: causePaced, released: true, catchesUp: p.held[owner].catchesUp})
 		delete(p.held, owner)
 	}
 	p.timer = nil
@@ -103,15 +113,15 @@ func (p *pacer) turn() {
 		p.timer = time.AfterFunc(shortestWait/5, p.turn)
 	}
 	p.mu.Unlock()
-	p.release(owners)
+	p.release(tasks)
 }
 
 // extraTurn returns the owners with an address that is not served, of the namespaces that may have an extra turn.
 func (p *pacer) extraTurn() []lb.Owner {
 	maps.DeleteFunc(p.lastExtra, func(_ string, at time.Time) bool { return time.Since(at) >= spacing(p.cost) })
 	var owners []lb.Owner
-	for owner, unserved := range p.held {
-		if _, had := p.lastExtra[owner.Namespace]; unserved && !had {
+	for owner, held := range p.held {
+		if _, had := p.lastExtra[owner.Namespace]; held.unserved && !had {
 			owners = append(owners, owner)
 		}
 	}

@@ -40,7 +40,7 @@ type task struct {
 	cause *kube.Cause
 	// repair is set if someone else changed the owner's part of the database.
 	repair bool
-	// catchesUp is set if the owner has not been synced since the database was claimed.
+	// catchesUp is set until the owner has had what it lacked when the database was claimed.
 	catchesUp bool
 	// released is set if the pacer lets the owner make northd recompute.
 	released bool
@@ -94,6 +94,15 @@ func (q *queue) add(t task, owners ...lb.Owner) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.addLocked(t, owners...)
+}
+
+// addEach queues tasks that name their owners, all at once, so that they can share a batch.
+func (q *queue) addEach(tasks []task) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, t := range tasks {
+		q.addLocked(t, t.owner)
+	}
 }
 
 func (q *queue) addLocked(t task, owners ...lb.Owner) {

@@ -174,7 +174,7 @@ func (w *writer) finish(j *job) {
 		return
 	}
 	if j.waits {
-		w.pacer.hold(j.owner, j.decision.WithholdsAddress())
+		w.pacer.hold(j.owner, waiter{unserved: j.decision.WithholdsAddress(), catchesUp: j.catchesUp})
 	} else {
 		w.pacer.forget(j.owner)
 	}

@@ -83,7 +83,7 @@ func (w *writer) prepare() *writer {
 	w.queue = newQueue()
 	w.allowances = allowances{}
 	w.crowds = newCrowds(w.enqueueClaimants)
-	w.pacer = newPacer(func(owners []lb.Owner) { w.queue.add(task{lane: paced, cause: causePaced, released: true}, owners...) })
+	w.pacer = newPacer(w.queue.addEach)
 	w.backoff = workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second)
 	return w
 }
