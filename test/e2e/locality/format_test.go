@@ -1,13 +1,8 @@
 package locality_test
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -16,56 +11,8 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-const (
-	formatKey = "ovnlb.io/format"
-	// previousRelease writes format 1.
-	previousRelease = "ovnlb-controller-previous"
-)
-
-// fixture is what commit a01300b wrote for everyOwner over web, under everyBehaviour. It is
-// kept in testdata, for each of that commit's modes, and must never be written anew.
-type fixture struct {
-	// Group held all of the rows, and was on the default Subnet's switch.
-	Group string
-	Rows  []lab.Row
-	// Variables are by the name of the chassis' Node.
-	Variables map[string]map[string]string
-}
-
-func fixturePath(mode string) string { return filepath.Join("testdata", "format-1-"+mode+".json") }
-
-// load writes a fixture in one transaction.
-func (f fixture) load() {
-	GinkgoHelper()
-	var args, members []string
-	for i, row := range f.Rows {
-		id := fmt.Sprint("@row", i)
-		members = append(members, id)
-		args = slices.Concat(args, []string{"--", "--id=" + id, "create", "Load_Balancer", "name=" + strconv.Quote(row.Name), "protocol=" + row.Protocol},
-			settings("vips", row.VIPs), settings("options", row.Options),
-			settings("ip_port_mappings", row.IPPortMappings), settings("external_ids", row.ExternalIDs))
-	}
-	args = append(args, "--", "--id=@group", "create", "Load_Balancer_Group", "name="+f.Group, "load_balancer="+strings.Join(members, ","),
-		"--", "add", "Logical_Switch", lab.DefaultSubnet, "load_balancer_group", "@group")
-	for _, node := range l.Nodes {
-		write := []string{"--", "create", "Chassis_Template_Var", "chassis=" + node.Chassis}
-		if templateRow(node.Chassis) != "" {
-			write = []string{"--", "set", "Chassis_Template_Var", node.Chassis}
-		}
-		args = slices.Concat(args, write, settings("variables", f.Variables[node.Name]), settings("external_ids", map[string]string{formatKey: "1"}))
-	}
-	Must(l.NBCtl(args...))
-	Do(l.Sync())
-}
-
-// settings returns ovn-nbctl's arguments that put pairs into a column.
-func settings(column string, pairs map[string]string) []string {
-	var args []string
-	for key, value := range pairs {
-		args = append(args, fmt.Sprintf("%s:%q=%q", column, key, value))
-	}
-	return args
-}
+// previousRelease writes format 1.
+const previousRelease = "ovnlb-controller-previous"
 
 // pathsUnder returns the paths that both this release and the previous one keep to. In its
 // native mode the previous one is not local first on a northd that lacks the option.
@@ -118,9 +65,7 @@ var _ = Describe("Rows of format 1", func() {
 				use()
 				everyOwner.awaitBackends(web...)
 				wipe()
-				var written fixture
-				Do(json.Unmarshal(Must(os.ReadFile(fixturePath(mode))), &written))
-				written.load()
+				readFixture("format-1-"+mode, nil).load()
 				paths := pathsUnder(mode)
 				steady, expectAlive := send(lossless, paths).flowing(), hold(paths)
 

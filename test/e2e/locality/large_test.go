@@ -16,13 +16,17 @@ import (
 // largePorts is enough, in two families, for several steps.
 const largePorts = 400
 
-// largeService sends each port from first to last to port 80 of the web pods.
-func largeService(protocol corev1.Protocol, first, last int) string {
+// manyPorts sends each port from first to last to port 80 of the backends.
+func manyPorts(protocol corev1.Protocol, first, last int) string {
 	var ports []string
 	for port := first; port <= last; port++ {
 		ports = append(ports, fmt.Sprintf("{name: p%d, port: %[1]d, targetPort: 80, protocol: %s}", port, protocol))
 	}
-	return Service("large", "selector: {app: web}, ports: ["+strings.Join(ports, ", ")+"]")
+	return "ports: [" + strings.Join(ports, ", ") + "]"
+}
+
+func largeService(protocol corev1.Protocol, first, last int) string {
+	return Service("large", "selector: {app: web}, "+manyPorts(protocol, first, last))
 }
 
 // largeKeys returns the number of keys in each of the large Service's rows, and in all of them.
