@@ -66,21 +66,11 @@ linters:
             - github.com/ovnlb/ovnlb/pkg/lb$
           deny: *arrows
         source:
-          files: ["**/pkg/source/*.go", "!$test", "!**/pkg/source/deprecated.go"]
+          files: ["**/pkg/source/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/ovnlb/ovnlb/pkg/lb$
             - github.com/ovnlb/ovnlb/pkg/object$
-          deny: *arrows
-        source-deprecated:
-          files: ["**/pkg/source/deprecated.go"]
-          list-mode: lax
-          allow:
-            - github.com/ovnlb/ovnlb/pkg/headless$
-            - github.com/ovnlb/ovnlb/pkg/lb$
-            - github.com/ovnlb/ovnlb/pkg/object$
-            - github.com/ovnlb/ovnlb/pkg/resolve$
-            - github.com/ovnlb/ovnlb/pkg/upkeep$
           deny: *arrows
         resolve:
           files: ["**/pkg/resolve/*.go", "!$test"]
@@ -117,7 +107,7 @@ linters:
             - github.com/ovnlb/ovnlb/pkg/upkeep$
           deny: *arrows
         flow:
-          files: ["**/pkg/flow/*.go", "!$test", "!**/pkg/flow/deprecated.go"]
+          files: ["**/pkg/flow/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/ovnlb/ovnlb/pkg/apis$
@@ -126,18 +116,6 @@ linters:
             - github.com/ovnlb/ovnlb/pkg/lb$
             - github.com/ovnlb/ovnlb/pkg/object$
             - github.com/ovnlb/ovnlb/pkg/plan$
-          deny: *arrows
-        flow-deprecated:
-          files: ["**/pkg/flow/deprecated.go"]
-          list-mode: lax
-          allow:
-            - github.com/ovnlb/ovnlb/pkg/apis$
-            - github.com/ovnlb/ovnlb/pkg/decide$
-            - github.com/ovnlb/ovnlb/pkg/headless$
-            - github.com/ovnlb/ovnlb/pkg/lb$
-            - github.com/ovnlb/ovnlb/pkg/object$
-            - github.com/ovnlb/ovnlb/pkg/plan$
-            - github.com/ovnlb/ovnlb/pkg/source$
           deny: *arrows
         conntrack:
           files: ["**/pkg/conntrack/*.go", "!$test"]

@@ -12,7 +12,7 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-previous build-test-image demo test test-unit test-e2e test-e2e-newest test-kernel fuzz soak
+.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-unit test-e2e test-e2e-newest test-kernel fuzz soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -34,10 +34,6 @@ build: ## Build the programs into bin/
 
 build-race: setup-race
 	$(GO) build -race -o $(OVNLB_BIN_DIR)/race/ ./cmd/...
-
-# The tests of an upgrade and of a rollback run the previous release's controller.
-build-previous: setup-race
-	GO=$(GO) hack/previous.sh build $(OVNLB_BIN_DIR)/race/ovnlb-controller-previous
 
 # The install suite runs the programs from the image's files.
 build-test-image: build-race
@@ -67,11 +63,11 @@ suites = $(strip $(call in-order,$(shell $(GO) list $(E2E) | grep -Ev '/test/(sc
 # Without -v, go test would hide which specs were skipped.
 run-suites = $(if $(2),OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -vet=off -count=1 -p=$(1) -timeout=20m -v $(2) $(TESTFLAGS))
 
-test-e2e: setup setup-tools build-race build-previous build-test-image ## Run the suites in the lab (needs root)
+test-e2e: setup setup-tools build-race build-test-image ## Run the suites in the lab (needs root)
 	$(call run-suites,3,$(call suites,-v))
 	$(call run-suites,2,$(call suites))
 
-test-e2e-newest: setup build-race build-previous ## Run the suites that depend on OVN's version on Debian sid's (needs root)
+test-e2e-newest: setup build-race ## Run the suites that depend on OVN's version on Debian sid's (needs root)
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality ./test/e2e/underlay)
 
 # KERNEL_E2E chooses the suites, each of which boots one guest. DATAPATH=kernel-emulated does without KVM.
@@ -97,7 +93,7 @@ soak: setup-lab build ## Inject FAULTS faults, chosen by SEED, under churn and t
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-g$$(git rev-parse --short HEAD)")
 DIST_DIR ?= bin/dist
 
-.PHONY: setup-tools manifests check-manifests check-api dist image
+.PHONY: setup-tools manifests check-manifests dist image
 
 setup-tools:
 	@hack/setup.sh tools
@@ -107,9 +103,6 @@ manifests: setup-tools ## Generate yamls/ from the chart
 
 check-manifests: setup-tools ## Lint the chart, and fail if yamls/ differs from it
 	@hack/manifests.sh check
-
-check-api: setup-tools ## Fail if the exported API breaks users of the previous release
-	@GO=$(GO) hack/previous.sh check-api
 
 dist: setup-tools ## Build the release archives, the chart and their checksums into bin/dist/
 	@GO=$(GO) hack/dist.sh $(VERSION) $(DIST_DIR)

@@ -5,7 +5,7 @@
 #   hack/setup.sh          OVN, Open vSwitch, etcd and Kubernetes
 #   hack/setup.sh newest   Debian sid's OVN and Open vSwitch, whatever OVN_SUITE and OVN_BIN_DIR say
 #   hack/setup.sh kernel   QEMU, and a kernel for the guest that has Open vSwitch's kernel datapath
-#   hack/setup.sh tools    helm, golangci-lint, actionlint and apidiff
+#   hack/setup.sh tools    helm, golangci-lint and actionlint
 #   hack/setup.sh image    the files that the image takes from Debian, for ARCH; prints their directory
 #   hack/setup.sh race     install a C compiler, if there is none, for Go's race detector
 #   hack/setup.sh path     print the directory that holds the tools
@@ -19,7 +19,6 @@
 set -euo pipefail
 
 readonly KUBE_VERSION=1.34.3 HELM_VERSION=3.19.0 LINT_VERSION=2.12.2 ACTIONLINT_VERSION=1.7.12
-readonly APIDIFF_VERSION=v0.0.0-20261121134650-e1094eeca1b5
 readonly STABLE_SUITE=trixie NEWEST_SUITE=sid
 readonly GUEST_MODULES=(virtio_pci virtio_net 9pnet_virtio 9p overlay crc32c_generic veth openvswitch vport-geneve nf_conntrack_netlink sctp)
 readonly KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
@@ -251,14 +250,6 @@ setup_tools() {
 	touch "$stamp"
 }
 
-setup_apidiff() {
-	local stamp=$CACHE/tools/apidiff-$APIDIFF_VERSION
-	[[ -e $stamp ]] && return
-	say "building apidiff"
-	GOBIN=$CACHE/tools/bin go install "golang.org/x/exp/cmd/apidiff@$APIDIFF_VERSION"
-	touch "$stamp"
-}
-
 main() {
 	case ${1:-lab} in
 	path)
@@ -282,10 +273,7 @@ main() {
 	trap 'rm -rf "$CACHE/apt"' EXIT
 
 	case ${1:-lab} in
-	tools)
-		setup_tools
-		setup_apidiff
-		;;
+	tools) setup_tools ;;
 	image) setup_image ;;
 	kernel) setup_kernel ;;
 	newest) setup_ovn "$NEWEST_SUITE" ;;

@@ -43,9 +43,5 @@ const (
 // VipTypeRule is the type of a Vip that answers ARP and ND for a rule's VIP.
 const VipTypeRule = "switch_lb_vip"
 
-// The leader labels its Lease with its version, and with the random part of its name. A leader
-// of the first release leaves both as it finds them, so the version holds only while the names agree.
-const (
-	LabelVersion = "ovnlb.io/version"
-	LabelHolder  = "ovnlb.io/holder"
-)
+// LabelVersion is on the Lease, and holds the version of its leader.
+const LabelVersion = "ovnlb.io/version"

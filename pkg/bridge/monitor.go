@@ -47,11 +47,6 @@ func (f Flows) Follow(ctx context.Context, bridge string, m Monitor) {
 	}
 }
 
-// Watch calls changed whenever a bridge's flows may have changed, until ctx ends.
-func (f Flows) Watch(ctx context.Context, bridge string, changed func()) {
-	f.Follow(ctx, bridge, Monitor{Changed: func(string) { changed() }, Missed: changed})
-}
-
 // lineWriter hands on what is written to it, line by line.
 type lineWriter struct {
 	visit   func(string)

@@ -29,10 +29,10 @@ func diffOf(c *northbound.Change) []string {
 		diff = slices.Concat(diff, only("-   ", before, after), only("+   ", after, before))
 	}
 	for _, v := range c.Variables {
-		if v.Before != "" || !v.Sets() {
+		if !v.Add {
 			diff = append(diff, "- variable "+v.Name+" on chassis "+v.Chassis+" = "+shown(v.Before))
 		}
-		if v.Sets() {
+		if !v.Remove {
 			diff = append(diff, "+ variable "+v.Name+" on chassis "+v.Chassis+" = "+shown(v.After))
 		}
 	}

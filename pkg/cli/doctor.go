@@ -61,11 +61,10 @@ func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) 
 		Newer: doctor.NewerFormats(s.mirror.Owners(), s.mirror.Record), Mode: s.world.Options.Mode, RouterMAC: s.mirror.RouterMAC,
 	}
 	unread := unchecked{}
-	var err error
-	facts.Locality, err = s.locality(ctx)
-	unread.note(err, doctor.NorthdLocality)
-	err = errNoSouthbound
-	if s.south != nil {
+	err := errNoSouthbound
+	if s.south == nil {
+		unread.note(err, doctor.NorthdLocality)
+	} else {
 		facts.Abilities = s.seen.Abilities()
 		facts.Chassis, err = southbound.Chassis(ctx, s.south)
 	}
@@ -89,8 +88,8 @@ func (s *snapshot) readSpeakers(ctx context.Context, facts *doctor.Facts) (err e
 // facts gathers all that the doctor goes by.
 func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 	facts, unread := s.trafficFacts(ctx)
-	if facts.Locality == doctor.LocalityUnknown && facts.Mode == plan.Native && unread[doctor.NorthdLocality] == "" {
-		unread.note(errors.New("no row with prefer_local_backend has a running backend yet"), doctor.NorthdLocality)
+	if facts.Abilities.PreferLocal.IPv4 == plan.Unproven && facts.Mode == plan.Native && unread[doctor.NorthdLocality] == "" {
+		unread.note(errors.New("what northd does with prefer_local_backend is not known yet: it has answered no canary row"), doctor.NorthdLocality)
 	}
 	var err error
 	facts.KubeOVN, err = s.finder.KubeOVN(ctx)

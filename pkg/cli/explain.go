@@ -79,7 +79,7 @@ func (a *app) explain(ctx context.Context, asked subject, asker clientName) (*ex
 	}
 	facts.Balancers = []lb.Balancer{assessed.Balancer}
 	q.Findings, q.Announcing = doctor.Examine(facts), announcing(facts, owner)
-	reader, err := s.liveReader(ctx, common, facts.Locality)
+	reader, err := s.liveReader(ctx, common)
 	if err != nil {
 		return nil, err
 	}

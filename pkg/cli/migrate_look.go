@@ -54,7 +54,7 @@ func (l *look) read(ctx context.Context) error {
 	// Neither balancer is ever on the join switch.
 	join := facts.KubeOVN.Flag("node-switch", l.cluster.Options().NodeSwitch)
 	l.Subnets = slices.DeleteFunc(subnets, func(s migrate.Subnet) bool { return s.Name == join })
-	reader, err := l.liveReader(ctx, l.assess(plan.ClusterOwner()), facts.Locality)
+	reader, err := l.liveReader(ctx, l.assess(plan.ClusterOwner()))
 	if err != nil {
 		return err
 	}

@@ -84,12 +84,8 @@ func (a *app) planCluster(ctx context.Context, namespace string) error {
 		return err
 	}
 	defer s.close()
-	locality, err := s.locality(ctx)
-	if err != nil && s.south != nil {
-		return err
-	}
 	common := s.assess(plan.ClusterOwner())
-	reader, err := s.liveReader(ctx, common, locality)
+	reader, err := s.liveReader(ctx, common)
 	if err != nil {
 		return err
 	}

@@ -141,29 +141,9 @@ func (s *snapshot) controllerWatches() bool {
 
 var errNoSouthbound = errors.New("the southbound database was not reached")
 
-// locality goes by the canaries, or without them by any row that asks for local backends, Kube-OVN's too.
-func (s *snapshot) locality(ctx context.Context) (plan.Locality, error) {
-	if s.south == nil {
-		return plan.LocalityUnknown, errNoSouthbound
-	}
-	switch s.seen.Abilities().PreferLocal.IPv4 {
-	case plan.Ignored:
-		return plan.LocalityIgnored, nil
-	case plan.Honoured, plan.Garbled:
-		return plan.LocalityHonoured, nil
-	case plan.Unproven:
-	}
-	locality, err := southbound.Locality(ctx, s.south, plan.Witnesses(slices.Concat(s.storedRows(), s.mirror.Foreign())))
-	if err != nil {
-		err = fmt.Errorf("the southbound database: %w", err)
-	}
-	return locality, err
-}
-
 // liveReader adds to reader what only the databases can say.
-func (s *snapshot) liveReader(ctx context.Context, common *assessment, locality plan.Locality) (*explain.World, error) {
+func (s *snapshot) liveReader(ctx context.Context, common *assessment) (*explain.World, error) {
 	w := s.reader(common)
-	w.Locality = locality
 	if s.seen != nil {
 		w.Abilities, w.Observations = s.seen.Abilities(), s.seen
 	}

@@ -243,12 +243,12 @@ func TestEventOfAProblemThatMustSettleWaits(t *testing.T) {
 	withEventServer(t, func(t *testing.T, s *eventServer) {
 		problems := lb.Problems{{Reason: lb.NoBackends, Message: "empty"}}
 		for _, name := range []string{"lasting", "passing", "replaced"} {
-			s.report(lb.RuleOwner(name), "uid", problems)
+			s.report(lb.Owner{Kind: lb.Rule, Name: name}, "uid", problems)
 		}
 		s.expect(t, settleTime/2)
-		s.report(lb.RuleOwner("lasting"), "uid", problems)
-		s.report(lb.RuleOwner("passing"), "uid", nil)
-		s.report(lb.RuleOwner("replaced"), "another", problems)
+		s.report(lb.Owner{Kind: lb.Rule, Name: "lasting"}, "uid", problems)
+		s.report(lb.Owner{Kind: lb.Rule, Name: "passing"}, "uid", nil)
+		s.report(lb.Owner{Kind: lb.Rule, Name: "replaced"}, "another", problems)
 		s.expect(t, settleTime/2+eventLatency, "default/lasting empty x1")
 		s.expect(t, time.Minute, "default/lasting empty x1", "default/replaced empty x1")
 	})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -23,9 +22,6 @@ const (
 	beatsDead = 6
 	// beatsOfGrace are not counted after a lost connection, since the leader has to find the database again too.
 	beatsOfGrace = 12
-
-	// beatingSuffix ends the name of each replica that has a heartbeat. Older releases have none, so their silence means nothing.
-	beatingSuffix = "_beats"
 )
 
 // heartbeat tells a standby that the leader is alive, without the API server and without a transaction.
@@ -150,7 +146,7 @@ func (h *heartbeat) listenTo(holder string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.leader = ""
-	if holder != h.self && strings.HasSuffix(holder, beatingSuffix) {
+	if holder != h.self {
 		h.leader = holder
 	}
 }

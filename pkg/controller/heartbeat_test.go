@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-const beatingLeader = "leader" + beatingSuffix
+const beatingLeader = "leader"
 
 // lockServer is a database in which the test plays the leader.
 type lockServer struct {
@@ -64,25 +64,24 @@ func TestHeartbeatCountsOnlyBeatsThatItWouldHaveHeard(t *testing.T) {
 		meanwhile func(*heartbeat, *lockServer)
 		want      int
 	}{
-		"a silent leader":              {holder: beatingLeader, want: silence},
-		"a beat":                       {holder: beatingLeader, meanwhile: beat, want: silence / 2},
-		"a leader of an older release": {holder: "leader_ABCDEFGHIJ"},
-		"this replica":                 {holder: "self" + beatingSuffix},
-		"a stalled database":           {holder: beatingLeader, stall: (silence - 1) * beatInterval, want: 1},
-		"a new connection":             {holder: beatingLeader, reconnected: true},
-		"a beat on a new connection":   {holder: beatingLeader, reconnected: true, meanwhile: beat, want: silence / 2},
-		"second in the queue":          {holder: beatingLeader, crowded: true},
+		"a silent leader":            {holder: beatingLeader, want: silence},
+		"a beat":                     {holder: beatingLeader, meanwhile: beat, want: silence / 2},
+		"this replica":               {holder: "self"},
+		"a stalled database":         {holder: beatingLeader, stall: (silence - 1) * beatInterval, want: 1},
+		"a new connection":           {holder: beatingLeader, reconnected: true},
+		"a beat on a new connection": {holder: beatingLeader, reconnected: true, meanwhile: beat, want: silence / 2},
+		"second in the queue":        {holder: beatingLeader, crowded: true},
 		"moving up in the queue": {
 			holder: beatingLeader, crowded: true, meanwhile: func(_ *heartbeat, s *lockServer) { s.notify(true) }, want: silence / 2,
 		},
 		"a new leader": {
-			holder: beatingLeader, meanwhile: func(h *heartbeat, _ *lockServer) { h.listenTo("next" + beatingSuffix) }, want: silence/2 - 1,
+			holder: beatingLeader, meanwhile: func(h *heartbeat, _ *lockServer) { h.listenTo("next") }, want: silence/2 - 1,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server := &lockServer{crowded: c.crowded, stall: c.stall, queued: map[string]func(bool){}}
-				h := &heartbeat{self: "self" + beatingSuffix}
+				h := &heartbeat{self: "self"}
 				h.listenTo(c.holder)
 				if c.reconnected {
 					h.disconnected()

@@ -168,8 +168,7 @@ func campaign(
 ) error {
 	settings := all.LeaderElection
 	host, _ := os.Hostname() // The suffix alone makes the name unique.
-	unique := rand.Text()[:10]
-	t := &term{holder: host + "_" + unique}
+	t := &term{holder: host + "_" + rand.Text()[:10]}
 	if !settings.LeaderElect {
 		lead(ctx, t)
 		return nil
@@ -180,7 +179,6 @@ func campaign(
 	if err != nil {
 		return fmt.Errorf("set up leader election: %w", err)
 	}
-	t.holder += beatingSuffix
 	beats := newHeartbeat(&all.OVN, t.holder)
 	var beating sync.WaitGroup
 	defer beating.Wait()
@@ -192,7 +190,7 @@ func campaign(
 	t.lease = &lease{settings: settings, client: client, heartbeat: beats, Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: settings.ResourceNamespace, Name: settings.ResourceName},
 		Client:     client,
-		Labels:     map[string]string{apis.LabelVersion: versionLabel(), apis.LabelHolder: unique},
+		Labels:     map[string]string{apis.LabelVersion: versionLabel()},
 		LockConfig: resourcelock.ResourceLockConfig{Identity: t.holder},
 	}}
 	for fit(ctx) {

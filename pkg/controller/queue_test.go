@@ -58,7 +58,7 @@ func TestNamespacesTakeTurnsAfterTheCluster(t *testing.T) {
 
 func TestOurOwnWriteIsNotARepair(t *testing.T) {
 	q := newQueue()
-	ours, theirs := lb.RuleOwner("ours"), lb.RuleOwner("theirs")
+	ours, theirs := lb.Owner{Kind: lb.Rule, Name: "ours"}, lb.Owner{Kind: lb.Rule, Name: "theirs"}
 	q.setWriting(map[lb.Owner]bool{ours: true})
 	q.addTouched(northbound.Touched{Owners: map[lb.Owner]struct{}{ours: {}, theirs: {}}})
 	if q.pending[ours].repair || q.pending[ours].lane != bulk || !q.pending[theirs].repair || q.pending[theirs].lane != urgent {

@@ -75,16 +75,6 @@ func watchedKinds() []object.Kind {
 	return []object.Kind{object.KindService, object.KindSlice, object.KindRule, object.KindNode, object.KindSubnet, object.KindVlan, object.KindPool}
 }
 
-func resourceOf(kind object.Kind) kube.Resource {
-	r := kube.ResourceOf(kind)
-	if kind == object.KindRule {
-		// The first release's role does not grant rules, and an image may be upgraded before its role.
-		r.MayBeForbidden = true
-		r.Without = "an ingress IP and port stay steered even if a rule takes them"
-	}
-	return r
-}
-
 // New returns a Daemon that has not contacted anything yet.
 func New(settings *config.Daemon, client *kube.Client, registry prometheus.Registerer) *Daemon {
 	cluster := source.NewCluster(object.Options{
@@ -127,7 +117,7 @@ func (d *Daemon) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	for _, kind := range watchedKinds() {
-		group.Go(func() { d.client.Watch(ctx, resourceOf(kind), d.store) })
+		group.Go(func() { d.client.Watch(ctx, kube.ResourceOf(kind), d.store) })
 	}
 	group.Go(func() { d.followLayout(ctx) })
 	go bridge.WatchLinks(ctx, d.poke, func(err error) { klog.ErrorS(err, "Cannot watch the host's MACs; retrying") })

@@ -27,8 +27,6 @@ func Advise(reason lb.Reason) (severity Severity, fix string) {
 		return Warning, "Remove the cause, or annotate the rule with ovn.kubernetes.io/service_health_check=false."
 	case lb.NotSteered:
 		return Error, "Run every backend in the VIP's Subnet (pod annotation ovn.kubernetes.io/logical_switch), and do not opt that Subnet out."
-	case lb.MarkerUnavailable:
-		return Warning, "Remove the Subnet's annotation."
 	case lb.AffinityHashed:
 		return Warning, "If the timeout matters, split the object, or give it fewer ports or backends."
 	case lb.BackendUnplaced:

@@ -79,7 +79,7 @@ type Finding struct {
 // and the checks that need it find nothing.
 type Facts struct {
 	Cluster *source.Cluster
-	// Balancers must cover Exposed; Objects is checked for all that are given.
+	// Balancers must cover each owner that IsExposed; Objects is checked for all that are given.
 	Balancers []lb.Balancer
 
 	GlobalOptions map[string]string
@@ -88,9 +88,8 @@ type Facts struct {
 	Newer map[lb.Owner]string
 	// Mode is the controller's. Only a mode that trusts northd can be let down by it.
 	Mode plan.Mode
-	// Abilities is what the canary rows show. Locality is judged by other rows, where there is no canary.
+	// Abilities is what the canary rows show.
 	Abilities plan.Abilities
-	Locality  Locality
 	// Chassis holds the names that the southbound database has.
 	Chassis map[string]bool
 
@@ -104,8 +103,6 @@ type Facts struct {
 	// VpcDNSes are names of objects, and ServesVpcDNS says that the controller serves them.
 	VpcDNSes     []string
 	ServesVpcDNS bool
-	// Deprecated: RouterLBRules are served, and this is not read.
-	RouterLBRules []string
 	// Leftovers are the Services with AnnotationLeftover.
 	Leftovers []string
 	// Stale describes what the controller has yet to write.
@@ -118,18 +115,6 @@ type Workloads struct {
 	Leading bool
 	// Daemons says, for each node that has a daemon's pod, whether it is ready.
 	Daemons map[string]bool
-}
-
-// Exposed returns, sorted, the owners with an address other than a cluster IP.
-func Exposed(c *source.Cluster) []lb.Owner {
-	var owners []lb.Owner
-	for request := range object.Requests(c) {
-		if IsExposed(&request) {
-			owners = append(owners, request.Owner)
-		}
-	}
-	slices.SortFunc(owners, lb.Owner.Compare)
-	return owners
 }
 
 // IsExposed reports whether an owner is a rule or has an ingress IP.

@@ -29,7 +29,7 @@ func sound() *doctor.Facts {
 	frontend := lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort("203.0.113.1:80")}}
 	return &doctor.Facts{
 		Cluster:       c,
-		Balancers:     []lb.Balancer{{Owner: lb.RuleOwner("r"), VPC: "ovn-cluster", Frontends: []lb.Frontend{frontend}}},
+		Balancers:     []lb.Balancer{{Owner: lb.Owner{Kind: lb.Rule, Name: "r"}, VPC: "ovn-cluster", Frontends: []lb.Frontend{frontend}}},
 		GlobalOptions: map[string]string{"ls_dnat_mod_dl_dst": "true"},
 		// A DNAT rule's row is on a router, and does not count as the balancer's.
 		Foreign:   []*plan.Row{{Name: "dnat", ExternalIDs: map[string]string{"vendor": "kube-ovn"}}},
@@ -59,7 +59,7 @@ func TestExamine(t *testing.T) {
 		}},
 		{"warning kube-ovn-leftovers", func(f *doctor.Facts) { f.Leftovers = []string{"a/b"} }},
 		{"", func(f *doctor.Facts) { f.VpcDNSes, f.ServesVpcDNS = []string{"served"}, true }},
-		{"error northd-locality", func(f *doctor.Facts) { f.Locality = doctor.LocalityIgnored }},
+		{"error northd-locality", func(f *doctor.Facts) { f.Abilities.PreferLocal.IPv4 = plan.Ignored }},
 		{"warning conntrack-skip", func(f *doctor.Facts) { f.GlobalOptions["ls_ct_skip_dst_lport_ips"] = "true" }},
 		{"error conntrack-skip: skip_conntrack_dst_cidrs has 203.0.113.0/30", func(f *doctor.Facts) {
 			f.GlobalOptions["skip_conntrack_dst_cidrs"] = "192.0.2.0/24, 203.0.113.0/30"
@@ -90,32 +90,6 @@ func TestExamine(t *testing.T) {
 		}
 		if len(got) != min(len(c.want), 1) || !strings.HasPrefix(strings.Join(got, ""), c.want) {
 			t.Errorf("got %q, want %q", got, c.want)
-		}
-	}
-}
-
-func TestJudgeLocality(t *testing.T) {
-	row := plan.Row{
-		Group: "g", Options: map[string]string{"prefer_local_backend": "true"},
-		VIPs: map[string]string{"[2001:db8::1]:80": "[fd00::1]:80,[fd00::2]:80"}, Mappings: map[string]string{"[fd00::2]": "pod.ns:0.0.0.0"},
-	}
-	unattached := row
-	unattached.Group = ""
-	vip, bound := netip.MustParseAddr("2001:db8::1"), map[string]bool{"pod.ns": true}
-	for name, c := range map[string]struct {
-		row   *plan.Row
-		flows map[netip.Addr]bool
-		bound map[string]bool
-		want  doctor.Locality
-	}{
-		"a flow for a chassis": {&row, map[netip.Addr]bool{vip: true}, bound, doctor.LocalityHonoured},
-		"only a general flow":  {&row, map[netip.Addr]bool{vip: false}, bound, doctor.LocalityIgnored},
-		"northd is behind":     {&row, nil, bound, doctor.LocalityUnknown},
-		"the port is unbound":  {&row, map[netip.Addr]bool{vip: false}, nil, doctor.LocalityUnknown},
-		"the row is unused":    {&unattached, map[netip.Addr]bool{vip: false}, bound, doctor.LocalityUnknown},
-	} {
-		if got := doctor.JudgeLocality(doctor.Witnesses([]*plan.Row{c.row}), c.flows, c.bound); got != c.want {
-			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
 	}
 }

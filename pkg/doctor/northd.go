@@ -10,27 +10,6 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
-// Locality is what northd does with prefer_local_backend.
-type Locality = plan.Locality
-
-// The values of Locality.
-const (
-	LocalityUnknown  = plan.LocalityUnknown
-	LocalityHonoured = plan.LocalityHonoured
-	LocalityIgnored  = plan.LocalityIgnored
-)
-
-// Deprecated: Use plan.Witness.
-type Witness = plan.Witness
-
-// Deprecated: Use plan.Witnesses.
-func Witnesses(rows []*plan.Row) []Witness { return plan.Witnesses(rows) }
-
-// Deprecated: Use plan.JudgeLocality.
-func JudgeLocality(witnesses []Witness, flows map[netip.Addr]bool, bound map[string]bool) Locality {
-	return plan.JudgeLocality(witnesses, flows, bound)
-}
-
 // northdLocality finds nothing under the modes that do without an option that northd does not honour.
 func (e *examiner) northdLocality() {
 	if e.Mode == plan.Auto || e.Mode == plan.Template {
@@ -38,7 +17,7 @@ func (e *examiner) northdLocality() {
 	}
 	const fix = "Run the controller with --locality=auto, which uses only what OVN is seen to do."
 	switch support := e.Abilities.PreferLocal; {
-	case e.Locality == LocalityIgnored || support.IPv4 == plan.Ignored || support.IPv6 == plan.Ignored:
+	case support.IPv4 == plan.Ignored || support.IPv6 == plan.Ignored:
 		e.add(NorthdLocality, Error, fix, "northd ignores prefer_local_backend: rows ask for it, and no southbound flow is tied to a chassis")
 	case support.IPv4 == plan.Garbled || support.IPv6 == plan.Garbled:
 		family := plan.IPv6

@@ -241,7 +241,7 @@ func (d *diagnosis) installation() {
 // isLetDown reports whether a row asks for local backends first, in a family for which northd does not give them.
 func (d *diagnosis) isLetDown(row *plan.Row) bool {
 	return row.PrefersLocal() && slices.ContainsFunc(plan.Addresses([]*plan.Row{row}), func(address lb.Address) bool {
-		return d.ignoresPreferLocal(address.Addr()) || supportFor(d.Abilities.PreferLocal, address.Addr()) == plan.Garbled
+		return supportFor(d.Abilities.PreferLocal, address.Addr()) == plan.Ignored || supportFor(d.Abilities.PreferLocal, address.Addr()) == plan.Garbled
 	})
 }
 

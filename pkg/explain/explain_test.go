@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
@@ -48,7 +49,10 @@ func TestRowsSayWhatTheSelectorSays(t *testing.T) {
 			f.Endpoints = append(f.Endpoints, e)
 		}
 		b := balancer(f)
-		rows := render(b, nodes, plan.Options{Mode: rapid.SampledFrom([]plan.Mode{plan.Native, plan.Template}).Draw(t, "mode")})
+		honoured := plan.ByFamily{IPv4: plan.Honoured, IPv6: plan.Honoured}
+		builds := []plan.Abilities{{}, {Watched: true, PreferLocal: honoured}, {Watched: true, NewChassis: true, Distributed: honoured}}
+		w.Abilities = rapid.SampledFrom(builds).Draw(t, "OVN")
+		rows := render(w, b, rapid.SampledFrom([]plan.Mode{plan.Auto, plan.Native, plan.Template}).Draw(t, "mode"))
 		if got := explain.Addresses(&rows); !slices.Equal(got, []lb.Address{f.Address}) {
 			t.Fatalf("the rows serve %v", got)
 		}
@@ -96,7 +100,7 @@ func TestEffects(t *testing.T) {
 		w, b := newWorld(), balancer(lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort(vip)}, Endpoints: endpoints})
 		w.Foreign = []*plan.Row{{Name: "cluster-tcp-loadbalancer", Switch: "net", VIPs: map[string]string{vip: "10.0.0.2:80,10.0.0.1:80"}}}
 		c.change(b, w.Foreign[0])
-		got := w.Effects(b, &plan.Plan{}, new(render(b, w.Cluster.Nodes(), plan.Options{})))
+		got := w.Effects(b, &plan.Plan{}, new(render(w, b, plan.Auto)))
 		for _, orphan := range w.Orphans([]lb.Balancer{*b}) {
 			got = append(got, orphan.Effect)
 		}
@@ -106,8 +110,12 @@ func TestEffects(t *testing.T) {
 	}
 }
 
-// render gives the rows and variables that an owner ends with, on nodes that have nothing stored.
-func render(b *lb.Balancer, nodes []lb.Node, options plan.Options) plan.Plan {
-	//nolint:staticcheck // Build needs no cluster, and its variables include those that all owners share.
-	return plan.Build(b, nodes, options)
+// render gives the rows and variables that an owner ends with, and gives the nodes their shared variables.
+func render(w *explain.World, b *lb.Balancer, mode plan.Mode) plan.Plan {
+	ground := plan.Ground{
+		Options: plan.Options{Mode: mode}, Abilities: w.Abilities, Topology: w.Cluster.Topology(), Observations: decide.Untroubled{Index: w.Cluster},
+	}
+	w.Shared = ground.RenderCluster(b.VPC, &plan.Plan{}).Plan.Variables
+	w.WantShared = w.Shared
+	return ground.Render(b, &plan.Plan{}).Plan
 }

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
@@ -143,7 +142,7 @@ func flowOf(row *plan.Row, list string) flow {
 
 func (w *World) fixedEntry(row *plan.Row, list string, vip netip.AddrPort) entry {
 	all := flowOf(row, list)
-	prefersLocal := row.PrefersLocal() && !w.ignoresPreferLocal(vip.Addr())
+	prefersLocal := row.PrefersLocal() && supportFor(w.Abilities.PreferLocal, vip.Addr()) != plan.Ignored
 	distributed := row.IsDistributed() && supportFor(w.Abilities.Distributed, vip.Addr()) != plan.Ignored
 	if all.Outcome != Forwarded || !prefersLocal && !distributed {
 		return func(lb.Node) flow { return all }
@@ -173,10 +172,6 @@ func (w *World) fixedEntry(row *plan.Row, list string, vip netip.AddrPort) entry
 		}
 		return own
 	}
-}
-
-func (w *World) ignoresPreferLocal(ip netip.Addr) bool {
-	return w.Locality == doctor.LocalityIgnored || supportFor(w.Abilities.PreferLocal, ip) == plan.Ignored
 }
 
 func supportFor(support plan.ByFamily, ip netip.Addr) plan.Support {

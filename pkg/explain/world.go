@@ -4,7 +4,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
@@ -26,9 +25,8 @@ type World struct {
 	HasRouter func(name string) bool
 	// RouterMAC, which may be nil, returns the MAC of the port that joins a VPC's router to a Subnet, or zero.
 	RouterMAC func(vpc, subnet string) lb.MAC
-	// Abilities and Locality say what northd does with a row's options. One that is not known to be ignored is honoured.
+	// Abilities say what northd does with a row's options. One that is not known to be ignored is honoured.
 	Abilities plan.Abilities
-	Locality  doctor.Locality
 	// Observations, which may be nil, say where ports are bound.
 	Observations lb.Observations
 

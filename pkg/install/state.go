@@ -27,7 +27,7 @@ type Lease struct {
 
 // Version returns the leader's, or "" if there is no leader or it does not say.
 func (l Lease) Version() string {
-	if l.Holder == "" || !strings.Contains(l.Holder, "_"+l.Object.Labels[apis.LabelHolder]) {
+	if l.Holder == "" {
 		return ""
 	}
 	return strings.ReplaceAll(l.Object.Labels[apis.LabelVersion], "_", "+")

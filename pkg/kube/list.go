@@ -21,9 +21,6 @@ import (
 // ErrNotServed means that the API server does not have an optional resource.
 var ErrNotServed = errors.New("the API server does not have this resource")
 
-// errForbidden is ErrNotServed for a Resource that MayBeForbidden.
-var errForbidden = fmt.Errorf("%w, or forbids listing it", ErrNotServed)
-
 const (
 	// pageSize bounds the API server's work for one request. Here a page is never held whole.
 	pageSize    = 500
@@ -35,7 +32,7 @@ const (
 // Slices that take their Service past the limit on endpoints come without their members.
 func (c *Client) List(ctx context.Context, r Resource) ([]object.Object, string, error) {
 	objects, version, err := c.list(ctx, r)
-	if r.absence(err) == nil {
+	if !r.isAbsent(err) {
 		return objects, version, err
 	}
 	// Taking a resource for absent deletes rows, and a server that is starting may not have it yet.
@@ -44,22 +41,15 @@ func (c *Client) List(ctx context.Context, r Resource) ([]object.Object, string,
 		return nil, "", fmt.Errorf("list %s: the API server is not ready", r.Plural)
 	}
 	objects, version, err = c.list(ctx, r)
-	if absence := r.absence(err); absence != nil {
-		return nil, "", absence
+	if r.isAbsent(err) {
+		return nil, "", ErrNotServed
 	}
 	return objects, version, err
 }
 
-// absence returns an ErrNotServed if err means that ovnlb must do without the resource, and otherwise nil.
-func (r Resource) absence(err error) error {
-	switch {
-	case r.Without != "" && apierrors.IsNotFound(err):
-		return ErrNotServed
-	case r.MayBeForbidden && apierrors.IsForbidden(err):
-		return errForbidden
-	}
-	return nil
-}
+// isAbsent reports whether err says that the server does not have an optional resource.
+// One that may not be listed is not absent: its objects are unknown, and may well exist.
+func (r Resource) isAbsent(err error) bool { return r.Without != "" && apierrors.IsNotFound(err) }
 
 func (c *Client) list(ctx context.Context, r Resource) ([]object.Object, string, error) {
 	var objects []object.Object

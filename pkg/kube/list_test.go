@@ -105,14 +105,12 @@ func TestAListKeepsNoMoreEndpointsThanTheLimit(t *testing.T) {
 	}
 }
 
-func TestOnlyAResourceThatMayBeForbiddenIsDoneWithout(t *testing.T) {
+func TestAResourceThatIsForbiddenIsNotAbsent(t *testing.T) {
 	client := clientOf(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) })
-	for _, tolerated := range []bool{false, true} {
-		r := ResourceOf(object.KindRule)
-		r.MayBeForbidden = tolerated
+	for _, r := range resources {
 		_, _, err := client.List(t.Context(), r)
-		if err == nil || errors.Is(err, ErrNotServed) != tolerated {
-			t.Errorf("with MayBeForbidden %t, got %v", tolerated, err)
+		if err == nil || errors.Is(err, ErrNotServed) || !strings.Contains(err.Error(), r.Plural) {
+			t.Errorf("a list of %s gave %v", r.Plural, err)
 		}
 	}
 }

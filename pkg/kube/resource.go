@@ -22,8 +22,6 @@ type Resource struct {
 	// Without says what ovnlb lacks if the server does not have the resource. It
 	// is empty for one that every server has.
 	Without string
-	// MayBeForbidden takes a resource that the caller may not list for one that the server does not have.
-	MayBeForbidden bool
 	// Keep, if it is set, drops the objects that a label selector cannot, as they arrive.
 	Keep func(object.Object) bool
 
@@ -59,22 +57,21 @@ var resources = []Resource{
 		Kind: object.KindRuleEndpoints, Group: corev1.SchemeGroupVersion, Plural: "endpoints", empty: &headless.Endpoints{},
 		Selector: apis.LabelGenerated + "=true",
 	},
-	// The first release's roles do not grant these, and an image may be upgraded before its role.
 	{
 		Kind: object.KindRouterRule, Group: apis.KubeOVN, Plural: "router-lb-rules", empty: &apis.RouterLBRule{},
-		Without: "no router balances", MayBeForbidden: true,
+		Without: "no router balances",
 	},
 	{
 		Kind: object.KindEIP, Group: apis.KubeOVN, Plural: "ovn-eips", empty: &apis.OvnEip{},
-		Without: "RouterLBRules have no address", MayBeForbidden: true,
+		Without: "RouterLBRules have no address",
 	},
 	{
 		Kind: object.KindDNAT, Group: apis.KubeOVN, Plural: "ovn-dnat-rules", empty: &apis.OvnDnatRule{},
-		Without: "RouterLBRules are not checked against OvnDnatRules", MayBeForbidden: true,
+		Without: "RouterLBRules are not checked against OvnDnatRules",
 	},
 	{
 		Kind: object.KindPool, Group: apis.MetalLB, Plural: "ipaddresspools", empty: &apis.IPAddressPool{},
-		Without: "only ingress IPs inside an underlay Subnet are steered", MayBeForbidden: true,
+		Without: "only ingress IPs inside an underlay Subnet are steered",
 	},
 }
 

@@ -87,8 +87,6 @@ func (w *watcher) ListWithContext(ctx context.Context, _ metav1.ListOptions) (ru
 	}
 	switch name := w.resource.Plural + "." + w.resource.Group.Group; {
 	case absent == w.absent:
-	case errors.Is(err, errForbidden):
-		klog.InfoS("Doing without a resource that the ClusterRole does not grant", "resource", name, "effect", w.resource.Without)
 	case absent:
 		klog.InfoS("Doing without a resource that the API server does not have", "resource", name, "effect", w.resource.Without)
 	default:

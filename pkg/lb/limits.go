@@ -13,10 +13,6 @@ const (
 	MaxEntries = 150_000
 	// FrontendEntries is what a Frontend itself costs, in entries, in a VPC of 20 switches.
 	FrontendEntries = 25
-	// MaxBackendEntries was a limit on Frontends times endpoints.
-	//
-	// Deprecated: Use MaxEntries.
-	MaxBackendEntries = 200_000
 	// MaxSourceRanges counts loadBalancerSourceRanges.
 	MaxSourceRanges = 1_000
 	// MaxSourceRules counts source ranges times ports, which sets the number of flows.
@@ -27,10 +23,6 @@ const (
 	MaxVariables = 100_000
 	// MaxKeys counts the keys of keyed rows, each of which costs two logical flows.
 	MaxKeys = 20_000
-	// MaxTemplateBytes was a limit on the size of the template variables.
-	//
-	// Deprecated: MaxListedEntries and MaxVariables bound it.
-	MaxTemplateBytes = 16 << 20
 )
 
 // Budgets of one owner. Past one of them the owner is still served, in a cheaper way.

@@ -97,9 +97,6 @@ func ServiceOwner(namespace, name string) Owner {
 	return Owner{Kind: Service, Namespace: namespace, Name: name}
 }
 
-// RuleOwner names a SwitchLBRule.
-func RuleOwner(name string) Owner { return Owner{Kind: Rule, Name: name} }
-
 // RuleBehind returns the rule whose generated Service would have a name.
 func RuleBehind(service string) (Owner, bool) {
 	for kind, info := range OwnerKinds() {

@@ -23,7 +23,6 @@ const (
 	NoBackends         Reason = "NoBackends"
 	HealthCheckLacking Reason = "HealthCheckLacking"
 	NotSteered         Reason = "NotSteered"
-	MarkerUnavailable  Reason = "MarkerUnavailable"
 	WriteFailed        Reason = "WriteFailed"
 	AffinityHashed     Reason = "AffinityHashed"
 	BackendUnplaced    Reason = "BackendUnplaced"
@@ -41,7 +40,7 @@ func Reasons() []Reason {
 	return []Reason{
 		InvalidSpec, LimitExceeded, AddressConflict, AddressRefused, AddressUnanswered, AffinityClamped,
 		UnknownVPC, AmbiguousVPC, MixedVPCs, ServiceNameTaken, NoBackends, HealthCheckLacking,
-		NotSteered, MarkerUnavailable, WriteFailed, AffinityHashed, BackendUnplaced, BackendGone, FamilyUnavailable, NewerFormat,
+		NotSteered, WriteFailed, AffinityHashed, BackendUnplaced, BackendGone, FamilyUnavailable, NewerFormat,
 		NodeCannotServe, SubnetMisrouted, NoAddress, AmbiguousNetwork,
 	}
 }

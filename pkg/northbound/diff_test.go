@@ -148,7 +148,7 @@ func TestRowsOfANewerFormatAreNeverWritten(t *testing.T) {
 		tableBalancer: object{nthID(5).String(): object{"insert": unknownKind}, nthID(6).String(): object{"insert": object{"name": "theirs"}}},
 		tableGroup:    object{nthID(-1).String(): object{"modify": object{"load_balancer": ovsrpc.EncodeUUIDs([]uuid{nthID(5), nthID(6)})}}},
 	})
-	changes := m.DiffAttachments(nil, nil)
+	changes := m.DiffSwitches(plan.Attachments{Spare: func(string) bool { return false }})
 	if len(changes) != 1 || changes[0].Summary() != "detach row theirs from group ovnlb_vpc" {
 		t.Errorf("the attachments need %+v", changes)
 	}

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
@@ -14,15 +13,6 @@ func (m *Mirror) Groups() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.groupNamed)), func(name string) bool { return !plan.IsGroup(name) })
-}
-
-// DiffAttachments is DiffSwitches for a cluster without health checks. vpcs has the VPC of each
-// switch that should balance, and nodes keep their Chassis_Template_Var rows.
-func (m *Mirror) DiffAttachments(vpcs map[string]string, nodes []lb.Node) []Change {
-	spare := func(chassis string) bool {
-		return slices.ContainsFunc(nodes, func(node lb.Node) bool { return node.Chassis == chassis })
-	}
-	return m.DiffSwitches(plan.Attachments{VPCs: vpcs, Spare: spare})
 }
 
 // DiffSwitches compares our groups, ACLs and empty template rows with what they

@@ -124,9 +124,6 @@ func (m *Mirror) Owners() []lb.Owner {
 	return slices.AppendSeq(slices.Collect(maps.Keys(m.owned)), maps.Keys(m.variables))
 }
 
-// Home returns the VPC that an owner's rows are in, or "".
-func (m *Mirror) Home(owner lb.Owner) string { return m.Record(owner).VPC }
-
 // Record returns what an owner's rows say about it.
 func (m *Mirror) Record(owner lb.Owner) lb.Record {
 	m.mu.Lock()

@@ -195,7 +195,7 @@ func (t *transaction) noteVariable(v VariableChange) {
 	}
 	// Inserting into a map keeps an existing key, so every key is removed first.
 	edit.remove = append(edit.remove, v.Name)
-	if v.Sets() {
+	if !v.Remove {
 		edit.set[v.Name] = v.After
 	}
 }

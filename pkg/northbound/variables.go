@@ -84,27 +84,24 @@ func toggle[K comparable](m map[K]string, key K, value string) int {
 	return len(m) - before
 }
 
-// VariableChange sets a variable, or removes it if After is empty and Empty is not set.
+// VariableChange adds a template variable, sets it or removes it.
 type VariableChange struct {
 	plan.Variable
 	Before, After string
-	// Empty sets the variable to the empty string.
-	Empty bool
+	// Add means that the variable does not exist before the change, and Remove that it does not afterwards.
+	Add, Remove bool
 }
-
-// Sets reports whether the variable exists after the change.
-func (v VariableChange) Sets() bool { return v.After != "" || v.Empty }
 
 func diffVariables(have, want map[plan.Variable]string) []VariableChange {
 	var changes []VariableChange
 	for v, before := range have {
 		if _, wanted := want[v]; !wanted {
-			changes = append(changes, VariableChange{Variable: v, Before: before})
+			changes = append(changes, VariableChange{Variable: v, Before: before, Remove: true})
 		}
 	}
 	for v, after := range want {
 		if before, had := have[v]; !had || before != after {
-			changes = append(changes, VariableChange{Variable: v, Before: before, After: after, Empty: after == ""})
+			changes = append(changes, VariableChange{Variable: v, Before: before, After: after, Add: !had})
 		}
 	}
 	slices.SortFunc(changes, func(a, b VariableChange) int {

@@ -70,11 +70,6 @@ func (r *Rule) Headless() *headless.Spec {
 	return spec
 }
 
-// WantService returns the rule's Service as it should be, given how it is, which may be nil.
-//
-// Deprecated: Use Headless().Service.
-func (r *Rule) WantService(have *corev1.Service) *corev1.Service { return r.Headless().Service(have) }
-
 // RuleEndpoints is what decides whether a rule's Endpoints are up to date.
 type RuleEndpoints struct {
 	Namespace, Name string

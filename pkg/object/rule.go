@@ -21,7 +21,6 @@ import (
 // Rule is a rule of any kind.
 type Rule struct {
 	Identity
-	// kind is zero in a Rule that was not parsed, which passes for a SwitchLBRule.
 	kind lb.OwnerKind
 	// Gateway is set for a RouterLBRule.
 	Gateway    *Gateway
@@ -232,7 +231,7 @@ func (r *Rule) HealthChecked() bool {
 	return !strings.EqualFold(r.Annotations[apis.AnnotationHealthCheck], "false")
 }
 
-// Kind implements Object. A nil Rule passes for a SwitchLBRule.
+// Kind implements Object. Get and All call it on a nil Rule, and so find SwitchLBRules only.
 func (r *Rule) Kind() Kind {
 	if r == nil {
 		return KindRule
@@ -247,7 +246,7 @@ func (r *Rule) Pinned() bool {
 }
 
 // Owner names the rule.
-func (r *Rule) Owner() lb.Owner { return lb.Owner{Kind: cmp.Or(r.kind, lb.Rule), Name: r.Name} }
+func (r *Rule) Owner() lb.Owner { return lb.Owner{Kind: r.kind, Name: r.Name} }
 
 // ServiceName names the Service through which Kubernetes finds the rule's endpoints.
 func (r *Rule) ServiceName() Name {

@@ -9,7 +9,7 @@ import (
 // serveAnnounced has only the announcing node balance an address on its Subnet's
 // switch. Pods of that Subnet on other nodes then reach it over the wire, as outside hosts do.
 func (p *planner) serveAnnounced(f *frontend) {
-	if _, hasChassis := p.Topology.Site(f.Steering.Announcer); !hasChassis && !p.standalone {
+	if _, hasChassis := p.Topology.Site(f.Steering.Announcer); !hasChassis {
 		// MetalLB's record can outlive the Node. A mark for it would leave no node to balance the address.
 		p.serveByNode(f)
 		return
@@ -24,10 +24,6 @@ func (p *planner) serveAnnounced(f *frontend) {
 			elsewhere := *f
 			p.serveByKeys(&elsewhere)
 		}
-		return
-	}
-	if p.standalone {
-		p.serveByNode(f)
 		return
 	}
 	if p.awaitAddress(f) {

@@ -3,8 +3,7 @@ package plan
 import "github.com/ovnlb/ovnlb/pkg/lb"
 
 // ClusterOwner owns what all owners share: the variables that name sites, and the
-// canary rows. No namespace can have its name. It passes for a Service so that a
-// release that does not know it removes its rows after a rollback.
+// canary rows. No namespace can have its name.
 func ClusterOwner() lb.Owner { return lb.ServiceOwner("_ovnlb", "cluster") }
 
 // RenderCluster plans what ClusterOwner has. The canaries go in the group of vpc.

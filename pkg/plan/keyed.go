@@ -52,7 +52,7 @@ type zone struct {
 func (p *planner) divide(f *frontend) division {
 	shared, verdict := f.selector.For(lb.Node{})
 	d := division{drops: verdict == lb.Drop}
-	byZone := f.selector.DependsOnZone() && !p.standalone
+	byZone := f.selector.DependsOnZone()
 	position := map[string]int{}
 	if byZone {
 		for _, name := range slices.Sorted(maps.Keys(p.Topology.Zones)) {
@@ -75,9 +75,6 @@ func (p *planner) divide(f *frontend) division {
 
 // candidates returns the sites whose backends may differ from their zone's, in the Topology's order.
 func (p *planner) candidates(f *frontend) []lb.Site {
-	if p.standalone {
-		return p.Topology.Sites
-	}
 	var sites []lb.Site
 	for _, node := range f.selector.Distinct() {
 		if site, hasChassis := p.Topology.Site(node); hasChassis {
@@ -116,7 +113,7 @@ func (p *planner) serveByKeys(f *frontend) {
 		return
 	}
 	keys := d.literalKeys(f)
-	if p.standalone || !p.worthKeying(keys) {
+	if !p.worthKeying(keys) {
 		f.choice.Rendering, f.choice.Why = RenderLists, WhyWide
 		var ready bool
 		keys, ready = p.listKeys(f, &d)

@@ -22,7 +22,7 @@ const noSource = ":0.0.0.0"
 // affordsNative reports whether northd's work for a Frontend is within its share of the owner's budgets.
 func (p *planner) affordsNative(nodes, backends int) bool {
 	frontends := len(p.Frontends)
-	return p.standalone || frontends*nodes <= lb.MaxNativeFlows && frontends*backends*backends <= lb.MaxNativePairs
+	return frontends*nodes <= lb.MaxNativeFlows && frontends*backends*backends <= lb.MaxNativePairs
 }
 
 // serveNatively uses prefer_local_backend, under which a node gets the row's
@@ -73,7 +73,7 @@ func (p *planner) portToMap(e *lb.Endpoint) string {
 	if e.Node == "" {
 		return e.Port
 	}
-	if e.Port != "" && (p.standalone || p.isBoundOn(e.Port, e.Node)) {
+	if e.Port != "" && p.isBoundOn(e.Port, e.Node) {
 		return e.Port
 	}
 	return lb.NodePort(e.Node)

@@ -77,20 +77,6 @@ func (g Ground) Render(b *lb.Balancer, stored *Plan) Rendered {
 	return rendered
 }
 
-// Build plans one owner, without knowing what is stored or what OVN can do. nodes are sorted by name.
-//
-// Deprecated: Use decide.World.Decide.
-func Build(b *lb.Balancer, nodes []lb.Node, options Options) Plan {
-	if b.Refused {
-		return Plan{Keep: true, Problems: b.Problems}
-	}
-	p := Ground{Options: options, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.newPlanner(b)
-	p.standalone = true
-	p.serveAll()
-	p.probeAll()
-	return p.finish(nil)
-}
-
 // planner gathers the rows of one owner.
 type planner struct {
 	Ground
@@ -101,8 +87,6 @@ type planner struct {
 	served []lb.Address
 	// cannotWait means that the stored variables will not do for an address that has clients.
 	cannotWait bool
-	// standalone does without the variables that name sites, which Build's callers do not write.
-	standalone bool
 
 	// provided holds the IPv6 VIPs that every site is known to have in a variable.
 	provided map[netip.Addr]bool

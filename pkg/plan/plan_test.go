@@ -12,7 +12,7 @@ import (
 func TestVariableNamesLeadBackToTheirOwners(t *testing.T) {
 	address := lb.Address{AddrPort: netip.MustParseAddrPort("[2001:db8::1]:80")}
 	seen := map[string]lb.Owner{}
-	for _, owner := range []lb.Owner{lb.ServiceOwner("a-b", "c"), lb.ServiceOwner("a", "b-c"), lb.ServiceOwner("0", "r"), lb.RuleOwner("a-b-c")} {
+	for _, owner := range []lb.Owner{lb.ServiceOwner("a-b", "c"), lb.ServiceOwner("a", "b-c"), lb.ServiceOwner("0", "r"), lb.Owner{Kind: lb.Rule, Name: "a-b-c"}} {
 		name := frontendVariable(owner, address, roleBackends)
 		if got, ok := VariableOwner(name); !ok || got != owner {
 			t.Errorf("%s leads to %v, not %v", name, got, owner)
@@ -32,7 +32,8 @@ func TestVariableNamesLeadBackToTheirOwners(t *testing.T) {
 func TestIPv6ClientsHashByMACOnAnOldSchema(t *testing.T) {
 	b, nodes := balancerOf(lb.LocalFirst, 2, 2)
 	b.Affinity, b.Frontends[0].Address.AddrPort = lb.MaxAffinity, netip.MustParseAddrPort("[2001:db8::1]:80")
-	if got := fmt.Sprint(Build(b, nodes, Options{Mode: Native}).Rows[0].SelectionFields); got != "[eth_src ip_src]" {
+	ground := Ground{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
+	if got := fmt.Sprint(ground.Render(b, &Plan{}).Plan.Rows[0].SelectionFields); got != "[eth_src ip_src]" {
 		t.Errorf("selection_fields are %s", got)
 	}
 }

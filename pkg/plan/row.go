@@ -19,10 +19,6 @@ const (
 	KeyVPC    = "ovnlb.io/vpc"
 	// CurrentFormat is the format that ovnlb writes. It reads every earlier one.
 	CurrentFormat = "2"
-	// Format is the first format.
-	//
-	// Deprecated: Use CurrentFormat.
-	Format = "1"
 
 	keyUID          = "ovnlb.io/uid"
 	keyAssumed      = "ovnlb.io/vpc-assumed"

@@ -20,8 +20,6 @@ type Cluster struct {
 	routerIndexes
 	// refills holds the Services that are back within the limit, and still have slices without members.
 	refills map[object.Name]bool
-	// observed serves the deprecated SetHealth and Resolve.
-	observed lb.Observed
 }
 
 // NewCluster returns an empty Cluster.

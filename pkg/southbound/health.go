@@ -1,10 +1,7 @@
 package southbound
 
 import (
-	"context"
 	"net/netip"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
@@ -54,29 +51,4 @@ func (m *monitor) result() lb.CheckResult {
 		return lb.Passes
 	}
 	return lb.Fails
-}
-
-// WatchHealth gives report a new map of the targets that fail their health
-// checks: once before it returns, and after each change until conn ends. A
-// target that has not been probed yet does not fail.
-//
-// Deprecated: Use Mirror.
-func WatchHealth(ctx context.Context, conn *ovsrpc.Conn, report func(failing map[lb.Target]bool)) error {
-	t := newTables()
-	columns, _ := monitored()
-	return conn.Monitor(ctx, ovsrpc.Columns{tableMonitor: columns[tableMonitor]}, func(data jsontext.Value) error {
-		in, err := decode(data)
-		if err != nil {
-			return err
-		}
-		t.apply(in)
-		failing := map[lb.Target]bool{}
-		for _, m := range t.monitors {
-			if target, valid := m.target(); valid && m.status != "" && m.status != statusOnline {
-				failing[target] = true
-			}
-		}
-		report(failing)
-		return nil
-	})
 }

@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -28,8 +27,6 @@ type ProgramOptions struct {
 	NoSouthbound bool
 	// NoNorthbound leaves out its --ovn-nb-addr, for a test of the other ways to give that.
 	NoNorthbound bool
-	// Binary names another of the built programs to run in place of the usual one, such as an earlier release.
-	Binary string
 }
 
 // StartController starts one more replica under the shipped ServiceAccount. It does not wait; see WaitReady.
@@ -72,7 +69,7 @@ func (l *Lab) StartDaemons(options ProgramOptions) error {
 }
 
 func (l *Lab) startProgram(name, prefix string, ns *namespace, args []string, options ProgramOptions) (*Program, error) {
-	binary, err := Binary(cmp.Or(options.Binary, name))
+	binary, err := Binary(name)
 	if err != nil {
 		return nil, err
 	}

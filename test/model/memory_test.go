@@ -36,7 +36,7 @@ func (w world) standings() map[lb.Owner]standing {
 	noVPC := len(all[*apis.Subnet](w)) == 0
 	for _, r := range all[*apis.SwitchLBRule](w) {
 		mistyped := strings.Contains(r.Spec.VIP, "/") || r.Spec.Selector[0] == badSelector || r.Annotations[apis.AnnotationRouter] != defaultVPC
-		found[lb.RuleOwner(r.Name)] = standing{r.UID, mistyped || noVPC}
+		found[lb.Owner{Kind: lb.Rule, Name: r.Name}] = standing{r.UID, mistyped || noVPC}
 	}
 	return found
 }

@@ -195,7 +195,7 @@ func (w world) ruleClaims(f flags, to destination) []claim {
 			listed := slices.Contains(strings.Split(r.Spec.VIP, ","), to.addr.Addr().String())
 			if listed && port.Port == int64(to.addr.Port()) && port.Protocol == string(to.protocol) {
 				claims = append(claims, claim{
-					owner: lb.RuleOwner(r.Name), rank: rankRule, created: r.CreationTimestamp.Unix(), policy: p,
+					owner: lb.Owner{Kind: lb.Rule, Name: r.Name}, rank: rankRule, created: r.CreationTimestamp.Unix(), policy: p,
 					service: "slr-" + r.Name, port: port.Name, affinity: r.Spec.SessionAffinity == "ClientIP",
 				})
 			}

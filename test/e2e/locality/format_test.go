@@ -8,14 +8,10 @@ import (
 	. "github.com/onsi/gomega"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
-	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-// previousRelease writes format 1.
-const previousRelease = "ovnlb-controller-previous"
-
-// pathsUnder returns the paths that both this release and the previous one keep to. In its
-// native mode the previous one is not local first on a northd that lacks the option.
+// pathsUnder returns the paths that the rows of both formats keep to. Those that format 1
+// has in its native mode are not local first on a northd that lacks the option.
 func pathsUnder(mode string) []path {
 	all := slices.Clone(everyOwner)
 	if mode == Native && !abilities.PreferLocal {
@@ -42,16 +38,6 @@ func awaitTakenOver() {
 	Do(l.Sync())
 }
 
-// replica starts a controller that takes part in the election.
-func replica(binary string, flags ...string) *lab.Program {
-	GinkgoHelper()
-	args := slices.Concat(everyBehaviour, flags, []string{"--leader-elect-retry-period=200ms"})
-	program := Must(l.StartController(lab.ProgramOptions{Binary: binary, Args: args}))
-	DeferCleanup(program.Stop)
-	Do(program.WaitReady())
-	return program
-}
-
 var _ = Describe("Rows of format 1", func() {
 	for _, mode := range []string{Native, Template} {
 		Context("written with --locality="+mode, func() {
@@ -74,32 +60,6 @@ var _ = Describe("Rows of format 1", func() {
 				steady.flowing().expectNoConnectionLost(1)
 				expectAlive()
 				Verify(everyOwner.checks(web...)...)
-			})
-
-			It("lose no connection in a rolling update in which an old replica leads again, nor in a rollback", func() {
-				leader := replica(previousRelease, "--locality="+mode)
-				awaitFormat("1")
-				paths := pathsUnder(mode)
-				send(Glance, paths).flowing().stop()
-				steady, expectAlive := send(lossless, paths).flowing(), hold(paths)
-
-				handOver := func(next *lab.Program) {
-					Do(leader.Stop())
-					leader, l.Controller = Must(lab.AwaitLeader(Patience, next)), next
-				}
-				for range 2 {
-					By("a new replica leads")
-					handOver(replica("ovnlb-controller"))
-					awaitTakenOver()
-					steady.flowing()
-
-					By("an old replica leads")
-					handOver(replica(previousRelease, "--locality="+mode))
-					awaitFormat("1")
-					steady.flowing()
-				}
-				steady.expectNoConnectionLost(4)
-				expectAlive()
 			})
 		})
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-// largePorts is enough, in two families, for several steps.
+// largePorts is enough for several parts.
 const largePorts = 400
 
 // manyPorts sends each port from first to last to port 80 of the backends.
@@ -48,10 +48,9 @@ func awaitLargeInParts(ports int) {
 }
 
 var _ = Describe("A large Service", func() {
-	DescribeTable("is divided, moved and made whole again by the previous release, with no connection lost", func(protocol corev1.Protocol) {
-		wipe()
-		DeferCleanup(l.StopController)
-		l.Given(largeService(protocol, 1, largePorts))
+	DescribeTable("is divided as it grows, and moved, with no connection lost", func(protocol corev1.Protocol) {
+		l.Use()
+		l.Given(largeService(protocol, largePorts-10, largePorts))
 		clusterIPs := Must(l.ClusterIPs("default", "large"))
 		on := func(ports ...uint16) (requests Requests) {
 			for _, port := range ports {
@@ -59,15 +58,13 @@ var _ = Describe("A large Service", func() {
 			}
 			return requests
 		}
-		previous := lab.ProgramOptions{Binary: previousRelease}
-		l.UseProgram(previous)
-		l.Await(From(clients[0].Host, on(1, largePorts)).Reaches(web...))
+		l.Await(From(clients[0].Host, on(largePorts)).Reaches(web...))
 		Expect(l.Rows(ServiceOwner("large"))).To(HaveLen(1))
-		paths := []path{{from: clients[0].Host, requests: on(largePorts/2+1, 3*largePorts/4, largePorts), allowed: lab.Names(web...)}}
+		paths := []path{{from: clients[0].Host, requests: on(largePorts-10, largePorts-5, largePorts), allowed: lab.Names(web...)}}
 		steady, expectAlive := send(lossless, paths).flowing(), hold(paths)
 
-		By("this release divides its one row")
-		l.Use()
+		By("its one row is divided")
+		l.Given(largeService(protocol, 1, largePorts))
 		awaitLargeInParts(largePorts)
 		steady.flowing()
 
@@ -75,14 +72,8 @@ var _ = Describe("A large Service", func() {
 		l.Given(largeService(protocol, largePorts/2+1, 2*largePorts))
 		awaitLargeInParts(3 * largePorts / 2)
 		l.Await(From(clients[0].Host, on(2*largePorts)).Reaches(web...), From(clients[0].Host, on(1)).Misses(web...))
-		steady.flowing()
-
-		By("the previous release leads again")
-		l.UseProgram(previous)
-		Eventually(l.Rows).WithArguments(ServiceOwner("large")).Should(HaveLen(1))
-		Do(l.Sync())
-		// Each of the three changes may have moved each address to another row.
-		steady.flowing().expectNoConnectionLost(3 * len(paths[0].requests))
+		// Each of the two changes may have moved each address to another row.
+		steady.flowing().expectNoConnectionLost(2 * len(paths[0].requests))
 		expectAlive()
 	}, Entry("in TCP", lab.TCP), Entry("in UDP", lab.UDP))
 })

@@ -82,7 +82,8 @@ var _ = Describe("The daemon", Ordered, ContinueOnFailure, func() {
 		ended := make(chan struct{})
 		go func() {
 			defer close(ended)
-			bridge.Flows{RunDir: node.RunDir}.Watch(watch, provider.Bridge, func() { looks.Add(1) })
+			monitor := bridge.Monitor{Changed: func(string) { looks.Add(1) }, Missed: func() { looks.Add(1) }}
+			bridge.Flows{RunDir: node.RunDir}.Follow(watch, provider.Bridge, monitor)
 		}()
 		Eventually(looks.Load).ShouldNot(BeZero())
 

@@ -1,7 +1,6 @@
 package resilience_test
 
 import (
-	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -162,15 +161,5 @@ var _ = Describe("With the default flags", func() {
 		})
 		held.expectArrival()
 		expectSameTerm(pastTakeover)
-	})
-
-	It("a leader of a release without a heartbeat keeps the Lease until it expires", func() {
-		const holder, seconds = "older_ABCDEFGHIJ", 7
-		Must(l.Kubectl("delete", "lease", "--namespace=kube-system", "--ignore-not-found", "ovnlb-controller"))
-		l.Given(fmt.Sprintf(`{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: kube-system, name: ovnlb-controller},
-			spec: {holderIdentity: %s, leaseDurationSeconds: %d}}`, holder, seconds))
-		standby := start()
-		Consistently(lease).WithTimeout(pastTakeover).Should(HaveField("HolderIdentity", HaveValue(Equal(holder))))
-		expectLeader(standby)
 	})
 })
