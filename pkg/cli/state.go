@@ -103,9 +103,7 @@ func (s *state) compare(d decide.Decision) *assessment {
 	if a.change.Empty() || d.Meanwhile == nil || !s.paced {
 		return a
 	}
-	// A new address that waits for its variables does not answer yet, so it is not in sync.
-	servesAll := slices.Equal(plan.Addresses(d.Meanwhile.Rows), plan.Addresses(d.Plan.Rows))
-	if meanwhile := s.mirror.Diff(d.Balancer.Owner, d.Meanwhile); meanwhile.Empty() && servesAll {
+	if meanwhile := s.mirror.Diff(d.Balancer.Owner, d.Meanwhile); meanwhile.Empty() {
 		a.change, a.waiting = meanwhile, a.change
 	}
 	return a

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -40,8 +39,6 @@ func (w *writer) claim(ctx context.Context) {
 
 // takeOver writes our token, and then checks every owner: someone else may have written in between.
 func (w *writer) takeOver(ctx context.Context) error {
-	w.claiming.Lock()
-	defer w.claiming.Unlock()
 	err := w.session.Claim(ctx, w.term.holder, w.term.confirm)
 	if err != nil {
 		return err
@@ -49,12 +46,12 @@ func (w *writer) takeOver(ctx context.Context) error {
 	w.claimed = true
 	w.layGround(ctx)
 	unplanned := map[lb.Owner]bool{}
-	for _, owner := range w.enqueueAll(task{lane: bulk, cause: causeFullSync, catchesUp: true}) {
+	for _, owner := range w.enqueueAll(task{lane: bulk, cause: causeFullSync}) {
 		if owner.Kind.IsRule() {
 			unplanned[owner] = true
 		}
 	}
-	w.unplanned.replace(unplanned)
+	w.unplanned = unplanned
 	return nil
 }
 
@@ -70,36 +67,12 @@ func pause(ctx context.Context, length time.Duration) {
 func (w *writer) layGround(ctx context.Context) {
 	w.syncAttachments(ctx, task{owner: attachments, lane: urgent, cause: causeFullSync})
 	j := w.decide(task{owner: plan.ClusterOwner(), lane: urgent, cause: causeFullSync})
-	w.compare(j, j.want())
-	w.commit(ctx, []*job{j})
+	if !j.change.Empty() {
+		w.commit(ctx, []*job{j})
+	}
 	if len(j.decision.Plan.Rows) == 0 {
 		return
 	}
 	answered := func(context.Context) (bool, error) { return !w.south.Abilities().Pending(), nil }
 	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, verdictWait, true, answered) // Running out of time is an answer too.
-}
-
-// ownerSet is safe for concurrent use.
-type ownerSet struct {
-	mu     sync.Mutex
-	owners map[lb.Owner]bool
-}
-
-func (s *ownerSet) replace(owners map[lb.Owner]bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.owners = owners
-}
-
-func (s *ownerSet) remove(owner lb.Owner) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.owners, owner)
-}
-
-// isEmpty is false until the set has been given its owners.
-func (s *ownerSet) isEmpty() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.owners != nil && len(s.owners) == 0
 }

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -40,20 +39,6 @@ func (w *writer) commit(ctx context.Context, jobs []*job) {
 	}
 }
 
-// commitEach writes a job's changes one by one, going on past a refusal.
-func (w *writer) commitEach(ctx context.Context, j *job) {
-	var failed error
-	for i := range j.changes {
-		err := w.transact(ctx, []*job{{task: j.task, changes: j.changes[i : i+1]}})
-		failed = cmp.Or(err, failed)
-	}
-	if failed == nil {
-		w.finish(j)
-	} else if ctx.Err() == nil {
-		w.fail(j, failed)
-	}
-}
-
 func (w *writer) transact(ctx context.Context, jobs []*job) error {
 	if w.term.lapsed() {
 		return errDeposed
@@ -61,23 +46,18 @@ func (w *writer) transact(ctx context.Context, jobs []*job) error {
 	changes := make([]northbound.Change, 0, len(jobs))
 	owners := make(map[lb.Owner]bool, len(jobs))
 	for _, j := range jobs {
-		changes = append(changes, j.changes...)
+		changes = append(changes, j.change)
 		owners[j.owner] = true
 	}
-	if len(changes) == 0 {
-		return nil
-	}
 	recomputes := slices.ContainsFunc(changes, func(c northbound.Change) bool { return c.Recomputes() })
-	w.writing.Lock()
-	defer w.writing.Unlock()
 	timed := recomputes && !w.pacer.isTiming()
-	changes[0].Count = timed || jobs[0].counts
-	w.watchdogs.of(jobs[0].lane).Busy()
-	w.queue.setWriting(owners)
+	changes[0].Count = timed
+	w.watchdog.Busy()
+	w.writing.Store(&owners)
 	began := time.Now()
 	err := w.session.Commit(ctx, changes)
 	took := time.Since(began)
-	w.queue.setWriting(nil)
+	w.writing.Store(nil)
 	w.metrics.observeTransaction(took, err)
 	klog.V(2).InfoS("Transaction", "owners", len(jobs), "took", took, "err", err)
 	if errors.Is(err, northbound.ErrFenced) {
@@ -89,14 +69,14 @@ func (w *writer) transact(ctx context.Context, jobs []*job) error {
 	if timed {
 		w.pacer.written(stamp{w.session.Sequence(), time.Now()})
 	}
-	if recomputes && !slices.ContainsFunc(jobs, func(j *job) bool { return j.released }) {
+	if recomputes && !slices.ContainsFunc(jobs, func(j *job) bool { return j.mayRecompute }) {
 		w.pacer.charge()
 	}
 	for _, j := range jobs {
 		if j.repair {
 			w.metrics.repairs.Inc()
 		}
-		klog.InfoS("Updated OVN", "owner", describe(j.owner), "change", j.changes[0].Summary(), "cause", j.cause)
+		klog.InfoS("Updated OVN", "owner", describe(j.owner), "change", j.change.Summary(), "cause", j.cause)
 	}
 	return nil
 }

@@ -37,7 +37,7 @@ type Controller struct {
 	renderings *renderings
 
 	northbound, southbound serve.Peer
-	watchdogs              watchdogs
+	watchdog               serve.Watchdog
 	session                latest[northbound.Session]
 	// southTried is closed once the southbound database has answered or failed to.
 	southTried chan struct{}
@@ -52,7 +52,6 @@ func New(settings *config.Controller, api *rest.Config, registry prometheus.Regi
 		return nil, err
 	}
 	options := settings.SourceOptions()
-	options.SpareCrowds = true
 	options.APIServer = addressOf(api)
 	stuck := 2 * time.Duration(settings.OVN.Timeout+30) * time.Second
 	c := &Controller{
@@ -60,7 +59,7 @@ func New(settings *config.Controller, api *rest.Config, registry prometheus.Regi
 		store:      kube.NewStore(source.NewCluster(options), kube.ControllerKinds()),
 		northbound: serve.Peer{Name: "northbound"},
 		southbound: serve.Peer{Name: "southbound"},
-		watchdogs:  watchdogs{light: serve.Watchdog{Limit: stuck}, heavy: serve.Watchdog{Limit: stuck}},
+		watchdog:   serve.Watchdog{Limit: stuck},
 		southTried: make(chan struct{}),
 	}
 	c.south = c.newSouthView()
@@ -79,10 +78,8 @@ func addressOf(api *rest.Config) netip.Addr {
 	return ip
 }
 
-// Alive fails if a sync loop is stuck.
-func (c *Controller) Alive() error {
-	return errors.Join(c.watchdogs.light.Check(), c.watchdogs.heavy.Check())
-}
+// Alive fails if the sync loop is stuck.
+func (c *Controller) Alive() error { return c.watchdog.Check() }
 
 // Ready fails while a cache is not current. The southbound database does not
 // count: without it only health checks and the cheaper renderings are lost.
@@ -162,7 +159,7 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 		}
 		w := &writer{
 			store: c.store, session: session, south: c.south, term: term, options: c.settings.PlanOptions(session.HashIPv6),
-			records: records, reporter: reporter, objects: objects, metrics: c.metrics, watchdogs: &c.watchdogs,
+			records: records, reporter: reporter, objects: objects, metrics: c.metrics, watchdog: &c.watchdog,
 		}
 		c.writer.Store(w.prepare())
 		w.run(ctx)

@@ -1,10 +1,12 @@
 package controller
 
-// fairList is first in, first out within a namespace, and the namespaces take turns.
-// So a tenant with many changes delays another's by one turn at most.
+import "cmp"
+
+// fairList is first in, first out for each tenant, and the tenants take turns.
+// So a tenant with many changes delays another's by one task at most.
 type fairList struct {
 	tasks map[string][]*task
-	// turns holds the namespaces that have tasks, the next one first.
+	// turns holds the tenants that have tasks, the next one first.
 	turns []string
 }
 
@@ -12,33 +14,28 @@ func (l *fairList) push(t *task) {
 	if l.tasks == nil {
 		l.tasks = map[string][]*task{}
 	}
-	namespace := t.owner.Namespace
-	if len(l.tasks[namespace]) == 0 {
-		l.turns = append(l.turns, namespace)
+	tenant := cmp.Or(t.tenant, t.owner.Namespace)
+	if len(l.tasks[tenant]) == 0 {
+		l.turns = append(l.turns, tenant)
 	}
-	l.tasks[namespace] = append(l.tasks[namespace], t)
+	l.tasks[tenant] = append(l.tasks[tenant], t)
 }
 
-// pop returns the next task of the namespace whose turn it is, or nil if the list is empty.
+// pop returns the next task of the tenant whose turn it is, or nil if the list is empty.
 func (l *fairList) pop() *task {
 	if len(l.turns) == 0 {
 		return nil
 	}
-	namespace := l.turns[0]
-	waiting := l.tasks[namespace]
+	tenant := l.turns[0]
+	l.turns = l.turns[1:]
+	waiting := l.tasks[tenant]
 	first := waiting[0]
 	waiting[0] = nil
-	l.tasks[namespace] = waiting[1:]
 	if len(waiting) == 1 {
-		delete(l.tasks, namespace)
-		l.turns = l.turns[1:]
+		delete(l.tasks, tenant)
+	} else {
+		l.tasks[tenant] = waiting[1:]
+		l.turns = append(l.turns, tenant)
 	}
 	return first
-}
-
-// endTurn sends a namespace to the back, if it is its turn.
-func (l *fairList) endTurn(namespace string) {
-	if len(l.turns) > 0 && l.turns[0] == namespace {
-		l.turns = append(l.turns[1:], namespace)
-	}
 }

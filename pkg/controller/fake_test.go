@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -29,6 +30,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/serve"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
@@ -39,13 +41,10 @@ type fakeDatabase struct {
 
 	mu           sync.Mutex
 	memory       decide.Memory
-	wanted       map[lb.Owner]plan.Plan
 	transactions [][]northbound.Change
 	refuses      lb.Owner
 	sequence     int64
 	recompute    time.Duration
-	// rival is set while another controller has the database, and is closed when it lets go.
-	rival chan struct{}
 }
 
 func (f *fakeDatabase) Context() context.Context                        { return f.ctx }
@@ -53,17 +52,9 @@ func (*fakeDatabase) RouterMAC(string, string) lb.MAC                   { return
 func (*fakeDatabase) DiffSwitches(plan.Attachments) []northbound.Change { return nil }
 func (*fakeDatabase) Token() string                                     { return "" }
 
-func (f *fakeDatabase) Claimed() bool { return locked(f, func() bool { return f.rival == nil }) }
+func (*fakeDatabase) Claimed() bool { return true }
 
-func (f *fakeDatabase) Claim(context.Context, string, func(context.Context) error) error {
-	if rival := locked(f, func() chan struct{} { return f.rival }); rival != nil {
-		<-rival
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.rival = nil
-	return nil
-}
+func (*fakeDatabase) Claim(context.Context, string, func(context.Context) error) error { return nil }
 
 func locked[T any](f *fakeDatabase, get func() T) T {
 	f.mu.Lock()
@@ -78,15 +69,6 @@ func (f *fakeDatabase) Stored(owner lb.Owner) plan.Plan {
 	return locked(f, func() plan.Plan { return f.memory.Stored(owner) })
 }
 
-func (f *fakeDatabase) Entries(owner lb.Owner) int {
-	stored := f.Stored(owner)
-	entries := len(stored.Variables)
-	for _, row := range stored.Rows {
-		entries += len(row.VIPs)
-	}
-	return entries
-}
-
 func (f *fakeDatabase) Record(owner lb.Owner) lb.Record {
 	return locked(f, func() lb.Record { return f.memory.Record(owner) })
 }
@@ -99,7 +81,6 @@ func (f *fakeDatabase) Holders(address lb.Address) []lb.Owner {
 func (f *fakeDatabase) Diff(owner lb.Owner, want *plan.Plan) northbound.Change {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.wanted[owner] = *want
 	have, change := f.memory.Stored(owner), northbound.Change{Owner: owner}
 	surplus := map[string]*plan.Row{}
 	for _, row := range have.Rows {
@@ -124,7 +105,7 @@ func (f *fakeDatabase) Diff(owner lb.Owner, want *plan.Plan) northbound.Change {
 		before, had := have.Variables[v]
 		after, wanted := want.Variables[v]
 		if had != wanted || before != after {
-			change.Variables = append(change.Variables, northbound.VariableChange{Variable: v, After: after})
+			change.Variables = append(change.Variables, northbound.VariableChange{Variable: v, Before: before, After: after, Add: !had, Remove: !wanted})
 		}
 	}
 	return change
@@ -139,7 +120,7 @@ func (f *fakeDatabase) Commit(_ context.Context, changes []northbound.Change) er
 	f.transactions = append(f.transactions, changes)
 	touched := northbound.Touched{Owners: map[lb.Owner]struct{}{}}
 	for _, change := range changes {
-		touched.Add(f.memory.Apply(change.Owner, new(f.wanted[change.Owner])))
+		touched.Add(f.memory.Apply(change.Owner, f.after(change)))
 		touched.Owners[change.Owner] = struct{}{}
 	}
 	if changes[0].Count {
@@ -149,6 +130,27 @@ func (f *fakeDatabase) Commit(_ context.Context, changes []northbound.Change) er
 	}
 	f.touched(touched)
 	return nil
+}
+
+// after returns what an owner has once a change is made.
+func (f *fakeDatabase) after(change northbound.Change) *plan.Plan {
+	have := f.memory.Stored(change.Owner)
+	next := plan.Plan{Rows: slices.Clone(have.Rows), Variables: map[plan.Variable]string{}}
+	maps.Copy(next.Variables, have.Variables)
+	for _, row := range change.Rows {
+		next.Rows = slices.DeleteFunc(next.Rows, func(stored *plan.Row) bool { return stored == row.Before })
+		if row.After != nil {
+			next.Rows = append(next.Rows, row.After)
+		}
+	}
+	slices.SortFunc(next.Rows, func(a, b *plan.Row) int { return strings.Compare(a.Name, b.Name) })
+	for _, v := range change.Variables {
+		next.Variables[v.Variable] = v.After
+		if v.Remove {
+			delete(next.Variables, v.Variable)
+		}
+	}
+	return &next
 }
 
 // wipe empties the database as someone else would.
@@ -161,16 +163,6 @@ func (f *fakeDatabase) wipe() {
 	}
 	f.memory = decide.Memory{}
 	f.touched(touched)
-}
-
-// lose gives the database to another controller until regain is called.
-func (f *fakeDatabase) lose() (regain func()) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	rival := make(chan struct{})
-	f.rival = rival
-	f.touched(northbound.Touched{Token: true})
-	return func() { close(rival) }
 }
 
 // count returns the number of transactions, and of those that made northd recompute.
@@ -193,8 +185,8 @@ type rig struct {
 }
 
 func newRig(t *testing.T, nodes int) *rig {
-	store := kube.NewStore(source.NewCluster(object.Options{DefaultVPC: "ovn-cluster", ExternalIPs: true, SpareCrowds: true}), nil)
-	r := &rig{fakeDatabase: &fakeDatabase{ctx: t.Context(), wanted: map[lb.Owner]plan.Plan{}}, store: store, events: record.NewFakeRecorder(1000)}
+	store := kube.NewStore(source.NewCluster(object.Options{DefaultVPC: "ovn-cluster", ExternalIPs: true}), nil)
+	r := &rig{fakeDatabase: &fakeDatabase{ctx: t.Context()}, store: store, events: record.NewFakeRecorder(1000)}
 	for i := range nodes {
 		name := fmt.Sprint("n", i)
 		r.put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{apis.AnnotationChassis: "chassis-" + name}}})
@@ -204,7 +196,7 @@ func newRig(t *testing.T, nodes int) *rig {
 	reports := newReporter(r.events, c.metrics)
 	w := &writer{
 		store: store, session: r.fakeDatabase, south: noSouthbound{}, term: &term{}, options: plan.Options{Mode: plan.Auto},
-		reporter: reports, objects: newObjectWriter(nil, store, reports), metrics: c.metrics, watchdogs: &watchdogs{},
+		reporter: reports, objects: newObjectWriter(nil, store, reports), metrics: c.metrics, watchdog: &serve.Watchdog{},
 		records: &decide.Records{},
 	}
 	r.touched = w.prepare().noteNorthbound

@@ -27,21 +27,15 @@ const (
 	firstCost = 25 * time.Millisecond
 	// costGrowth keeps a northd that was away for a while from passing for a slow one.
 	costGrowth = 8
-	// An address that is not served until its turn must not depend on what others have left of the
-	// turns. It may have an extra one, of which a single namespace can use only half.
-	extraTurnsPerTurn = 2
 )
 
 // pacer holds owners until they may make northd recompute. It is safe for concurrent use.
 type pacer struct {
-	release func([]task)
+	release func([]lb.Owner)
 
 	mu      sync.Mutex
 	limiter *rate.Limiter
-	held    map[lb.Owner]waiter
-	// extra limits the extra turns, and lastExtra is when each namespace has lately had one.
-	extra     *rate.Limiter
-	lastExtra map[string]time.Time
+	held    map[lb.Owner]bool
 	// timer is set while a turn is due.
 	timer *time.Timer
 
@@ -50,25 +44,16 @@ type pacer struct {
 	timed, compiled stamp
 }
 
-// waiter is what the pacer knows of an owner that it holds.
-type waiter struct {
-	// unserved means that one of its addresses is not served until its turn.
-	unserved bool
-	// catchesUp is that of the task which has to wait.
-	catchesUp bool
-}
-
 // stamp is when the database or northd reached a sequence number.
 type stamp struct {
 	sequence int64
 	at       time.Time
 }
 
-func newPacer(release func([]task)) *pacer {
+func newPacer(release func([]lb.Owner)) *pacer {
 	turns := rate.Every(spacing(firstCost))
 	return &pacer{
-		release: release, limiter: rate.NewLimiter(turns, recomputeBurst), held: map[lb.Owner]waiter{}, cost: firstCost,
-		extra: rate.NewLimiter(extraTurnsPerTurn*turns, recomputeBurst), lastExtra: map[string]time.Time{},
+		release: release, limiter: rate.NewLimiter(turns, recomputeBurst), held: map[lb.Owner]bool{}, cost: firstCost,
 	}
 }
 
@@ -77,11 +62,10 @@ func spacing(cost time.Duration) time.Duration {
 }
 
 // hold keeps an owner for the next turn.
-func (p *pacer) hold(owner lb.Owner, as waiter) {
+func (p *pacer) hold(owner lb.Owner) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	as.catchesUp = as.catchesUp || p.held[owner].catchesUp
-	p.held[owner] = as
+	p.held[owner] = true
 	if p.timer == nil {
 		p.timer = time.AfterFunc(shortestWait, p.turn)
 	}
@@ -94,44 +78,19 @@ func (p *pacer) forget(owner lb.Owner) {
 	delete(p.held, owner)
 }
 
-// turn asks again and again in place of reserving, so that a new estimate of the cost counts at once.
+// turn releases the owners if the rate limit allows. It polls in place of reserving, so that a new estimate of the cost counts at once.
 func (p *pacer) turn() {
 	p.mu.Lock()
-	var owners []lb.Owner
-	if len(p.held) > 0 && p.limiter.Allow() {
-		owners = slices.Collect(maps.Keys(p.held))
-	} else {
-		owners = p.extraTurn()
+	if len(p.held) > 0 && !p.limiter.Allow() {
+		p.timer.Reset(shortestWait / 5)
+		p.mu.Unlock()
+		return
 	}
-	var tasks []task
-	for _, owner := range owners {
-		tasks = append(tasks, task{owner: owner, lane: paced, cause: causePaced, released: true, catchesUp: p.held[owner].catchesUp})
-		delete(p.held, owner)
-	}
+	owners := slices.Collect(maps.Keys(p.held))
+	clear(p.held)
 	p.timer = nil
-	if len(p.held) > 0 {
-		p.timer = time.AfterFunc(shortestWait/5, p.turn)
-	}
 	p.mu.Unlock()
-	p.release(tasks)
-}
-
-// extraTurn returns the owners with an address that is not served, of the namespaces that may have an extra turn.
-func (p *pacer) extraTurn() []lb.Owner {
-	maps.DeleteFunc(p.lastExtra, func(_ string, at time.Time) bool { return time.Since(at) >= spacing(p.cost) })
-	var owners []lb.Owner
-	for owner, held := range p.held {
-		if _, had := p.lastExtra[owner.Namespace]; held.unserved && !had {
-			owners = append(owners, owner)
-		}
-	}
-	if len(owners) == 0 || !p.extra.Allow() {
-		return nil
-	}
-	for _, owner := range owners {
-		p.lastExtra[owner.Namespace] = time.Now()
-	}
-	return owners
+	p.release(owners)
 }
 
 // stop drops the owners that are held.
@@ -179,9 +138,7 @@ func (p *pacer) sample() {
 	took := max(p.compiled.at.Sub(p.timed.at), time.Millisecond)
 	p.cost = min(took, cmp.Or(p.lastSample, took), costGrowth*max(p.cost, firstCost))
 	p.lastSample, p.timed = took, stamp{}
-	turns := rate.Every(spacing(p.cost))
-	p.limiter.SetLimit(turns)
-	p.extra.SetLimit(extraTurnsPerTurn * turns)
+	p.limiter.SetLimit(rate.Every(spacing(p.cost)))
 }
 
 // state returns the number of owners that wait, and what a recompute is thought to cost.

@@ -57,10 +57,11 @@ func TestNamespacesTakeTurnsAfterTheCluster(t *testing.T) {
 }
 
 func TestOurOwnWriteIsNotARepair(t *testing.T) {
-	q := newQueue()
-	ours, theirs := lb.Owner{Kind: lb.Rule, Name: "ours"}, lb.Owner{Kind: lb.Rule, Name: "theirs"}
-	q.setWriting(map[lb.Owner]bool{ours: true})
-	q.addTouched(northbound.Touched{Owners: map[lb.Owner]struct{}{ours: {}, theirs: {}}})
+	w := (&writer{}).prepare()
+	ours, theirs := lb.ServiceOwner("default", "ours"), lb.ServiceOwner("default", "theirs")
+	w.writing.Store(&map[lb.Owner]bool{ours: true})
+	w.noteNorthbound(northbound.Touched{Owners: map[lb.Owner]struct{}{ours: {}, theirs: {}}})
+	q := w.queue
 	if q.pending[ours].repair || q.pending[ours].lane != bulk || !q.pending[theirs].repair || q.pending[theirs].lane != urgent {
 		t.Errorf("ours is %+v and theirs %+v", q.pending[ours], q.pending[theirs])
 	}

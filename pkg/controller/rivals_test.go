@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"testing"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
 // The stronger claim is an ingress IP that is left to the host, so none of the moving owner's rows has the address.
@@ -49,4 +51,52 @@ func TestAnAddressIsFreeOnceTheStrongerClaimantLeavesTheVPC(t *testing.T) {
 			})
 		})
 	}
+}
+
+func withPorts(count int) func(*corev1.ServiceSpec) {
+	return func(spec *corev1.ServiceSpec) {
+		spec.Ports = nil
+		for i := range count {
+			spec.Ports = append(spec.Ports, corev1.ServicePort{Name: fmt.Sprint("p", i), Port: int32(1 + i)})
+		}
+	}
+}
+
+func (r *rig) served(name string) int {
+	return len(plan.Addresses(r.Stored(lb.ServiceOwner("default", name)).Rows))
+}
+
+func TestAnAddressThatManyClaimPassesToTheNextInLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const rivals = 30
+		r := newRig(t, 1)
+		external := func(spec *corev1.ServiceSpec) { spec.ExternalIPs = []string{"203.0.113.1"} }
+		for i := range rivals {
+			r.put(service(fmt.Sprintf("s%02d", i), fmt.Sprint("192.0.2.", 1+i), external))
+		}
+		time.Sleep(time.Second)
+		for i := range 3 {
+			holder, next := fmt.Sprintf("s%02d", i), fmt.Sprintf("s%02d", i+1)
+			r.put(service(holder, fmt.Sprint("192.0.2.", 1+i)))
+			if r.served(holder) != 1 || r.served(next) != 2 {
+				t.Fatalf("%s serves %d addresses, and %s %d", holder, r.served(holder), next, r.served(next))
+			}
+		}
+
+		r.put(service("a", "192.0.2.100", external))
+		if r.served("a") != 2 || r.served("s03") != 1 {
+			t.Errorf("a senior claimant serves %d addresses, and the last holder %d", r.served("a"), r.served("s03"))
+		}
+
+		// An ingress IP that is left to the host wins without a row.
+		restricted := service("lb", "192.0.2.101", func(spec *corev1.ServiceSpec) {
+			spec.Type, spec.LoadBalancerSourceRanges = corev1.ServiceTypeLoadBalancer, []string{"198.51.100.0/24"}
+		})
+		restricted.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "203.0.113.1"}}
+		time.Sleep(time.Minute)
+		r.put(restricted)
+		if r.served("lb") != 1 || r.served("a") != 1 {
+			t.Errorf("the load balancer serves %d addresses, and the last holder %d", r.served("lb"), r.served("a"))
+		}
+	})
 }

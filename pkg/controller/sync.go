@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -25,40 +26,27 @@ type batchLimit struct {
 // Each transaction of the paced lane costs a recompute, so its batches are the largest.
 var batchLimits = [laneCount]batchLimit{
 	bulk:   {owners: 500, deciding: 50 * time.Millisecond, bytes: 1 << 20},
-	paced:  {owners: 10_000, deciding: 300 * time.Millisecond, bytes: 8 << 20},
+	paced:  {owners: 10_000, deciding: 200 * time.Millisecond, bytes: 3 << 20},
 	urgent: {owners: 2000, deciding: 50 * time.Millisecond, bytes: 1 << 20},
-	// A budget of effort bounds the rest.
-	heavy: {deciding: 50 * time.Millisecond},
 }
 
 // job is a task, what was decided for it, and the writes that this takes.
 type job struct {
 	task
 	decision decide.Decision
-	changes  []northbound.Change
-	// waits means that changes are only for the meanwhile, and the rest needs the pacer's turn.
-	waits bool
-	// partial means that changes are one step of several, and next is where the following one begins.
+	change   northbound.Change
+	// deferred means that the change leads only to the interim plan, and the rest must wait for the pacer.
+	deferred bool
+	// partial means that the change has too many variables for one transaction, and is only the first part.
 	partial bool
-	next    plan.Cursor
-	// counts asks northd to say when it has finished with the changes.
-	counts bool
 }
 
 // want returns the Plan that the job is to reach.
 func (j *job) want() *plan.Plan {
-	if j.waits {
+	if j.deferred {
 		return j.decision.Meanwhile
 	}
 	return &j.decision.Plan
-}
-
-func (j *job) size() int {
-	size := 0
-	for i := range j.changes {
-		size += j.changes[i].Size()
-	}
-	return size
 }
 
 func (w *writer) recall() decide.Recall {
@@ -69,62 +57,37 @@ func (w *writer) world() decide.World {
 	return decide.World{Read: w.store.Lend, Database: w.recall(), Observations: w.south, Abilities: w.south.Abilities(), Options: w.options}
 }
 
-// sync decides one batch of a light lane's owners, and writes what differs.
+// sync decides one batch of a lane's owners, and writes what differs in one transaction.
 func (w *writer) sync(ctx context.Context, from lane) {
 	began, limit := time.Now(), batchLimits[from]
 	var jobs []*job
 	inBatch := map[lb.Owner]bool{}
 	size := 0
 	for taken := 0; taken < limit.owners && size < limit.bytes && time.Since(began) < limit.deciding; taken++ {
-		t, found := w.takeAnother(from, inBatch)
+		t, found := w.queue.take(from)
 		if !found {
+			break
+		}
+		if inBatch[t.owner] {
+			// It has changed again, and can be compared with the database only once this batch is in.
+			w.queue.add(t, t.owner)
 			break
 		}
 		if t.owner == attachments {
 			w.syncAttachments(ctx, t)
 			continue
 		}
-		if j := w.prepareLight(t); j != nil {
-			jobs = append(jobs, j)
-			inBatch[t.owner] = true
-			size += j.size()
+		j := w.decide(t)
+		if j.change.Empty() {
+			w.finish(j)
+			continue
 		}
+		jobs = append(jobs, j)
+		inBatch[t.owner] = true
+		size += j.change.Size()
 	}
 	w.commit(ctx, jobs)
-	w.allowances.tidy()
-	w.endBatch(began)
-}
-
-// takeAnother returns a lane's next task, unless that must wait for the next batch.
-func (w *writer) takeAnother(from lane, inBatch map[lb.Owner]bool) (task, bool) {
-	t, found := w.queue.take(from)
-	if found && inBatch[t.owner] {
-		// It has changed again, and can be compared with the database only once this batch is in.
-		w.queue.add(t, t.owner)
-		return task{}, false
-	}
-	return t, found
-}
-
-// prepareLight returns a job that has something light to write. It finishes any other, or leaves it to the heavy lane.
-func (w *writer) prepareLight(t task) *job {
-	if !w.isLarge(t.owner) {
-		j := w.decide(t)
-		if !w.compare(j, j.want()) {
-			w.finish(j)
-			return nil
-		}
-		if w.allowances.admit(j) {
-			return j
-		}
-	}
-	t.lane = heavy
-	w.queue.add(t, t.owner)
-	return nil
-}
-
-func (w *writer) endBatch(began time.Time) {
-	if w.unplanned.isEmpty() {
+	if len(w.unplanned) == 0 {
 		w.objects.settle()
 	}
 	w.metrics.sync.Observe(time.Since(began).Seconds())
@@ -133,7 +96,16 @@ func (w *writer) endBatch(began time.Time) {
 // syncAttachments writes alone and at once, because the changes of owners may create or fill the same groups.
 func (w *writer) syncAttachments(ctx context.Context, t task) {
 	w.store.Lend(func(index object.Index) { w.objects.setRouterMACs(upkeep.WrongRouterMACs(index, w.session.RouterMAC)) })
-	w.commitEach(ctx, &job{task: t, changes: w.session.DiffSwitches(w.world().Attachments(w.south.Holds))})
+	// A change that the database refuses must not hold up the next.
+	var failed error
+	for _, change := range w.session.DiffSwitches(w.world().Attachments(w.south.Holds)) {
+		failed = cmp.Or(w.transact(ctx, []*job{{task: t, change: change}}), failed)
+	}
+	if failed == nil {
+		w.finish(&job{task: t})
+	} else if ctx.Err() == nil {
+		w.fail(&job{task: t}, failed)
+	}
 }
 
 func (w *writer) decide(t task) *job {
@@ -143,38 +115,25 @@ func (w *writer) decide(t task) *job {
 		w.enqueueRivals(t.owner)
 	}
 	// A repair does not wait, since what was lost may be carrying traffic.
-	j.waits = j.decision.Meanwhile != nil && !t.released && !t.repair
+	j.deferred = j.decision.Meanwhile != nil && !t.mayRecompute && !t.repair
+	j.change = w.session.Diff(t.owner, j.want())
+	j.partial = j.change.Split(j.want())
 	if t.owner.Kind.IsRule() {
 		w.objects.needProbes(t.owner, j.decision.ProbeSubnets)
-		w.unplanned.remove(t.owner)
+		delete(w.unplanned, t.owner)
 	}
 	return j
-}
-
-// compare gives a job the changes that lead to a Plan, and reports whether there are any.
-func (w *writer) compare(j *job, want *plan.Plan) bool {
-	change := w.session.Diff(j.owner, want)
-	if change.Empty() {
-		return false
-	}
-	j.changes = []northbound.Change{change}
-	return true
 }
 
 // finish records that the database is as a job wants it.
 func (w *writer) finish(j *job) {
 	w.backoff.Forget(j.owner)
 	if j.partial {
-		w.carryOn(j)
-	}
-	if j.next != (plan.Cursor{}) {
-		// The problems are known already, but a rule is not ready in the middle of a pass.
-		result := outcomeOf(&j.decision)
-		w.reporter.report(j.owner, result.uid, result.problems)
+		w.queue.add(j.task, j.owner)
 		return
 	}
-	if j.waits {
-		w.pacer.hold(j.owner, waiter{unserved: j.decision.WithholdsAddress(), catchesUp: j.catchesUp})
+	if j.deferred {
+		w.pacer.hold(j.owner)
 	} else {
 		w.pacer.forget(j.owner)
 	}
@@ -187,8 +146,6 @@ func (w *writer) finish(j *job) {
 // fail has a job retried, later each time.
 func (w *writer) fail(j *job, err error) {
 	retry := j.task
-	// By then a light lane may be syncing the owner, and only that may hand it over.
-	retry.lane = min(retry.lane, urgent)
 	time.AfterFunc(w.backoff.When(j.owner), func() { w.queue.add(retry, retry.owner) })
 	// A first refusal is usually a race with another writer, which the retry wins.
 	if w.backoff.NumRequeues(j.owner) < 2 {

@@ -1,9 +1,11 @@
 package controller
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
@@ -25,7 +27,6 @@ type database interface {
 	decide.Database
 	Context() context.Context
 	Owners() []lb.Owner
-	Entries(lb.Owner) int
 	RouterMAC(vpc, subnet string) lb.MAC
 	Diff(lb.Owner, *plan.Plan) northbound.Change
 	DiffSwitches(plan.Attachments) []northbound.Change
@@ -36,97 +37,69 @@ type database interface {
 	Token() string
 }
 
-// writer syncs owners through one session. One goroutine has the heavy lane, and another the rest.
+// writer syncs owners through one session, on one goroutine: take a batch, decide, diff, commit, report.
 type writer struct {
-	store     *kube.Store
-	session   database
-	south     southView
-	term      *term
-	options   plan.Options
-	reporter  *reporter
-	objects   *objectWriter
-	metrics   *metrics
-	watchdogs *watchdogs
+	store    *kube.Store
+	session  database
+	south    southView
+	term     *term
+	options  plan.Options
+	reporter *reporter
+	objects  *objectWriter
+	metrics  *metrics
+	watchdog *serve.Watchdog
 	// records outlives the session. See decide.Recall.
 	records *decide.Records
 
-	queue      *queue
-	pacer      *pacer
-	backoff    workqueue.TypedRateLimiter[lb.Owner]
-	allowances allowances
-	crowds     *crowds
-	// compiled is the last sequence number that northd has reached.
-	compiled latest[int64]
-	// claiming keeps a claim out of a heavy batch, which would write what it had decided before.
-	claiming sync.Mutex
-	// writing is held for a transaction.
-	writing sync.Mutex
+	queue   *queue
+	pacer   *pacer
+	backoff workqueue.TypedRateLimiter[lb.Owner]
+	// writing holds the owners of the transaction in flight.
+	writing atomic.Pointer[map[lb.Owner]bool]
 	// claimed is set by the writer's first claim. The session may still hold the token of
 	// an earlier term, but nobody has kept track of what changed since that one ended.
 	claimed bool
 	// unplanned holds the rules that have yet to be decided since the last claim.
-	unplanned ownerSet
-}
-
-// watchdogs has one for each of a writer's goroutines.
-type watchdogs struct{ light, heavy serve.Watchdog }
-
-func (w *watchdogs) of(l lane) *serve.Watchdog {
-	if l == heavy {
-		return &w.heavy
-	}
-	return &w.light
+	unplanned map[lb.Owner]bool
 }
 
 // prepare makes the parts that a writer has to itself. It must come before anyone else sees the writer.
 func (w *writer) prepare() *writer {
 	w.queue = newQueue()
-	w.allowances = allowances{}
-	w.crowds = newCrowds(w.enqueueClaimants)
-	w.pacer = newPacer(w.queue.addEach)
+	w.pacer = newPacer(func(owners []lb.Owner) {
+		w.queue.add(task{lane: paced, cause: causePaced, mayRecompute: true}, owners...)
+	})
 	w.backoff = workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second)
 	return w
 }
 
 // run returns when ctx or the session ends.
 func (w *writer) run(ctx context.Context) {
-	var group sync.WaitGroup
-	defer group.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(w.session.Context(), cancel)()
 	w.store.Listen(w.enqueue)
 	defer w.store.Listen(nil)
 	defer w.pacer.stop()
-	defer w.watchdogs.light.Idle()
-	group.Go(func() { w.resync(ctx) })
-	group.Go(func() { w.runHeavy(ctx) })
+	defer w.watchdog.Idle()
+	resync := time.NewTicker(resyncInterval)
+	defer resync.Stop()
 
 	for ctx.Err() == nil {
-		w.watchdogs.light.Idle()
+		w.watchdog.Idle()
 		if !w.claimed || !w.session.Claimed() || w.term.lapsed() {
 			w.claim(ctx)
 			continue
 		}
-		from, found := w.queue.next(ctx)
-		if found {
-			w.watchdogs.light.Busy()
-			shifted := w.queue.takeShifted()
-			w.enqueueClaimants(shifted.Released)
-			w.enqueueRivals(shifted.Moved...)
+		if from, found := w.queue.nextLane(); found {
+			w.watchdog.Busy()
 			w.sync(ctx, from)
+			continue
 		}
-	}
-}
-
-func (w *writer) resync(ctx context.Context) {
-	ticker := time.NewTicker(resyncInterval)
-	defer ticker.Stop()
-	for {
 		select {
 		case <-ctx.Done():
-			return
-		case <-ticker.C:
+		case <-w.queue.wake:
+		case <-resync.C:
 			w.enqueueAll(task{lane: bulk, cause: causeFullSync})
 		}
 	}
@@ -151,7 +124,6 @@ func (w *writer) enqueue(c *source.Cluster, impact *source.Impact, cause kube.Ca
 		w.queue.add(now, plan.ClusterOwner(), attachments)
 	}
 	w.queue.add(task{lane: urgent, cause: &cause, triggered: cause.Triggered}, impact.Owners...)
-	w.crowds.add(cause.Name.Namespace, impact.Crowded)
 	if impact.NodesChanged {
 		w.queue.add(now, c.NodeDependent()...)
 	}
@@ -168,7 +140,31 @@ func (w *writer) enqueue(c *source.Cluster, impact *source.Impact, cause kube.Ca
 func (w *writer) noteNorthbound(touched northbound.Touched) {
 	if touched.Compiled != 0 {
 		w.pacer.reached(stamp{touched.Compiled, time.Now()})
-		w.compiled.set(new(touched.Compiled))
 	}
-	w.queue.addTouched(touched)
+	// The news of our own write may carry someone else's with it, so it is checked too, but in no hurry.
+	verify := task{lane: bulk, cause: causeVerify}
+	repair := task{lane: urgent, cause: causeRepair, repair: true}
+	writing := *cmp.Or(w.writing.Load(), new(map[lb.Owner]bool))
+	var repairs []lb.Owner
+	for owner := range touched.Owners {
+		if writing[owner] {
+			w.queue.add(verify, owner)
+		} else {
+			repairs = append(repairs, owner)
+		}
+	}
+	switch {
+	case !touched.Attachments:
+	case writing == nil:
+		repairs = append(repairs, attachments)
+	default:
+		w.queue.add(task{lane: urgent, cause: causeVerify}, attachments)
+		// A write to a group or a chassis' row that has just gone succeeds, and leaves no news.
+		w.queue.add(verify, slices.Collect(maps.Keys(writing))...)
+	}
+	// Even with no owners this wakes the loop, which then sees whether the token is still ours.
+	w.queue.add(repair, repairs...)
+	w.queue.add(task{lane: urgent, cause: causeRival}, touched.Rivals...)
+	w.enqueueClaimants(touched.Released)
+	w.enqueueRivals(touched.Moved...)
 }

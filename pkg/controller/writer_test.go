@@ -11,8 +11,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
@@ -64,26 +67,24 @@ func TestChurnIsPacedByWhatARecomputeCostsAndNoBackendWaits(t *testing.T) {
 	}
 }
 
-func TestANewAddressDoesNotWaitForTheTurnsThatAnotherNamespaceHasUsed(t *testing.T) {
+func TestANewAddressIsServedAtOnceAndCountsAgainstTheRateLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const services = 60
 		r := newRig(t, 2)
-		r.recompute = 500 * time.Millisecond
-		for i := range services {
-			name := fmt.Sprint("greedy-", i)
-			greedy, slice := service(name, fmt.Sprintf("2001:db8:1::%x", 1+i), localOnly), endpoints(name, "fd00::1", 1)
-			greedy.Namespace, slice.Namespace = "tenant", "tenant"
-			r.put(greedy, slice)
-			time.Sleep(time.Second)
+		r.recompute = 2 * time.Second
+		for i := range 6 {
+			name := fmt.Sprint("web-", i)
+			r.put(service(name, fmt.Sprintf("2001:db8:1::%x", 1+i), localOnly), endpoints(name, "fd00::1", 1))
+			if len(r.backends(name)) != 1 {
+				t.Errorf("%s is not served", name)
+			}
+			time.Sleep(r.recompute)
 		}
-		if _, recomputes := r.count(); recomputes > services/4 {
-			t.Errorf("%d new Services in a minute took %d recomputes", services, recomputes)
-		}
-		r.put(service("web", "2001:db8::1", localOnly), endpoints("web", "fd00::2", 1))
-		time.Sleep(shortestWait)
+		// The variable that this leaves unused can wait, and must: the new addresses have used up the rate limit.
+		r.put(service("web-0", "2001:db8:1::1"))
+		time.Sleep(10 * shortestWait)
 		synctest.Wait()
-		if len(r.backends("web")) != 1 {
-			t.Error("the new address is not served")
+		if len(r.Stored(lb.ServiceOwner("default", "web-0")).Variables) == 0 {
+			t.Error("the removal of a variable was not paced")
 		}
 	})
 }
@@ -146,9 +147,6 @@ func TestARepairDoesNotWaitForThePacer(t *testing.T) {
 		r := newRig(t, 2)
 		owner := lb.ServiceOwner("default", "web")
 		r.put(service("web", "2001:db8::1", localOnly), endpoints("web", "fd00::1", 1))
-		if len(r.backends("web")) != 0 {
-			t.Fatal("a new IPv6 key was written before its variable")
-		}
 		time.Sleep(time.Second)
 		before := r.Stored(owner)
 		r.wipe()
@@ -180,4 +178,79 @@ func TestAnAddressIsFreeOnceItsFrozenHolderLosesItsRows(t *testing.T) {
 		r.put(successor)
 		expectHolder("second")
 	})
+}
+
+// northd writes flows for each backend under affinity_timeout, so those have a budget of their own.
+func TestAffinityIsAHashOnceOneFrontendHasTooManyEndpoints(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		r.put(service("web", "192.0.2.1", func(spec *corev1.ServiceSpec) { spec.SessionAffinity = corev1.ServiceAffinityClientIP }))
+		for count, wantHash := range map[int]bool{lb.MaxAffinityEndpoints: false, lb.MaxAffinityEndpoints + 1: true} {
+			r.put(endpoints("web", "10.16.0.1", count))
+			time.Sleep(time.Minute)
+			rows := r.Stored(lb.ServiceOwner("default", "web")).Rows
+			if len(rows) != 1 || (rows[0].Options["affinity_timeout"] == "") != wantHash || (len(rows[0].SelectionFields) > 0) != wantHash {
+				t.Errorf("with %d endpoints there are %d rows, the first with %v", count, len(rows), rows[0].Options)
+			}
+		}
+		if len(r.events.Events) != 1 || !strings.Contains(<-r.events.Events, "AffinityHashed") {
+			t.Error("the hash was not told exactly once")
+		}
+	})
+}
+
+func TestManyVariablesGoAheadOfTheRowsAndFollowThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const ports, nodes = 200, 300
+		r := newRig(t, nodes)
+		large, owner := service("large", "192.0.2.1", localOnly, withPorts(ports)), lb.ServiceOwner("default", "large")
+		// writes returns the number of transactions that an edit takes, and of those that touch a row.
+		writes := func(edit ...runtime.Object) (all, withRows int) {
+			before, _ := r.count()
+			r.put(edit...)
+			for _, changes := range locked(r.fakeDatabase, func() [][]northbound.Change { return r.transactions[before:] }) {
+				all++
+				if len(changes[0].Rows) > 0 {
+					withRows++
+				}
+			}
+			return all, withRows
+		}
+		if all, withRows := writes(large, endpointsOnPorts("large", "10.16.0.1", nodes, ports)); all < 2 || withRows != 1 {
+			t.Errorf("the Service came in %d transactions, of which %d have rows", all, withRows)
+		}
+		if all, _ := writes(endpointsOnPorts("large", "10.17.0.1", nodes, ports)); all != 1 || r.backends("large")[netip.MustParseAddr("10.16.0.1")] {
+			t.Errorf("the backends were replaced in %d transactions", all)
+		}
+		large.Spec.InternalTrafficPolicy = nil
+		r.put(large)
+		before, _ := r.count()
+		time.Sleep(time.Hour)
+		if after, _ := r.count(); after-before < 2 || len(r.Stored(owner).Variables) > 0 {
+			t.Errorf("%d transactions left %d variables", after-before, len(r.Stored(owner).Variables))
+		}
+	})
+}
+
+func TestABackendLeavesEveryPortOfALargeServiceAtOnceWhileNorthdIsBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 2)
+		r.recompute = time.Hour
+		r.put(service("large", "192.0.2.1", withPorts(lb.MaxFrontends)), endpointsOnPorts("large", "10.16.0.1", 2, lb.MaxFrontends))
+		before, _ := r.count()
+		r.put(endpointsOnPorts("large", "10.16.0.2", 1, lb.MaxFrontends))
+		if after, _ := r.count(); after != before+1 || len(r.backends("large")) != 1 || r.served("large") != lb.MaxFrontends {
+			t.Errorf("after %d transactions, %d addresses have the backends %v", after-before, r.served("large"), r.backends("large"))
+		}
+	})
+}
+
+// endpointsOnPorts is endpoints for a Service withPorts.
+func endpointsOnPorts(name, first string, nodes, ports int) *discoveryv1.EndpointSlice {
+	slice := endpoints(name, first, nodes)
+	slice.Ports = nil
+	for i := range ports {
+		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: new(fmt.Sprint("p", i)), Port: new(int32(8000 + i))})
+	}
+	return slice
 }

@@ -241,7 +241,8 @@ func (d *diagnosis) installation() {
 // isLetDown reports whether a row asks for local backends first, in a family for which northd does not give them.
 func (d *diagnosis) isLetDown(row *plan.Row) bool {
 	return row.PrefersLocal() && slices.ContainsFunc(plan.Addresses([]*plan.Row{row}), func(address lb.Address) bool {
-		return supportFor(d.Abilities.PreferLocal, address.Addr()) == plan.Ignored || supportFor(d.Abilities.PreferLocal, address.Addr()) == plan.Garbled
+		support := supportFor(d.Abilities.PreferLocal, address.Addr())
+		return support == plan.Ignored || support == plan.Garbled
 	})
 }
 

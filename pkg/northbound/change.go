@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/plan"
@@ -67,11 +66,6 @@ func (c *Change) Recomputes() bool {
 	return len(c.Variables) > 0 || slices.ContainsFunc(c.Rows, func(r RowChange) bool { return checked(r.Before) || checked(r.After) })
 }
 
-// Regroups reports whether the change adds a row or deletes one.
-func (c *Change) Regroups() bool {
-	return slices.ContainsFunc(c.Rows, func(r RowChange) bool { return r.Before == nil || r.After == nil })
-}
-
 // Size estimates the bytes that the change takes in a transaction.
 func (c *Change) Size() int {
 	size := 0
@@ -85,30 +79,9 @@ func (c *Change) Size() int {
 		}
 	}
 	for _, v := range c.Variables {
-		size += 2*len(v.Name) + len(v.After)
+		size += v.size()
 	}
 	return size
-}
-
-// Effort estimates how long the change occupies northd, without any recompute.
-func (c *Change) Effort() time.Duration {
-	var effort time.Duration
-	for _, r := range c.Rows {
-		effort += plan.RowEffort(r.Before, r.After)
-	}
-	for _, v := range c.Variables {
-		effort += plan.VariableEffort(v.Name, v.After)
-	}
-	return effort
-}
-
-// Growth is the part of Effort that is for variables, and for rows that become larger.
-func (c *Change) Growth() time.Duration {
-	effort := (&Change{Variables: c.Variables}).Effort()
-	for _, r := range c.Rows {
-		effort += max(0, plan.RowEffort(nil, r.After)-plan.RowEffort(r.Before, nil))
-	}
-	return effort
 }
 
 // Summary says in a few words what the change does.

@@ -152,17 +152,6 @@ func (m *Mirror) Stored(owner lb.Owner) plan.Plan {
 	return plan.Plan{Rows: m.rowsOf(owner), Variables: maps.Clone(m.variables[owner])}
 }
 
-// Entries returns how many keys and variables an owner has.
-func (m *Mirror) Entries(owner lb.Owner) int {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	entries := len(m.variables[owner])
-	for _, r := range m.owned[owner] {
-		entries += len(r.vips)
-	}
-	return entries
-}
-
 func (m *Mirror) rowsOf(owner lb.Owner) []*plan.Row {
 	var rows []*plan.Row
 	for _, r := range m.owned[owner] {

@@ -193,8 +193,10 @@ func (t *transaction) noteVariable(v VariableChange) {
 		edit = &variableEdit{set: map[string]string{}}
 		t.variables[v.Chassis] = edit
 	}
-	// Inserting into a map keeps an existing key, so every key is removed first.
-	edit.remove = append(edit.remove, v.Name)
+	// Inserting into a map keeps an existing key, so such a key is removed first.
+	if !v.Add {
+		edit.remove = append(edit.remove, v.Name)
+	}
 	if !v.Remove {
 		edit.set[v.Name] = v.After
 	}

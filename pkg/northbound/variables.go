@@ -104,8 +104,9 @@ func diffVariables(have, want map[plan.Variable]string) []VariableChange {
 			changes = append(changes, VariableChange{Variable: v, Before: before, After: after, Add: !had})
 		}
 	}
+	// OVN handles a chassis' variables as a whole, so Split should take whole chassis.
 	slices.SortFunc(changes, func(a, b VariableChange) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Chassis, b.Chassis))
+		return cmp.Or(cmp.Compare(a.Chassis, b.Chassis), cmp.Compare(a.Name, b.Name))
 	})
 	return changes
 }

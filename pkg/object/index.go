@@ -23,9 +23,6 @@ type Options struct {
 	// SteeringOnly saves memory where only flows are planned. Services without an
 	// ingress IP are not kept, and endpoints are not indexed by address.
 	SteeringOnly bool
-	// SpareCrowds keeps an edit from costing as much as all of its rivals. An address that very many
-	// owners claim is then named in the Impact, in their place.
-	SpareCrowds bool
 }
 
 // Index is a cluster's objects, as those who decide look them up. source.Cluster

@@ -26,9 +26,6 @@ func (p *planner) serveAnnounced(f *frontend) {
 		}
 		return
 	}
-	if p.awaitAddress(f) {
-		return
-	}
 	p.addKeys(&onSubnet, []key{{suffix: "^" + siteVariable(letterNode, f.Steering.Announcer), backends: own}})
 	if !f.Steering.Restricted && len(f.Steering.OtherSwitches) > 0 {
 		f.scope = scope{except: f.Steering.Subnet, others: f.Steering.OtherSwitches}

@@ -23,6 +23,12 @@ const (
 	MaxRepeatedBackends = 10_000
 )
 
+// These bound the keyed rows of one owner, which northd must take in one piece. Each key costs it two logical flows.
+const (
+	MaxKeysPerOwner     = 5_000
+	MaxBackendsPerOwner = 100_000
+)
+
 // key is one entry of a template row.
 type key struct {
 	// suffix follows the VIP's port.
@@ -109,24 +115,21 @@ func (p *planner) serveByKeys(f *frontend) {
 		}
 		return
 	}
-	if p.awaitAddress(f) {
-		return
-	}
 	keys := d.literalKeys(f)
-	if !p.worthKeying(keys) {
+	if d.hasExceptions() && !p.worthKeying(keys) {
 		f.choice.Rendering, f.choice.Why = RenderLists, WhyWide
-		var ready bool
-		keys, ready = p.listKeys(f, &d)
-		if !ready {
-			p.await(f)
-			return
-		}
+		keys = p.listKeys(f, &d)
 	}
 	p.addKeys(f, keys)
 	if d.drops {
 		// Of two flows with one match, ovn-controller takes the one that does not drop.
 		p.row(f, ShapeDrop).VIPs[f.vip()] = ""
 	}
+}
+
+// hasExceptions reports whether any site differs from its zone. If none does, variables would save no key.
+func (d *division) hasExceptions() bool {
+	return slices.ContainsFunc(d.zones, func(z zone) bool { return len(z.exceptions) > 0 })
 }
 
 func (d *division) literalKeys(f *frontend) []key {
@@ -169,19 +172,20 @@ func (p *planner) worthKeying(keys []key) bool {
 	return repeated <= MaxRepeatedBackends && p.affordable(keys)
 }
 
-// affordable reports whether keys stay within one Frontend's share of the owner's limits.
+// affordable reports whether keys stay within one Frontend's share of the owner's budget.
 func (p *planner) affordable(keys []key) bool {
 	entries := 0
 	for _, k := range keys {
 		entries += len(k.backends)
 	}
-	return len(keys)*len(p.Frontends) <= lb.MaxKeys && entries*len(p.Frontends) <= lb.MaxListedEntries
+	return len(keys)*len(p.Frontends) <= MaxKeysPerOwner && entries*len(p.Frontends) <= MaxBackendsPerOwner
 }
 
 func (p *planner) addKeys(f *frontend, keys []key) {
 	vip := f.vip()
 	var variables []string
 	if ip := f.Address.Addr(); ip.Is6() {
+		p.cannotWait = p.cannotWait || p.lacksAddress
 		variables = append(variables, addressVariable(p.Owner, ip))
 		vip = "^" + variables[0] + ":" + strconv.Itoa(int(f.Address.Port()))
 	}
@@ -214,49 +218,20 @@ func (p *planner) noteVariables(address lb.Address, variables []string) {
 	p.variablesOf[address] = append(p.variablesOf[address], variables...)
 }
 
-// provideAddress puts an IPv6 VIP in a variable on every site.
+// provideAddress puts an IPv6 VIP in a variable on every site. For the meanwhile, the stored variables must have it.
 func (p *planner) provideAddress(ip netip.Addr) {
-	if ip.Is4() || p.stored != nil || p.provided[ip] {
+	if ip.Is4() || ip == p.provided {
 		return
 	}
-	p.markProvided(ip)
+	p.provided = ip
 	name, value := addressVariable(p.Owner, ip), ip.String()
 	for _, site := range p.Topology.Sites {
-		p.setVariable(site, name, value)
+		if p.stored == nil {
+			p.setVariable(site, name, value)
+		} else if p.stored.Variables[Variable{site.Chassis, name}] != value {
+			p.lacksAddress = true
+		}
 	}
-}
-
-// awaitAddress reports whether a site still lacks the variable that the Frontend's keys begin with.
-func (p *planner) awaitAddress(f *frontend) bool {
-	ip := f.Address.Addr()
-	if ip.Is4() || p.stored == nil || p.provided[ip] {
-		return false
-	}
-	name, value := addressVariable(p.Owner, ip), ip.String()
-	lacking := slices.ContainsFunc(p.Topology.Sites, func(site lb.Site) bool { return p.stored.Variables[Variable{site.Chassis, name}] != value })
-	if lacking {
-		p.await(f)
-	} else {
-		p.markProvided(ip)
-	}
-	return lacking
-}
-
-func (p *planner) markProvided(ip netip.Addr) {
-	if p.provided == nil {
-		p.provided = map[netip.Addr]bool{}
-	}
-	p.provided[ip] = true
-}
-
-// await is for a Frontend that the stored variables cannot serve. A new one
-// waits for them. One that may have clients has them written at once.
-func (p *planner) await(f *frontend) {
-	if p.served == nil {
-		p.served = Addresses(p.stored.Rows)
-	}
-	_, served := slices.BinarySearchFunc(p.served, f.Address, lb.Address.Compare)
-	p.cannotWait = p.cannotWait || served
 }
 
 func (p *planner) setVariable(site lb.Site, name, value string) {

@@ -1,16 +1,20 @@
 package plan
 
-import "github.com/ovnlb/ovnlb/pkg/lb"
+import (
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
 
 // Where keys would cost too much, each site with a list of its own gets that list in
 // a variable, and the others an empty variable that selects their zone's literal list.
 // The variables are only a cache: a site whose stored ones are out of date is cut out
 // of those keys and gets a literal one, so a backend never waits for a variable's write.
 
-// listKeys returns false if, for the meanwhile, too many sites are out of date.
-func (p *planner) listKeys(f *frontend, d *division) ([]key, bool) {
+// listKeys notes that the variables cannot wait if, for the meanwhile, too many sites are out of date.
+func (p *planner) listKeys(f *frontend, d *division) []key {
 	lists := frontendVariable(p.Owner, f.Address, roleBackends)
-	rest := frontendVariable(p.Owner, f.Address, roleRest)
+	rest := p.fallbackVariable(f, d)
 	var keys []key
 	staleCount := 0
 	for _, z := range d.zones {
@@ -44,7 +48,29 @@ func (p *planner) listKeys(f *frontend, d *division) ([]key, bool) {
 		keys = append(keys, ownKeys(f, stale)...)
 		staleCount += len(stale)
 	}
-	return keys, staleCount == 0 || staleCount <= MaxKeysPerFrontend && p.affordable(keys)
+	if staleCount > MaxKeysPerFrontend || staleCount > 0 && !p.affordable(keys) {
+		p.cannotWait = true
+	}
+	return keys
+}
+
+// fallback is the variable of the sites that have no list of their own, and the zones that it was made for.
+type fallback struct {
+	name  string
+	zones []zone
+}
+
+// fallbackVariable names that variable for a Frontend. The ports of a Service nearly always have their
+// backends on the same nodes. They then share one variable, where each would cost one on every node.
+func (p *planner) fallbackVariable(f *frontend, d *division) string {
+	family := familyOf(f.Address.Addr())
+	sameSites := func(a, b zone) bool {
+		return a.suffix == b.suffix && (len(a.backends) == 0) == (len(b.backends) == 0) && slices.Equal(a.exceptions, b.exceptions)
+	}
+	if !slices.EqualFunc(p.fallbacks[family].zones, d.zones, sameSites) {
+		p.fallbacks[family] = fallback{frontendVariable(p.Owner, f.Address, roleRest), d.zones}
+	}
+	return p.fallbacks[family].name
 }
 
 // siteVariables is what one site has of a Frontend's two variables.

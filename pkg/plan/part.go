@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
@@ -14,10 +13,9 @@ import (
 // divided into parts, each with rows of its own. All rows of one address are in one part. An address
 // stays in the part that stores it for as long as it can, because a move flushes its UDP flows.
 const (
-	// partFill is the effort up to which a part takes new addresses.
-	partFill = 100 * time.Millisecond
-	// partLimit is the effort past which a part gives addresses up.
-	partLimit = 2 * partFill
+	// A part takes new addresses up to these sizes, and keeps those that it has up to twice as much.
+	keysPerPart  = 200
+	bytesPerPart = 768 << 10
 	// maxVariablesPerPart counts the owner's own. ovn-controller redoes a whole row for each of its
 	// variables that changes, and keeps memory for each pass: 200 in one row can take it 5 GiB.
 	maxVariablesPerPart = 4
@@ -50,19 +48,30 @@ func cutScope(name string) (before, scope string) {
 	return name[:at], name[at:]
 }
 
-// placement is where some rows have an address, and what its keys cost there.
+// size is what some keys of rows amount to.
+type size struct{ keys, bytes int }
+
+func (s size) plus(other size) size { return size{s.keys + other.keys, s.bytes + other.bytes} }
+
+// fits reports whether s is at most a multiple of the size up to which a part takes new addresses.
+func (s size) fits(multiple int) bool {
+	return s.keys <= multiple*keysPerPart && s.bytes <= multiple*bytesPerPart
+}
+
+// placement is the part in which some rows have an address, and the size of its keys there.
 type placement struct {
-	part   int
-	effort time.Duration
+	part int
+	size size
 }
 
 func placements(rows []*Row) map[lb.Address]placement {
 	placed := map[lb.Address]placement{}
 	for _, row := range servingRows(rows) {
 		part := row.part()
-		for key := range row.VIPs {
+		for key, list := range row.VIPs {
 			address := row.addressOf(key)
-			placed[address] = placement{max(part, placed[address].part), placed[address].effort + row.keyEffort(key)}
+			earlier := placed[address]
+			placed[address] = placement{max(part, earlier.part), earlier.size.plus(size{1, len(key) + len(list)})}
 		}
 	}
 	return placed
@@ -70,25 +79,26 @@ func placements(rows []*Row) map[lb.Address]placement {
 
 // load is what one part holds.
 type load struct {
-	effort    time.Duration
+	size      size
 	variables []string
-	// closed means that the part has given up an address. It takes none, so that no two parts wait for each other's write.
-	closed bool
 }
 
-// admit adds to the load, unless that would take it past limit. An empty part admits anything.
-func (l *load) admit(effort time.Duration, variables []string, limit time.Duration) bool {
+// admit adds an address to the load if the sum fits. An empty part admits anything.
+func (l *load) admit(more size, variables []string, multiple int) bool {
+	sum := l.size.plus(more)
 	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.variables, variables))))
-	if l.effort > 0 && (l.effort+effort > limit || len(all) > maxVariablesPerPart) {
+	if l.size.keys > 0 && (!sum.fits(multiple) || len(all) > maxVariablesPerPart) {
 		return false
 	}
-	l.effort, l.variables = l.effort+effort, all
+	l.size, l.variables = sum, all
 	return true
 }
 
 // divideRows returns the planner's rows in as many parts as they need.
 func (p *planner) divideRows(rows, stored []*Row) []*Row {
-	if isSmall(rows) && isSmall(stored) && p.countVariables() <= maxVariablesPerPart {
+	isDivided := slices.ContainsFunc(stored, func(row *Row) bool { return row.part() > 0 })
+	if !isDivided && len(p.variablesOf) <= maxVariablesPerPart/2 && sizeOf(rows).fits(1) {
+		// This is nearly every owner.
 		return rows
 	}
 	parts := p.assignParts(placements(rows), placements(stored))
@@ -99,56 +109,38 @@ func (p *planner) divideRows(rows, stored []*Row) []*Row {
 	return divided
 }
 
-func isSmall(rows []*Row) bool {
-	var effort time.Duration
+func sizeOf(rows []*Row) size {
+	var sum size
 	for _, row := range rows {
-		if len(row.Checks) == 0 {
-			effort += row.effort()
+		for key, list := range row.VIPs {
+			sum = sum.plus(size{1, len(key) + len(list)})
 		}
 	}
-	return effort <= partFill
-}
-
-func (p *planner) countVariables() int {
-	distinct := map[string]bool{}
-	for _, names := range p.variablesOf {
-		for _, name := range names {
-			distinct[name] = true
-		}
-	}
-	return len(distinct)
+	return sum
 }
 
 func (p *planner) assignParts(wanted, stored map[lb.Address]placement) map[lb.Address]int {
 	parts := make(map[lb.Address]int, len(wanted))
 	loads := map[int]*load{}
-	loadOf := func(part int) *load {
+	admit := func(address lb.Address, part, multiple int) bool {
 		if loads[part] == nil {
 			loads[part] = &load{}
 		}
-		return loads[part]
+		parts[address] = part
+		return loads[part].admit(wanted[address].size, p.variablesOf[address], multiple)
 	}
-	// The write that brings an address's new keys also takes its old ones away.
-	effortOf := func(address lb.Address) time.Duration { return max(wanted[address].effort, stored[address].effort) }
-
-	var homeless []lb.Address
+	var unplaced []lb.Address
 	for _, address := range slices.SortedFunc(maps.Keys(wanted), lb.Address.Compare) {
-		home, isStored := stored[address]
-		if isStored && loadOf(home.part).admit(effortOf(address), p.variablesOf[address], partLimit) {
-			parts[address] = home.part
-			continue
+		was, isStored := stored[address]
+		if !isStored || !admit(address, was.part, 2) {
+			unplaced = append(unplaced, address)
 		}
-		if isStored {
-			loadOf(home.part).closed = true
-		}
-		homeless = append(homeless, address)
 	}
 	part := 0
-	for _, address := range homeless {
-		for loadOf(part).closed || !loadOf(part).admit(effortOf(address), p.variablesOf[address], partFill) {
+	for _, address := range unplaced {
+		for !admit(address, part, 1) {
 			part++
 		}
-		parts[address] = part
 	}
 	return parts
 }

@@ -43,11 +43,6 @@ type Rendered struct {
 	Uses []Use
 }
 
-// WithholdsAddress reports whether Plan serves an address that Meanwhile does not.
-func (r *Rendered) WithholdsAddress() bool {
-	return r.Meanwhile != nil && len(Addresses(r.Meanwhile.Rows)) < len(Addresses(r.Plan.Rows))
-}
-
 // Use is the Rendering that one Frontend got.
 type Use struct {
 	Address lb.Address `json:"address"`
@@ -83,13 +78,15 @@ type planner struct {
 	*lb.Balancer
 	// stored is set while planning for the meanwhile, when its variables must do.
 	stored *Plan
-	// served holds what stored balances. It is made when it is first needed.
-	served []lb.Address
-	// cannotWait means that the stored variables will not do for an address that has clients.
+	// cannotWait means that the stored variables will not do for some address.
 	cannotWait bool
 
-	// provided holds the IPv6 VIPs that every site is known to have in a variable.
-	provided map[netip.Addr]bool
+	// provided is the last IPv6 VIP that provideAddress has seen. The ports of one VIP follow each other.
+	provided netip.Addr
+	// lacksAddress means that the stored variables lack an IPv6 VIP on some site.
+	lacksAddress bool
+	// fallbacks holds, for each family, the last variable that listKeys made for the nodes without a list.
+	fallbacks map[Family]fallback
 	// variablesOf holds the owner's own variables that each address uses.
 	variablesOf map[lb.Address][]string
 
@@ -99,7 +96,7 @@ type planner struct {
 }
 
 func (g Ground) newPlanner(b *lb.Balancer) *planner {
-	return &planner{Ground: g, Balancer: b, rows: map[string]*Row{}, out: Plan{Problems: b.Problems}}
+	return &planner{Ground: g, Balancer: b, rows: map[string]*Row{}, fallbacks: map[Family]fallback{}, out: Plan{Problems: b.Problems}}
 }
 
 func (p *planner) finish(stored []*Row) Plan {
@@ -129,7 +126,7 @@ type frontend struct {
 func (f *frontend) vip() string { return f.Address.AddrPort.String() }
 
 func (p *planner) serveAll() {
-	for i := range p.Frontends {
+	for i := 0; i < len(p.Frontends) && !p.cannotWait; i++ {
 		p.serve(&p.Frontends[i])
 	}
 }

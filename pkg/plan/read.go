@@ -49,6 +49,17 @@ func (r *Row) Uses(variable string) bool {
 	return false
 }
 
+// VariablesInUse returns the names of the template variables that the Plan's rows refer to.
+func (p *Plan) VariablesInUse() map[string]bool {
+	used := map[string]bool{}
+	for _, row := range p.Rows {
+		for name := range row.variables() {
+			used[name] = true
+		}
+	}
+	return used
+}
+
 // variables yields the name in each of the row's references to a template variable.
 func (r *Row) variables() iter.Seq[string] {
 	return func(yield func(string) bool) {

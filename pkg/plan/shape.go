@@ -41,6 +41,7 @@ const (
 	optionPreferLocal = "prefer_local_backend"
 	optionDistributed = "distributed"
 	optionTemplate    = "template"
+	optionAffinity    = "affinity_timeout"
 )
 
 var shapes = []ShapeInfo{

@@ -52,20 +52,6 @@ func (w World) excess(request *object.Request) string {
 	return ""
 }
 
-// Entries estimates the work of deciding an owner, in the unit of lb.MaxEntries. It takes almost none itself.
-func (w World) Entries(owner lb.Owner) int {
-	request, exists := object.RequestOf(w.Index, owner)
-	if !exists || request.Refused {
-		return 0
-	}
-	size := w.slicesOf(&request).Size
-	each := lb.FrontendEntries + size.Most() + size.Hints
-	if size.Hints > 0 || w.isLocal(&request) {
-		each += len(w.Index.Topology().Sites)
-	}
-	return len(request.VIPs) * len(request.Ports) * each
-}
-
 // isLocal reports whether the owner may ask for local backends.
 func (w World) isLocal(request *object.Request) bool {
 	if s := request.Service; s != nil {

@@ -21,9 +21,6 @@ type Impact struct {
 	VipsChanged bool
 	// Addresses are those of changed ports and nodes. Under Options.SteeringOnly they stand in for the owners that use them.
 	Addresses []netip.Addr
-	// Crowded stands in for the claimants of these addresses, under Options.SpareCrowds. AffectClaimsOn finds them.
-	Crowded []lb.Address
-
 	// noted holds the claimants that are in Owners, and whether their rivals are too.
 	// It keeps the work linear when many owners contend for many addresses.
 	noted map[object.Claimant]bool
@@ -130,17 +127,11 @@ func (c *Cluster) AffectOwner(owner lb.Owner, impact *Impact) {
 	impact.noted[o] = true
 	request := o.Request()
 	for address := range request.Addresses() {
-		switch claims := len(c.claimsOn[address]); {
-		case claims > crowd && c.options.SpareCrowds:
-			impact.Crowded = append(impact.Crowded, address)
-		case claims > 1:
+		if len(c.claimsOn[address]) > 1 {
 			c.AffectClaimsOn(address, impact)
 		}
 	}
 }
-
-// crowd is the most claimants of one address that an edit notes one by one, under Options.SpareCrowds.
-const crowd = 8
 
 // AffectClaimsOn notes the owners that claim an address.
 func (c *Cluster) AffectClaimsOn(address lb.Address, impact *Impact) {

@@ -1,7 +1,6 @@
 package source
 
 import (
-	"math/rand/v2"
 	"slices"
 )
 
@@ -14,7 +13,7 @@ func (m *multimap[K, V]) set(key K, value V, present bool) {
 	at := slices.Index(values, value)
 	switch {
 	case present && at < 0:
-		m.store(key, append(withRoom(values), value))
+		m.store(key, append(values, value))
 	case !present && at >= 0:
 		m.store(key, slices.Delete(values, at, at+1))
 	}
@@ -40,19 +39,9 @@ func setSorted[V any](values []V, value V, present bool, compare func(a, b V) in
 	at, found := slices.BinarySearchFunc(values, value, compare)
 	switch {
 	case present && !found:
-		return slices.Insert(withRoom(values), at, value)
+		return slices.Insert(values, at, value)
 	case !present && found:
 		return slices.Delete(values, at, at+1)
 	}
 	return values
-}
-
-// withRoom returns a list that has room for another value. A full list grows by a random share. If lists
-// doubled, one edit would move all those that some rivals share, and allocate megabytes while the objects are locked.
-func withRoom[V any](values []V) []V {
-	if len(values) < cap(values) {
-		return values
-	}
-	room := 1 + rand.IntN(len(values)+1)
-	return append(make([]V, 0, len(values)+room), values...)
 }

@@ -182,11 +182,6 @@ func sticks(row *plan.Row, vip netip.Addr) bool {
 	return slices.Contains(row.SelectionFields, "ip_src")
 }
 
-// balances reports whether an owner has a flow for a destination on any switch.
-func (d datapath) balances(owner lb.Owner, to destination) bool {
-	return slices.ContainsFunc(d.flows[to], func(f flow) bool { return f.owner == owner && !isProbeRow(f.row) })
-}
-
 func isProbeRow(row *plan.Row) bool { return len(row.Checks) > 0 }
 
 // lists reports whether an owner's rows or variables name a backend's address.

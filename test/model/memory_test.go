@@ -119,12 +119,6 @@ func (in *inspection) expect(to destination, seen tally) (lb.Owner, func(node in
 	serves := claimed && winner.policy != leftToHost
 	holder, held := in.memory.servers[to]
 
-	// An address that is new to its owner may wait for the pacer, but then on every node.
-	balances := func(d datapath) bool { return d.balances(winner.owner, to) }
-	if serves && holder != winner.owner && in.Held(winner.owner) && !slices.ContainsFunc(in.paths, balances) {
-		seen[sawWaiting]++
-		serves = false
-	}
 	frozen := held && in.standings[holder].refused && in.isSameObject(holder)
 	switch {
 	case frozen && (!serves || winner.rank >= in.world.frozenRank(holder, to)):

@@ -46,7 +46,6 @@ type tally map[string]int
 
 const (
 	sawFrozen    = "frozen"
-	sawWaiting   = "waiting"
 	sawMeanwhile = "meanwhile"
 )
 
@@ -110,7 +109,7 @@ func TestTheCasesReachEveryRenderingAndState(t *testing.T) {
 			t.Errorf("no case had %q", wanted)
 		}
 	}
-	reach(smallCase, string(untouched), string(rejected), string(dropped), sawFrozen, sawWaiting, sawMeanwhile,
+	reach(smallCase, string(untouched), string(rejected), string(dropped), sawFrozen, sawMeanwhile,
 		"/hashed", "/local", "/announced", "/distributed", "/keyed", "/drop", "/probe")
 	reach(wideCase, "/nodes", sawMeanwhile)
 }
