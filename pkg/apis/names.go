@@ -36,6 +36,10 @@ const (
 	AnnotationBackendSubnet = "ovnlb.io/backend-subnet"
 	// AnnotationSubnet on an IPAddressPool names the underlay Subnet to whose nodes its addresses are routed.
 	AnnotationSubnet = "ovnlb.io/subnet"
+	// AnnotationEIP on a RouterLBRule's Service names the OvnEip of the rule's last accepted spec.
+	AnnotationEIP = "ovnlb.io/ovn-eip"
+	// AnnotationVPC on a SwitchLBRule's Service tells the daemons the rule's VPC, if its VIP is on a steered underlay.
+	AnnotationVPC = "ovnlb.io/vpc"
 	// LabelGenerated set to "true" marks the Services, Endpoints and Vips that ovnlb maintains.
 	LabelGenerated = "ovnlb.io/generated"
 )

@@ -73,10 +73,8 @@ func briefOf(c *northbound.Change, stored, want *plan.Plan) []string {
 			lines = append(lines, "+ "+noun+" "+doctor.Some(added))
 		}
 	}
-	if !want.Keep {
-		compare("VIP", texts(explain.Addresses(stored)), texts(explain.Addresses(want)))
-		compare("backend", backendIPs(stored), backendIPs(want))
-	}
+	compare("VIP", texts(explain.Addresses(stored)), texts(explain.Addresses(want)))
+	compare("backend", backendIPs(stored), backendIPs(want))
 	if len(c.Rows) == 0 && len(c.Links) > 0 {
 		lines = append(lines, "~ "+doctor.Some(texts(c.Links)))
 	}

@@ -142,6 +142,10 @@ func (t target) disown() step {
 			labels := object.GetLabels()
 			delete(labels, apis.LabelGenerated)
 			object.SetLabels(labels)
+			annotations := object.GetAnnotations()
+			delete(annotations, apis.AnnotationEIP)
+			delete(annotations, apis.AnnotationVPC)
+			object.SetAnnotations(annotations)
 			object.SetOwnerReferences(slices.DeleteFunc(object.GetOwnerReferences(), isRule))
 			_, err = t.client.Update(ctx, object, metav1.UpdateOptions{})
 			return err

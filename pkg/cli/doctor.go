@@ -58,7 +58,7 @@ func (a *app) doctorCommand() *cobra.Command {
 func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) {
 	facts := &doctor.Facts{
 		Cluster: s.cluster, GlobalOptions: s.mirror.GlobalOptions(), Foreign: s.mirror.Foreign(),
-		Newer: doctor.NewerFormats(s.mirror.Owners(), s.mirror.Record), Mode: s.world.Options.Mode, RouterMAC: s.mirror.RouterMAC,
+		Newer: doctor.NewerFormats(s.mirror.Owners(), s.mirror.Served), Mode: s.world.Options.Mode, RouterMAC: s.mirror.RouterMAC,
 	}
 	unread := unchecked{}
 	err := errNoSouthbound

@@ -103,7 +103,7 @@ func (a *app) listCommand() *cobra.Command {
 // items lists what an owner wants, and what OVN has beyond that. loose holds the VPCs with a switch that lacks its group.
 func (s *state) items(a *assessment, loose map[string]bool, announced map[netip.Addr]doctor.Announcing) []listItem {
 	b := &a.Balancer
-	base := listItem{Namespace: s.namespaceOf(b.Owner), Owner: shortName(b.Owner), VPC: cmp.Or(b.VPC, s.mirror.Record(b.Owner).VPC), Backends: []backend{}}
+	base := listItem{Namespace: s.namespaceOf(b.Owner), Owner: shortName(b.Owner), VPC: cmp.Or(b.VPC, s.mirror.Served(b.Owner).VPC), Backends: []backend{}}
 	for _, p := range b.Problems {
 		base.Problems = append(base.Problems, string(p.Reason))
 	}
@@ -120,7 +120,7 @@ func (s *state) items(a *assessment, loose map[string]bool, announced map[netip.
 	for _, address := range had {
 		stored[address] = true
 	}
-	for i := 0; i < len(b.Frontends) && !a.Frozen; i++ {
+	for i := range b.Frontends {
 		f := &b.Frontends[i]
 		item := add(f.Address.String(), f.Address.Addr(), inSync)
 		switch {
@@ -130,6 +130,8 @@ func (s *state) items(a *assessment, loose map[string]bool, announced map[netip.
 			item.OVN = differs
 		case loose[b.VPC]:
 			item.OVN = detached
+		case b.Refused:
+			item.OVN = kept
 		}
 		delete(stored, f.Address)
 		item.Origin, item.Locality = f.Origin.String(), f.Locality.String()
@@ -140,7 +142,7 @@ func (s *state) items(a *assessment, loose map[string]bool, announced map[netip.
 		}
 	}
 	for _, address := range had {
-		if stored[address] && a.Frozen && !slices.Contains(a.Yielded, address) {
+		if stored[address] && b.Problems.Has(lb.NewerFormat) {
 			add(address.String(), address.Addr(), kept)
 		} else if stored[address] {
 			add(address.String(), address.Addr(), stale)

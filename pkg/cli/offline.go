@@ -37,9 +37,12 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 		return err
 	}
 	s := newState(source.NewCluster(settings.SourceOptions()), northbound.NewMirror(), settings.PlanOptions(true))
-	s.world.Database = assumedHome{s.mirror, settings.ClusterRouter}
 	s.world.Observations = decide.Untroubled{Index: s.cluster}
 	positions, hasSlices := a.load(s.cluster, objects)
+	// Files seldom hold the pods that would tell an owner's VPC, so it is the default one unless something says otherwise.
+	for _, owner := range s.owners() {
+		s.world.Addresses.Restore(owner, lb.Served{VPC: settings.ClusterRouter, Assumed: true})
+	}
 	if settings.Locality == plan.Auto && s.hasLocality() {
 		a.notef("locality is planned as keyed rows, which work on any OVN; a cluster may use an option of its OVN instead")
 	}
@@ -56,14 +59,6 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	}
 	return foundIf(found, a.print(v, func(p *page) { p.preview(v, a.output == "wide") }))
 }
-
-// assumedHome puts an owner in the default VPC unless something says otherwise, since files seldom hold the pods that would tell.
-type assumedHome struct {
-	decide.Database
-	vpc string
-}
-
-func (h assumedHome) Record(lb.Owner) lb.Record { return lb.Record{VPC: h.vpc, Assumed: true} }
 
 func (s *state) hasLocality() bool {
 	return slices.ContainsFunc(s.owners(), func(owner lb.Owner) bool {

@@ -105,7 +105,7 @@ func (s *state) preview(namespace string, common *assessment, reader *explain.Wo
 	for _, owner := range s.owners() {
 		a := s.assess(owner)
 		balancers = append(balancers, a.Balancer)
-		for _, subnet := range a.ProbeSubnets {
+		for _, subnet := range a.NeededProbes() {
 			probed[subnet] = true
 		}
 		if covers(owner) {
@@ -141,7 +141,7 @@ func (v *preview) addOwner(a *assessment, reader *explain.World) {
 			v.Behaviour = append(v.Behaviour, remark{Owner: owner, Message: effect})
 		}
 	}
-	for _, p := range a.Plan.Problems {
+	for _, p := range a.Problems {
 		v.Problems = append(v.Problems, remark{Owner: owner, Reason: p.Reason, Message: p.Message})
 	}
 }

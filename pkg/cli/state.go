@@ -10,7 +10,9 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
 	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
 // state is what the controller would go by: from a cluster, or from files and an empty database.
@@ -28,7 +30,13 @@ type state struct {
 
 // newState is that of a controller without the southbound database.
 func newState(cluster *source.Cluster, mirror *northbound.Mirror, options plan.Options) state {
-	world := decide.World{Read: decide.Unlocked(cluster), Database: mirror, Observations: lb.Observed{}, Options: options}
+	resolver := resolve.Resolver{Read: resolve.Unlocked(cluster), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}}
+	for _, owner := range mirror.Owners() {
+		if served := mirror.Served(owner); served.VPC != "" {
+			resolver.Addresses.Restore(owner, served)
+		}
+	}
+	world := decide.World{Resolver: resolver, Database: mirror, Options: options}
 	return state{cluster: cluster, mirror: mirror, world: world, holds: everyChassis}
 }
 
@@ -56,7 +64,7 @@ func (s *state) storedRows() []*plan.Row {
 func (s *state) newerRows() []*plan.Row {
 	rows := slices.DeleteFunc(s.mirror.Foreign(), func(row *plan.Row) bool { return row.NewerFormat() == "" })
 	for _, owner := range append(s.owners(), plan.ClusterOwner()) {
-		if s.mirror.Record(owner).NewerFormat != "" {
+		if s.mirror.Served(owner).NewerFormat != "" {
 			rows = append(rows, s.mirror.Stored(owner).Rows...)
 		}
 	}
@@ -74,6 +82,8 @@ func (s *state) namespaceOf(owner lb.Owner) string {
 // assessment is what a sync of one owner would find.
 type assessment struct {
 	decide.Decision
+	// Objects is what a rule needs written to Kubernetes.
+	Objects upkeep.RuleWork
 	// change is empty if the owner is in sync.
 	change northbound.Change
 	// waiting is the write that the controller's pacer holds back. No client misses it.
@@ -100,6 +110,9 @@ func (s *state) assess(owner lb.Owner) *assessment {
 
 func (s *state) compare(d decide.Decision) *assessment {
 	a := &assessment{Decision: d, change: s.mirror.Diff(d.Balancer.Owner, &d.Plan)}
+	if d.Owner.Kind.IsRule() {
+		a.Objects = upkeep.ForRule(s.cluster, &d.Result)
+	}
 	if a.change.Empty() || d.Meanwhile == nil || !s.paced {
 		return a
 	}
@@ -127,9 +140,6 @@ func (s *state) reader(common *assessment) *explain.World {
 	w := &explain.World{
 		Cluster: s.cluster, Foreign: s.mirror.Foreign(), Switches: s.mirror.Switches(), HasRouter: s.mirror.HasRouter, RouterMAC: s.mirror.RouterMAC,
 		Shared: common.Stored.Variables, WantShared: common.Plan.Variables,
-	}
-	if common.Frozen {
-		w.WantShared = w.Shared
 	}
 	return w
 }

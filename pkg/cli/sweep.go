@@ -41,7 +41,7 @@ func (w *sweep) doomed() []lb.Owner {
 	}
 	return slices.DeleteFunc(owners, func(owner lb.Owner) bool {
 		stored := w.mirror.Stored(owner)
-		return len(stored.Rows)+len(stored.Variables) == 0 || w.mirror.Record(owner).NewerFormat != ""
+		return len(stored.Rows)+len(stored.Variables) == 0 || w.mirror.Served(owner).NewerFormat != ""
 	})
 }
 

@@ -19,13 +19,13 @@ const (
 )
 
 // claim tries once to become the database's writer. It pauses where trying again at once would be of no use.
-func (w *writer) claim(ctx context.Context) {
-	if w.term.lapsed() {
+func (l *Loop) claim(ctx context.Context) {
+	if l.term.lapsed() {
 		pause(ctx, claimPause) // The elector is about to renew the Lease or end the term.
 		return
 	}
-	again := w.claimed
-	err := w.takeOver(ctx)
+	again := l.claimed
+	err := l.takeOver(ctx)
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:
@@ -38,20 +38,25 @@ func (w *writer) claim(ctx context.Context) {
 }
 
 // takeOver writes our token, and then checks every owner: someone else may have written in between.
-func (w *writer) takeOver(ctx context.Context) error {
-	err := w.session.Claim(ctx, w.term.holder, w.term.confirm)
+func (l *Loop) takeOver(ctx context.Context) error {
+	err := l.Database.Claim(ctx, l.term.holder, l.term.confirm)
 	if err != nil {
 		return err
 	}
-	w.claimed = true
-	w.layGround(ctx)
+	l.claimed = true
+	for _, owner := range l.Database.Owners() {
+		if served := l.Database.Served(owner); served.VPC != "" {
+			l.Addresses.Restore(owner, served)
+		}
+	}
+	l.layGround(ctx)
 	unplanned := map[lb.Owner]bool{}
-	for _, owner := range w.enqueueAll(task{lane: bulk, cause: causeFullSync}) {
+	for _, owner := range l.enqueueAll() {
 		if owner.Kind.IsRule() {
 			unplanned[owner] = true
 		}
 	}
-	w.unplanned = unplanned
+	l.unplanned = unplanned
 	return nil
 }
 
@@ -64,15 +69,15 @@ func pause(ctx context.Context, length time.Duration) {
 
 // layGround writes what all owners share, and gives northd a moment to show what it can
 // do. Otherwise a first start would write every local owner twice.
-func (w *writer) layGround(ctx context.Context) {
-	w.syncAttachments(ctx, task{owner: attachments, lane: urgent, cause: causeFullSync})
-	j := w.decide(task{owner: plan.ClusterOwner(), lane: urgent, cause: causeFullSync})
+func (l *Loop) layGround(ctx context.Context) {
+	l.syncAttachments(ctx, task{owner: attachments, lane: urgent, cause: causeFullSync})
+	j := l.decide(task{owner: plan.ClusterOwner(), lane: urgent, cause: causeFullSync})
 	if !j.change.Empty() {
-		w.commit(ctx, []*job{j})
+		l.commit(ctx, []*job{j})
 	}
 	if len(j.decision.Plan.Rows) == 0 {
 		return
 	}
-	answered := func(context.Context) (bool, error) { return !w.south.Abilities().Pending(), nil }
+	answered := func(context.Context) (bool, error) { return !l.Southbound.Abilities().Pending(), nil }
 	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, verdictWait, true, answered) // Running out of time is an answer too.
 }

@@ -15,32 +15,32 @@ import (
 
 // commit writes jobs in one transaction. If the database refuses it, it writes
 // each half, so that one bad owner holds up no other.
-func (w *writer) commit(ctx context.Context, jobs []*job) {
+func (l *Loop) commit(ctx context.Context, jobs []*job) {
 	if len(jobs) == 0 {
 		return
 	}
-	err := w.transact(ctx, jobs)
+	err := l.transact(ctx, jobs)
 	_, refused := errors.AsType[*ovsrpc.RefusedError](err)
 	switch {
 	case err == nil:
 		for _, j := range jobs {
-			w.finish(j)
+			l.finish(j)
 		}
 	case !refused:
 		// Another writer, or the end of the session. Whoever writes next checks every owner.
 		for _, j := range jobs {
-			w.queue.add(j.task, j.owner)
+			l.queue.add(j.task, j.owner)
 		}
 	case len(jobs) == 1:
-		w.fail(jobs[0], err)
+		l.fail(jobs[0], err)
 	default:
-		w.commit(ctx, jobs[:len(jobs)/2])
-		w.commit(ctx, jobs[len(jobs)/2:])
+		l.commit(ctx, jobs[:len(jobs)/2])
+		l.commit(ctx, jobs[len(jobs)/2:])
 	}
 }
 
-func (w *writer) transact(ctx context.Context, jobs []*job) error {
-	if w.term.lapsed() {
+func (l *Loop) transact(ctx context.Context, jobs []*job) error {
+	if l.term.lapsed() {
 		return errDeposed
 	}
 	changes := make([]northbound.Change, 0, len(jobs))
@@ -50,31 +50,31 @@ func (w *writer) transact(ctx context.Context, jobs []*job) error {
 		owners[j.owner] = true
 	}
 	recomputes := slices.ContainsFunc(changes, func(c northbound.Change) bool { return c.Recomputes() })
-	timed := recomputes && !w.pacer.isTiming()
+	timed := recomputes && !l.pacer.isTiming()
 	changes[0].Count = timed
-	w.watchdog.Busy()
-	w.writing.Store(&owners)
+	l.watchdog.Busy()
+	l.writing.Store(&owners)
 	began := time.Now()
-	err := w.session.Commit(ctx, changes)
+	err := l.Database.Commit(ctx, changes)
 	took := time.Since(began)
-	w.writing.Store(nil)
-	w.metrics.observeTransaction(took, err)
+	l.writing.Store(nil)
+	l.metrics.observeTransaction(took, err)
 	klog.V(2).InfoS("Transaction", "owners", len(jobs), "took", took, "err", err)
 	if errors.Is(err, northbound.ErrFenced) {
-		klog.InfoS("Wrote nothing, because another controller has claimed the northbound database", "token", w.session.Token())
+		klog.InfoS("Wrote nothing, because another controller has claimed the northbound database", "token", l.Database.Token())
 	}
 	if err != nil {
 		return err
 	}
 	if timed {
-		w.pacer.written(stamp{w.session.Sequence(), time.Now()})
+		l.pacer.written(stamp{l.Database.Sequence(), time.Now()})
 	}
 	if recomputes && !slices.ContainsFunc(jobs, func(j *job) bool { return j.mayRecompute }) {
-		w.pacer.charge()
+		l.pacer.charge()
 	}
 	for _, j := range jobs {
 		if j.repair {
-			w.metrics.repairs.Inc()
+			l.metrics.repairs.Inc()
 		}
 		klog.InfoS("Updated OVN", "owner", describe(j.owner), "change", j.change.Summary(), "cause", j.cause)
 	}

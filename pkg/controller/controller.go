@@ -16,11 +16,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
 	"github.com/ovnlb/ovnlb/pkg/serve"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
@@ -32,7 +32,7 @@ type Controller struct {
 	api        *rest.Config
 	client     *kube.Client
 	store      *kube.Store
-	south      southView
+	south      Southbound
 	metrics    *metrics
 	renderings *renderings
 
@@ -41,8 +41,8 @@ type Controller struct {
 	session                latest[northbound.Session]
 	// southTried is closed once the southbound database has answered or failed to.
 	southTried chan struct{}
-	// writer is set while this replica leads and has a session.
-	writer atomic.Pointer[writer]
+	// loop is set while this replica leads and has a session.
+	loop atomic.Pointer[Loop]
 }
 
 // New returns a Controller that has not contacted anything yet.
@@ -62,8 +62,9 @@ func New(settings *config.Controller, api *rest.Config, registry prometheus.Regi
 		watchdog:   serve.Watchdog{Limit: stuck},
 		southTried: make(chan struct{}),
 	}
-	c.south = c.newSouthView()
-	c.metrics = newMetrics(registry, c)
+	c.south = c.newSouthbound()
+	c.metrics = newMetrics(registry)
+	c.registerGauges(registry)
 	c.renderings = newRenderings(registry, settings.Locality)
 	return c, nil
 }
@@ -122,8 +123,8 @@ func (c *Controller) followNorthbound(ctx context.Context) {
 	client.LeaderOnly = true
 	client.Follow(ctx, func(conn *ovsrpc.Conn) error {
 		session, err := northbound.Open(ctx, conn, func(touched northbound.Touched) {
-			if w := c.writer.Load(); w != nil {
-				w.noteNorthbound(touched)
+			if loop := c.loop.Load(); loop != nil {
+				loop.NoteNorthbound(touched)
 			}
 		})
 		if err != nil {
@@ -142,29 +143,39 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 	c.metrics.leader.Set(1)
 	defer c.metrics.leader.Set(0)
 	defer reporter.reset()
+	addresses := &resolve.AddressIndex{}
 	objects := newObjectWriter(c.client, c.store, reporter)
 	var group sync.WaitGroup
 	defer group.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	group.Go(func() { objects.run(ctx) })
-	group.Go(func() { c.examine(ctx) })
+	group.Go(func() { c.examine(ctx, addresses) })
 	group.Go(func() { c.keepVpcDNS(ctx, reporter.events) })
 
-	records := &decide.Records{}
 	for {
 		session := c.nextSession(ctx)
 		if session == nil {
 			return
 		}
-		w := &writer{
-			store: c.store, session: session, south: c.south, term: term, options: c.settings.PlanOptions(session.HashIPv6),
-			records: records, reporter: reporter, objects: objects, metrics: c.metrics, watchdog: &c.watchdog,
-		}
-		c.writer.Store(w.prepare())
-		w.run(ctx)
-		c.writer.Store(nil)
+		loop := NewLoop(Inputs{
+			Store: c.store, Database: session, Southbound: c.south, Options: c.settings.PlanOptions(session.HashIPv6),
+			Reporter: objects, Addresses: addresses,
+		})
+		loop.term, loop.metrics, loop.watchdog = term, c.metrics, &c.watchdog
+		c.runLoop(ctx, loop, session)
 	}
+}
+
+// runLoop returns when ctx or the session ends.
+func (c *Controller) runLoop(ctx context.Context, loop *Loop, session *northbound.Session) {
+	defer loop.Close()
+	c.loop.Store(loop)
+	defer c.loop.Store(nil)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(session.Context(), cancel)()
+	loop.Run(ctx)
 }
 
 // nextSession returns nil to end the term. That includes a long wait: a standby

@@ -13,7 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,32 +21,28 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/serve"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // fakeDatabase is a northbound database in memory, with a northd that takes recompute for each sequence number.
 type fakeDatabase struct {
-	ctx     context.Context
 	touched func(northbound.Touched)
 
 	mu           sync.Mutex
-	memory       decide.Memory
+	plans        map[lb.Owner]plan.Plan
 	transactions [][]northbound.Change
 	refuses      lb.Owner
 	sequence     int64
 	recompute    time.Duration
 }
 
-func (f *fakeDatabase) Context() context.Context                        { return f.ctx }
 func (*fakeDatabase) RouterMAC(string, string) lb.MAC                   { return lb.MAC{} }
 func (*fakeDatabase) DiffSwitches(plan.Attachments) []northbound.Change { return nil }
 func (*fakeDatabase) Token() string                                     { return "" }
@@ -62,26 +57,40 @@ func locked[T any](f *fakeDatabase, get func() T) T {
 	return get()
 }
 
-func (f *fakeDatabase) Sequence() int64    { return locked(f, func() int64 { return f.sequence }) }
-func (f *fakeDatabase) Owners() []lb.Owner { return locked(f, f.memory.Owners) }
+func (f *fakeDatabase) Sequence() int64 { return locked(f, func() int64 { return f.sequence }) }
+
+func (f *fakeDatabase) Owners() []lb.Owner {
+	return locked(f, func() []lb.Owner { return slices.Collect(maps.Keys(f.plans)) })
+}
 
 func (f *fakeDatabase) Stored(owner lb.Owner) plan.Plan {
-	return locked(f, func() plan.Plan { return f.memory.Stored(owner) })
+	return locked(f, func() plan.Plan { return f.plans[owner] })
 }
 
-func (f *fakeDatabase) Record(owner lb.Owner) lb.Record {
-	return locked(f, func() lb.Record { return f.memory.Record(owner) })
+func (f *fakeDatabase) Served(owner lb.Owner) lb.Served { return plan.ServedBy(f.Stored(owner).Rows) }
+
+// serving returns the owners whose rows have an address.
+func (f *fakeDatabase) serving(address lb.Address) []lb.Owner {
+	return slices.DeleteFunc(f.Owners(), func(owner lb.Owner) bool { return !new(f.Served(owner)).Has(address) })
 }
 
-func (f *fakeDatabase) Holders(address lb.Address) []lb.Owner {
-	return locked(f, func() []lb.Owner { return f.memory.Holders(address) })
+// wipe empties the database as someone else would.
+func (f *fakeDatabase) wipe() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	touched := northbound.Touched{Owners: map[lb.Owner]struct{}{}}
+	for owner := range f.plans {
+		touched.Owners[owner] = struct{}{}
+	}
+	clear(f.plans)
+	f.touched(touched)
 }
 
 // Diff finds the rows and the variables that differ, and no links.
 func (f *fakeDatabase) Diff(owner lb.Owner, want *plan.Plan) northbound.Change {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	have, change := f.memory.Stored(owner), northbound.Change{Owner: owner}
+	have, change := f.plans[owner], northbound.Change{Owner: owner}
 	surplus := map[string]*plan.Row{}
 	for _, row := range have.Rows {
 		surplus[row.Name] = row
@@ -91,9 +100,6 @@ func (f *fakeDatabase) Diff(owner lb.Owner, want *plan.Plan) northbound.Change {
 			change.Rows = append(change.Rows, northbound.RowChange{Before: surplus[row.Name], After: row})
 		}
 		delete(surplus, row.Name)
-	}
-	if want.Keep {
-		return change
 	}
 	for _, row := range surplus {
 		change.Rows = append(change.Rows, northbound.RowChange{Before: row})
@@ -120,7 +126,7 @@ func (f *fakeDatabase) Commit(_ context.Context, changes []northbound.Change) er
 	f.transactions = append(f.transactions, changes)
 	touched := northbound.Touched{Owners: map[lb.Owner]struct{}{}}
 	for _, change := range changes {
-		touched.Add(f.memory.Apply(change.Owner, f.after(change)))
+		f.plans[change.Owner] = f.after(change)
 		touched.Owners[change.Owner] = struct{}{}
 	}
 	if changes[0].Count {
@@ -133,8 +139,8 @@ func (f *fakeDatabase) Commit(_ context.Context, changes []northbound.Change) er
 }
 
 // after returns what an owner has once a change is made.
-func (f *fakeDatabase) after(change northbound.Change) *plan.Plan {
-	have := f.memory.Stored(change.Owner)
+func (f *fakeDatabase) after(change northbound.Change) plan.Plan {
+	have := f.plans[change.Owner]
 	next := plan.Plan{Rows: slices.Clone(have.Rows), Variables: map[plan.Variable]string{}}
 	maps.Copy(next.Variables, have.Variables)
 	for _, row := range change.Rows {
@@ -150,19 +156,7 @@ func (f *fakeDatabase) after(change northbound.Change) *plan.Plan {
 			delete(next.Variables, v.Variable)
 		}
 	}
-	return &next
-}
-
-// wipe empties the database as someone else would.
-func (f *fakeDatabase) wipe() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	touched := northbound.Touched{Owners: map[lb.Owner]struct{}{}}
-	for _, owner := range f.memory.Owners() {
-		touched.Owners[owner] = struct{}{}
-	}
-	f.memory = decide.Memory{}
-	f.touched(touched)
+	return next
 }
 
 // count returns the number of transactions, and of those that made northd recompute.
@@ -177,7 +171,7 @@ func (f *fakeDatabase) count() (all, recomputes int) {
 	return len(f.transactions), recomputes
 }
 
-// rig is a running writer over a fakeDatabase. It lives in a synctest bubble.
+// rig is a running Loop over a fakeDatabase. It lives in a synctest bubble.
 type rig struct {
 	*fakeDatabase
 	store  *kube.Store
@@ -186,27 +180,25 @@ type rig struct {
 
 func newRig(t *testing.T, nodes int) *rig {
 	store := kube.NewStore(source.NewCluster(object.Options{DefaultVPC: "ovn-cluster", ExternalIPs: true}), nil)
-	r := &rig{fakeDatabase: &fakeDatabase{ctx: t.Context()}, store: store, events: record.NewFakeRecorder(1000)}
+	r := &rig{fakeDatabase: &fakeDatabase{plans: map[lb.Owner]plan.Plan{}}, store: store, events: record.NewFakeRecorder(1000)}
 	for i := range nodes {
 		name := fmt.Sprint("n", i)
 		r.put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{apis.AnnotationChassis: "chassis-" + name}}})
 	}
-	c := &Controller{settings: &config.Controller{}, store: store}
-	c.metrics = newMetrics(prometheus.NewRegistry(), c)
-	reports := newReporter(r.events, c.metrics)
-	w := &writer{
-		store: store, session: r.fakeDatabase, south: noSouthbound{}, term: &term{}, options: plan.Options{Mode: plan.Auto},
-		reporter: reports, objects: newObjectWriter(nil, store, reports), metrics: c.metrics, watchdog: &serve.Watchdog{},
-		records: &decide.Records{},
-	}
-	r.touched = w.prepare().noteNorthbound
-	t.Cleanup(w.objects.queue.ShutDown)
-	go w.run(t.Context())
+	objects := newObjectWriter(nil, store, newReporter(r.events, newMetrics(nil)))
+	t.Cleanup(objects.queue.ShutDown)
+	loop := NewLoop(Inputs{
+		Store: store, Database: r.fakeDatabase, Southbound: noSouthbound{}, Options: plan.Options{Mode: plan.Auto},
+		Reporter: objects, Addresses: &resolve.AddressIndex{},
+	})
+	t.Cleanup(loop.Close)
+	r.touched = loop.NoteNorthbound
+	go loop.Run(t.Context())
 	synctest.Wait()
 	return r
 }
 
-// put changes objects in one step, and returns when the writer has nothing more to do at this instant.
+// put changes objects in one step, and returns when the Loop has nothing more to do at this instant.
 func (r *rig) put(objects ...runtime.Object) {
 	r.store.Update(kube.Cause{Other: "test"}, func(c *source.Cluster, impact *source.Impact) {
 		for _, o := range objects {

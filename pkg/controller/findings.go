@@ -9,9 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
@@ -38,7 +36,7 @@ type examiner struct {
 }
 
 // examine warns of the installation's faults until ctx ends.
-func (c *Controller) examine(ctx context.Context) {
+func (c *Controller) examine(ctx context.Context, addresses *resolve.AddressIndex) {
 	e := &examiner{Controller: c}
 	defer e.count(nil)
 	for delay := settleTime; ; delay = examineInterval {
@@ -48,17 +46,17 @@ func (c *Controller) examine(ctx context.Context) {
 		case <-time.After(delay):
 		}
 		if session, _ := c.session.get(); session != nil {
-			e.tell(e.findings(session))
+			e.tell(e.findings(session, addresses))
 		}
 	}
 }
 
-func (e *examiner) findings(session *northbound.Session) []doctor.Finding {
+func (e *examiner) findings(session *northbound.Session, addresses *resolve.AddressIndex) []doctor.Finding {
 	facts := doctor.Facts{
-		GlobalOptions: session.GlobalOptions(), Foreign: session.Foreign(), Newer: doctor.NewerFormats(session.Owners(), session.Record),
+		GlobalOptions: session.GlobalOptions(), Foreign: session.Foreign(), Newer: doctor.NewerFormats(session.Owners(), addresses.Served),
 		Mode: e.settings.Locality, Abilities: e.south.Abilities(),
 	}
-	gatherFacts(&facts, e.store.Lend, session, e.south)
+	gatherFacts(&facts, resolve.Resolver{Read: e.store.Lend, Addresses: addresses, Observations: e.south})
 	// The problems of single objects have their Events.
 	checks := doctor.ControllerChecks()
 	return slices.DeleteFunc(doctor.Examine(&facts), func(f doctor.Finding) bool { return !slices.Contains(checks, f.Check) })
@@ -66,11 +64,11 @@ func (e *examiner) findings(session *northbound.Session) []doctor.Finding {
 
 // gatherFacts gives facts a Cluster of their own, so that the checks hold no lock. The
 // store is locked once to list the objects, and then for one owner at a time.
-func gatherFacts(facts *doctor.Facts, read decide.Reader, records resolve.Records, observations lb.Observations) {
+func gatherFacts(facts *doctor.Facts, resolver resolve.Resolver) {
 	var options object.Options
 	var objects []object.Object
 	var exposed []object.Request
-	read(func(index object.Index) {
+	resolver.Read(func(index object.Index) {
 		options = index.Options()
 		objects = slices.AppendSeq(slices.Collect(index.Each(object.KindSubnet)), index.Each(object.KindNode))
 		for request := range object.Requests(index) {
@@ -91,12 +89,7 @@ func gatherFacts(facts *doctor.Facts, read decide.Reader, records resolve.Record
 			facts.Cluster.Put(&object.Service{Identity: s.Identity, VIPs: s.VIPs}, nil)
 		}
 		// The checks need an owner's VPC, addresses and problems, and none of its rows.
-		past := resolve.Past{Record: records.Record(request.Owner)}
-		var draft *resolve.Draft
-		read(func(index object.Index) {
-			draft = resolve.World{Index: index, Records: records, Observations: observations}.Gather(request.Owner, past)
-		})
-		balancer := draft.Balancer()
+		balancer := resolver.Resolve(request.Owner, resolve.Past{}).Balancer
 		for j := range balancer.Frontends {
 			balancer.Frontends[j].Endpoints = nil
 		}

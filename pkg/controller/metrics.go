@@ -22,7 +22,8 @@ type metrics struct {
 	leader                         prometheus.Gauge
 }
 
-func newMetrics(registry prometheus.Registerer, c *Controller) *metrics {
+// newMetrics registers nothing if the registry is nil.
+func newMetrics(registry prometheus.Registerer) *metrics {
 	with := promauto.With(registry)
 	m := &metrics{
 		started: time.Now(),
@@ -44,6 +45,12 @@ func newMetrics(registry prometheus.Registerer, c *Controller) *metrics {
 	for _, reason := range lb.Reasons() {
 		m.problems.WithLabelValues(string(reason))
 	}
+	return m
+}
+
+// registerGauges adds the metrics that are read from the Controller when they are asked for.
+func (c *Controller) registerGauges(registry prometheus.Registerer) {
+	with := promauto.With(registry)
 	gauge := func(name, help string, value func() int) {
 		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
 	}
@@ -56,14 +63,14 @@ func newMetrics(registry prometheus.Registerer, c *Controller) *metrics {
 	gauge("ovnlb_rows", "Our Load_Balancer rows in the northbound database.", func() int { rows, _ := count(); return rows })
 	gauge("ovnlb_template_variables", "Our template variables, summed over the chassis.", func() int { _, variables := count(); return variables })
 	gauge("ovnlb_queue_depth", "Owners that wait for a sync.", func() int {
-		if w := c.writer.Load(); w != nil {
-			return w.queue.depth()
+		if loop := c.loop.Load(); loop != nil {
+			return loop.queue.depth()
 		}
 		return 0
 	})
 	pacing := func() (held int, cost time.Duration) {
-		if w := c.writer.Load(); w != nil {
-			return w.pacer.state()
+		if loop := c.loop.Load(); loop != nil {
+			return loop.pacer.state()
 		}
 		return 0, 0
 	}
@@ -84,7 +91,6 @@ func newMetrics(registry prometheus.Registerer, c *Controller) *metrics {
 	if c.settings.OVN.SouthboundAddress != "" {
 		serve.RegisterPeer(registry, c.southbound.Name, c.southbound.Check)
 	}
-	return m
 }
 
 func (m *metrics) observeTransaction(took time.Duration, err error) {

@@ -59,10 +59,6 @@ type outcome struct {
 	probeSubnets []string
 }
 
-func outcomeOf(d *decide.Decision) outcome {
-	return outcome{uid: types.UID(d.Balancer.UID), serving: d.Serving(), problems: d.Balancer.Problems, work: d.Objects, probeSubnets: d.ProbeSubnets}
-}
-
 // objectWriter does all writing to the Kubernetes API, apart from the writer,
 // so that a slow or refusing API server never holds up a row.
 type objectWriter struct {
@@ -132,8 +128,12 @@ func (o *objectWriter) work(term context.Context, key objectKey) {
 	o.queue.AddRateLimited(key)
 }
 
-// needProbes reserves probe addresses before the rows that will use them.
-func (o *objectWriter) needProbes(rule lb.Owner, subnets []string) {
+// Decided reserves probe addresses before the rows that will use them.
+func (o *objectWriter) Decided(d *decide.Decision) {
+	if !d.Owner.Kind.IsRule() {
+		return
+	}
+	rule, subnets := d.Owner, d.NeededProbes()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.setProbes(rule, slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.probes[rule], subnets)))))
@@ -149,6 +149,23 @@ func (o *objectWriter) setProbes(rule lb.Owner, subnets []string) {
 	}
 	o.queue.Add(objectKey{kind: probeVips})
 }
+
+// Synced reports an owner's problems, and queues the writes that a rule needs.
+func (o *objectWriter) Synced(d *decide.Decision, failure error) {
+	result := outcome{uid: types.UID(d.UID), serving: d.Serving() && failure == nil, problems: d.Problems}
+	if failure != nil {
+		result.problems.Addf(lb.WriteFailed, "%v", failure)
+	}
+	o.reporter.report(d.Owner, result.uid, result.problems)
+	if d.Owner.Kind.IsRule() {
+		result.probeSubnets = d.NeededProbes()
+		o.store.Lend(func(index object.Index) { result.work = upkeep.ForRule(index, &d.Result) })
+		o.ruleSynced(d.Owner, result)
+	}
+}
+
+// VipsChanged has the probe Vips checked.
+func (o *objectWriter) VipsChanged() { o.queue.Add(objectKey{kind: probeVips}) }
 
 func (o *objectWriter) ruleSynced(rule lb.Owner, result outcome) {
 	o.mu.Lock()
@@ -189,7 +206,8 @@ func (o *objectWriter) wakeNeighbours(namespace string) {
 	}
 }
 
-func (o *objectWriter) settle() {
+// AllRulesDecided allows probe Vips that no rule needs to be deleted.
+func (o *objectWriter) AllRulesDecided() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.settled {
@@ -198,11 +216,12 @@ func (o *objectWriter) settle() {
 	}
 }
 
-// owners returns the rules that are remembered here, which may have gone while there was no session.
-func (o *objectWriter) owners() []lb.Owner {
+// Owners returns the rules that are remembered here, and the owners that have problems.
+func (o *objectWriter) Owners() []lb.Owner {
+	owners := o.reporter.owners()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return slices.AppendSeq(slices.Collect(maps.Keys(o.outcomes)), maps.Keys(o.probes))
+	return slices.AppendSeq(slices.AppendSeq(owners, maps.Keys(o.outcomes)), maps.Keys(o.probes))
 }
 
 func (o *objectWriter) request(verb string, kind object.Kind) *rest.Request {

@@ -81,16 +81,25 @@ func (p *pacer) forget(owner lb.Owner) {
 // turn releases the owners if the rate limit allows. It polls in place of reserving, so that a new estimate of the cost counts at once.
 func (p *pacer) turn() {
 	p.mu.Lock()
-	if len(p.held) > 0 && !p.limiter.Allow() {
-		p.timer.Reset(shortestWait / 5)
-		p.mu.Unlock()
-		return
+	mustWait := len(p.held) > 0 && !p.limiter.Allow()
+	p.timer = nil
+	if mustWait {
+		p.timer = time.AfterFunc(shortestWait/5, p.turn)
 	}
+	p.mu.Unlock()
+	if !mustWait {
+		p.releaseAll()
+	}
+}
+
+// releaseAll reports whether any owner was held.
+func (p *pacer) releaseAll() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	owners := slices.Collect(maps.Keys(p.held))
 	clear(p.held)
-	p.timer = nil
-	p.mu.Unlock()
 	p.release(owners)
+	return len(owners) > 0
 }
 
 // stop drops the owners that are held.

@@ -49,6 +49,7 @@ var (
 	causeRival    = &kube.Cause{Other: "another owner took or gave up an address"}
 	causePaced    = &kube.Cause{Other: "its turn to make northd recompute"}
 	causeAbility  = &kube.Cause{Other: "what OVN can do changed"}
+	causePort     = &kube.Cause{Other: "a port's binding or health changed"}
 	causeChassis  = &kube.Cause{Other: "a chassis changed"}
 )
 

@@ -5,9 +5,16 @@ import (
 	"slices"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
+	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 func drain(q *queue, from lane, most int) []lb.Owner {
@@ -57,12 +64,29 @@ func TestNamespacesTakeTurnsAfterTheCluster(t *testing.T) {
 }
 
 func TestOurOwnWriteIsNotARepair(t *testing.T) {
-	w := (&writer{}).prepare()
+	w := NewLoop(Inputs{Store: kube.NewStore(nil, nil)})
 	ours, theirs := lb.ServiceOwner("default", "ours"), lb.ServiceOwner("default", "theirs")
 	w.writing.Store(&map[lb.Owner]bool{ours: true})
-	w.noteNorthbound(northbound.Touched{Owners: map[lb.Owner]struct{}{ours: {}, theirs: {}}})
+	w.NoteNorthbound(northbound.Touched{Owners: map[lb.Owner]struct{}{ours: {}, theirs: {}}})
 	q := w.queue
 	if q.pending[ours].repair || q.pending[ours].lane != bulk || !q.pending[theirs].repair || q.pending[theirs].lane != urgent {
 		t.Errorf("ours is %+v and theirs %+v", q.pending[ours], q.pending[theirs])
+	}
+}
+
+func TestTheRulesOfEachVPCTakeTurns(t *testing.T) {
+	store := kube.NewStore(source.NewCluster(object.Options{}), nil)
+	loop := NewLoop(Inputs{Store: store, Addresses: &resolve.AddressIndex{}})
+	put := func(name, vpc string) lb.Owner {
+		rule := &apis.SwitchLBRule{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{apis.AnnotationRouter: vpc}}}
+		store.Update(kube.Cause{}, func(c *source.Cluster, impact *source.Impact) { c.Put(object.Convert(rule), impact) })
+		return lb.Owner{Kind: lb.Rule, Name: name}
+	}
+	for i := range 100 {
+		put(fmt.Sprint("busy-", i), "busy")
+	}
+	calm := put("calm", "calm")
+	if first := drain(loop.queue, urgent, 2); !slices.Contains(first, calm) {
+		t.Errorf("the other VPC's rule is not among the first, which are %v", first)
 	}
 }

@@ -12,8 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // The stronger claim is an ingress IP that is left to the host, so none of the moving owner's rows has the address.
@@ -32,7 +35,7 @@ func TestAnAddressIsFreeOnceTheStrongerClaimantLeavesTheVPC(t *testing.T) {
 				r := newRig(t, 2)
 				r.put(&apis.Subnet{ObjectMeta: metav1.ObjectMeta{Name: "tenant"}, Spec: apis.SubnetSpec{VPC: "tenant", CIDRBlock: c.subnet}})
 				r.put(strong, endpoints("strong", c.backend, 1), weak)
-				if holders := r.Holders(shared); len(holders) != 0 {
+				if holders := r.serving(shared); len(holders) != 0 {
 					t.Fatalf("the host's address is held by %v", holders)
 				}
 
@@ -42,10 +45,10 @@ func TestAnAddressIsFreeOnceTheStrongerClaimantLeavesTheVPC(t *testing.T) {
 					Spec:       apis.IPSpec{PodName: "pod", Namespace: "default", NodeName: "n0", Subnet: "tenant", IPAddress: c.backend},
 				})
 				time.Sleep(time.Second)
-				if vpc := r.Record(lb.ServiceOwner("default", "strong")).VPC; vpc != "tenant" {
+				if vpc := r.Served(lb.ServiceOwner("default", "strong")).VPC; vpc != "tenant" {
 					t.Fatalf("the stronger claimant is in VPC %q", vpc)
 				}
-				if holders := r.Holders(shared); !slices.Equal(holders, []lb.Owner{lb.ServiceOwner("default", "weak")}) {
+				if holders := r.serving(shared); !slices.Equal(holders, []lb.Owner{lb.ServiceOwner("default", "weak")}) {
 					t.Errorf("the address is held by %v, want the weaker claimant", holders)
 				}
 			})
@@ -97,6 +100,27 @@ func TestAnAddressThatManyClaimPassesToTheNextInLine(t *testing.T) {
 		r.put(restricted)
 		if r.served("lb") != 1 || r.served("a") != 1 {
 			t.Errorf("the load balancer serves %d addresses, and the last holder %d", r.served("lb"), r.served("a"))
+		}
+	})
+}
+
+func TestTheAddressOfALargeRefusedServiceIsFreeAtOnceWhenThatIsDeleted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		external := func(spec *corev1.ServiceSpec) { spec.ExternalIPs = []string{"203.0.113.1"} }
+		mistyped := func(spec *corev1.ServiceSpec) { spec.LoadBalancerSourceRanges = []string{"nonsense"} }
+		r.put(service("large", "192.0.2.1", external, withPorts(250)))
+		r.put(service("large", "192.0.2.1", external, withPorts(250), mistyped), service("waiting", "192.0.2.2", external))
+		time.Sleep(time.Minute)
+		if r.served("large") != 500 || r.served("waiting") != 1 {
+			t.Fatalf("the refused Service serves %d addresses, and the other %d", r.served("large"), r.served("waiting"))
+		}
+		r.store.Update(kube.Cause{}, func(c *source.Cluster, impact *source.Impact) {
+			c.Delete(object.KindService, object.Name{Namespace: "default", Name: "large"}, impact)
+		})
+		synctest.Wait()
+		if r.served("large") != 0 || r.served("waiting") != 2 {
+			t.Errorf("the deleted Service serves %d addresses, and the other %d", r.served("large"), r.served("waiting"))
 		}
 	})
 }

@@ -2,17 +2,14 @@ package controller
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
 	"github.com/ovnlb/ovnlb/pkg/southbound"
 )
 
@@ -20,8 +17,8 @@ import (
 // An election or a restart is over sooner, and so changes no row and no status.
 const southboundGrace = 15 * time.Second
 
-// southView is what the controller knows of the southbound database.
-type southView interface {
+// Southbound is what the controller knows of the southbound database.
+type Southbound interface {
 	lb.Observations
 	Abilities() plan.Abilities
 	// Holds reports whether a chassis must keep its template row.
@@ -36,7 +33,7 @@ func (noSouthbound) Abilities() plan.Abilities { return plan.Abilities{} }
 // Holds cannot tell, and an empty row does no harm.
 func (noSouthbound) Holds(string) bool { return true }
 
-func (c *Controller) newSouthView() southView {
+func (c *Controller) newSouthbound() Southbound {
 	if c.settings.OVN.SouthboundAddress == "" {
 		return noSouthbound{}
 	}
@@ -91,31 +88,11 @@ func after(delay time.Duration, f func()) (stop func()) {
 	})
 }
 
-// noteSouthbound enqueues the owners that a change concerns.
 func (c *Controller) noteSouthbound(changed southbound.Changed) {
 	if changed.Abilities {
 		c.renderings.tell(c.south.Abilities())
-		c.store.Update(*causeAbility, func(_ *source.Cluster, impact *source.Impact) {
-			if impact != nil {
-				impact.NodesChanged = true
-			}
-		})
 	}
-	w := c.writer.Load()
-	if w == nil {
-		return
-	}
-	if changed.Chassis {
-		w.queue.add(task{lane: bulk, cause: causeChassis}, attachments)
-	}
-	// A whole cluster's ports come at once when the database is refilled, so the store is locked for some at a time.
-	const atOnce = 500
-	cause := kube.Cause{Other: "a port's binding or health changed"}
-	for ports := range slices.Chunk(changed.Ports, atOnce) {
-		c.store.Update(cause, func(cluster *source.Cluster, impact *source.Impact) {
-			for i := 0; impact != nil && i < len(ports); i++ {
-				cluster.AffectPort(ports[i], impact)
-			}
-		})
+	if loop := c.loop.Load(); loop != nil {
+		loop.NoteSouthbound(changed)
 	}
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
-func (o *objectWriter) setRouterMACs(wrong map[string]lb.MAC) {
+// SetRouterMACs has the annotations of some Subnets corrected.
+func (o *objectWriter) SetRouterMACs(wrong map[string]lb.MAC) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.macs = wrong

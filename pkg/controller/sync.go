@@ -12,6 +12,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/northbound"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
 	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
@@ -49,122 +50,113 @@ func (j *job) want() *plan.Plan {
 	return &j.decision.Plan
 }
 
-func (w *writer) recall() decide.Recall {
-	return decide.Recall{Database: w.session, Records: w.records}
+func (l *Loop) resolver() resolve.Resolver {
+	return resolve.Resolver{Read: l.Store.Lend, Addresses: l.Addresses, Observations: l.Southbound}
 }
 
-func (w *writer) world() decide.World {
-	return decide.World{Read: w.store.Lend, Database: w.recall(), Observations: w.south, Abilities: w.south.Abilities(), Options: w.options}
+func (l *Loop) world() decide.World {
+	return decide.World{Resolver: l.resolver(), Database: l.Database, Abilities: l.Southbound.Abilities(), Options: l.Options}
 }
 
 // sync decides one batch of a lane's owners, and writes what differs in one transaction.
-func (w *writer) sync(ctx context.Context, from lane) {
+func (l *Loop) sync(ctx context.Context, from lane) {
 	began, limit := time.Now(), batchLimits[from]
 	var jobs []*job
 	inBatch := map[lb.Owner]bool{}
 	size := 0
 	for taken := 0; taken < limit.owners && size < limit.bytes && time.Since(began) < limit.deciding; taken++ {
-		t, found := w.queue.take(from)
+		t, found := l.queue.take(from)
 		if !found {
 			break
 		}
 		if inBatch[t.owner] {
 			// It has changed again, and can be compared with the database only once this batch is in.
-			w.queue.add(t, t.owner)
+			l.queue.add(t, t.owner)
 			break
 		}
 		if t.owner == attachments {
-			w.syncAttachments(ctx, t)
+			l.syncAttachments(ctx, t)
 			continue
 		}
-		j := w.decide(t)
+		j := l.decide(t)
 		if j.change.Empty() {
-			w.finish(j)
+			l.finish(j)
 			continue
 		}
 		jobs = append(jobs, j)
 		inBatch[t.owner] = true
 		size += j.change.Size()
 	}
-	w.commit(ctx, jobs)
-	if len(w.unplanned) == 0 {
-		w.objects.settle()
+	l.commit(ctx, jobs)
+	if len(l.unplanned) == 0 {
+		l.Reporter.AllRulesDecided()
 	}
-	w.metrics.sync.Observe(time.Since(began).Seconds())
+	l.metrics.sync.Observe(time.Since(began).Seconds())
 }
 
 // syncAttachments writes alone and at once, because the changes of owners may create or fill the same groups.
-func (w *writer) syncAttachments(ctx context.Context, t task) {
-	w.store.Lend(func(index object.Index) { w.objects.setRouterMACs(upkeep.WrongRouterMACs(index, w.session.RouterMAC)) })
+func (l *Loop) syncAttachments(ctx context.Context, t task) {
+	l.Store.Lend(func(index object.Index) {
+		l.Reporter.SetRouterMACs(upkeep.WrongRouterMACs(index, l.Database.RouterMAC))
+	})
 	// A change that the database refuses must not hold up the next.
 	var failed error
-	for _, change := range w.session.DiffSwitches(w.world().Attachments(w.south.Holds)) {
-		failed = cmp.Or(w.transact(ctx, []*job{{task: t, change: change}}), failed)
+	for _, change := range l.Database.DiffSwitches(l.world().Attachments(l.Southbound.Holds)) {
+		failed = cmp.Or(l.transact(ctx, []*job{{task: t, change: change}}), failed)
 	}
 	if failed == nil {
-		w.finish(&job{task: t})
+		l.finish(&job{task: t})
 	} else if ctx.Err() == nil {
-		w.fail(&job{task: t}, failed)
+		l.fail(&job{task: t}, failed)
 	}
 }
 
-func (w *writer) decide(t task) *job {
-	j := &job{task: t, decision: w.world().Decide(t.owner)}
-	moved := w.recall().Note(&j.decision)
-	if moved {
-		w.enqueueRivals(t.owner)
-	}
+func (l *Loop) decide(t task) *job {
+	j := &job{task: t, decision: l.world().Decide(t.owner)}
+	l.Addresses.Update(&j.decision.Result)
+	l.conflicts.add(j.decision.Conflicts)
 	// A repair does not wait, since what was lost may be carrying traffic.
 	j.deferred = j.decision.Meanwhile != nil && !t.mayRecompute && !t.repair
-	j.change = w.session.Diff(t.owner, j.want())
+	j.change = l.Database.Diff(t.owner, j.want())
 	j.partial = j.change.Split(j.want())
-	if t.owner.Kind.IsRule() {
-		w.objects.needProbes(t.owner, j.decision.ProbeSubnets)
-		delete(w.unplanned, t.owner)
-	}
+	l.Reporter.Decided(&j.decision)
+	delete(l.unplanned, t.owner)
 	return j
 }
 
 // finish records that the database is as a job wants it.
-func (w *writer) finish(j *job) {
-	w.backoff.Forget(j.owner)
+func (l *Loop) finish(j *job) {
+	l.backoff.Forget(j.owner)
 	if j.partial {
-		w.queue.add(j.task, j.owner)
+		l.queue.add(j.task, j.owner)
 		return
 	}
 	if j.deferred {
-		w.pacer.hold(j.owner)
+		l.pacer.hold(j.owner)
 	} else {
-		w.pacer.forget(j.owner)
+		l.pacer.forget(j.owner)
 	}
-	if !j.triggered.IsZero() && j.triggered.After(w.metrics.started) {
-		w.metrics.programming.Observe(max(0, time.Since(j.triggered).Seconds()))
+	if !j.triggered.IsZero() && j.triggered.After(l.metrics.started) {
+		l.metrics.programming.Observe(max(0, time.Since(j.triggered).Seconds()))
 	}
-	w.report(j, outcomeOf(&j.decision))
+	l.report(j, nil)
 }
 
 // fail has a job retried, later each time.
-func (w *writer) fail(j *job, err error) {
+func (l *Loop) fail(j *job, err error) {
 	retry := j.task
-	time.AfterFunc(w.backoff.When(j.owner), func() { w.queue.add(retry, retry.owner) })
+	time.AfterFunc(l.backoff.When(j.owner), func() { l.queue.add(retry, retry.owner) })
 	// A first refusal is usually a race with another writer, which the retry wins.
-	if w.backoff.NumRequeues(j.owner) < 2 {
+	if l.backoff.NumRequeues(j.owner) < 2 {
 		return
 	}
 	klog.ErrorS(err, "Cannot write to the northbound database; retrying", "owner", describe(j.owner))
-	result := outcomeOf(&j.decision)
-	result.problems.Addf(lb.WriteFailed, "%v", err)
-	result.serving = false
-	w.report(j, result)
+	l.report(j, err)
 }
 
-func (w *writer) report(j *job, result outcome) {
-	if j.owner == attachments || j.owner == plan.ClusterOwner() {
-		return
-	}
-	w.reporter.report(j.owner, result.uid, result.problems)
-	if j.owner.Kind.IsRule() {
-		w.objects.ruleSynced(j.owner, result)
+func (l *Loop) report(j *job, failure error) {
+	if j.owner != attachments && j.owner != plan.ClusterOwner() {
+		l.Reporter.Synced(&j.decision, failure)
 	}
 }
 

@@ -6,7 +6,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/bridge"
 	"github.com/ovnlb/ovnlb/pkg/config"
+	"github.com/ovnlb/ovnlb/pkg/flow"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
@@ -29,10 +29,8 @@ const (
 	// resyncInterval is a safety net: every input is watched.
 	resyncInterval = 10 * time.Minute
 	// lookInterval is how soon a bridge that could not be reached, and is no provider's, is tried again.
-	lookInterval = 30 * time.Second
-	// maxPendingAddresses bounds what gathers while the switch is away.
-	maxPendingAddresses = 10_000
-	retryInterval       = 250 * time.Millisecond
+	lookInterval  = 30 * time.Second
+	retryInterval = 250 * time.Millisecond
 )
 
 // Daemon is the loop of one node.
@@ -49,8 +47,6 @@ type Daemon struct {
 	wake   chan struct{}
 	// flushesUDP is set if stale UDP flows are looked for.
 	flushesUDP bool
-	// contests is set while the endpoints of rules may matter.
-	contests atomic.Bool
 
 	mu      sync.Mutex
 	pending *pending
@@ -64,11 +60,7 @@ type pending struct {
 	cause     *kube.Cause
 	triggered time.Time
 	changes   int
-	// owners are to be decided anew, or all of them are.
-	owners map[lb.Owner]bool
-	all    bool
-	// addresses are those of changed ports and nodes.
-	addresses []netip.Addr
+	flow.Changes
 }
 
 func watchedKinds() []object.Kind {
@@ -206,40 +198,26 @@ func signal(to chan<- struct{}) {
 	}
 }
 
-// noteChange wakes the loop, unless the change is to the endpoints of an owner that has no bearing on the flows.
+// noteChange wakes the loop, unless the change is to the endpoints of an owner that has no ingress IP.
 func (d *Daemon) noteChange(c *source.Cluster, impact *source.Impact, cause kube.Cause) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	relevant := cause.Kind != object.KindSlice
-	d.pending.all = d.pending.all || impact.Everything || len(d.pending.addresses) > maxPendingAddresses
-	d.pending.addresses = append(d.pending.addresses, impact.Addresses...)
-	if d.pending.all {
-		d.pending.addresses = nil
-	}
+	var hasIngress, maySteer bool
 	for _, owner := range impact.Owners {
-		if owner.Kind.IsRule() {
-			relevant = relevant || d.contests.Load()
-			continue
-		}
-		s := object.Get[*object.Service](c, object.Name{Namespace: owner.Namespace, Name: owner.Name})
-		if cause.Kind == object.KindSlice && (s == nil || !s.Has(lb.IngressIP)) {
-			continue
-		}
-		relevant = true
-		if d.pending.owners == nil {
-			d.pending.owners = map[lb.Owner]bool{}
-		}
-		d.pending.owners[owner] = true
-		if s != nil && s.ExternalLocal && d.pending.triggered.IsZero() {
-			d.pending.triggered = cause.Triggered
+		if s := object.Get[*object.Service](c, object.Name{Namespace: owner.Namespace, Name: owner.Name}); s != nil && s.Has(lb.IngressIP) {
+			hasIngress, maySteer = true, maySteer || s.ExternalLocal
 		}
 	}
-	if !relevant {
+	if cause.Kind == object.KindSlice && !hasIngress {
 		return
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.pending.Add(impact)
 	d.pending.changes++
 	if d.pending.cause == nil {
 		d.pending.cause = &cause
+	}
+	if maySteer && d.pending.triggered.IsZero() {
+		d.pending.triggered = cause.Triggered
 	}
 	d.poke()
 }

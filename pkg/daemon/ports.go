@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -10,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/flow"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
@@ -18,17 +16,26 @@ import (
 // portWatch follows only the IP objects that the flows depend on. A cluster's
 // others would cost every node their memory and the API server their traffic.
 type portWatch struct {
-	scope flow.PortScope
-	stop  func()
-	// listed is closed once the objects of scope are in the store. It is nil if there are none to list.
+	// subnets are the steerable ones, sorted.
+	subnets []string
+	stop    func()
+	// listed is closed once the objects of the Subnets are in the store. It is nil if there are none to list.
 	listed <-chan struct{}
 }
 
-// follow moves the watch to a scope, and reports whether its objects have been listed.
-func (p *portWatch) follow(ctx context.Context, d *Daemon, background *sync.WaitGroup, scope flow.PortScope) bool {
-	scope.Contests = false // It makes no difference to the watch.
-	if !reflect.DeepEqual(scope, p.scope) {
-		p.restart(ctx, d, background, scope)
+// follow moves the watch to the steerable Subnets, and reports whether their objects have been listed.
+func (p *portWatch) follow(ctx context.Context, d *Daemon, background *sync.WaitGroup) bool {
+	var subnets []string
+	d.store.Lend(func(index object.Index) {
+		for subnet := range object.All[*object.Subnet](index) {
+			if subnet.Steerable() && len(content.IsLabelValue(subnet.Name)) == 0 {
+				subnets = append(subnets, subnet.Name)
+			}
+		}
+	})
+	slices.Sort(subnets)
+	if !slices.Equal(subnets, p.subnets) {
+		p.restart(ctx, d, background, subnets)
 	}
 	select {
 	case <-p.listed:
@@ -38,22 +45,17 @@ func (p *portWatch) follow(ctx context.Context, d *Daemon, background *sync.Wait
 	}
 }
 
-func (p *portWatch) restart(ctx context.Context, d *Daemon, background *sync.WaitGroup, scope flow.PortScope) {
+func (p *portWatch) restart(ctx context.Context, d *Daemon, background *sync.WaitGroup, subnets []string) {
 	if p.stop != nil {
 		p.stop()
 	}
-	*p = portWatch{scope: scope}
-	subnets := slices.DeleteFunc(slices.Concat(scope.Steerable, scope.Contested), func(name string) bool { return len(content.IsLabelValue(name)) > 0 })
+	*p = portWatch{subnets: subnets}
 	if len(subnets) == 0 {
 		d.store.Forget(ctx, object.KindPort)
 		return
 	}
 	resource := kube.ResourceOf(object.KindPort)
 	resource.Selector = apis.LabelSubnet + " in (" + strings.Join(subnets, ",") + ")"
-	resource.Keep = func(o object.Object) bool {
-		port, isPort := o.(*object.Port)
-		return isPort && scope.Needs(port)
-	}
 	listed := d.store.NextList(object.KindPort)
 	watch, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -133,16 +132,12 @@ func (s *syncer) decide(ctx context.Context) ([]netip.Addr, error) {
 	if news.cause == nil && s.portsListed {
 		return nil, nil
 	}
-	scope := s.planner.PortScope()
-	s.contests.Store(scope.Contests)
-	listed := s.ports.follow(ctx, s.Daemon, s.background, scope)
+	listed := s.ports.follow(ctx, s.Daemon, s.background)
 	if !listed && !s.planned {
 		return nil, fmt.Errorf("%w for the IP objects", errWaiting)
 	}
-	changed := s.planner.Update(flow.Changes{
-		All: news.all || listed && !s.portsListed, PortsPending: !listed,
-		Owners: slices.Collect(maps.Keys(news.owners)), Addresses: news.addresses,
-	})
+	news.All = news.All || listed && !s.portsListed
+	changed := s.planner.Update(news.Changes)
 	s.portsListed, s.planned = listed, true
 	if len(changed) > 0 && s.work.cause == nil {
 		s.work.cause = &kube.Cause{Kind: object.KindPort}
@@ -281,9 +276,6 @@ func (s *syncer) adopt(name string, have flow.Table) {
 			s.tables.suspect(other, netip.Addr{})
 		}
 	}
-	// A rule may contest what was adopted, and placing it may take more IP objects.
-	s.portsListed = false
-	s.poke()
 }
 
 func (s *syncer) apply(ctx context.Context, name string, commands []string, repair bool) error {

@@ -78,7 +78,7 @@ func newNode(t *testing.T, table flow.Table, first string) *node {
 	}}}}
 	n.syncer = newSyncer(d, n.bridge, &sync.WaitGroup{})
 	// The test supplies the IP objects, so no watch of them is started.
-	n.ports.scope = flow.PortScope{Steerable: []string{"lan"}}
+	n.ports.subnets = []string{"lan"}
 	d.store.Listen(d.noteChange)
 	n.put(`{apiVersion: kubeovn.io/v1, kind: Vlan, metadata: {name: untagged}, spec: {provider: physical}}`)
 	n.put(`{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: lan}, spec: {vlan: untagged, cidrBlock: 198.51.100.0/24, enableExternalLBAddress: true}}`)

@@ -6,9 +6,11 @@ import "github.com/ovnlb/ovnlb/pkg/lb"
 func Advise(reason lb.Reason) (severity Severity, fix string) {
 	switch reason {
 	case lb.InvalidSpec:
-		return Error, "Correct that field. A refused object keeps the rows that it had."
+		return Error, "Correct that field. A refused object keeps the addresses that it had."
 	case lb.LimitExceeded:
 		return Error, "Split the object into smaller ones."
+	case lb.BackendsLimited, lb.LocalityLimited:
+		return Warning, "Split the object into ones with fewer ports or addresses."
 	case lb.AddressConflict, lb.AddressRefused:
 		return Error, "Choose another address or port."
 	case lb.AddressUnanswered:

@@ -10,10 +10,10 @@ import (
 )
 
 // NewerFormats returns, for Facts.Newer, the format of each of owners whose rows a later release wrote.
-func NewerFormats(owners []lb.Owner, record func(lb.Owner) lb.Record) map[lb.Owner]string {
+func NewerFormats(owners []lb.Owner, served func(lb.Owner) lb.Served) map[lb.Owner]string {
 	formats := map[lb.Owner]string{}
 	for _, owner := range owners {
-		if format := record(owner).NewerFormat; format != "" {
+		if format := served(owner).NewerFormat; format != "" {
 			formats[owner] = format
 		}
 	}

@@ -74,7 +74,7 @@ func (d *diagnosis) object() {
 				"the Service %s, through which the rule finds its backends, does not exist", rule.ServiceName())
 		}
 	}
-	for _, p := range d.Want.Problems {
+	for _, p := range d.Balancer.Problems {
 		severity, fix := doctor.Advise(p.Reason)
 		switch p.Reason {
 		case lb.NoBackends:

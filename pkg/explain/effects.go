@@ -14,9 +14,6 @@ import (
 // Effects says what clients will notice when want replaces stored. Where we
 // have no row yet, the comparison is with Kube-OVN's.
 func (w *World) Effects(b *lb.Balancer, stored, want *plan.Plan) []string {
-	if want.Keep {
-		return nil
-	}
 	var effects effects
 	had, will := servingRows(stored.Rows), servingRows(want.Rows)
 	for i := range b.Frontends {

@@ -221,8 +221,8 @@ func (w *World) Explain(q Question) Report {
 		shown.Rendering = q.renderingOf(b.Frontends[i].Address)
 		r.Frontends = append(r.Frontends, shown)
 	}
-	if q.Want.Keep {
-		// A refused object has no Frontends, and its old rows go on serving.
+	if b.Problems.Has(lb.NewerFormat) {
+		// Such an object has no Frontends, and its rows go on serving.
 		for _, address := range Addresses(q.Stored) {
 			if !q.coversAddress(address) {
 				continue

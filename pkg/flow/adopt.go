@@ -11,7 +11,6 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
 // A bridge is all that a daemon has to remember by. So beside the flows of each steered IP stands
@@ -23,47 +22,27 @@ func signatureOf(uid string) string {
 	return fmt.Sprintf("%#x", hash.Sum64()>>1|1)
 }
 
-// Adopt takes in the flows that an earlier daemon left on a bridge, so that refused Services
-// keep theirs. Call it after the first Update. If it returns true, an Update of All must follow.
-func (p *Planner) Adopt(host Host, bridge string, table Table) bool {
+// Adopt reads, from the flows that an earlier daemon left on a bridge, the addresses and
+// source ranges that refused Services last had. If it returns true, an Update of All must follow.
+func (p *Planner) Adopt(host Host, bridge string, table Table) (adopted bool) {
 	left := readLeftovers(table)
-	var heirs []*object.Service
-	p.read(func(index object.Index) {
+	p.resolver.Read(func(index object.Index) {
 		for s := range object.All[*object.Service](index) {
-			if known := p.services[s.Owner()]; (known == nil || known.refused) && len(left.ipsOf(s)) > 0 {
-				heirs = append(heirs, s)
+			if !s.Refused {
+				continue
+			}
+			served := p.resolver.Addresses.Served(s.Owner())
+			if !served.IsOf(string(s.UID)) {
+				served = lb.Served{}
+			}
+			served.UID, served.Addresses, served.Sources = string(s.UID), slices.Clone(served.Addresses), maps.Clone(served.Sources)
+			if left.restore(index, host, bridge, s, &served) {
+				p.resolver.Addresses.Restore(s.Owner(), served)
+				adopted = true
 			}
 		}
 	})
-	adopted := false
-	for _, service := range heirs {
-		d := p.decide(service.Owner(), p.read)
-		if !d.Balancer.Refused || d.Balancer.UID != string(service.UID) {
-			continue
-		}
-		s := &steering{uid: d.Balancer.UID, refused: true}
-		if known := p.services[service.Owner()]; known != nil {
-			s.entries, s.locals = slices.Clone(known.entries), slices.Clone(known.locals)
-		}
-		var vpc string
-		p.read(func(index object.Index) { vpc = left.bequeath(index, host, bridge, service, s) })
-		if vpc != "" {
-			p.remember(service.Owner(), vpc, s)
-			adopted = true
-		}
-	}
 	return adopted
-}
-
-// remember gives a Service the rows that its flows imply. They are what freezes it.
-func (p *Planner) remember(owner lb.Owner, vpc string, s *steering) {
-	b := lb.Balancer{Owner: owner, UID: s.uid, VPC: vpc}
-	for _, e := range s.entries {
-		b.Frontends = append(b.Frontends, lb.Frontend{Address: e.address, Origin: lb.IngressIP})
-	}
-	rendered := plan.Ground{Topology: &lb.Topology{}, Observations: lb.Observed{}}.Render(&b, &plan.Plan{})
-	p.memory.Apply(owner, &rendered.Plan)
-	p.set(owner, s)
 }
 
 // leftovers are the flows of one bridge, read back.
@@ -71,8 +50,6 @@ type leftovers struct {
 	// signed holds the IPs of each signature.
 	signed map[string][]netip.Addr
 	flows  map[netip.Addr][]leftover
-	// returns are the flows that turn frames back to a local backend.
-	returns []leftover
 }
 
 // leftover is one flow.
@@ -92,8 +69,6 @@ func readLeftovers(table Table) leftovers {
 		switch ip := f.to.Addr(); {
 		case f.signature != "":
 			left.signed[f.signature] = append(left.signed[f.signature], ip)
-		case strings.HasSuffix(string(actions), actionReturn):
-			left.returns = append(left.returns, f)
 		// The other flows are for a whole IP, and follow from these.
 		case strings.Contains(string(match), "tp_dst="):
 			left.flows[ip] = append(left.flows[ip], f)
@@ -158,23 +133,28 @@ func (left leftovers) ipsOf(s *object.Service) []netip.Addr {
 	return ips
 }
 
-// bequeath adds a Service's flows to s, and returns their VPC, or "" if it has none here.
-func (left leftovers) bequeath(index object.Index, host Host, bridge string, service *object.Service, s *steering) (vpc string) {
+// restore adds to served what a Service's flows say, and reports whether it has any on this bridge.
+func (left leftovers) restore(index object.Index, host Host, bridge string, service *object.Service, served *lb.Served) (found bool) {
 	for _, ip := range left.ipsOf(service) {
 		for _, subnet := range object.WiresOf(index, ip) {
 			n := networkOf(index, subnet)
 			if n.vlan == nil || !subnet.Steerable() || host.Providers[n.vlan.Provider].Name != bridge {
 				continue
 			}
-			entries := slices.DeleteFunc(left.entriesOn(n, ip), func(e entry) bool { return left.isAnothers(index, service, e.address) })
-			if len(entries) > 0 {
-				vpc = index.VPCOf(subnet)
-				s.entries = append(s.entries, entries...)
-				s.locals = append(s.locals, left.localsOn(index, n, ip)...)
+			for _, e := range left.entriesOn(n, ip) {
+				if served.Has(e.address) || left.isAnothers(index, service, e.address) {
+					continue
+				}
+				found, served.VPC = true, index.VPCOf(subnet)
+				at, _ := slices.BinarySearchFunc(served.Addresses, e.address, lb.Address.Compare)
+				served.Addresses = slices.Insert(served.Addresses, at, e.address)
+				if e.restricted {
+					served.Restrict(ip, e.sources)
+				}
 			}
 		}
 	}
-	return vpc
+	return found
 }
 
 // isAnothers reports whether an address belongs to a Service that shares its IP.
@@ -195,42 +175,23 @@ func (left leftovers) entriesOn(n network, ip netip.Addr) []entry {
 	}
 	var entries []entry
 	for _, address := range slices.SortedFunc(maps.Keys(flowsTo), lb.Address.Compare) {
-		e := entry{address: address, subnet: n.subnet.Name}
+		e := entry{address: address}
+		isLetIn, isGuard := false, false
 		for _, f := range flowsTo[address] {
-			if f.actions != actionDrop {
-				e.path = pathOf(f.actions)
+			if f.from.IsValid() {
 				e.sources = append(e.sources, f.from)
 			}
+			isLetIn = isLetIn || strings.HasPrefix(string(f.actions), actionSetMAC)
+			isGuard = isGuard || f.actions != actionDrop
 		}
 		// A flow for port zero is for fragments. Where nothing is signed, one to the host is a guard.
-		if address.Port() == 0 || e.path == toHost && len(left.signed) == 0 {
+		if address.Port() == 0 || isGuard && !isLetIn && len(left.signed) == 0 {
 			continue
 		}
 		slices.SortFunc(e.sources, netip.Prefix.Compare)
-		e.sources = slices.DeleteFunc(slices.Compact(e.sources), func(from netip.Prefix) bool { return !from.IsValid() })
-		e.restricted = len(e.sources) > 0 || e.path != intoOVN && len(flowsTo[fragmentsOf(address)]) > 0
+		e.sources = slices.Compact(e.sources)
+		e.restricted = len(e.sources) > 0 || !isLetIn && len(flowsTo[fragmentsOf(address)]) > 0
 		entries = append(entries, e)
 	}
 	return entries
-}
-
-func pathOf(actions Actions) path {
-	if strings.HasPrefix(string(actions), actionSetMAC) {
-		return intoOVN
-	}
-	return toHost
-}
-
-// localsOn returns the pods of vip's family to which frames are turned back. The flows do not say for which Service.
-func (left leftovers) localsOn(index object.Index, n network, vip netip.Addr) []local {
-	var locals []local
-	for _, f := range left.returns {
-		ip := f.to.Addr()
-		for _, port := range index.PortsAt(ip) {
-			if ip.Is4() == vip.Is4() && port.Subnet == n.subnet.Name && f.actions == returnTo(port.MAC) {
-				locals = append(locals, local{port: port.Name, subnet: port.Subnet, ip: ip})
-			}
-		}
-	}
-	return locals
 }

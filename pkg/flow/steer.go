@@ -61,18 +61,21 @@ func (p *Planner) addFlowsTo(out *Plan, host Host, ip netip.Addr) {
 			}
 		}
 		for _, e := range s.guards {
-			// A guard would open an address that is another Service's to the host.
-			if w, wired := out.wireOf(host, s.networks[e.subnet], ip, e.address.Addr()); wired && !p.isSteered(e.address) {
+			// A guard would open an address that is another owner's to the host.
+			if w, wired := out.wireOf(host, s.networks[e.subnet], ip, e.address.Addr()); wired && !p.isAnothers(e.address, w.vpc) {
 				out.serve(w, e)
 			}
 		}
 	}
 }
 
-func (p *Planner) isSteered(address lb.Address) bool {
-	return slices.ContainsFunc(p.memory.Holders(address), func(holder lb.Owner) bool {
-		s := p.services[holder]
-		return s != nil && slices.ContainsFunc(s.entries, func(e entry) bool { return e.address == address })
+// isAnothers reports whether a rule has an address in a VPC, or another Service steers it.
+func (p *Planner) isAnothers(address lb.Address, vpc string) bool {
+	return slices.ContainsFunc(p.resolver.Addresses.Serving(address), func(owner lb.Owner) bool {
+		if s := p.services[owner]; s != nil {
+			return slices.ContainsFunc(s.entries, func(e entry) bool { return e.address == address })
+		}
+		return owner.Kind.IsRule() && p.rules[owner].VPC == vpc
 	})
 }
 
@@ -85,20 +88,20 @@ func (p *Plan) serve(w wire, e entry) {
 	if e.restricted {
 		w.guardFragments(e.address)
 	}
-	switch e.path {
-	case dropped:
-	case toHost:
-		for _, own := range w.MACs {
-			w.admit(e, own, w.toHost(w.vlan.ID, own))
-		}
-	case intoOVN:
-		enter, possible := p.entryTo(w)
-		if !possible {
-			return
-		}
-		for _, own := range w.MACs {
+	enter, enters := Actions(""), false
+	if e.path == intoOVN {
+		enter, enters = p.entryTo(w)
+	}
+	for _, own := range w.MACs {
+		switch {
+		case enters:
 			w.admit(e, own, enter)
 			w.passTooBig(ip, own, enter)
+		case e.path == toHost:
+			w.admit(e, own, w.toHost(w.vlan.ID, own))
+		case len(e.sources) > 0:
+			// These change no frame's fate. They record the ranges, which a restarted daemon needs if the Service is refused.
+			w.admit(e, own, actionDrop)
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
@@ -14,11 +13,9 @@ import (
 // steering is what one Service needs of the node, whatever its bridges look like.
 type steering struct {
 	uid     string
-	refused bool
-	// entries are as they were last decided, or found on a bridge, before any refusal.
 	entries []entry
 	locals  []local
-	// guards stand in for the entries of a refused Service that has none.
+	// guards stand in for the entries of a refused Service that this node has never steered.
 	guards   []entry
 	networks map[string]network
 	// watched holds the Service's VIPs and endpoints. A port or node that has one of them can change the decision.
@@ -30,7 +27,7 @@ type entry struct {
 	address    lb.Address
 	subnet     string
 	restricted bool
-	// sources is empty if the flows admit anyone.
+	// sources are the ranges of a restricted address. There are none if a refusal has left them unknown.
 	sources []netip.Prefix
 	path    path
 }
@@ -47,32 +44,61 @@ const (
 
 // local is a backend on this node.
 type local struct {
-	port, subnet string
-	ip           netip.Addr
-	mac          lb.MAC
+	subnet string
+	ip     netip.Addr
+	mac    lb.MAC
 }
 
 // network is a Subnet and its Vlan, which is nil if it does not exist.
 type network struct {
 	subnet *object.Subnet
 	vlan   *object.Vlan
+	vpc    string
 }
 
-// take keeps what a Decision means for one node.
-func (s *steering) take(d *decide.Decision, node string) {
-	seen := map[local]bool{}
-	for f := range d.Steered() {
-		e := entry{address: f.Address, subnet: f.Steering.Subnet, restricted: f.Steering.Restricted, sources: f.Steering.Sources}
-		e.path = pathOn(node, f)
-		s.entries = append(s.entries, e)
-		for _, endpoint := range f.Endpoints {
-			backend := local{port: endpoint.Port, subnet: e.subnet, ip: endpoint.Backend.Addr()}
-			if endpoint.Node == node && endpoint.State <= lb.Draining && !seen[backend] {
-				seen[backend] = true
-				s.locals = append(s.locals, backend)
-			}
+// newSteering keeps what a Service's Balancer means for one node.
+func newSteering(index object.Index, service *object.Service, b *lb.Balancer, node string) *steering {
+	s := &steering{uid: b.UID, watched: watchedBy(index, service), networks: map[string]network{}}
+	for i := range b.Frontends {
+		if f := &b.Frontends[i]; f.Locality == lb.Steered {
+			s.add(index, f, node)
 		}
 	}
+	if b.Refused && len(s.entries) == 0 {
+		s.guards = guardsOf(index, service)
+	}
+	for _, e := range slices.Concat(s.entries, s.guards) {
+		if subnet := object.Get[*object.Subnet](index, object.Name{Name: e.subnet}); subnet != nil {
+			s.networks[e.subnet] = networkOf(index, subnet)
+		}
+	}
+	return s
+}
+
+func (s *steering) add(index object.Index, f *lb.Frontend, node string) {
+	e := entry{address: f.Address, subnet: f.Steering.Subnet, restricted: f.Steering.Restricted, sources: f.Steering.Sources, path: pathOn(node, f)}
+	if e.restricted && len(e.sources) == 0 && e.path == intoOVN {
+		// Letting everyone in would open the address. The host's proxy has the ranges of the present spec.
+		e.path = toHost
+	}
+	s.entries = append(s.entries, e)
+	for _, endpoint := range f.Endpoints {
+		if endpoint.Node != node || endpoint.State > lb.Draining {
+			continue
+		}
+		backend := local{subnet: e.subnet, ip: endpoint.Backend.Addr()}
+		if port := object.Get[*object.Port](index, object.Name{Name: endpoint.Port}); port != nil {
+			backend.mac = port.MAC
+		}
+		if !slices.Contains(s.locals, backend) {
+			s.locals = append(s.locals, backend)
+		}
+	}
+}
+
+// hasLocal reports whether an IP is a backend on this node. It works on a nil pointer.
+func (s *steering) hasLocal(ip netip.Addr) bool {
+	return s != nil && slices.ContainsFunc(s.locals, func(backend local) bool { return backend.ip == ip })
 }
 
 func pathOn(node string, f *lb.Frontend) path {
@@ -86,34 +112,14 @@ func pathOn(node string, f *lb.Frontend) path {
 	return dropped
 }
 
-// complete looks up what is not the Service's own, and so stays current while it is frozen.
-func (s *steering) complete(index object.Index, service *object.Service) {
-	if s.refused && len(s.entries) == 0 && maySteer(service) {
-		s.guards = guardsOf(index, service)
-	}
-	s.watched = watchedBy(index, service)
-	s.networks = map[string]network{}
-	for _, e := range slices.Concat(s.entries, s.guards) {
-		if subnet := object.Get[*object.Subnet](index, object.Name{Name: e.subnet}); subnet != nil {
-			s.networks[e.subnet] = networkOf(index, subnet)
-		}
-	}
-	for i, backend := range s.locals {
-		s.locals[i].mac = lb.MAC{}
-		if port := object.Get[*object.Port](index, object.Name{Name: backend.port}); port != nil && slices.Contains(port.IPs, backend.ip) {
-			s.locals[i].mac = port.MAC
-		}
-	}
-}
-
 func networkOf(index object.Index, subnet *object.Subnet) network {
-	return network{subnet, object.Get[*object.Vlan](index, object.Name{Name: subnet.Vlan})}
+	return network{subnet, object.Get[*object.Vlan](index, object.Name{Name: subnet.Vlan}), index.VPCOf(subnet)}
 }
 
 // guardsOf returns the addresses of a refused Service that has source ranges. It may have rows
 // in OVN, so frames may reach the host, where kube-proxy enforces the ranges, and nothing else.
 func guardsOf(index object.Index, service *object.Service) []entry {
-	if len(service.SourceRanges) == 0 {
+	if !service.HasSourceRanges {
 		return nil
 	}
 	var guards []entry
@@ -122,7 +128,7 @@ func guardsOf(index object.Index, service *object.Service) []entry {
 			if vip.Origin != lb.IngressIP || !subnet.Steerable() {
 				continue
 			}
-			for _, port := range service.Ports {
+			for _, port := range service.Ports[:min(len(service.Ports), lb.MaxFrontends-len(guards))] {
 				guards = append(guards, entry{address: port.At(vip.IP), subnet: subnet.Name, restricted: true, path: toHost})
 			}
 		}
@@ -130,10 +136,10 @@ func guardsOf(index object.Index, service *object.Service) []entry {
 	return guards
 }
 
+// maxWatched bounds the endpoints that a Service is resolved anew for. A change to any other also changes its slice.
+const maxWatched = 2 * lb.MaxEndpoints
+
 func watchedBy(index object.Index, service *object.Service) []netip.Addr {
-	if service == nil {
-		return nil
-	}
 	var ips []netip.Addr
 	for _, vip := range service.VIPs {
 		if vip.Origin == lb.IngressIP {
@@ -141,7 +147,7 @@ func watchedBy(index object.Index, service *object.Service) []netip.Addr {
 		}
 	}
 	for _, slice := range index.SlicesOf(service.Key()).Slices {
-		for i := range slice.Members {
+		for i := 0; i < len(slice.Members) && len(ips) < maxWatched; i++ {
 			ips = append(ips, slice.Members[i].IP)
 		}
 	}

@@ -83,7 +83,7 @@ func (s *Spec) Service(have *corev1.Service) *corev1.Service {
 }
 
 func (s *Spec) annotate(meta *metav1.ObjectMeta) {
-	for _, key := range AnnotationKeys() {
+	for _, key := range append(AnnotationKeys(), apis.AnnotationEIP, apis.AnnotationVPC) {
 		delete(meta.Annotations, key)
 	}
 	var vips []string

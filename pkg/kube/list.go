@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // ErrNotServed means that the API server does not have an optional resource.
@@ -29,7 +28,6 @@ const (
 
 // List returns every object of a Resource, and the version to watch from. It
 // reads the latest state, so that a lagging API server cannot turn time back.
-// Slices that take their Service past the limit on endpoints come without their members.
 func (c *Client) List(ctx context.Context, r Resource) ([]object.Object, string, error) {
 	objects, version, err := c.list(ctx, r)
 	if !r.isAbsent(err) {
@@ -53,11 +51,8 @@ func (r Resource) isAbsent(err error) bool { return r.Without != "" && apierrors
 
 func (c *Client) list(ctx context.Context, r Resource) ([]object.Object, string, error) {
 	var objects []object.Object
-	var sieve source.Sieve
 	add := func(in runtime.Object) {
-		if o := object.Convert(in); r.keeps(o) {
-			objects = append(objects, sieve.Pass(o))
-		}
+		objects = append(objects, object.Convert(in))
 	}
 	for next := ""; ; {
 		page, err := c.readPage(ctx, r, next, add)
@@ -87,7 +82,7 @@ func (c *Client) readPage(ctx context.Context, r Resource, next string, add func
 }
 
 func (c *Client) selected(r Resource) *rest.Request {
-	request := c.Request(http.MethodGet, r).NamespaceIfScoped(r.namespace, r.namespace != "")
+	request := c.Request(http.MethodGet, r)
 	if r.Selector != "" {
 		request.Param("labelSelector", r.Selector)
 	}

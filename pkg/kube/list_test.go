@@ -2,28 +2,21 @@ package kube
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
-	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 var (
@@ -91,17 +84,16 @@ func TestAPageIsReadAnObjectAtATimeAndNeverTakenForWholeWhenCut(t *testing.T) {
 	}
 }
 
-func TestAListKeepsNoMoreEndpointsThanTheLimit(t *testing.T) {
+func TestAListReadsEveryPage(t *testing.T) {
 	pages := map[string][]byte{"": encodePage(t, asProto, "next", bigSlices(0, 8)...), "next": encodePage(t, asProto, "", bigSlices(8, 16)...)}
 	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(pages[r.FormValue("continue")]) })
 	objects, version, err := client.List(t.Context(), ResourceOf(object.KindSlice))
-	kept, counted := 0, 0
+	kept := 0
 	for _, o := range objects {
 		kept += len(o.(*object.Slice).Members)
-		counted += o.(*object.Slice).Size().Most()
 	}
-	if err != nil || version != "7" || kept != lb.MaxEndpoints || counted != 16_000 {
-		t.Errorf("kept %d endpoints and counted %d, at version %q (%v)", kept, counted, version, err)
+	if err != nil || version != "7" || kept != 16_000 {
+		t.Errorf("kept %d endpoints, at version %q (%v)", kept, version, err)
 	}
 }
 
@@ -121,77 +113,5 @@ func TestEveryResourceParsesToItsKind(t *testing.T) {
 		if parsed == nil || parsed.Kind() != r.Kind {
 			t.Errorf("%s parses to %T, want a %s", r.Plural, parsed, r.Kind)
 		}
-	}
-}
-
-// backWithinTheLimit returns a watcher whose store has the slices 8 to 12 of big, the last three without members.
-func backWithinTheLimit(t *testing.T) *watcher {
-	t.Helper()
-	w := &watcher{store: NewStore(source.NewCluster(object.Options{}), nil)}
-	for _, slice := range bigSlices(0, 13) {
-		send(t, w.Add, slice)
-	}
-	for i := range 8 {
-		send(t, w.Delete, bigSlice(i, 0))
-	}
-	return w
-}
-
-func send(t *testing.T, event func(any) error, slice discoveryv1.EndpointSlice) {
-	t.Helper()
-	if err := event(&slice); err != nil {
-		t.Error(err)
-	}
-}
-
-func membersOfBig(store *Store) (members []int) {
-	store.Read(func(c *source.Cluster) {
-		for _, slice := range c.SlicesOf(big).Slices {
-			members = append(members, len(slice.Members))
-		}
-	})
-	return members
-}
-
-func TestARefillRetriesAndOverwritesNoNewerEvent(t *testing.T) {
-	w := backWithinTheLimit(t)
-	page := encodePage(t, asProto, "", bigSlices(8, 13)...)
-	var requests atomic.Int32
-	client := clientOf(t, func(out http.ResponseWriter, r *http.Request) {
-		if !strings.Contains(r.URL.Path, "/namespaces/tenant/") || r.FormValue("labelSelector") != discoveryv1.LabelServiceName+"=big" {
-			t.Errorf("%s asks for more than one Service's slices", r.URL)
-		}
-		if requests.Add(1) == 1 {
-			out.WriteHeader(http.StatusInternalServerError)
-			return
-		}
-		// These events overtake the answer.
-		send(t, w.Update, bigSlice(9, 2))
-		send(t, w.Update, bigSlice(10, 3))
-		send(t, w.Delete, bigSlice(11, 0))
-		_, _ = out.Write(page)
-	})
-	go client.refill(t.Context(), w.store)
-	want := []int{1000, 2, 3, 1000}
-	err := wait.PollUntilContextTimeout(t.Context(), 20*time.Millisecond, 20*time.Second, true, func(context.Context) (bool, error) {
-		return slices.Equal(membersOfBig(w.store), want), nil
-	})
-	if err != nil {
-		t.Errorf("the slices have %v members, want %v", membersOfBig(w.store), want)
-	}
-}
-
-func TestARefillThatAListOvertakesIsDropped(t *testing.T) {
-	w := backWithinTheLimit(t)
-	page := encodePage(t, asProto, "", bigSlices(8, 13)...)
-	client := clientOf(t, func(out http.ResponseWriter, r *http.Request) {
-		var same []object.Object
-		w.store.Read(func(c *source.Cluster) { same = slices.Collect(c.Each(object.KindSlice)) })
-		w.store.replace(r.Context(), object.KindSlice, same)
-		_, _ = out.Write(page)
-	})
-	err := client.refillService(t.Context(), w.store, big)
-	if members := membersOfBig(w.store); err != nil || !slices.Equal(members, []int{1000, 1000, 0, 0, 0}) {
-		t.Errorf("the slices have %v members (%v)", members, err)
 	}
 }

@@ -22,11 +22,7 @@ type Resource struct {
 	// Without says what ovnlb lacks if the server does not have the resource. It
 	// is empty for one that every server has.
 	Without string
-	// Keep, if it is set, drops the objects that a label selector cannot, as they arrive.
-	Keep func(object.Object) bool
 
-	// namespace is empty for all of them.
-	namespace string
 	// empty is an object of the resource's Go type.
 	empty      runtime.Object
 	daemonOnly bool
@@ -101,5 +97,3 @@ func (r Resource) isBuiltIn() bool {
 	_, builtIn := r.empty.(protoMessage)
 	return builtIn
 }
-
-func (r Resource) keeps(o object.Object) bool { return r.Keep == nil || r.Keep(o) }

@@ -46,9 +46,6 @@ type Store struct {
 	longestHold time.Duration
 	// nextList holds the channels that NextList gave out.
 	nextList map[object.Kind]chan struct{}
-	// lists counts the lists of each kind that have begun to replace its objects.
-	lists        map[object.Kind]int
-	refillNeeded chan struct{}
 }
 
 // Listener hears what a change affected. It runs with the Store locked, and must only enqueue.
@@ -58,7 +55,7 @@ type Listener func(*source.Cluster, *source.Impact, Cause)
 func NewStore(cluster *source.Cluster, kinds []object.Kind) *Store {
 	return &Store{
 		cluster: cluster, unsynced: slices.Clone(kinds), synced: make(chan struct{}), failures: map[object.Kind]error{},
-		nextList: map[object.Kind]chan struct{}{}, lists: map[object.Kind]int{}, refillNeeded: make(chan struct{}, 1),
+		nextList: map[object.Kind]chan struct{}{},
 	}
 }
 
@@ -105,18 +102,8 @@ func (s *Store) Update(cause Cause, f func(*source.Cluster, *source.Impact)) {
 		impact = &source.Impact{}
 	}
 	f(s.cluster, impact)
-	if impact != nil && (len(impact.Owners)+len(impact.Addresses) > 0 || impact.Everything || impact.NodesChanged || impact.VipsChanged) {
+	if impact != nil && !impact.IsEmpty() {
 		s.listener(s.cluster, impact, cause)
-	}
-	if s.cluster.NeedsRefill() {
-		s.askForRefill()
-	}
-}
-
-func (s *Store) askForRefill() {
-	select {
-	case s.refillNeeded <- struct{}{}:
-	default:
 	}
 }
 
@@ -171,7 +158,6 @@ func (s *Store) Current() error {
 func (s *Store) replace(ctx context.Context, kind object.Kind, objects []object.Object) {
 	var old []object.Object
 	s.Read(func(c *source.Cluster) {
-		s.lists[kind]++
 		old = slices.AppendSeq(make([]object.Object, 0, c.Count(kind)), c.Each(kind))
 	})
 	inTurns(s, Cause{Kind: kind}, source.Steps(old, objects), func(c *source.Cluster, step source.Step, impact *source.Impact) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
-	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,11 +31,6 @@ func retryBackoff() wait.Backoff {
 // failure. One that the server does not have counts as empty until it appears.
 func (c *Client) Watch(ctx context.Context, r Resource, store *Store) {
 	w := &watcher{client: c, resource: r, store: store}
-	if r.Kind == object.KindSlice {
-		var refilling sync.WaitGroup
-		defer refilling.Wait()
-		refilling.Go(func() { c.refill(ctx, store) })
-	}
 	options := cache.ReflectorOptions{Name: r.Plural, TypeDescription: r.Plural, Backoff: new(retryBackoff())}
 	reflector := cache.NewReflectorWithOptions(w, nil, w, options)
 	backoff := retryBackoff()
@@ -138,7 +132,7 @@ func (w *watcher) apply(item any, present bool) error {
 		cause.Triggered = object.TriggerTime(in)
 	}
 	w.store.Update(cause, func(c *source.Cluster, impact *source.Impact) {
-		if present && w.resource.keeps(o) {
+		if present {
 			c.Put(o, impact)
 		} else {
 			c.Delete(o.Kind(), o.Key(), impact)

@@ -29,8 +29,8 @@ type Balancer struct {
 	// Out lists the backends that a health check or an unbound port took out.
 	// The rows remember them, for when the southbound database cannot.
 	Out []Target
-	// Refused marks an object that cannot be served as written. What was
-	// programmed for it stays, so that a typing mistake is not an outage.
+	// Refused marks an object that cannot be served as written. Its Frontends are those that it
+	// last had, so that a typing mistake is not an outage. Their backends are the current ones.
 	Refused  bool
 	Problems Problems
 }

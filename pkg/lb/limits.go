@@ -2,31 +2,31 @@ package lb
 
 import "time"
 
-// Limits on one owner. Past any of them the owner is refused.
+// These limit one owner's spec. Past any of them the owner is refused.
 const (
-	// MaxEndpoints counts the endpoints of one address family.
-	MaxEndpoints = 10_000
 	// MaxFrontends counts IPs times ports.
 	MaxFrontends = 2_000
-	// MaxEntries counts Frontends times endpoints, with FrontendEntries more for each Frontend.
-	// Each entry costs every ovn-controller 2.6 KiB.
-	MaxEntries = 150_000
-	// FrontendEntries is what a Frontend itself costs, in entries, in a VPC of 20 switches.
-	FrontendEntries = 25
 	// MaxSourceRanges counts loadBalancerSourceRanges.
 	MaxSourceRanges = 1_000
 	// MaxSourceRules counts source ranges times ports, which sets the number of flows.
 	MaxSourceRules = 20_000
-	// MaxListedEntries counts the backends in all lists, where nodes and zones each have their own.
-	MaxListedEntries = 400_000
-	// MaxVariables counts Frontends times nodes, where the client's node matters.
-	MaxVariables = 100_000
-	// MaxKeys counts the keys of keyed rows, each of which costs two logical flows.
-	MaxKeys = 20_000
 )
 
-// Budgets of one owner. Past one of them the owner is still served, in a cheaper way.
+// These are the budgets of one owner, which the growth of a cluster can pass. The owner is then served in a cheaper way.
 const (
+	// MaxEndpoints counts the endpoints of one address family. Past it, only some of them are used.
+	MaxEndpoints = 10_000
+	// MaxEntries counts Frontends times endpoints, with FrontendEntries more for each Frontend.
+	// Each entry costs every ovn-controller 2.6 KiB. Past it, only some endpoints are used.
+	MaxEntries = 150_000
+	// FrontendEntries is what a Frontend itself costs, in entries, in a VPC of 20 switches.
+	FrontendEntries = 25
+	// MaxVariables counts local-first and hinted Frontends times nodes. Past it, they use any backend.
+	MaxVariables = 100_000
+	// MaxZoneKeys counts hinted Frontends times zones. Past it, hints are ignored.
+	MaxZoneKeys = 20_000
+	// MaxListedEntries counts the backends in the lists of all nodes and zones. Past it, hints are ignored.
+	MaxListedEntries = 400_000
 	// MaxAffinityEntries counts Frontends times endpoints under affinity_timeout, for
 	// which northd writes flows for every backend. Past it, affinity becomes a hash.
 	MaxAffinityEntries = 5_000

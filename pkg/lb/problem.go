@@ -33,6 +33,8 @@ const (
 	SubnetMisrouted    Reason = "SubnetMisrouted"
 	NoAddress          Reason = "NoAddress"
 	AmbiguousNetwork   Reason = "AmbiguousNetwork"
+	BackendsLimited    Reason = "BackendsLimited"
+	LocalityLimited    Reason = "LocalityLimited"
 )
 
 // Reasons lists every Reason.
@@ -41,7 +43,7 @@ func Reasons() []Reason {
 		InvalidSpec, LimitExceeded, AddressConflict, AddressRefused, AddressUnanswered, AffinityClamped,
 		UnknownVPC, AmbiguousVPC, MixedVPCs, ServiceNameTaken, NoBackends, HealthCheckLacking,
 		NotSteered, WriteFailed, AffinityHashed, BackendUnplaced, BackendGone, FamilyUnavailable, NewerFormat,
-		NodeCannotServe, SubnetMisrouted, NoAddress, AmbiguousNetwork,
+		NodeCannotServe, SubnetMisrouted, NoAddress, AmbiguousNetwork, BackendsLimited, LocalityLimited,
 	}
 }
 

@@ -59,10 +59,6 @@ type Touched struct {
 	// Attachments is set if DiffSwitches, RouterMAC, Foreign or GlobalOptions may have a new answer.
 	// That includes each deletion of a group, a switch or a chassis' row.
 	Attachments bool
-	// Token is set if the leader's token may have changed.
-	Token bool
-	// Shift says whom else the change to the Owners' rows may affect.
-	plan.Shift
 	// Compiled is the Sequence that northd has just reached, or zero.
 	Compiled int64
 }
@@ -105,21 +101,17 @@ func (m *Mirror) Apply(data jsontext.Value) (Touched, error) {
 			}
 		}
 	}
-	for owner := range t.Owners {
-		t.Add(m.ledger.Update(owner, m.rowsOf(owner)))
-	}
 	return t, nil
 }
 
 func (m *Mirror) applyGlobal(id uuid, in *columns, t *Touched) {
 	if in == nil {
-		m.globalID, m.globalIDs, m.globalOptions, t.Token = uuid{}, nil, nil, true
+		m.globalID, m.globalIDs, m.globalOptions = uuid{}, nil, nil
 		return
 	}
 	m.globalID, m.globalIDs, m.globalOptions = id, in.ExternalIDs.Patched(m.globalIDs), in.Options.Patched(m.globalOptions)
 	ovsrpc.Assign(&m.sequence, in.Sequence)
 	ovsrpc.Assign(&t.Compiled, in.Compiled)
-	t.Token = t.Token || len(in.ExternalIDs) > 0
 	t.Attachments = t.Attachments || len(in.Options) > 0
 }
 

@@ -13,11 +13,8 @@ import (
 // Diff compares what the database holds for an owner with what it should. It
 // finds nothing to do for an owner that has a row of a newer format.
 func (m *Mirror) Diff(owner lb.Owner, want *plan.Plan) Change {
-	if m.Record(owner).NewerFormat != "" {
-		return Change{Owner: owner}
-	}
-	c := m.diffRows(owner, want)
-	if !want.Keep {
+	c, isNewer := m.diffRows(owner, want)
+	if !isNewer {
 		// An owner can have very many variables, so a copy of them is compared, with no lock held.
 		c.Variables = diffVariables(m.variablesOf(owner), want.Variables)
 	}
@@ -30,10 +27,13 @@ func (m *Mirror) variablesOf(owner lb.Owner) map[plan.Variable]string {
 	return maps.Clone(m.variables[owner])
 }
 
-func (m *Mirror) diffRows(owner lb.Owner, want *plan.Plan) Change {
+func (m *Mirror) diffRows(owner lb.Owner, want *plan.Plan) (c Change, isNewer bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	c := Change{Owner: owner}
+	c.Owner = owner
+	if slices.ContainsFunc(m.owned[owner], func(r *row) bool { return plan.NewerFormat(r.externalIDs) != "" }) {
+		return c, true
+	}
 	surplus := slices.Clone(m.owned[owner])
 	for _, after := range want.Rows {
 		at := slices.IndexFunc(surplus, func(r *row) bool { return r.name == after.Name && !r.leavesVPC(after) })
@@ -50,13 +50,10 @@ func (m *Mirror) diffRows(owner lb.Owner, want *plan.Plan) Change {
 		}
 		m.diffLinks(&c, have, after)
 	}
-	if want.Keep {
-		return c
-	}
 	for _, r := range surplus {
 		c.Rows = append(c.Rows, RowChange{Before: m.export(r), id: r.id})
 	}
-	return c
+	return c, false
 }
 
 // leavesVPC reports whether the row must go to another VPC. It is then deleted and made

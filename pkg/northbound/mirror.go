@@ -46,7 +46,6 @@ type Mirror struct {
 	owned   map[lb.Owner][]*row
 	foreign map[uuid]*row
 	checks  map[uuid]*check
-	ledger  plan.Ledger
 	// acls holds only ours.
 	acls map[uuid]*acl
 
@@ -124,18 +123,11 @@ func (m *Mirror) Owners() []lb.Owner {
 	return slices.AppendSeq(slices.Collect(maps.Keys(m.owned)), maps.Keys(m.variables))
 }
 
-// Record returns what an owner's rows say about it.
-func (m *Mirror) Record(owner lb.Owner) lb.Record {
+// Served returns what an owner's rows say that it serves.
+func (m *Mirror) Served(owner lb.Owner) lb.Served {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.ledger.Record(owner)
-}
-
-// Holders returns the owners, in any VPC, whose rows serve an address.
-func (m *Mirror) Holders(address lb.Address) []lb.Owner {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.ledger.Holders(address)
+	return plan.ServedBy(m.rowsOf(owner))
 }
 
 // Sequence returns NB_Global's nb_cfg. Touched.Compiled says when northd has reached it.

@@ -59,7 +59,10 @@ func (s *RuleService) LeftBehind(r *Rule) bool {
 func (r *Rule) Headless() *headless.Spec {
 	spec := &headless.Spec{
 		Rule: r.Owner(), UID: r.UID, Name: r.ServiceName(),
-		Selector: r.Selector, Endpoints: r.Endpoints, Annotations: r.Annotations, Affinity: r.Affinity > 0,
+		Selector: r.Selector, Endpoints: r.Endpoints, Annotations: maps.Clone(r.Annotations), Affinity: r.Affinity > 0,
+	}
+	if r.Gateway != nil {
+		spec.Annotations[apis.AnnotationEIP] = r.Gateway.EIP
 	}
 	for _, vip := range r.VIPs {
 		spec.VIPs = append(spec.VIPs, vip.IP)

@@ -63,3 +63,16 @@ func WiresOf(index Index, ip netip.Addr) []*Subnet {
 	}
 	return around
 }
+
+// SteeredAround returns the steerable Subnets on whose wire any of some VIPs may arrive.
+func SteeredAround(index Index, vips []VIP) []*Subnet {
+	var steered []*Subnet
+	for _, vip := range vips {
+		for _, subnet := range WiresOf(index, vip.IP) {
+			if subnet.Steerable() {
+				steered = append(steered, subnet)
+			}
+		}
+	}
+	return steered
+}

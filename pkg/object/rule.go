@@ -32,8 +32,10 @@ type Rule struct {
 	// Targets has the backend port of each of Ports.
 	Targets []uint16
 	// Selector is nil if the rule has Endpoints.
-	Selector      map[string]string
-	Endpoints     []netip.Addr
+	Selector  map[string]string
+	Endpoints []netip.Addr
+	// listIsValid means that there are Endpoints, and that nothing is wrong with them.
+	listIsValid   bool
 	Affinity      time.Duration
 	HashAffinity  bool
 	BackendSubnet string
@@ -89,7 +91,9 @@ func (r *Rule) finish(spec *apis.RuleSpec) {
 	r.readPorts(spec.Ports)
 	var err error
 	if len(spec.Endpoints) > 0 {
+		before := len(r.Problems)
 		r.readEndpoints(spec.Endpoints)
+		r.listIsValid = len(r.Problems) == before
 	} else if r.Selector, err = ParseSelector(spec.Selector); err != nil {
 		r.invalid("spec.selector%v", err)
 	}
@@ -99,10 +103,6 @@ func (r *Rule) finish(spec *apis.RuleSpec) {
 		r.Affinity = defaultAffinity
 	default:
 		r.invalid("spec.sessionAffinity: %.64q is not ClientIP or None", spec.SessionAffinity)
-	}
-	if len(r.Problems) > 0 {
-		// Nothing in the spec of a refused rule counts, so none of it is kept.
-		r.VIPs, r.Ports, r.Targets, r.Endpoints = nil, nil, nil, nil
 	}
 }
 

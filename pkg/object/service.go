@@ -19,17 +19,21 @@ const (
 // Service is a Kubernetes Service. One that ovnlb does not balance has no VIPs.
 type Service struct {
 	Identity
-	VIPs                         []VIP
-	Ports                        []ServicePort
+	VIPs  []VIP
+	Ports []ServicePort
+	// ExcessIngress are the ingress IPs for which lb.MaxFrontends leaves no room.
+	ExcessIngress                []VIP
 	InternalLocal, ExternalLocal bool
 	HashAffinity                 bool
 	// AwaitsAddress marks a LoadBalancer Service that has not been given an address.
 	AwaitsAddress bool
 	// WantsHints means that Kubernetes gives its ready endpoints topology hints.
-	WantsHints    bool
-	Affinity      time.Duration
-	SourceRanges  []netip.Prefix
-	BackendSubnet string
+	WantsHints   bool
+	Affinity     time.Duration
+	SourceRanges []netip.Prefix
+	// HasSourceRanges is also set if they are refused.
+	HasSourceRanges bool
+	BackendSubnet   string
 	// Ignored says why the Service is not balanced, if it is not.
 	Ignored string
 	// ForRule is set if the Service has the name that a rule's would have.
@@ -64,34 +68,33 @@ func newService(in *corev1.Service) *Service {
 	s.BackendSubnet = backendSubnet(&in.ObjectMeta)
 	s.readAffinity(&in.Spec)
 	s.readSourceRanges(in.Spec.LoadBalancerSourceRanges)
-	if n := len(s.VIPs) * len(s.Ports); n > lb.MaxFrontends {
-		s.refuse(lb.LimitExceeded, "spec.ports: %d ports on %d IPs make %d frontends; the limit is %d", len(s.Ports), len(s.VIPs), n, lb.MaxFrontends)
-	}
-	if s.Refused {
-		s.shrink()
-	}
+	s.limitFrontends()
 	return s
 }
 
-// shrink drops the bulk of a refused Service. What stays is enough to keep others
-// off its cluster IPs, and to guard its ingress IPs if it has source ranges.
-func (s *Service) shrink() {
-	external := func(v VIP) bool { return v.Origin == lb.ExternalIP }
-	s.VIPs = firstOf(slices.DeleteFunc(s.VIPs, external), maxKeptVIPs)
-	s.SourceRanges = firstOf(s.SourceRanges, 1)
-	guarded := 0
-	if s.Has(lb.IngressIP) {
-		guarded = lb.MaxFrontends / len(s.VIPs)
+// limitFrontends refuses a Service whose spec makes too many Frontends. A load balancer may give it an
+// ingress IP for every Node, so only the first of each family counts. The others are served while there is room.
+func (s *Service) limitFrontends() {
+	most := lb.MaxFrontends / max(1, len(s.Ports))
+	hasIngress := map[bool]bool{}
+	var further []int
+	for i, vip := range s.VIPs {
+		if vip.Origin == lb.IngressIP && hasIngress[vip.IP.Is4()] {
+			further = append(further, i)
+		}
+		hasIngress[vip.IP.Is4()] = hasIngress[vip.IP.Is4()] || vip.Origin == lb.IngressIP
 	}
-	s.Ports = firstOf(s.Ports, guarded)
-}
-
-// maxKeptVIPs is more cluster and ingress IPs than any load balancer gives to one Service.
-const maxKeptVIPs = 16
-
-// firstOf copies up to n values, so that the rest can be freed.
-func firstOf[T any](values []T, n int) []T {
-	return append([]T(nil), values[:min(n, len(values))]...)
+	if counted := len(s.VIPs) - len(further); counted > most {
+		s.refuse(lb.LimitExceeded, "spec.ports: %d ports on %d IPs make %d frontends; the limit is %d",
+			len(s.Ports), counted, counted*len(s.Ports), lb.MaxFrontends)
+		return
+	}
+	for _, at := range slices.Backward(further) {
+		if len(s.VIPs) > most {
+			s.ExcessIngress = append(s.ExcessIngress, s.VIPs[at])
+			s.VIPs = slices.Delete(s.VIPs, at, at+1)
+		}
+	}
 }
 
 func (s *Service) refuse(reason lb.Reason, format string, args ...any) {
@@ -171,9 +174,11 @@ func (s *Service) readAffinity(spec *corev1.ServiceSpec) {
 }
 
 func (s *Service) readSourceRanges(texts []string) {
+	s.HasSourceRanges = len(texts) > 0
 	if len(texts) > lb.MaxSourceRanges || len(texts)*len(s.Ports) > lb.MaxSourceRules {
 		s.refuse(lb.LimitExceeded, "spec.loadBalancerSourceRanges: %d ranges on %d ports; the limits are %d ranges, and %d ranges times ports",
 			len(texts), len(s.Ports), lb.MaxSourceRanges, lb.MaxSourceRules)
+		return
 	}
 	for i, text := range texts {
 		prefix, err := lb.ParseRange(text)
@@ -201,6 +206,17 @@ func (s *Service) SourcesFor(ip netip.Addr) []netip.Prefix {
 		ranges = append(ranges, r)
 	}
 	return ranges
+}
+
+// OriginOf returns the field that has an IP. It takes one that the Service does not have for an external IP, the weakest.
+func (s *Service) OriginOf(ip netip.Addr) lb.Origin {
+	// External IPs come last, and may be many.
+	for _, vip := range s.VIPs {
+		if vip.IP == ip || vip.Origin == lb.ExternalIP {
+			return vip.Origin
+		}
+	}
+	return lb.ExternalIP
 }
 
 // Has reports whether the Service has an IP of that origin.

@@ -4,8 +4,6 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 // Size counts endpoints.
@@ -28,16 +26,11 @@ func (s Size) Minus(other Size) Size {
 // Most returns the count of the larger family.
 func (s Size) Most() int { return max(s.IPv4, s.IPv6) }
 
-// TooLarge reports whether no owner may have so many endpoints.
-func (s Size) TooLarge() bool { return s.Most() > lb.MaxEndpoints }
-
 // SliceSet is the EndpointSlices of one Service.
 type SliceSet struct {
 	// Slices are sorted by name.
 	Slices []*Slice
-	// Size includes the members that were dropped, and Shed counts the slices that lost theirs.
-	Size Size
-	Shed int
+	Size   Size
 }
 
 // Of leaves out the slices that Kubernetes made for another Service of the same name, and has yet to collect.
@@ -46,19 +39,21 @@ func (s SliceSet) Of(service types.UID) SliceSet {
 	if !slices.ContainsFunc(s.Slices, foreign) {
 		return s
 	}
-	own := SliceSet{Slices: slices.DeleteFunc(slices.Clone(s.Slices), foreign)}
-	for _, slice := range own.Slices {
-		own.Size = own.Size.Plus(slice.Size())
-		if slice.IsShed() {
-			own.Shed++
-		}
-	}
-	return own
+	return NewSliceSet(slices.DeleteFunc(slices.Clone(s.Slices), foreign)...)
 }
 
-// Size counts the slice's endpoints, including any that were dropped.
+// NewSliceSet adds up the sizes of some slices.
+func NewSliceSet(all ...*Slice) SliceSet {
+	set := SliceSet{Slices: all}
+	for _, slice := range all {
+		set.Size = set.Size.Plus(slice.Size())
+	}
+	return set
+}
+
+// Size counts the slice's endpoints.
 func (s *Slice) Size() Size {
-	size := s.shed
+	var size Size
 	for i := range s.Members {
 		m := &s.Members[i]
 		if m.IP.Is4() {
@@ -72,11 +67,3 @@ func (s *Slice) Size() Size {
 	}
 	return size
 }
-
-// WithoutMembers returns what is kept of a slice that takes its Service past the limit: its name and its size.
-func (s *Slice) WithoutMembers() *Slice {
-	return &Slice{Namespace: s.Namespace, Name: s.Name, Service: s.Service, ServiceUID: s.ServiceUID, shed: s.Size()}
-}
-
-// IsShed reports whether the slice's members were dropped.
-func (s *Slice) IsShed() bool { return s.shed != Size{} }

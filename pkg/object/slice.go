@@ -23,8 +23,6 @@ type Slice struct {
 	// Members are sorted, so that reordering a slice changes nothing.
 	Members  []Member
 	Problems lb.Problems
-	// shed is the size that the slice had, if its members were dropped.
-	shed Size
 }
 
 // Member is one endpoint of a Slice, or one of a rule's own.

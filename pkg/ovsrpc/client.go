@@ -65,16 +65,26 @@ func (c *Client) Connect(ctx context.Context) (*Conn, error) {
 // Follow runs session on one connection after another until ctx ends. It tells
 // failed why each connection ended or could not be made.
 func (c *Client) Follow(ctx context.Context, session func(*Conn) error, failed func(error)) {
-	const shortest, longest = 20 * time.Millisecond, 500 * time.Millisecond
-	for delay := shortest; ; delay = min(2*delay, longest) {
+	const (
+		shortest, longest = 20 * time.Millisecond, 500 * time.Millisecond
+		// Each connection to a read-only server loads the whole database for nothing.
+		longestIfReadOnly = 10 * time.Second
+	)
+	for delay := shortest; ; delay *= 2 {
+		began := time.Now()
 		conn, err := c.Connect(ctx)
-		if err == nil {
-			began := time.Now()
+		connected := err == nil
+		if connected {
 			err = fmt.Errorf("%s: %w", conn.Endpoint, session(conn))
 			conn.Close()
-			if time.Since(began) > time.Second {
-				delay = shortest
-			}
+		}
+		switch {
+		case errors.Is(err, errReadOnly):
+			delay = min(delay, longestIfReadOnly)
+		case connected && time.Since(began) > time.Second:
+			delay = shortest
+		default:
+			delay = min(delay, longest)
 		}
 		if ctx.Err() != nil {
 			return

@@ -2,6 +2,7 @@ package ovsrpc
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/bits"
 	"strconv"
@@ -84,6 +85,9 @@ type result[R any] struct {
 	Rows    []R    `json:"rows"`
 }
 
+// errReadOnly is the answer of a backup server, or of one that is opened read-only. It may last for long.
+var errReadOnly = errors.New("not allowed")
+
 // Transact commits operations. Any error but a RefusedError ends the connection.
 func (c *Conn) Transact(ctx context.Context, operations ...ovsdb.Operation) error {
 	_, err := transact[struct{}](ctx, c, operations)
@@ -117,9 +121,13 @@ func transact[R any](ctx context.Context, c *Conn, operations []ovsdb.Operation)
 	for i, r := range results {
 		switch r.Error {
 		case "":
-		case "cluster error", "not leader", "I/O error", "unknown database", "canceled", "not allowed":
-			// These are about the member, and may follow a commit. The last is that of a read-only one.
+		case "cluster error", "not leader", "I/O error", "unknown database", "canceled":
+			// These are about the member, and may follow a commit.
 			err := fmt.Errorf("transact: %s: %s", r.Error, r.Details)
+			c.cancel(err)
+			return nil, err
+		case "not allowed":
+			err := fmt.Errorf("transact: %w: %s", errReadOnly, r.Details)
 			c.cancel(err)
 			return nil, err
 		default:

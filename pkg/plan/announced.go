@@ -27,7 +27,8 @@ func (p *planner) serveAnnounced(f *frontend) {
 		return
 	}
 	p.addKeys(&onSubnet, []key{{suffix: "^" + siteVariable(letterNode, f.Steering.Announcer), backends: own}})
-	if !f.Steering.Restricted && len(f.Steering.OtherSwitches) > 0 {
+	if !f.Steering.Restricted {
+		// Even on no switch, this row tells ServedBy that the address is not restricted.
 		f.scope = scope{except: f.Steering.Subnet, others: f.Steering.OtherSwitches}
 		p.serveByNode(f)
 	}

@@ -31,6 +31,8 @@ type Ground struct {
 	Abilities    Abilities
 	Topology     *lb.Topology
 	Observations lb.Observations
+	// renderings is set while the southbound database is away. See asStored.
+	renderings map[lb.Address]Rendering
 }
 
 // Rendered is what an owner should have in the northbound database.
@@ -49,8 +51,11 @@ type Use struct {
 	Choice
 }
 
-// Render plans the rows of an owner that is not refused.
+// Render plans an owner's rows.
 func (g Ground) Render(b *lb.Balancer, stored *Plan) Rendered {
+	if g.Observations.Health() == lb.HealthStale {
+		g = g.asStored(b, stored.Rows)
+	}
 	final := g.newPlanner(b)
 	final.serveAll()
 	final.probeAll()
@@ -96,7 +101,7 @@ type planner struct {
 }
 
 func (g Ground) newPlanner(b *lb.Balancer) *planner {
-	return &planner{Ground: g, Balancer: b, rows: map[string]*Row{}, fallbacks: map[Family]fallback{}, out: Plan{Problems: b.Problems}}
+	return &planner{Ground: g, Balancer: b, rows: map[string]*Row{}, fallbacks: map[Family]fallback{}}
 }
 
 func (p *planner) finish(stored []*Row) Plan {
@@ -142,6 +147,7 @@ func (p *planner) serve(in *lb.Frontend) {
 	// The variable is there before it is needed, so that no endpoint change has to write it.
 	p.provideAddress(f.Address.Addr())
 	f.choice = choose(p.Mode, p.Abilities, behaviourOf(f.Locality), familyOf(f.Address.Addr()))
+	p.keepRendering(f)
 	if f.Steering != nil && f.Steering.Restricted {
 		// On other switches the row would let pods round the source ranges.
 		f.scope.only = f.Steering.Subnet

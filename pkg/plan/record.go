@@ -10,7 +10,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// record returns the external_ids from which RecordOf reads the owner's Record back.
+// record returns the external_ids that ServedBy reads back.
 func (p *planner) record() map[string]string {
 	ids := map[string]string{KeyOwner: p.Owner.String(), KeyFormat: CurrentFormat, KeyVPC: p.VPC}
 	if p.UID != "" {
@@ -36,22 +36,37 @@ func NewerFormat(externalIDs map[string]string) string {
 	return format
 }
 
-// RecordOf reads what an owner's rows say about it.
-func RecordOf(rows []*Row) lb.Record {
-	var record lb.Record
-	confirmed := false
+// NewerFormatOf returns the format of rows that a later release wrote, and otherwise "".
+func NewerFormatOf(rows []*Row) string {
+	format := ""
 	for _, row := range rows {
-		record.NewerFormat = max(record.NewerFormat, row.NewerFormat())
-		// A probe row's write may have waited, so what it says can be out of date.
-		if row.isProbe() {
-			continue
-		}
-		record.UID = max(record.UID, row.ExternalIDs[keyUID])
-		record.VPC = max(record.VPC, row.ExternalIDs[KeyVPC])
+		format = max(format, row.NewerFormat())
+	}
+	return format
+}
+
+// ServedBy reads what an owner's rows say that it serves.
+func ServedBy(rows []*Row) lb.Served {
+	served := lb.Served{NewerFormat: NewerFormatOf(rows), Addresses: Addresses(rows)}
+	confirmed := false
+	// A probe row's write may have waited, so what it says can be out of date.
+	for _, row := range servingRows(rows) {
+		served.UID = max(served.UID, row.ExternalIDs[keyUID])
+		served.VPC = max(served.VPC, row.ExternalIDs[KeyVPC])
 		confirmed = confirmed || row.confirmsVPC()
 	}
-	record.Assumed = record.VPC != "" && !confirmed
-	return record
+	served.Assumed = served.VPC != "" && !confirmed
+
+	// Source ranges keep an address off all switches but one. Only the daemons need to know the ranges themselves.
+	if isForOneSwitch := func(row *Row) bool { return strings.Contains(row.Name, onlySwitch) }; slices.ContainsFunc(rows, isForOneSwitch) {
+		open := lb.Served{Addresses: Addresses(slices.DeleteFunc(slices.Clone(rows), isForOneSwitch))}
+		for _, address := range served.Addresses {
+			if !open.Has(address) {
+				served.Restrict(address.Addr(), nil)
+			}
+		}
+	}
+	return served
 }
 
 func (r *Row) confirmsVPC() bool {
@@ -128,22 +143,4 @@ func parseTarget(entry string) (lb.Target, bool) {
 	backend, backendErr := netip.ParseAddrPort(backendText)
 	protocol, protocolErr := lb.ParseProtocol(protocolText)
 	return lb.Target{Port: port, Address: lb.Address{AddrPort: backend, Protocol: protocol}}, backendErr == nil && protocolErr == nil
-}
-
-// Freeze returns the Plan of a refused owner. It changes nothing, but to take out the addresses that the owner yields.
-func Freeze(stored *Plan, yielded []lb.Address, problems lb.Problems) Plan {
-	frozen := Plan{Keep: true, Problems: problems}
-	if len(yielded) == 0 {
-		return frozen
-	}
-	isYielded := func(address lb.Address) bool {
-		_, found := slices.BinarySearchFunc(yielded, address, lb.Address.Compare)
-		return found
-	}
-	for _, row := range stored.Rows {
-		if edited := row.without(isYielded); edited != row {
-			frozen.Rows = append(frozen.Rows, edited)
-		}
-	}
-	return frozen
 }

@@ -35,9 +35,6 @@ type Plan struct {
 	// Rows are sorted by name.
 	Rows      []*Row
 	Variables map[Variable]string
-	// Keep leaves the owner's variables as they are, and its rows too, apart from those in Rows.
-	Keep     bool
-	Problems lb.Problems
 }
 
 // Row is a Load_Balancer row and where it is attached.
@@ -82,17 +79,6 @@ func ChangedColumns(a, b *Row) []string {
 	note("selection_fields", slices.Equal(a.SelectionFields, b.SelectionFields))
 	note("health_check", slices.EqualFunc(a.Checks, b.Checks, Check.equal))
 	return changed
-}
-
-// without returns a copy of a serving row that lacks some addresses, or the row itself if it has none of them.
-func (r *Row) without(leaves func(lb.Address) bool) *Row {
-	edited := *r
-	edited.VIPs = maps.Clone(r.VIPs)
-	maps.DeleteFunc(edited.VIPs, func(key, _ string) bool { return leaves(r.addressOf(key)) })
-	if len(edited.VIPs) == len(r.VIPs) || r.isProbe() {
-		return r
-	}
-	return &edited
 }
 
 func (r *Row) setMapping(backend netip.Addr, value string) {

@@ -56,9 +56,9 @@ func (r *resolver) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) 
 // admitIngress decides about an ingress IP that is nothing else's. subnet is the underlay that holds it, or nil.
 func (r *resolver) admitIngress(s *object.Service, vip object.VIP, subnet *object.Subnet) (lb.Frontend, bool) {
 	f := lb.Frontend{Origin: vip.Origin}
-	sources := s.SourcesFor(vip.IP)
+	sources, restricted := r.sourcesFor(s, vip.IP)
 	switch {
-	case subnet == nil && len(sources) > 0:
+	case subnet == nil && restricted:
 		return f, r.leaveOut(vip, "", "kube-proxy enforces its source ranges")
 	case subnet == nil:
 		return f, true
@@ -81,7 +81,7 @@ func (r *resolver) admitIngress(s *object.Service, vip object.VIP, subnet *objec
 	}
 	r.steered[subnet.Name] = subnet
 	f.Locality = lb.Steered
-	f.Steering = &lb.Steering{Subnet: subnet.Name, Restricted: len(sources) > 0, Sources: sources}
+	f.Steering = &lb.Steering{Subnet: subnet.Name, Restricted: restricted, Sources: sources}
 	f.Steering.Electable = slices.Sorted(maps.Keys(r.candidates()))
 	if statuses := r.Index.AnnouncementsOf(s.Key()); subnet.Marker && len(statuses) == 1 {
 		f.Steering.Announcer = statuses[0].Node

@@ -27,10 +27,9 @@ type backend struct {
 }
 
 // findBackends joins the owner's endpoints to their ports.
-func (r *resolver) findBackends() {
-	set := r.slicesOf(&r.request)
+func (r *resolver) findBackends(set object.SliceSet) {
 	r.backends = make([]backend, 0, set.Size.IPv4+set.Size.IPv6)
-	for _, slice := range r.membersOf(&r.request, &r.out.Problems) {
+	for _, slice := range set.Slices {
 		for _, p := range slice.Problems {
 			r.out.Problems.Addf(p.Reason, "%s", p.Message)
 		}

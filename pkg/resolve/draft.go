@@ -12,7 +12,9 @@ import (
 // Draft is an owner's addresses and backends, before they are joined into
 // Frontends. It refers only to objects that never change, and so needs no lock.
 type Draft struct {
-	request      object.Request
+	request object.Request
+	// served is what the owner has had until now, and past what its rows say of its backends.
+	served       lb.Served
 	past         Past
 	observations lb.Observations
 	topology     *lb.Topology
@@ -33,14 +35,8 @@ type wonAddress struct {
 	port int
 }
 
-// Refused reports whether the owner cannot be served as written.
-func (d *Draft) Refused() bool { return d.out.Refused }
-
-// UID is empty if the owner does not exist.
-func (d *Draft) UID() string { return d.out.UID }
-
-// Balancer completes the Draft. It can be called once.
-func (d *Draft) Balancer() lb.Balancer {
+// finish joins the addresses to the backends. It can be called once.
+func (d *Draft) finish() lb.Balancer {
 	d.settleDoubts()
 	// Equal addresses keep the order of their slices.
 	slices.SortStableFunc(d.backends, func(a, b backend) int { return a.IP.Compare(b.IP) })
@@ -92,7 +88,7 @@ func (d *Draft) endpointsOf(won wonAddress) []lb.Endpoint {
 // targetOf takes a rule's number from the rule, so that an edit need not wait for the slices.
 func (d *Draft) targetOf(b *backend, port int) (uint16, bool) {
 	if rule := d.request.Rule; rule != nil {
-		return rule.Targets[port], true
+		return rule.Targets[port], rule.Targets[port] != 0
 	}
 	return b.slice.Target(d.request.Ports[port])
 }
@@ -137,31 +133,4 @@ func orderEndpoints(endpoints []lb.Endpoint) []lb.Endpoint {
 		kept = append(kept, e)
 	}
 	return kept
-}
-
-// boundAffinity turns a timeout that would cost OVN too much into a hash.
-func (d *Draft) boundAffinity() {
-	if d.out.Affinity == 0 || d.out.HashAffinity {
-		return
-	}
-	entries, widest := 0, 0
-	for _, f := range d.out.Frontends {
-		if f.Locality == lb.Anywhere {
-			entries += len(f.Endpoints)
-			widest = max(widest, len(f.Endpoints))
-		}
-	}
-	budget := min(lb.MaxAffinityEntries, lb.MaxAffinityFlows/max(1, d.switches))
-	switch {
-	case entries > budget:
-		d.hashAffinity(budget, "endpoints times frontends")
-	case widest > lb.MaxAffinityEndpoints:
-		d.hashAffinity(lb.MaxAffinityEndpoints, "endpoints")
-	}
-}
-
-func (d *Draft) hashAffinity(budget int, what string) {
-	d.out.HashAffinity = true
-	d.out.Problems.Addf(lb.AffinityHashed,
-		"sessionAffinity: with more than %d %s, a client is held by a hash of its address, with no timeout", budget, what)
 }

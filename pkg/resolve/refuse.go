@@ -1,61 +1,94 @@
 package resolve
 
 import (
-	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
-// refuses reports whether an owner cannot be served as written, and adds the
-// cause to problems. It never looks at other owners, so that each of them can ask it of a rival.
-func (w World) refuses(request *object.Request, problems *lb.Problems) bool {
-	if request.Refused {
-		return true
-	}
-	if rule := request.Rule; rule != nil && rule.Pinned() && w.annotatedVPC(rule, problems) == "" {
-		return true
-	}
-	excess := w.excess(request)
-	if excess != "" {
-		problems.Addf(lb.LimitExceeded, "%s", excess)
-	}
-	return excess != ""
+// A refusal keeps an owner's spec, and never its backends: a pod's address goes to another pod within seconds.
+// So a refused owner is resolved like any other, from a Request for only the addresses that it already serves.
+
+// Refuses reports whether an owner cannot be served as written, and adds any new cause to problems.
+// It never looks at other owners, so that each of them can ask it about the others.
+func Refuses(index object.Index, request *object.Request, problems *lb.Problems) bool {
+	rule := request.Rule
+	return request.Refused || rule != nil && rule.Pinned() && PinnedVPC(index, rule, problems) == ""
 }
 
-// excess names the limit that an owner is past, or returns "". The limits hold
-// for the costliest rendering, so that an upgrade of OVN refuses nobody.
-func (w World) excess(request *object.Request) string {
-	frontends := len(request.VIPs) * len(request.Ports)
-	if frontends == 0 {
-		return ""
+// keptRequest returns what a refused owner goes on asking for: the served addresses that are still its own.
+func (r *resolver) keptRequest() object.Request {
+	ips, ports := map[netip.Addr]bool{}, map[object.ServicePort]bool{}
+	for _, address := range r.served.Addresses {
+		ips[address.Addr()] = true
+		ports[object.ServicePort{Number: address.Port(), Protocol: address.Protocol}] = true
 	}
-	set := w.slicesOf(request)
-	endpoints := set.Size.Most()
-	if set.Size.TooLarge() || set.Shed > 0 || frontends*(endpoints+lb.FrontendEntries) > lb.MaxEntries {
-		return fmt.Sprintf("too many endpoints: the limits are %d in a family, and %d for frontends times (endpoints + %d)",
-			lb.MaxEndpoints, lb.MaxEntries, lb.FrontendEntries)
+	if r.request.Rule != nil {
+		return r.keptRule(ips, ports).Request()
 	}
-
-	topology := w.Index.Topology()
-	local, hinted := w.isLocal(request), set.Size.Hints > 0 && request.Service != nil
-	if (local || hinted) && frontends*len(topology.Sites) > lb.MaxVariables {
-		return fmt.Sprintf("too many ports and addresses for backends that differ by node: %d frontends on %d nodes; the limit is %d frontends times nodes",
-			frontends, len(topology.Sites), lb.MaxVariables)
-	}
-	// Each hint puts a backend on one more list, and a zone that no hint names gets the whole list.
-	zones := len(topology.Zones)
-	if hinted && (frontends*zones > lb.MaxKeys || frontends*(set.Size.Hints+zones*endpoints) > lb.MaxListedEntries) {
-		return fmt.Sprintf("too many topology hints: %d hints and %d zones on %d frontends; the limits are %d frontends times zones, and %d backends in all lists",
-			set.Size.Hints, zones, frontends, lb.MaxKeys, lb.MaxListedEntries)
-	}
-	return ""
+	// A Service is refused only for its size or its source ranges. Its other fields can be taken as they are now.
+	kept := r.request
+	kept.VIPs = slices.DeleteFunc(slices.Clone(kept.VIPs), func(vip object.VIP) bool { return !ips[vip.IP] })
+	kept.Ports = slices.DeleteFunc(slices.Clone(kept.Ports), func(port object.ServicePort) bool { return !ports[unnamed(port)] })
+	return kept
 }
 
-// isLocal reports whether the owner may ask for local backends.
-func (w World) isLocal(request *object.Request) bool {
-	if s := request.Service; s != nil {
-		return s.InternalLocal || s.ExternalLocal && s.Has(lb.IngressIP)
+func unnamed(port object.ServicePort) object.ServicePort {
+	port.Name = ""
+	return port
+}
+
+// keptRule returns the last accepted spec of a refused rule, with the IPs, the ports and the VPC that it serves.
+func (r *resolver) keptRule(ips map[netip.Addr]bool, ports map[object.ServicePort]bool) *object.Rule {
+	rule := object.LastAccepted(r.Index, r.request.Rule)
+	targets := map[object.ServicePort]uint16{}
+	for _, spec := range []*object.Rule{r.request.Rule, rule} {
+		for i, port := range spec.Ports {
+			targets[unnamed(port)] = spec.Targets[i]
+		}
 	}
-	return w.Index.Options().PreferLocal && !request.Owner.Kind.Info().OnRouter
+	rule.VIPs, rule.Ports, rule.Targets = nil, nil, nil
+	for _, address := range r.served.Addresses {
+		if port := (object.ServicePort{Number: address.Port(), Protocol: address.Protocol}); ports[port] {
+			delete(ports, port)
+			rule.Ports, rule.Targets = append(rule.Ports, port), append(rule.Targets, targets[port])
+		}
+	}
+	for _, ip := range slices.SortedFunc(maps.Keys(ips), netip.Addr.Compare) {
+		if rule.Gateway == nil || r.keepsEIP(rule, ip) {
+			rule.VIPs = append(rule.VIPs, object.VIP{IP: ip, Origin: lb.RuleVIP})
+		}
+	}
+	if rule.Pinned() || rule.Gateway != nil {
+		rule.Annotations = map[string]string{
+			apis.AnnotationRouter: r.served.VPC, apis.AnnotationHealthCheck: rule.Annotations[apis.AnnotationHealthCheck],
+		}
+	}
+	return rule
+}
+
+// keepsEIP reports whether the OvnEip that a refused RouterLBRule last named still has an IP, and notes it in the rule.
+// Once it has not, Kube-OVN can give the IP to anyone. Format 2 did not record the name, and then any OvnEip will do.
+func (r *resolver) keepsEIP(rule *object.Rule, ip netip.Addr) bool {
+	for _, eip := range r.Index.EIPsAt(ip) {
+		if rule.Gateway.EIP == "" || rule.Gateway.EIP == eip.Name {
+			rule.Gateway = &object.Gateway{EIP: eip.Name, Subnet: eip.Subnet}
+			return true
+		}
+	}
+	return false
+}
+
+// sourcesFor returns the ranges that may reach an ingress IP, and whether there is any such restriction.
+func (r *resolver) sourcesFor(s *object.Service, ip netip.Addr) (sources []netip.Prefix, restricted bool) {
+	if r.out.Refused {
+		sources, restricted = r.served.Sources[ip]
+		return sources, restricted
+	}
+	sources = s.SourcesFor(ip)
+	return sources, len(sources) > 0
 }

@@ -3,7 +3,10 @@
 package resolve
 
 import (
+	"cmp"
+	"fmt"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -13,73 +16,130 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
-// World is what an owner is resolved against.
-type World struct {
-	Index        object.Index
-	Records      Records
+// Resolver is what owners are resolved against.
+type Resolver struct {
+	// Read lends the objects. It is called once for a Result, for as short a time as can be.
+	Read         Reader
+	Addresses    *AddressIndex
 	Observations lb.Observations
 }
 
-// Records is what the stored rows say about any owner.
-type Records interface {
-	Record(lb.Owner) lb.Record
-	// Holders returns the owners, in any VPC, whose rows serve an address.
-	Holders(lb.Address) []lb.Owner
+// Reader calls a function with the cluster's objects, which do not change until it returns.
+type Reader func(func(object.Index))
+
+// Unlocked is the Reader of objects that nothing else changes.
+func Unlocked(index object.Index) Reader {
+	return func(read func(object.Index)) { read(index) }
 }
 
-// Past is what the stored rows say about the owner that is being resolved.
+// World is a Resolver while it has the objects.
+type World struct {
+	Index        object.Index
+	Addresses    *AddressIndex
+	Observations lb.Observations
+}
+
+// Past is what is stored for the owner that is being resolved, beyond what the AddressIndex has.
 type Past struct {
-	lb.Record
 	// Out holds the backends that a health check or an unbound port took out.
 	Out map[lb.Target]bool
-	// Serves reports whether the rows send traffic to an address. It may be nil.
+	// Serves reports whether traffic is being sent to an address. It may be nil.
 	Serves func(backend netip.Addr) bool
+	// Newer is set if a later release stored the owner, which must then be left as it is.
+	Newer *lb.Served
 }
 
 func (p *Past) serves(backend netip.Addr) bool { return p.Serves != nil && p.Serves(backend) }
 
-// Resolve returns what an owner asks of the network. For one that does not exist, that is nothing.
-func (w World) Resolve(owner lb.Owner, past Past) lb.Balancer {
-	return w.Gather(owner, past).Balancer()
+// Result is the whole answer for one owner.
+type Result struct {
+	lb.Balancer
+	// Rule is the rule as it was written when it was resolved. It is nil for a Service, and for a rule that is gone.
+	Rule *object.Rule
+	// Topology has the nodes that the Balancer was made for.
+	Topology *lb.Topology
+	// Conflicts are the addresses that other owners may win or lose because of this Result. See Resolver.Wanting.
+	Conflicts []lb.Address
+	// entry is what the AddressIndex should have, or nil if the owner is gone.
+	entry *entry
 }
 
-// Gather does the part of Resolve that reads the Index. Its cost is the sum of
-// the owner's addresses and endpoints, where that of the rest is their product.
-func (w World) Gather(owner lb.Owner, past Past) *Draft {
-	draft := &Draft{observations: w.Observations, topology: w.Index.Topology(), out: lb.Balancer{Owner: owner}}
-	request, exists := object.RequestOf(w.Index, owner)
-	if exists {
-		draft.out.UID, draft.out.Generation = string(request.UID), request.Generation
+// Resolve returns what an owner asks of the network. For one that does not exist, that is nothing.
+func (r Resolver) Resolve(owner lb.Owner, past Past) Result {
+	var result Result
+	draft := &Draft{observations: r.Observations, out: lb.Balancer{Owner: owner}}
+	// Under the lock, the cost is the sum of the owner's addresses and endpoints. Their product is worked out afterwards.
+	r.Read(func(index object.Index) {
+		world := World{Index: index, Addresses: r.Addresses, Observations: r.Observations}
+		request, _ := object.RequestOf(index, owner)
+		before := r.Addresses.get(owner)
+		draft.topology = index.Topology()
+		result.Rule, result.Topology = request.Rule, draft.topology
+		result.entry = (&resolver{World: world, Draft: draft}).begin(request, before, past)
+		if concernsOthers(before, result.entry) {
+			result.Conflicts = world.conflicts(owner, &request, cmp.Or(before, &entry{}).Addresses)
+		}
+	})
+	result.Balancer = draft.finish()
+	return result
+}
+
+// concernsOthers reports whether an owner has changed in a way that no Impact tells those who want its addresses.
+func concernsOthers(before, after *entry) bool {
+	if before == nil || after == nil {
+		return before != after
 	}
-	if past.NewerFormat != "" {
-		draft.out.Refused = true
-		draft.out.Problems.Addf(lb.NewerFormat,
-			"its rows are of format %.16s, which a later release of ovnlb wrote; they are left as they are", past.NewerFormat)
-		return draft
+	moved := before.UID != after.UID || before.VPC != after.VPC || before.NewerFormat != after.NewerFormat
+	gaveUp := after.refusedSpec != nil && len(before.Addresses) != len(after.Addresses)
+	return moved || gaveUp || before.refusedSpec != after.refusedSpec
+}
+
+// begin gathers the Draft, and returns what the AddressIndex should have for the owner. A Request is zero if the owner is gone.
+func (r *resolver) begin(request object.Request, before *entry, past Past) *entry {
+	exists := request.Identity != nil
+	if exists {
+		r.out.UID, r.out.Generation = string(request.UID), request.Generation
+	}
+	if past.Newer != nil {
+		r.out.Refused = true
+		r.out.Problems.Addf(lb.NewerFormat,
+			"its rows are of format %.16s, which a later release of ovnlb wrote; they are left as they are", past.Newer.NewerFormat)
+		return &entry{Served: *past.Newer}
 	}
 	if !exists {
-		return draft
+		return nil
 	}
 	// An object inherits nothing from an earlier one of its name.
-	if past.Of(draft.out.UID) {
-		draft.past = past
+	if before != nil && before.IsOf(r.out.UID) {
+		r.served, r.past = before.Served, past
 	}
-	draft.request = request
-	(&resolver{World: w, Draft: draft, rivals: rivals{World: w}}).gather()
-	return draft
+	r.request = request
+	r.gather()
+
+	next := &entry{Served: lb.Served{UID: r.out.UID, VPC: r.out.VPC, Assumed: r.out.VPCAssumed}}
+	if r.out.Refused {
+		next.refusedSpec = request.Identity
+	}
+	for _, won := range r.won {
+		next.Addresses = append(next.Addresses, won.Address)
+		if won.Steering != nil && won.Steering.Restricted {
+			next.Restrict(won.Address.Addr(), won.Steering.Sources)
+		}
+	}
+	slices.SortFunc(next.Addresses, lb.Address.Compare)
+	return next
 }
 
 // resolver fills in the Draft of one owner.
 type resolver struct {
 	World
 	*Draft
-	// contends remembers which rivals are in the owner's VPC and not refused.
-	contends map[object.Claimant]bool
+	// others remembers the answers of otherOwner.
+	others map[lb.Owner]otherOwner
 	// portsAt remembers the answers of portAt.
 	portsAt map[netip.Addr]*object.Port
 	// reserved holds the addresses of Vips. It is nil until isReserved needs it.
 	reserved map[reservation]bool
-	rivals   rivals
 	// forwarded names the OvnDnatRule that has each port of a RouterLBRule's address.
 	forwarded map[object.ServicePort]string
 }
@@ -94,36 +154,54 @@ func remember[K comparable, V any](m *map[K]V, key K, value V) {
 
 func (r *resolver) gather() {
 	r.out.Problems = r.request.Problems
-	r.out.Affinity, r.out.HashAffinity = r.request.Affinity, r.request.HashAffinity
-	r.out.Refused = r.refuses(&r.request, &r.out.Problems)
-	if !r.out.Refused && r.request.Rule != nil && len(r.request.VIPs) == 0 {
+	r.out.Refused = Refuses(r.Index, &r.request, &r.out.Problems)
+	switch {
+	case r.out.Refused:
+		r.request = r.keptRequest()
+	case r.request.Rule != nil && len(r.request.VIPs) == 0:
 		r.out.Problems.Addf(lb.NoAddress, "spec.ovnEip: it is empty, so the rule serves nothing")
 	}
-	if r.out.Refused || len(r.request.VIPs) == 0 {
+	if len(r.request.VIPs) == 0 {
 		return
 	}
-	if rule := r.request.Rule; rule != nil {
+	rule := r.request.Rule
+	if rule != nil {
 		r.checkService(rule)
 	}
-	home := r.locate(&r.request, r.past.Record, &r.out.Problems)
+
+	home := home{r.served.VPC, r.served.Assumed}
+	// A refused rule's backends come from a Service that its namespace's users can edit, so they may not move it.
+	if rule == nil || !r.out.Refused {
+		home = r.locate(&r.request, r.served, &r.out.Problems)
+	}
 	r.out.VPC, r.out.VPCAssumed = home.vpc, home.assumed
 	if r.out.VPC == "" {
 		return
 	}
+	r.out.Affinity, r.out.HashAffinity = r.request.Affinity, r.request.HashAffinity
 	if r.out.Affinity > 0 {
 		r.switches = len(r.switchesBeside(""))
 	}
-	r.findBackends()
-	if rule := r.request.Rule; rule != nil {
+
+	endpoints := r.membersOf(&r.request, &r.out.Problems)
+	r.findBackends(endpoints)
+	if rule != nil {
 		r.gatherRule(rule)
 	} else {
 		r.gatherService(r.request.Service)
 	}
+	r.limitLocality(endpoints.Size)
 }
 
 func (r *resolver) gatherService(s *object.Service) {
 	hinted := s.WantsHints || r.Index.SlicesOf(s.Key()).Size.Hints > 0
-	for _, vip := range s.VIPs {
+	for _, vip := range s.ExcessIngress {
+		// An ingress IP that a node or a pod serves by itself would not be balanced anyway.
+		if r.keeperOf(s, vip) == "" {
+			r.leaveOut(vip, lb.AddressRefused, fmt.Sprintf("the Service would have more than %d frontends", lb.MaxFrontends))
+		}
+	}
+	for _, vip := range r.request.VIPs {
 		shape, admitted := r.admit(s, vip)
 		if admitted {
 			shape.MayBeHinted = hinted && shape.Locality == lb.Anywhere
@@ -200,7 +278,7 @@ func (w World) slicesOf(request *object.Request) object.SliceSet {
 		for i, ip := range rule.Endpoints {
 			listed.Members[i].IP = ip
 		}
-		return object.SliceSet{Slices: []*object.Slice{listed}, Size: listed.Size()}
+		return object.NewSliceSet(listed)
 	default:
 		return w.selectedBy(rule)
 	}

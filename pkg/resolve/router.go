@@ -39,36 +39,30 @@ func (r *resolver) holderOfEIP(rule *object.Rule) string {
 			return "the OvnDnatRule " + dnat.Name
 		}
 	}
-	oldest := rule
-	for _, rival := range r.Index.RulesOf(rule.Gateway.EIP) {
-		older := object.Claim{Claimant: rival}.Compare(object.Claim{Claimant: oldest}) < 0
-		if older && r.routerOf(rival) != "" {
-			oldest = rival
+	// A refused rule whose spec now names another OvnEip gives way to any rule that names this one.
+	var oldest *object.Rule
+	for _, other := range r.Index.RulesOf(rule.Gateway.EIP) {
+		isOlder := oldest == nil || object.Claim{Claimant: other}.Compare(object.Claim{Claimant: oldest}) < 0
+		if isOlder && r.routerOf(other) != "" {
+			oldest = other
 		}
 	}
-	if oldest == rule || r.routerOf(oldest) == r.out.VPC {
+	if oldest == nil || r.routerOf(oldest) == r.out.VPC {
 		return ""
 	}
 	return oldest.Owner().String()
 }
 
-// routerOf returns the VPC on whose router a RouterLBRule is or wants to be, or "". A refused one is where its rows are.
+// routerOf returns the VPC on whose router a RouterLBRule has its OvnEip, or wants to have it. For a refused rule that may be "".
 func (r *resolver) routerOf(rule *object.Rule) string {
-	request := rule.Request()
-	if !r.rivals.isRefused(&request) {
+	if !Refuses(r.Index, new(rule.Request()), new(lb.Problems)) {
 		return rule.Annotations[apis.AnnotationRouter]
 	}
-	if record := r.Records.Record(request.Owner); record.Of(string(rule.UID)) {
-		return record.VPC
+	served := r.Addresses.Served(rule.Owner())
+	eip := object.Get[*object.EIP](r.Index, object.Name{Name: rule.Gateway.EIP})
+	isEIPs := func(address lb.Address) bool { return eip != nil && slices.Contains(eip.IPs, address.Addr()) }
+	if served.IsOf(string(rule.UID)) && slices.ContainsFunc(served.Addresses, isEIPs) {
+		return served.VPC
 	}
 	return ""
-}
-
-// MayKeep reports whether a refused owner may keep rows that serve some addresses. A RouterLBRule
-// may not once no OvnEip has them, since Kube-OVN can then give them to anyone.
-func (w World) MayKeep(owner lb.Owner, addresses func() []lb.Address) bool {
-	if owner.Kind != lb.RouterRule {
-		return true
-	}
-	return !slices.ContainsFunc(addresses(), func(address lb.Address) bool { return len(w.Index.EIPsAt(address.Addr())) == 0 })
 }

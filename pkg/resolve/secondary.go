@@ -12,10 +12,10 @@ import (
 // Where Kube-OVN is not the primary CNI, an EndpointSlice has the addresses that the other one gave.
 
 // membersOf returns the slices that an owner's backends come from, with the pods' Kube-OVN addresses in them.
-func (w World) membersOf(request *object.Request, problems *lb.Problems) []*object.Slice {
-	set := w.slicesOf(request)
+func (w World) membersOf(request *object.Request, problems *lb.Problems) object.SliceSet {
+	set := limitEndpoints(w.slicesOf(request), w.endpointBudget(request), problems)
 	if !w.Index.Options().SecondaryNetwork {
-		return set.Slices
+		return set
 	}
 	var swapped []*object.Slice
 	for _, slice := range set.Slices {
@@ -34,7 +34,7 @@ func (w World) membersOf(request *object.Request, problems *lb.Problems) []*obje
 		}
 		swapped = append(swapped, &own)
 	}
-	return swapped
+	return object.NewSliceSet(swapped...)
 }
 
 // addressesOf returns the addresses at which an endpoint's pod is a backend.

@@ -20,10 +20,10 @@ type home struct {
 // locate finds an owner's VPC. It is the first of: a rule's annotations, the
 // backends' VPC, where its rows are, the default. An owner whose VPC has been
 // confirmed leaves it only when every backend is known to be somewhere else.
-func (w World) locate(request *object.Request, stored lb.Record, problems *lb.Problems) home {
+func (w World) locate(request *object.Request, stored lb.Served, problems *lb.Problems) home {
 	rule := request.Rule
 	if rule != nil && rule.Pinned() {
-		return home{vpc: w.annotatedVPC(rule, problems)}
+		return home{vpc: PinnedVPC(w.Index, rule, problems)}
 	}
 	confirmed := ""
 	if !stored.Assumed {
@@ -59,11 +59,11 @@ func (w World) locate(request *object.Request, stored lb.Record, problems *lb.Pr
 	return home{vpc: w.Index.Options().DefaultVPC, assumed: true}
 }
 
-// annotatedVPC returns only names that a Subnet vouches for.
-func (w World) annotatedVPC(r *object.Rule, problems *lb.Problems) string {
+// PinnedVPC returns the VPC that a rule's annotations name, or "" if no Subnet is in it.
+func PinnedVPC(index object.Index, r *object.Rule, problems *lb.Problems) string {
 	if vpc := r.Annotations[apis.AnnotationRouter]; vpc != "" {
-		for s := range object.All[*object.Subnet](w.Index) {
-			if w.Index.VPCOf(s) == vpc {
+		for s := range object.All[*object.Subnet](index) {
+			if index.VPCOf(s) == vpc {
 				return vpc
 			}
 		}
@@ -71,13 +71,13 @@ func (w World) annotatedVPC(r *object.Rule, problems *lb.Problems) string {
 		return ""
 	}
 	name := r.Annotations[apis.AnnotationSwitch]
-	switch s := object.Get[*object.Subnet](w.Index, object.Name{Name: name}); {
+	switch s := object.Get[*object.Subnet](index, object.Name{Name: name}); {
 	case s == nil:
 		problems.Addf(lb.UnknownVPC, "annotation %s: there is no Subnet named %.64q", apis.AnnotationSwitch, name)
 	case s.Refusal != "":
 		problems.Addf(lb.UnknownVPC, "annotation %s: the Subnet %s is refused: %s", apis.AnnotationSwitch, name, s.Refusal)
 	default:
-		return w.Index.VPCOf(s)
+		return index.VPCOf(s)
 	}
 	return ""
 }
@@ -96,7 +96,7 @@ type evidence struct {
 func (w World) evidenceOf(request *object.Request, confirmed string) evidence {
 	var e evidence
 	present := w.territoryOf(confirmed)
-	for _, slice := range w.membersOf(request, new(lb.Problems)) {
+	for _, slice := range w.membersOf(request, new(lb.Problems)).Slices {
 		for i := range slice.Members {
 			w.weigh(&e, slice.Namespace, &slice.Members[i], present)
 		}

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"maps"
 	"reflect"
-	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
@@ -18,15 +17,13 @@ type Cluster struct {
 	objects map[object.Kind]map[object.Name]object.Object
 	indexes
 	routerIndexes
-	// refills holds the Services that are back within the limit, and still have slices without members.
-	refills map[object.Name]bool
 }
 
 // NewCluster returns an empty Cluster.
 func NewCluster(options object.Options) *Cluster {
 	return &Cluster{
 		options: options, objects: map[object.Kind]map[object.Name]object.Object{},
-		indexes: indexes{slicesOf: map[object.Name]*object.SliceSet{}}, refills: map[object.Name]bool{},
+		indexes: indexes{slicesOf: map[object.Name]*object.SliceSet{}},
 	}
 }
 
@@ -44,8 +41,7 @@ func (c *Cluster) Put(o object.Object, impact *Impact) {
 		return
 	}
 	c.remove(old, impact)
-	o = c.trim(o)
-	if o == nil {
+	if s, isService := o.(*object.Service); isService && c.options.SteeringOnly && !s.Has(lb.IngressIP) && s.ForRule == nil {
 		return
 	}
 	if c.objects[o.Kind()] == nil {
@@ -55,21 +51,6 @@ func (c *Cluster) Put(o object.Object, impact *Impact) {
 	c.index(o, true)
 	c.affect(o, impact)
 	c.rejoin(o, impact)
-}
-
-// trim returns as much of an object as is worth keeping, which may be nil.
-func (c *Cluster) trim(o object.Object) object.Object {
-	switch o := o.(type) {
-	case *object.Service:
-		if c.options.SteeringOnly && !o.Has(lb.IngressIP) && o.ForRule == nil && !o.Refused {
-			return nil
-		}
-	case *object.Slice:
-		if c.SlicesOf(o.ServiceName()).Size.Plus(o.Size()).TooLarge() {
-			return o.WithoutMembers()
-		}
-	}
-	return o
 }
 
 // Delete removes an object if it is there.
@@ -87,13 +68,6 @@ func (c *Cluster) remove(old object.Object, impact *Impact) {
 	c.index(old, false)
 	delete(c.objects[old.Kind()], old.Key())
 }
-
-// Refills returns the Services that were past the limit on endpoints and are
-// within it again. The members that were dropped must be read anew and Put.
-func (c *Cluster) Refills() []object.Name { return slices.Collect(maps.Keys(c.refills)) }
-
-// NeedsRefill reports whether Refills would return any.
-func (c *Cluster) NeedsRefill() bool { return len(c.refills) > 0 }
 
 // Lookup returns an object, or nil.
 func (c *Cluster) Lookup(kind object.Kind, name object.Name) object.Object {

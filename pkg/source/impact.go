@@ -11,8 +11,10 @@ import (
 
 // Impact collects what changes to a Cluster may have affected.
 type Impact struct {
-	// Owners has an edited owner before its rivals. It may have repeats.
+	// Owners have had a change to their own objects, or to their backends.
 	Owners []lb.Owner
+	// Claims are the addresses that changed specs asked for, before or after. Whoever else wants one may now win it or lose it.
+	Claims []lb.Address
 	// Everything covers every owner and the switches' attachments.
 	Everything bool
 	// NodesChanged covers the owners that Cluster.NodeDependent returns.
@@ -21,11 +23,32 @@ type Impact struct {
 	VipsChanged bool
 	// Addresses are those of changed ports and nodes. Under Options.SteeringOnly they stand in for the owners that use them.
 	Addresses []netip.Addr
-	// noted holds the claimants that are in Owners, and whether their rivals are too.
-	// It keeps the work linear when many owners contend for many addresses.
-	noted map[object.Claimant]bool
-	// contested holds the addresses whose claimants are in Owners.
-	contested map[lb.Address]bool
+
+	noted map[lb.Owner]bool
+}
+
+// IsEmpty reports whether nothing is affected.
+func (i *Impact) IsEmpty() bool {
+	return len(i.Owners)+len(i.Addresses) == 0 && !i.Everything && !i.NodesChanged && !i.VipsChanged
+}
+
+func (i *Impact) note(owners ...lb.Owner) {
+	if i.noted == nil {
+		i.noted = map[lb.Owner]bool{}
+	}
+	for _, owner := range owners {
+		if !i.noted[owner] {
+			i.noted[owner] = true
+			i.Owners = append(i.Owners, owner)
+		}
+	}
+}
+
+// noteRuleBehind notes the rule whose generated Service would have a name, if there can be one.
+func (i *Impact) noteRuleBehind(service string) {
+	if rule, named := lb.RuleBehind(service); named {
+		i.note(rule)
+	}
 }
 
 // affect notes the owners that depend on an object.
@@ -55,12 +78,10 @@ func (c *Cluster) affect(o object.Object, impact *Impact) {
 		c.affectVip(o, impact)
 	case *object.Announcement:
 		if o.Service.Name != "" {
-			impact.Owners = append(impact.Owners, lb.ServiceOwner(o.Service.Namespace, o.Service.Name))
+			impact.note(lb.ServiceOwner(o.Service.Namespace, o.Service.Name))
 		}
 	case *object.RuleEndpoints:
-		if rule, named := lb.RuleBehind(o.Name); named {
-			impact.Owners = append(impact.Owners, rule)
-		}
+		impact.noteRuleBehind(o.Name)
 	default:
 		impact.Everything = true
 	}
@@ -68,19 +89,20 @@ func (c *Cluster) affect(o object.Object, impact *Impact) {
 
 func (c *Cluster) affectClaimant(o object.Claimant, impact *Impact) {
 	request := o.Request()
-	c.AffectOwner(request.Owner, impact)
+	impact.note(request.Owner)
+	for address := range request.Addresses() {
+		impact.Claims = append(impact.Claims, address)
+	}
 	if rule := request.Rule; rule != nil && rule.Gateway != nil && rule.Gateway.EIP != "" {
-		for _, rival := range c.rulesOfEIP[rule.Gateway.EIP] {
-			impact.note(rival)
-		}
+		c.affectEIP(rule.Gateway.EIP, impact)
 	}
 	for _, vip := range request.VIPs {
 		if vip.Origin == lb.ClusterIP {
-			c.affectClaimantsAt(vip.IP, impact)
+			impact.note(c.claimantsAt[vip.IP]...)
 		}
 	}
-	if rule, named := lb.RuleBehind(request.Name); named && request.Service != nil {
-		c.AffectOwner(rule, impact)
+	if request.Service != nil {
+		impact.noteRuleBehind(request.Name)
 	}
 }
 
@@ -88,7 +110,7 @@ func (c *Cluster) affectSlice(s *object.Slice, impact *Impact) {
 	c.affectUsers(s, impact)
 	if s.ServiceName() == object.APIServerService() {
 		for _, m := range s.Members {
-			c.affectClaimantsAt(m.IP, impact)
+			impact.note(c.claimantsAt[m.IP]...)
 		}
 	}
 }
@@ -98,10 +120,8 @@ func (c *Cluster) affectUsers(s *object.Slice, impact *Impact) {
 	if s.Service == "" {
 		return
 	}
-	c.AffectOwner(lb.ServiceOwner(s.Namespace, s.Service), impact)
-	if rule, named := lb.RuleBehind(s.Service); named {
-		c.AffectOwner(rule, impact)
-	}
+	impact.note(lb.ServiceOwner(s.Namespace, s.Service))
+	impact.noteRuleBehind(s.Service)
 }
 
 func (c *Cluster) affectVip(v *object.Vip, impact *Impact) {
@@ -109,59 +129,6 @@ func (c *Cluster) affectVip(v *object.Vip, impact *Impact) {
 	if v.AnswersForRule || v.Generated || slices.Contains(object.ProbeVipNames(v.Subnet), v.Name) {
 		c.AffectRules(impact)
 	}
-}
-
-// AffectOwner notes an owner and its rivals: whatever changes an owner can move
-// it into or out of their VPC.
-func (c *Cluster) AffectOwner(owner lb.Owner, impact *Impact) {
-	kind, _ := object.KindOf(owner.Kind)
-	o, exists := c.Lookup(kind, object.Name{Namespace: owner.Namespace, Name: owner.Name}).(object.Claimant)
-	if !exists {
-		impact.Owners = append(impact.Owners, owner)
-		return
-	}
-	if impact.noted[o] {
-		return
-	}
-	impact.note(o)
-	impact.noted[o] = true
-	request := o.Request()
-	for address := range request.Addresses() {
-		if len(c.claimsOn[address]) > 1 {
-			c.AffectClaimsOn(address, impact)
-		}
-	}
-}
-
-// AffectClaimsOn notes the owners that claim an address.
-func (c *Cluster) AffectClaimsOn(address lb.Address, impact *Impact) {
-	if impact.contested[address] {
-		return
-	}
-	if impact.contested == nil {
-		impact.contested = map[lb.Address]bool{}
-	}
-	impact.contested[address] = true
-	for _, claim := range c.claimsOn[address] {
-		impact.note(claim.Claimant)
-	}
-}
-
-func (c *Cluster) affectClaimantsAt(ip netip.Addr, impact *Impact) {
-	for _, o := range c.claimantsAt[ip] {
-		impact.note(o)
-	}
-}
-
-func (i *Impact) note(o object.Claimant) {
-	if _, noted := i.noted[o]; noted {
-		return
-	}
-	if i.noted == nil {
-		i.noted = map[object.Claimant]bool{}
-	}
-	i.noted[o] = false
-	i.Owners = append(i.Owners, o.Request().Owner)
 }
 
 // affectAddresses notes the owners that have one of ips as a backend or as a VIP.
@@ -175,9 +142,12 @@ func (c *Cluster) affectAddresses(ips []netip.Addr, impact *Impact) {
 			c.affectUsers(s, impact)
 		}
 		for _, r := range c.rulesAt[ip] {
-			c.AffectOwner(r.Owner(), impact)
+			impact.note(r.Owner())
 		}
-		c.affectClaimantsAt(ip, impact)
+		for _, list := range c.listsAt[ip] {
+			impact.noteRuleBehind(list.Name)
+		}
+		impact.note(c.claimantsAt[ip]...)
 	}
 }
 
@@ -208,7 +178,7 @@ func (c *Cluster) AffectRules(impact *Impact) {
 		}
 		kind, _ := object.KindOf(ownerKind)
 		for name := range c.objects[kind] {
-			impact.Owners = append(impact.Owners, lb.Owner{Kind: ownerKind, Namespace: name.Namespace, Name: name.Name})
+			impact.note(lb.Owner{Kind: ownerKind, Namespace: name.Namespace, Name: name.Name})
 		}
 	}
 }

@@ -5,19 +5,22 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // indexes find objects by something other than their names.
 type indexes struct {
-	slicesOf      map[object.Name]*object.SliceSet
-	slicesAt      multimap[netip.Addr, *object.Slice]
-	rulesAt       multimap[netip.Addr, *object.Rule]
-	portsAt       multimap[netip.Addr, *object.Port]
-	nodesAt       multimap[netip.Addr, *object.Node]
-	clusterIPs    multimap[netip.Addr, *object.Service]
-	claimantsAt   multimap[netip.Addr, object.Claimant]
+	slicesOf    map[object.Name]*object.SliceSet
+	slicesAt    multimap[netip.Addr, *object.Slice]
+	rulesAt     multimap[netip.Addr, *object.Rule]
+	portsAt     multimap[netip.Addr, *object.Port]
+	nodesAt     multimap[netip.Addr, *object.Node]
+	clusterIPs  multimap[netip.Addr, *object.Service]
+	claimantsAt multimap[netip.Addr, lb.Owner]
+	// listsAt is what rulesAt is for the last accepted specs of refused rules.
+	listsAt       multimap[netip.Addr, *object.RuleEndpoints]
 	claimsOn      multimap[lb.Address, object.Claim]
 	announcements multimap[object.Name, *object.Announcement]
 	ruleServices  multimap[lb.Owner, *object.Service]
@@ -63,6 +66,10 @@ func (c *Cluster) index(o object.Object, present bool) {
 		for _, prefix := range o.Ranges {
 			c.subnetsIn.setSorted(prefix.Masked(), o, present, byName)
 		}
+	case *object.RuleEndpoints:
+		for _, ip := range o.IPs {
+			c.listsAt.set(ip, o, present)
+		}
 	case *object.Announcement:
 		c.announcements.set(o.Service, o, present)
 	}
@@ -76,11 +83,10 @@ func (c *Cluster) indexClaimant(o object.Claimant, present bool) {
 		c.claimsOn.setSorted(address, object.Claim{Claimant: o, Origin: origin}, present, object.Claim.Compare)
 	}
 	for _, vip := range request.VIPs {
-		switch {
-		case vip.Origin == lb.ClusterIP:
+		if vip.Origin == lb.ClusterIP {
 			c.clusterIPs.set(vip.IP, request.Service, present)
-		case !request.Refused:
-			c.claimantsAt.set(vip.IP, o, present)
+		} else {
+			c.claimantsAt.set(vip.IP, request.Owner, present)
 		}
 	}
 	if request.Rule != nil {
@@ -93,6 +99,9 @@ func (c *Cluster) indexClaimant(o object.Claimant, present bool) {
 	}
 	if rule, named := lb.RuleBehind(request.Name); named && request.Service != nil {
 		c.ruleServices.set(rule, request.Service, present)
+		if rule.Kind == lb.RouterRule {
+			c.servicesOfEIP.set(request.Service.ForRule.Object.Annotations[apis.AnnotationEIP], request.Service, present)
+		}
 	}
 }
 
@@ -105,19 +114,10 @@ func (c *Cluster) indexSlice(s *object.Slice, present bool) {
 	}
 	// Duplicates across slices are ranked by slice name.
 	set.Slices = setSorted(set.Slices, s, present, byName)
-	shed := 0
-	if s.IsShed() {
-		shed = 1
-	}
 	if present {
-		set.Size, set.Shed = set.Size.Plus(s.Size()), set.Shed+shed
+		set.Size = set.Size.Plus(s.Size())
 	} else {
-		set.Size, set.Shed = set.Size.Minus(s.Size()), set.Shed-shed
-	}
-
-	delete(c.refills, service)
-	if set.Shed > 0 && !set.Size.TooLarge() {
-		c.refills[service] = true
+		set.Size = set.Size.Minus(s.Size())
 	}
 	if len(set.Slices) == 0 {
 		delete(c.slicesOf, service)

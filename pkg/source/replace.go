@@ -8,35 +8,18 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
-// Sieve keeps a list within the limit on endpoints while it is being read. The zero value is ready to use.
-type Sieve struct {
-	sizes map[object.Name]object.Size
-}
-
-// Pass returns an object, without its members if it is a slice that takes its Service past the limit.
-func (s *Sieve) Pass(o object.Object) object.Object {
-	slice, isSlice := o.(*object.Slice)
-	if !isSlice {
-		return o
-	}
-	if s.sizes == nil {
-		s.sizes = map[object.Name]object.Size{}
-	}
-	size := s.sizes[slice.ServiceName()].Plus(slice.Size())
-	s.sizes[slice.ServiceName()] = size
-	if size.TooLarge() {
-		return slice.WithoutMembers()
-	}
-	return o
-}
-
 // Step is a part of a replacement that nobody may see half done.
 type Step struct {
 	Deletes, Puts []object.Object
+	// endpoints counts those of the slices among them.
+	endpoints int
 }
 
-// maxStep bounds the objects of a Step. The slices of a Service at the limit on endpoints normally number 200.
-const maxStep = 500
+// These bound a Step, and leave room to replace all the slices of a Service of lb.MaxEndpoints.
+const (
+	maxStepObjects   = 500
+	maxStepEndpoints = 4 * lb.MaxEndpoints
+)
 
 // Steps returns the way from one list of a kind to another. It needs no Cluster, and so no lock.
 //
@@ -52,7 +35,8 @@ func Steps(old, listed []object.Object) []Step {
 	stepFor := func(o object.Object) *Step {
 		if slice, isSlice := o.(*object.Slice); isSlice {
 			at, begun := stepOfService[slice.ServiceName()]
-			if begun && len(steps[at].Puts)+len(steps[at].Deletes) < maxStep {
+			if begun && len(steps[at].Puts)+len(steps[at].Deletes) < maxStepObjects && steps[at].endpoints < maxStepEndpoints {
+				steps[at].endpoints += len(slice.Members)
 				return &steps[at]
 			}
 			stepOfService[slice.ServiceName()] = len(steps)

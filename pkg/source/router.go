@@ -16,8 +16,8 @@ type routerIndexes struct {
 	// rulesOfPort is by the OvnEip of the router port that a rule's address needs.
 	rulesOfPort multimap[string, *object.Rule]
 	eipsAt      multimap[netip.Addr, *object.EIP]
-	// refusedRules holds the RouterLBRules whose rows last only while some OvnEip has their address.
-	refusedRules []*object.Rule
+	// servicesOfEIP holds the rules' Services by the OvnEip of their last accepted spec, which is empty where they do not say.
+	servicesOfEIP multimap[string, *object.Service]
 }
 
 func (c *Cluster) join(r *object.Rule) *object.Rule {
@@ -36,14 +36,15 @@ func (c *Cluster) rejoin(o object.Object, impact *Impact) {
 func (c *Cluster) indexRouterRule(r *object.Rule, present bool) {
 	c.rulesOfEIP.set(r.Gateway.EIP, r, present)
 	c.rulesOfPort.set(r.RouterPort(), r, present)
-	if len(r.Problems) > 0 {
-		c.refusedRules = setSorted(c.refusedRules, r, present, byName)
-	}
 }
 
+// affectEIP notes the rules that use an OvnEip, or may still use it while they are refused.
 func (c *Cluster) affectEIP(name string, impact *Impact) {
-	for _, r := range slices.Concat(c.rulesOfEIP[name], c.rulesOfPort[name], c.refusedRules) {
-		impact.note(r)
+	for _, r := range slices.Concat(c.rulesOfEIP[name], c.rulesOfPort[name]) {
+		impact.note(r.Owner())
+	}
+	for _, s := range slices.Concat(c.servicesOfEIP[name], c.servicesOfEIP[""]) {
+		impact.noteRuleBehind(s.Name)
 	}
 }
 

@@ -6,9 +6,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/headless"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
 
 // RuleWork is the writes that a rule's generated objects need. A refused rule needs none.
@@ -24,13 +26,13 @@ type RuleWork struct {
 	Endpoints *headless.Endpoints
 }
 
-// ForRule compares a rule's generated objects with what they should be. frozen says that it is refused and keeps its rows.
-func ForRule(index object.Index, owner lb.Owner, frozen bool) RuleWork {
-	request, exists := object.RequestOf(index, owner)
-	work := RuleWork{Rule: request.Rule}
+// ForRule compares a rule's generated objects with what they should be.
+func ForRule(index object.Index, result *resolve.Result) RuleWork {
+	owner, work := result.Owner, RuleWork{Rule: result.Rule}
 	// A rule whose address has been taken away needs its Service no more.
-	idle := !exists || owner.Kind.Info().BorrowsAddress && len(work.Rule.VIPs) == 0 && !frozen
-	if request.Refused && !idle {
+	idle := work.Rule == nil || owner.Kind.Info().BorrowsAddress && len(work.Rule.VIPs)+len(result.Frontends) == 0
+	if result.Refused && !idle {
+		// The generated objects hold the last accepted spec.
 		return work
 	}
 	for _, s := range index.ServicesOf(owner) {
@@ -43,6 +45,9 @@ func ForRule(index object.Index, owner lb.Owner, frozen bool) RuleWork {
 	}
 
 	spec := work.Rule.Headless()
+	if owner.Kind == lb.Rule && len(object.SteeredAround(index, work.Rule.VIPs)) > 0 {
+		spec.Annotations[apis.AnnotationVPC] = result.VPC
+	}
 	work.Have = object.ServiceOf(index, work.Rule)
 	switch {
 	case work.Have == nil:

@@ -26,15 +26,17 @@ func mostPorts(endpoints int) int { return lb.MaxEntries / (endpoints + lb.Front
 func costliest(nodes int) []workload {
 	ports := min(lb.MaxFrontends, lb.MaxVariables/nodes)
 	endpoints := mostEndpoints(ports)
-	keyedPorts := min(ports, lb.MaxKeys/plan.MaxKeysPerFrontend)
+	keyedPorts := min(ports, plan.MaxKeysPerOwner/plan.MaxKeysPerFrontend)
 	// Under local first, a node with an endpoint also takes about five keys to leave it out of the others' list.
-	keyedNodes := min(plan.MaxKeysPerFrontend/6, lb.MaxListedEntries/lb.MaxKeys)
+	keyedNodes := min(plan.MaxKeysPerFrontend/6, plan.MaxBackendsPerOwner/plan.MaxKeysPerOwner)
 	all := []workload{
 		{name: "plain", ports: lb.MaxFrontends, endpoints: mostEndpoints(lb.MaxFrontends)},
 		{name: "affinity", ports: lb.MaxAffinityEntries / 1000, endpoints: 1000, affinity: true},
 		{name: "hashed", ports: mostPorts(1000), endpoints: 1000, affinity: true},
 		// The real node gets the longest list: under local first it has no endpoint, and under local only the most.
 		{name: "first-keyed", ports: keyedPorts, endpoints: keyedNodes, local: true, spread: keyedNodes},
+		// This has too many keys, and so falls back to lists.
+		{name: "first-past-keys", ports: 4 * keyedPorts, endpoints: keyedNodes, local: true, spread: keyedNodes},
 		{name: "first-variable", ports: ports, endpoints: endpoints, local: true, spread: plan.MaxKeysPerFrontend, crowded: 1},
 		{name: "first-everywhere", ports: ports, endpoints: endpoints, local: true},
 		// These are the largest that keep prefer_local_backend, on an OVN that has it.
@@ -42,6 +44,7 @@ func costliest(nodes int) []workload {
 		{name: "native-wide", ports: max(1, lb.MaxNativePairs/nodes/nodes), endpoints: nodes, local: true},
 		{name: "native-deep", ports: 1, endpoints: int(math.Sqrt(lb.MaxNativePairs)), local: true, spread: 1, crowded: 2},
 		{name: "only-keyed", ports: keyedPorts, endpoints: endpoints, local: true, strict: true, spread: plan.MaxKeysPerFrontend - 1},
+		{name: "only-past-keys", ports: 4 * keyedPorts, endpoints: endpoints, local: true, strict: true, spread: plan.MaxKeysPerFrontend - 1},
 		{name: "only-variable", ports: ports, endpoints: endpoints, local: true, strict: true, spread: plan.MaxKeysPerFrontend + 1},
 		{name: "only-deep", ports: mostPorts(lb.MaxEndpoints), endpoints: lb.MaxEndpoints, local: true, strict: true, spread: 1},
 		{name: "zone-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+1)), hints: zoneHints},

@@ -92,7 +92,7 @@ func (r *rig) measure(services int) (samples, []comparison) {
 	figure("Floor: list Services, slices and IP objects", "%v", list)
 	figure("Floor: insert the rows", "%v", insert)
 	figure("Cold start, until northbound has every VIP", "%v", cold)
-	bound("Cold start over its floor", ratio(cold.median(), floor), 3, "x")
+	bound("Cold start over its floor", ratio(cold.median(), floor), 1.5, "x")
 	bound("Peak memory in a cold start", peak, 130, " MiB")
 	figure("Restart on a converged cluster", "%v", restarts)
 	bound("Restart over a cold start", ratio(restarts.median(), cold.median()), 1, "x")

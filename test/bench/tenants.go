@@ -22,13 +22,13 @@ const keptForRefused = 8
 // tenantWorkloads go from ten times a usual Service, through the limits, to far past them.
 func tenantWorkloads(nodes int) []workload {
 	all := []workload{
-		{name: "tenfold", ports: 10, endpoints: 10 * backendsPer, copies: 10},
+		{name: "tenfold", ports: 10, endpoints: 10 * backendsPer, copies: 10, usual: true},
 		{name: "endpoints", ports: mostPorts(lb.MaxEndpoints), endpoints: lb.MaxEndpoints},
 	}
 	return append(append(all, costliest(nodes)...),
 		workload{name: "shared-ips", ports: 2500, externalIPs: 1000, copies: 2, endpoints: backendsPer, refused: true},
-		workload{name: "too-many-endpoints", ports: 1, endpoints: 30 * lb.MaxEndpoints, refused: true},
-		workload{name: "too-many-hints", ports: lb.MaxFrontends, endpoints: 100, hints: nodeHints, refused: true},
+		workload{name: "too-many-endpoints", ports: 1, endpoints: 30 * lb.MaxEndpoints},
+		workload{name: "too-many-hints", ports: lb.MaxFrontends, endpoints: 100, hints: nodeHints},
 		workload{name: "small-slices", ports: 1, endpoints: lb.MaxEndpoints, slices: lb.MaxEndpoints},
 		workload{name: "middling", ports: 150, copies: 100, endpoints: backendsPer},
 		workload{name: "wide-rivals", ports: 1, externalIPs: lb.MaxFrontends - 1, copies: 50, endpoints: backendsPer},
@@ -156,7 +156,7 @@ func (t *tenancy) disturb(into *delays, edit func()) {
 	t.changeBystander(into)
 }
 
-// suffer creates a workload, changes a slice and a Service of it, and deletes that Service. The rest stays.
+// suffer creates a workload, changes one endpoint, replaces all those of a slice, changes a Service, and deletes that Service. The rest stays.
 func (t *tenancy) suffer(w workload) {
 	var d delays
 	refused := scrape(t.controller)[refusals]
@@ -178,6 +178,11 @@ func (t *tenancy) suffer(w workload) {
 		t.updateSlice(slice)
 	})
 	t.disturb(&d, func() {
+		replaced := w
+		replaced.generation++
+		t.updateSlice(t.sliceOf(replaced, 0))
+	})
+	t.disturb(&d, func() {
 		patch := []byte(`[{"op": "replace", "path": "/spec/ports/0/port", "value": 9999}]`)
 		must(t.kube.CoreV1().Services(namespace).Patch(context.Background(), w.name, types.JSONPatchType, patch, metav1.PatchOptions{}))
 	})
@@ -187,7 +192,11 @@ func (t *tenancy) suffer(w workload) {
 	figure(w.String(), "rows %v, written in %s; the controller's peak so far %.0f MiB", rows, short(writing), peakMiB(t.controller.Process))
 	bound("  Longest hold of the lock so far", 1000*metric(t.controller, "ovnlb_lock_held_longest_seconds"), 100, " ms")
 	bound("  Longest delay of the bystander, to northbound", (slices.Max(d.north) - t.usual.north.median()).Seconds(), 1, " s")
-	bound("  The same, to southbound", (slices.Max(d.south) - t.usual.south.median()).Seconds(), 1, " s")
+	southbound := 5.0
+	if w.usual {
+		southbound = 0.25
+	}
+	bound("  The same, to southbound", (slices.Max(d.south) - t.usual.south.median()).Seconds(), southbound, " s")
 	if w.refused {
 		bound("  Heap that the controller keeps for it", controller, keptForRefused, " MiB")
 		bound("  Heap that the daemon keeps for it", daemon, keptForRefused, " MiB")

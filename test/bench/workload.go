@@ -38,6 +38,10 @@ type workload struct {
 	affinity, local bool
 	// strict makes a local one local only, where it is otherwise local first.
 	strict bool
+	// usual says that it is at most ten times the usual size.
+	usual bool
+	// generation changes the addresses of the endpoints.
+	generation int
 	// refused says that it is past a limit.
 	refused bool
 	// pods are the endpoints, where those need ports. Others are addresses outside OVN.
@@ -111,11 +115,11 @@ func (c *fleet) endpointOf(w workload, i int) discoveryv1.Endpoint {
 	case w.spread > 0:
 		node = w.crowded
 	}
-	ip := offset("10.100.100.100", i)
+	ip := offset("10.100.100.100", i+w.generation*w.endpoints)
 	if w.ipv6 {
 		// Every digit is in use, so that the text is as long as it can be.
 		long := netip.MustParseAddr("fd00:1111:2222:3333:4444:5555::").As16()
-		copy(long[12:], offset("200.100.100.100", i).AsSlice())
+		copy(long[12:], offset("200.100.100.100", i+w.generation*w.endpoints).AsSlice())
 		ip = netip.AddrFrom16(long)
 	}
 	e := discoveryv1.Endpoint{Addresses: []string{ip.String()}, NodeName: new(c.nodeName(node))}

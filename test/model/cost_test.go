@@ -5,6 +5,7 @@ import (
 	"iter"
 	"net/netip"
 	"runtime"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -13,11 +14,11 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
 	"github.com/ovnlb/ovnlb/pkg/source"
-	"github.com/ovnlb/ovnlb/test/model/sim"
 )
 
-// Nothing here is timed. Work is counted in allocations and in calls to the Index and the Database,
+// Nothing here is timed. Work is counted in allocations and in calls to the Index,
 // so a loop that does neither goes unseen. No test of this package may run in parallel with these.
 
 const (
@@ -109,70 +110,57 @@ func (c countingIndex) NodeAt(ip netip.Addr) string { return counted(c.meter, c.
 
 func (c countingIndex) Switches() map[string]string { return counted(c.meter, c.Index.Switches()) }
 
-// countingDatabase counts each call, and each holder that it names.
-type countingDatabase struct {
-	decide.Database
-	*meter
-}
+// Stored implements decide.Database.
+func (p plans) Stored(owner lb.Owner) plan.Plan { return p[owner] }
 
-func (c countingDatabase) Stored(owner lb.Owner) plan.Plan {
-	return counted(c.meter, c.Database.Stored(owner))
-}
-
-func (c countingDatabase) Record(owner lb.Owner) lb.Record {
-	return counted(c.meter, c.Database.Record(owner))
-}
-
-func (c countingDatabase) Holders(address lb.Address) []lb.Owner {
-	holders := c.Database.Holders(address)
-	c.calls += 1 + uint64(len(holders))
-	return holders
-}
-
-// program returns a controller that has written the rows of a shape.
-func (s shape) program() (*sim.Writer, error) {
-	w := newWriter(flags{ExternalIPs: true, Mode: plan.Auto})
+// program returns the objects of a shape, and a World in which its rows have been written.
+func (s shape) program() (*source.Cluster, decide.World) {
+	objects, rows := flags{ExternalIPs: true, Mode: plan.Auto}.options()
+	c, stored := source.NewCluster(objects), plans{}
 	for _, o := range s.network() {
-		w.Put(object.Convert(o))
+		c.Put(object.Convert(o), nil)
 	}
 	last := s.Counts[manyServices] - 1
 	for i := range last + 1 {
-		w.Put(object.Convert(s.service(i, s.Refused == "all" || s.Refused == "others" && i < last)))
+		c.Put(object.Convert(s.service(i, s.Refused == "all" || s.Refused == "others" && i < last)), nil)
 		for part := range s.Counts[manySlices] {
 			slice, pods := s.slice(i, part)
 			for _, o := range append(pods, slice) {
-				w.Put(object.Convert(o))
+				c.Put(object.Convert(o), nil)
 			}
 		}
 	}
-	err := w.Turn()
-	for i := 0; s.Refused == "later" && i < last; i++ {
-		w.Put(object.Convert(s.service(i, true)))
+	resolver := resolve.Resolver{Read: resolve.Unlocked(c), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}}
+	world := decide.World{Resolver: resolver, Database: stored, Options: rows}
+	for owner := range c.Owners() {
+		d := world.Decide(owner)
+		world.Addresses.Update(&d.Result)
+		stored[owner] = d.Plan
 	}
-	return w, err
+	for i := 0; s.Refused == "later" && i < last; i++ {
+		c.Put(object.Convert(s.service(i, true)), nil)
+	}
+	return c, world
 }
 
 // cost measures the edit of a shape. The deciding code sees the Index through wrap.
 func (s shape) cost(wrap func(object.Index) object.Index) (cost, error) {
-	w, err := s.program()
-	if err != nil {
-		return cost{}, err
-	}
+	objects, world := s.program()
 	var c cost
 	var impact source.Impact
 	m, edited := &meter{}, object.Convert(s.edit())
-	c.Put = m.measure(func() { w.Cluster.Put(edited, &impact) })
+	c.Put = m.measure(func() { objects.Put(edited, &impact) })
 	if len(impact.Owners) == 0 {
 		return cost{}, fmt.Errorf("the edit of a %s affects no owner", s.Edit)
 	}
 	// Each owner that is named costs a decision, so they count as calls.
-	c.Put.Calls = uint64(len(impact.Owners))
+	owners := slices.Concat(impact.Owners, world.Wanting(impact.Claims))
+	c.Put.Calls = uint64(len(owners))
 
-	world, index := w.World(), wrap(countingIndex{w.Cluster, m})
-	world.Database = countingDatabase{world.Database, m}
+	index := wrap(countingIndex{objects, m})
 	world.Read = func(read func(object.Index)) { c.Read = c.Read.max(m.measure(func() { read(index) })) }
 	// The edited owner is the weakest claimant, and its first rival the strongest.
-	for _, owner := range impact.Owners[:min(2, len(impact.Owners))] {
+	for _, owner := range owners[:min(2, len(owners))] {
 		c.Decide = c.Decide.max(m.measure(func() { world.Decide(owner) }))
 	}
 	return c, nil
@@ -206,9 +194,8 @@ func TestCostGrowsNoFasterThanTheInput(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := drawShape(t)
 		found, err := s.fastGrowth(asItIs)
-		must(t, err)
-		if found != "" {
-			t.Fatalf("%+v\n%s", s, found)
+		if err != nil || found != "" {
+			t.Fatalf("%+v\n%s (error: %v)", s, found, err)
 		}
 	})
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
 // memory is what the model knew at its last check, which is all that a refused owner may keep.
@@ -20,6 +19,8 @@ type memory struct {
 	// servers holds who served each destination, and uids who each owner was.
 	servers map[destination]lb.Owner
 	uids    map[lb.Owner]types.UID
+	// asServed has the last accepted spec of each owner.
+	asServed world
 }
 
 // standing is an owner's identity, and whether it cannot be served as written.
@@ -41,21 +42,6 @@ func (w world) standings() map[lb.Owner]standing {
 	return found
 }
 
-// frozenRank is the kind of claim that a refused owner has to a destination in its rows.
-func (w world) frozenRank(owner lb.Owner, to destination) int {
-	s, isService := w["Service/"+owner.Name].(*corev1.Service)
-	if !isService {
-		return rankRule
-	}
-	switch ip := to.addr.Addr(); {
-	case slices.Contains(s.Spec.ClusterIPs, ip.String()):
-		return rankClusterIP
-	case hasFamily(s, ip) && hasIngress(s, ip):
-		return rankIngress
-	}
-	return rankExternal
-}
-
 // inspection compares what is stored with the model, once.
 type inspection struct {
 	*planner
@@ -64,16 +50,19 @@ type inspection struct {
 	bindings  map[string]string
 	nodes     []*corev1.Node
 	paths     []datapath
-	// frozenPaths are the nodes' reading of the remembered rows. They are made when first needed.
-	frozenPaths []datapath
+	// asServed is the world with the specs that refused owners keep.
+	asServed world
 }
 
 // check follows a connection from every node and switch to each destination, and then remembers who served it.
 func (p *planner) check(t *rapid.T, destinations []destination, seen tally) {
 	in := &inspection{planner: p, standings: p.world.standings(), stored: p.stored(), bindings: p.ovn.bindings(p.world)}
 	in.nodes = where(all[*corev1.Node](p.world), func(n *corev1.Node) bool { return p.world.chassisOf(n.Name) != "" })
-	in.paths = in.read(in.stored)
-	next := memory{stored: in.stored, servers: map[destination]lb.Owner{}, uids: map[lb.Owner]types.UID{}}
+	for _, node := range in.nodes {
+		in.paths = append(in.paths, newDatapath(in.stored, in.ovn.Build, in.bindings, in.world.chassisOf(node.Name)))
+	}
+	in.asServed = in.withKeptSpecs()
+	next := memory{stored: in.stored, asServed: in.asServed, servers: map[destination]lb.Owner{}, uids: map[lb.Owner]types.UID{}}
 	for owner, s := range in.standings {
 		next.uids[owner] = s.uid
 	}
@@ -99,46 +88,45 @@ func (p *planner) check(t *rapid.T, destinations []destination, seen tally) {
 	p.memory = next
 }
 
-func (in *inspection) read(stored plans) []datapath {
-	var paths []datapath
-	for _, node := range in.nodes {
-		paths = append(paths, newDatapath(stored, in.ovn.Build, in.bindings, in.world.chassisOf(node.Name)))
-	}
-	return paths
-}
-
 func (in *inspection) isSameObject(owner lb.Owner) bool {
 	s, exists := in.standings[owner]
 	uid, known := in.memory.uids[owner]
 	return exists && known && s.uid == uid
 }
 
+// withKeptSpecs gives a refused rule its last accepted spec, and a refused Service its last accepted source ranges.
+func (in *inspection) withKeptSpecs() world {
+	kept := maps.Clone(in.world)
+	for owner, s := range in.standings {
+		key := owner.Kind.String() + "/" + owner.Name
+		if !s.refused || !in.isSameObject(owner) {
+			continue
+		}
+		switch last := in.memory.asServed[key].(type) {
+		case *corev1.Service:
+			now := in.world[key].(*corev1.Service).DeepCopy()
+			now.Spec.LoadBalancerSourceRanges = last.Spec.LoadBalancerSourceRanges
+			kept[key] = now
+		case *apis.SwitchLBRule:
+			kept[key] = last
+		}
+	}
+	return kept
+}
+
 // expect returns who should serve a destination, and what a client on each node and switch should meet.
 func (in *inspection) expect(to destination, seen tally) (lb.Owner, func(node int, from string) outcome) {
-	winner, claimed := in.world.winner(in.flags, to, in.standings)
-	serves := claimed && winner.policy != leftToHost
-	holder, held := in.memory.servers[to]
-
-	frozen := held && in.standings[holder].refused && in.isSameObject(holder)
-	switch {
-	case frozen && (!serves || winner.rank >= in.world.frozenRank(holder, to)):
-		seen[sawFrozen]++
-		return holder, in.asRemembered(to)
-	case !serves:
+	refused := func(owner lb.Owner) bool { return in.standings[owner].refused }
+	keeps := func(owner lb.Owner) bool { return in.memory.servers[to] == owner && in.isSameObject(owner) }
+	winner, claimed := in.asServed.winner(in.flags, to, refused, keeps)
+	if !claimed || winner.policy == leftToHost {
 		return lb.Owner{}, func(int, string) outcome { return outcome{verdict: untouched} }
+	}
+	if refused(winner.owner) {
+		seen[sawRefused]++
 	}
 	endpoints := in.situate(winner, to, in.world.endpoints(winner, to))
 	return winner.owner, func(node int, from string) outcome { return winner.meet(endpoints, in.nodes[node], from) }
-}
-
-// asRemembered reads the remembered rows, with the variables that name the nodes of today.
-func (in *inspection) asRemembered(to destination) func(node int, from string) outcome {
-	if in.frozenPaths == nil {
-		remembered := maps.Clone(in.memory.stored)
-		remembered[plan.ClusterOwner()] = in.stored[plan.ClusterOwner()]
-		in.frozenPaths = in.read(remembered)
-	}
-	return func(node int, from string) outcome { return in.frozenPaths[node].connect(from, to) }
 }
 
 // situate applies what Kube-OVN and OVN know of each endpoint.

@@ -38,8 +38,6 @@ func anyOf(backends []string) verdict {
 type flags struct {
 	PreferLocal, Strict, ExternalIPs bool
 	Mode                             plan.Mode
-	// OldSchema means that OVN cannot hash by ipv6_src.
-	OldSchema bool
 }
 
 type policy int
@@ -76,13 +74,21 @@ type claim struct {
 	announcer  string
 }
 
-// winner returns the best claim to a destination. The spec of a refused owner claims nothing.
-func (w world) winner(f flags, to destination, standings map[lb.Owner]standing) (claim, bool) {
-	claims := where(slices.Concat(w.serviceClaims(f, to), w.ruleClaims(f, to)), func(c claim) bool { return !standings[c.owner].refused })
+// winner returns the best claim to a destination. A refused owner has one only if keeps says so, and then wins a tie.
+func (w world) winner(f flags, to destination, refused, keeps func(lb.Owner) bool) (claim, bool) {
+	claims := where(slices.Concat(w.serviceClaims(f, to), w.ruleClaims(f, to)), func(c claim) bool {
+		return !refused(c.owner) || keeps(c.owner) && c.policy != leftToHost
+	})
 	if len(claims) == 0 {
 		return claim{}, false
 	}
-	return slices.MinFunc(claims, func(a, b claim) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.created, b.created)) }), true
+	age := func(c claim) int64 {
+		if refused(c.owner) {
+			return 0
+		}
+		return c.created
+	}
+	return slices.MinFunc(claims, func(a, b claim) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(age(a), age(b))) }), true
 }
 
 // meet says what a client meets, on a node and a switch of the default VPC.

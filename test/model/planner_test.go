@@ -5,27 +5,33 @@ import (
 	"maps"
 	"net/netip"
 	"reflect"
+	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"pgregory.net/rapid"
 
 	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/test/model/sim"
+	"github.com/ovnlb/ovnlb/pkg/upkeep"
+	"github.com/ovnlb/ovnlb/test/driver"
 )
 
-// planner is a controller, the cluster and the OVN that it runs in, and what the model remembers of them.
+// planner is a controller and two daemons, the cluster and the OVN that they run in, and what the model remembers of them.
 type planner struct {
-	*sim.Writer
-	flags  flags
-	makers []maker
-	world  world
-	ovn    ovn
-	memory memory
+	*driver.Controller
+	daemons []*driver.Daemon
+	flags   flags
+	makers  []maker
+	world   world
+	ovn     ovn
+	memory  memory
+	// wiped and restarted say what has happened since the last sync. Together they lose what refused owners had.
+	wiped, restarted bool
 }
 
-func newWriter(f flags) *sim.Writer {
+func (f flags) options() (object.Options, plan.Options) {
 	options := object.Options{
 		PreferLocal: f.PreferLocal, StrictInternalTrafficPolicy: f.Strict, ExternalIPs: f.ExternalIPs, DefaultVPC: defaultVPC, NodeSwitch: "join",
 	}
@@ -33,17 +39,66 @@ func newWriter(f flags) *sim.Writer {
 		options.ServiceRanges = append(options.ServiceRanges, netip.MustParsePrefix(text))
 	}
 	check := plan.CheckOptions{Interval: time.Second, Timeout: time.Second, SuccessCount: 1, FailureCount: 1}
-	return sim.New(options, plan.Options{Mode: f.Mode, HashIPv6: !f.OldSchema, Check: check})
+	return options, plan.Options{Mode: f.Mode, HashIPv6: true, Check: check}
 }
 
 // drawPlanner returns a controller that has listed a cluster's objects, and has yet to sync.
 func drawPlanner(t *rapid.T, f flags, makers []maker) *planner {
-	p := &planner{Writer: newWriter(f), flags: f, makers: makers, world: drawWorld(t, makers), ovn: drawOVN(t, f)}
-	p.Batch = pick(t, "batch", 1, 100, 2)
-	p.Decided = func(d *decide.Decision) { checkMeanwhile(t, d) }
-	p.Restart(p.world.parsed(p.world.keys()))
-	p.Observe(p.ovn.seen(p.world))
+	p := &planner{flags: f, makers: makers, world: drawWorld(t, makers), ovn: drawOVN(t, f)}
+	p.start(t, p.world.keys())
 	return p
+}
+
+// start runs the programs on an empty database, and has them list the objects in some order.
+func (p *planner) start(t *rapid.T, order []string) {
+	objects, rows := p.flags.options()
+	p.Controller = server.Start(t, objects, rows)
+	p.OnDecision = func(d *decide.Decision) { checkMeanwhile(t, d) }
+	p.OnRuleWork = func(work upkeep.RuleWork) {
+		puts, deletes := driver.Objects(work)
+		for _, o := range deletes {
+			p.delete(generatedKey(o))
+		}
+		for _, o := range puts {
+			p.put(generatedKey(o), o)
+		}
+	}
+	p.daemons = []*driver.Daemon{driver.NewDaemon(nodeName(0), objects), driver.NewDaemon(nodeName(1), objects)}
+	p.restart(order)
+	p.Observe(p.ovn.seen(p.world))
+}
+
+func generatedKey(o runtime.Object) string {
+	parsed := object.Convert(o)
+	return parsed.Kind().String() + "/" + parsed.Key().Name
+}
+
+func (p *planner) restart(order []string) {
+	objects := p.world.parsed(order)
+	p.Restart(objects)
+	for _, d := range p.daemons {
+		d.Restart(objects)
+	}
+}
+
+func (p *planner) put(key string, o runtime.Object) {
+	p.world[key] = o
+	p.Put(object.Convert(o))
+	for _, d := range p.daemons {
+		d.Put(object.Convert(o))
+	}
+}
+
+func (p *planner) delete(key string) {
+	if p.world[key] == nil {
+		return
+	}
+	gone := object.Convert(p.world[key])
+	delete(p.world, key)
+	p.Delete(gone)
+	for _, d := range p.daemons {
+		d.Delete(gone)
+	}
 }
 
 func (w world) parsed(keys []string) []object.Object {
@@ -70,8 +125,8 @@ func checkMeanwhile(t *rapid.T, d *decide.Decision) {
 
 func (p *planner) stored() plans {
 	stored := plans{}
-	for _, owner := range p.Database.Owners() {
-		stored[owner] = p.Database.Stored(owner)
+	for _, owner := range p.Session.Owners() {
+		stored[owner] = p.Session.Stored(owner)
 	}
 	return stored
 }
@@ -84,11 +139,26 @@ func describe(p plan.Plan) string {
 	return text
 }
 
+// interleave is disturb with a batch now and then between the events, so that the loop is caught in the middle of its work.
+func (p *planner) interleave(t *rapid.T) {
+	for range rapid.IntRange(1, 4).Draw(t, "events") {
+		p.happen(t)
+		p.Observe(p.ovn.seen(p.world))
+		if oneIn(t, 2, "a batch") {
+			p.Step()
+		}
+	}
+}
+
 // disturb makes a few events happen, as they would queue up during one sync.
 func (p *planner) disturb(t *rapid.T) {
 	for range rapid.IntRange(1, 3).Draw(t, "events") {
 		p.happen(t)
 	}
+	if p.wiped && p.restarted {
+		p.memory = memory{}
+	}
+	p.wiped, p.restarted = false, false
 	p.Observe(p.ovn.seen(p.world))
 }
 
@@ -104,21 +174,22 @@ func (p *planner) happen(t *rapid.T) {
 	case event == "ovn":
 		p.ovn = drawOVN(t, p.flags)
 	case event == "restart":
-		p.Restart(p.world.parsed(p.world.keys()))
+		p.restart(p.world.keys())
+		p.restarted = true
 	case event == "wipe":
 		p.Wipe()
-		p.memory = memory{}
+		p.wiped = true
 	case event == "delete" && p.world[m.key] != nil:
-		p.Delete(object.Convert(p.world[m.key]))
-		delete(p.world, m.key)
+		p.delete(m.key)
 	default:
-		p.world[m.key] = m.draw(t)
-		p.Put(object.Convert(p.world[m.key]))
+		p.put(m.key, m.draw(t))
 	}
 }
 
-func must(t *rapid.T, err error) {
-	if err != nil {
-		t.Fatal(err)
-	}
+// same reports whether two Plans have the same rows and variables.
+func same(a, b plan.Plan) bool {
+	return maps.Equal(a.Variables, b.Variables) && slices.EqualFunc(a.Rows, b.Rows, func(x, y *plan.Row) bool {
+		attachedAlike := x.Group == y.Group && x.Switch == y.Switch && x.Router == y.Router && slices.Equal(x.Switches, y.Switches)
+		return x.Name == y.Name && attachedAlike && len(plan.ChangedColumns(x, y)) == 0
+	})
 }

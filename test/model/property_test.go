@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"slices"
 	"testing"
@@ -11,19 +12,20 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"pgregory.net/rapid"
 
 	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
 	"github.com/ovnlb/ovnlb/pkg/source"
-	"github.com/ovnlb/ovnlb/test/lab"
-	"github.com/ovnlb/ovnlb/test/model/sim"
+	"github.com/ovnlb/ovnlb/test/driver"
 )
 
+var server driver.Server
+
 func TestMain(m *testing.M) {
-	lab.Isolate()
 	// These are defaults: rapid has read the environment, and the command line is parsed later.
 	for _, option := range []struct{ flag, variable, value string }{
 		{"rapid.seed", "RAPID_SEED", "1"}, {"rapid.checks", "RAPID_CHECKS", "50"}, {"rapid.nofailfile", "RAPID_NOFAILFILE", "true"},
@@ -36,16 +38,21 @@ func TestMain(m *testing.M) {
 			log.Fatal(err)
 		}
 	}
-	if m.Run() != 0 {
+	status := driver.Serve(func(started driver.Server) int {
+		server = started
+		return m.Run()
+	})
+	if status != 0 {
 		fmt.Printf("The run's seed: -rapid.seed=%s\n", flag.Lookup("rapid.seed").Value)
 	}
+	os.Exit(status)
 }
 
 // tally counts what the cases have shown: verdicts, shapes of rows, and the states below.
 type tally map[string]int
 
 const (
-	sawFrozen    = "frozen"
+	sawRefused   = "refused"
 	sawMeanwhile = "meanwhile"
 )
 
@@ -55,7 +62,7 @@ func runAgainstTheModel(t *rapid.T, p *planner, syncs int, destinations []destin
 		if i > 0 {
 			p.disturb(t)
 		}
-		must(t, p.Sync())
+		p.Sync()
 		p.check(t, destinations, seen)
 		for owner, stored := range p.memory.stored {
 			for _, row := range stored.Rows {
@@ -64,12 +71,8 @@ func runAgainstTheModel(t *rapid.T, p *planner, syncs int, destinations []destin
 				}
 			}
 		}
-		if !slices.ContainsFunc(p.Owners(), p.Held) {
-			continue
-		}
-		seen[sawMeanwhile]++
-		if !oneIn(t, 3, "the pacer is late") {
-			must(t, p.Turn())
+		if !oneIn(t, 3, "the pacer is late") && p.Settle() {
+			seen[sawMeanwhile]++
 			p.check(t, destinations, seen)
 		}
 	}
@@ -81,6 +84,28 @@ func smallCase(seen tally) func(*rapid.T) {
 	}
 }
 
+// steeredCase has the underlay and its Service always ask for steering and the marker, which chance seldom brings together.
+func steeredCase(seen tally) func(*rapid.T) {
+	makers := oneVPC()
+	for i, m := range makers {
+		makers[i].draw = func(t *rapid.T) runtime.Object {
+			drawn := m.draw(t)
+			switch o := drawn.(type) {
+			case *apis.Subnet:
+				o.Spec.EnableExternalLBAddress, o.Annotations = o.Spec.Vlan != "", map[string]string{apis.AnnotationMarker: "true"}
+			case *corev1.Service:
+				if o.Name == "service-2" && o.Spec.Type != corev1.ServiceTypeExternalName {
+					o.Spec.Type, o.Spec.ExternalTrafficPolicy = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyLocal
+				}
+			}
+			return drawn
+		}
+	}
+	return func(t *rapid.T) {
+		runAgainstTheModel(t, drawPlanner(t, drawFlags(t), makers), rapid.IntRange(3, 8).Draw(t, "syncs"), destinations(), seen)
+	}
+}
+
 func wideCase(seen tally) func(*rapid.T) {
 	return func(t *rapid.T) {
 		f := flags{PreferLocal: oneIn(t, 2, "prefer local"), Mode: pick(t, "mode", plan.Template, plan.Auto)}
@@ -89,6 +114,8 @@ func wideCase(seen tally) func(*rapid.T) {
 }
 
 func TestEveryNodeGetsWhatKubernetesPromises(t *testing.T) { rapid.Check(t, smallCase(tally{})) }
+
+func TestSteeredAddressesDoToo(t *testing.T) { rapid.Check(t, steeredCase(tally{})) }
 
 func TestEveryNodeOfALargeClusterDoesToo(t *testing.T) { rapid.Check(t, wideCase(tally{})) }
 
@@ -109,19 +136,22 @@ func TestTheCasesReachEveryRenderingAndState(t *testing.T) {
 			t.Errorf("no case had %q", wanted)
 		}
 	}
-	reach(smallCase, string(untouched), string(rejected), string(dropped), sawFrozen, sawMeanwhile,
-		"/hashed", "/local", "/announced", "/distributed", "/keyed", "/drop", "/probe")
+	reach(smallCase, string(untouched), string(rejected), string(dropped), sawRefused, sawMeanwhile,
+		"/hashed", "/local", "/distributed", "/keyed", "/drop", "/probe")
+	reach(steeredCase, "/announced", sawRefused)
+	reach(currentCase, sawKeptBackend, sawReuse, sawFlowIn, sawFlowBack)
 	reach(wideCase, "/nodes", sawMeanwhile)
 }
 
 func TestOrderOfInputIsIrrelevant(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p := drawPlanner(t, drawFlags(t), untidy())
-		must(t, p.Turn())
+		listed := maps.Clone(p.world)
+		p.Settle()
 		want := p.stored()
 		shuffled := world{}
-		for _, key := range p.world.keys() {
-			object := p.world[key].DeepCopyObject()
+		for _, key := range listed.keys() {
+			object := listed[key].DeepCopyObject()
 			switch o := object.(type) {
 			case *discoveryv1.EndpointSlice:
 				shuffle(t, &o.Endpoints)
@@ -137,15 +167,13 @@ func TestOrderOfInputIsIrrelevant(t *testing.T) {
 			}
 			shuffled[key] = object
 		}
-		keys := p.world.keys()
+		keys := listed.keys()
 		shuffle(t, &keys)
-		again := newWriter(p.flags)
-		again.Batch = p.Batch
-		again.Restart(shuffled.parsed(keys))
-		again.Observe(p.ovn.seen(p.world))
-		must(t, again.Turn())
+		again := &planner{flags: p.flags, world: shuffled, ovn: p.ovn}
+		again.start(t, keys)
+		again.Settle()
 		for _, owner := range p.Owners() {
-			if got := again.Database.Stored(owner); !sim.Same(want[owner], got) {
+			if got := again.Session.Stored(owner); !same(want[owner], got) {
 				t.Fatalf("%s, -in order +shuffled:\n%s", owner, cmp.Diff(want[owner], got))
 			}
 		}
@@ -159,10 +187,10 @@ func shuffle[T any](t *rapid.T, items *[]T) {
 func TestEventsEndWhereAFullSyncWould(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p := drawPlanner(t, drawFlags(t), untidy())
-		must(t, p.Turn())
+		p.Settle()
 		for range rapid.IntRange(3, 15).Draw(t, "syncs") {
-			p.disturb(t)
-			must(t, p.Turn())
+			p.interleave(t)
+			p.Settle()
 			p.checkNothingIsStale(t)
 			p.checkNoAddressIsShared(t)
 		}
@@ -176,29 +204,49 @@ func (p *planner) checkNothingIsStale(t *rapid.T) {
 		listed.Put(o, nil)
 	}
 	fresh := p.World()
-	fresh.Read = decide.Unlocked(listed)
+	fresh.Read = resolve.Unlocked(listed)
 	for _, owner := range append(p.Owners(), plan.ClusterOwner()) {
 		d := fresh.Decide(owner)
-		if d.Frozen && len(d.Plan.Rows) > 0 {
-			t.Fatalf("%s has yet to yield %v", owner, d.Yielded)
-		}
-		if !d.Frozen && !sim.Same(d.Plan, d.Stored) {
+		if change := p.Session.Diff(owner, &d.Plan); !change.Empty() {
 			t.Fatalf("%s, -a full sync +after the events:\n%s", owner, cmp.Diff(d.Plan, d.Stored))
 		}
-		if told := p.Decisions[owner].Balancer.Problems; !slices.Equal(d.Balancer.Problems, told) {
+		if told := p.Decisions[owner].Problems; !slices.Equal(d.Problems, told) {
 			t.Fatalf("%s has the problems\n%v\nand was told\n%v", owner, d.Balancer.Problems, told)
 		}
 	}
 }
 
 func (p *planner) checkNoAddressIsShared(t *rapid.T) {
+	type place struct {
+		vpc     string
+		address lb.Address
+	}
+	owners := map[place]lb.Owner{}
 	for _, owner := range p.Owners() {
-		vpc := p.Database.Record(owner).VPC
-		for _, address := range plan.Addresses(p.Database.Stored(owner).Rows) {
-			holders := where(p.Database.Holders(address), func(holder lb.Owner) bool { return p.Database.Record(holder).VPC == vpc })
-			if len(holders) > 1 {
-				t.Fatalf("%s in VPC %s is in the rows of %v", address, vpc, holders)
+		served := p.Session.Served(owner)
+		for _, address := range served.Addresses {
+			if other, taken := owners[place{served.VPC, address}]; taken {
+				t.Fatalf("%s in VPC %s is in the rows of %s and of %s", address, served.VPC, owner, other)
 			}
+			owners[place{served.VPC, address}] = owner
 		}
 	}
+}
+
+func TestARestartWritesNothing(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		p := drawPlanner(t, drawFlags(t), untidy())
+		for range 3 {
+			p.Settle()
+			before := p.stored()
+			p.restart(p.world.keys())
+			p.Settle()
+			for _, owner := range p.Owners() {
+				if after := p.Session.Stored(owner); !same(before[owner], after) {
+					t.Fatalf("%s, -before +after a restart:\n%s", owner, cmp.Diff(before[owner], after))
+				}
+			}
+			p.interleave(t)
+		}
+	})
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/apis"
 )
 
+var listedBackends = []string{overlayPods[0].ips[0], overlayPods[4].ips[0]}
+
 // untidy adds what the oracle has no opinion on: a second VPC with the same addresses, ports that
 // move, nodes without a chassis, unpinned rules and listed backends.
 func untidy() []maker {
@@ -22,7 +24,9 @@ func untidy() []maker {
 	for i, m := range makers {
 		makers[i].draw = func(t *rapid.T) runtime.Object { return disturb(t, m.draw(t)) }
 	}
-	makers = append(makers, vipMaker("overlay"), vipMaker("tenant"))
+	makers = append(makers, vipMaker("overlay"), vipMaker("tenant"), maker{"Vlan/vlan", func(*rapid.T) runtime.Object {
+		return &apis.Vlan{ObjectMeta: meta("", "vlan"), Spec: apis.VlanSpec{Provider: "physical"}}
+	}})
 	return append(makers, maker{"Service/slr-rule-0", func(t *rapid.T) runtime.Object {
 		s := &corev1.Service{ObjectMeta: meta("default", "slr-rule-0"), Spec: corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone}}
 		s.Annotations = map[string]string{apis.AnnotationRuleVIP: pick(t, "annotated", contested...)}
@@ -37,12 +41,14 @@ func disturb(t *rapid.T, object runtime.Object) runtime.Object {
 			o.Annotations = nil
 		}
 	case *apis.IP:
+		o.Spec.MACAddress = "02:00:00:00:01:01"
 		o.Spec.NodeName = pick(t, "bound to", o.Spec.NodeName, nodeName(3))
 	case *apis.Subnet:
+		o.Spec.U2OInterconnection, o.Spec.EnableLB = o.Spec.Vlan != "", true
 		o.Annotations = pick(t, "annotations", o.Annotations, o.Annotations, map[string]string{apis.AnnotationEnabled: "false"})
 	case *apis.SwitchLBRule:
 		o.Annotations = pick(t, "annotations", nil, o.Annotations, map[string]string{apis.AnnotationSwitch: "tenant"})
-		o.Spec.Endpoints = pick(t, "listed", nil, nil, []string{overlayPods[0].ips[0], overlayPods[4].ips[0]})
+		o.Spec.Endpoints = pick(t, "listed", nil, nil, listedBackends)
 	}
 	return object
 }

@@ -178,8 +178,8 @@ func network() []maker {
 	for i := range 2 {
 		makers = append(makers, maker{fmt.Sprint("ServiceL2Status/", i), func(t *rapid.T) runtime.Object {
 			return &apis.ServiceL2Status{ObjectMeta: meta("metallb-system", fmt.Sprint("l2-", i)), Status: apis.L2Status{
-				Node: pick(t, "announcer", nodeName(0), nodeName(3), ""), ServiceNamespace: "default",
-				ServiceName: pick(t, "announced", fmt.Sprint("service-", 2-i), "service-2", "service-1"),
+				Node: pick(t, "announcer", nodeName(0), nodeName(1), nodeName(3), ""), ServiceNamespace: "default",
+				ServiceName: pick(t, "announced", fmt.Sprint("service-", 2-i), fmt.Sprint("service-", 2-i), "service-2", "service-1"),
 			}}
 		}})
 	}

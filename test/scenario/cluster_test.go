@@ -11,13 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
 	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/decide"
-	"github.com/ovnlb/ovnlb/pkg/flow"
 	"github.com/ovnlb/ovnlb/pkg/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/test/model/sim"
+	"github.com/ovnlb/ovnlb/pkg/upkeep"
+	"github.com/ovnlb/ovnlb/test/driver"
 )
 
 var (
@@ -33,23 +32,15 @@ var (
 	}
 )
 
-const bridgeName = "br-physical"
-
 // cluster is the state that the steps change.
 type cluster struct {
 	t       *testing.T
 	objects []object.Object
 	// build is empty if the controller has no southbound database.
-	build   string
-	results map[lb.Target]lb.CheckResult
-	writer  *sim.Writer
-	nodes   map[string]*node
-}
-
-// node is a daemon and its bridge. The planner is nil until the daemon has started.
-type node struct {
-	planner *flow.Planner
-	plan    flow.Plan
+	build      string
+	results    map[lb.Target]lb.CheckResult
+	controller *driver.Controller
+	daemons    map[string]*driver.Daemon
 }
 
 func newCluster(t *testing.T, flags []string) *cluster {
@@ -57,7 +48,33 @@ func newCluster(t *testing.T, flags []string) *cluster {
 	args := append([]string{"--ovn-nb-addr=unix:nb", "--service-cluster-ip-range=192.0.2.0/24"}, flags...)
 	_, err := config.Load(settings, args, os.Stdout)
 	must(t, err)
-	return &cluster{t: t, writer: sim.New(settings.SourceOptions(), settings.PlanOptions(true)), nodes: map[string]*node{}}
+	c := &cluster{t: t, controller: server.Start(t, settings.SourceOptions(), settings.PlanOptions(true)), daemons: map[string]*driver.Daemon{}}
+	c.controller.OnRuleWork = func(work upkeep.RuleWork) {
+		puts, deletes := driver.Objects(work)
+		for _, o := range deletes {
+			c.delete(object.Convert(o))
+		}
+		for _, o := range puts {
+			c.put(object.Convert(o))
+		}
+	}
+	return c
+}
+
+func (c *cluster) put(o object.Object) {
+	c.objects = append(c.without(o), o)
+	c.controller.Put(o)
+	for _, daemon := range c.daemons {
+		daemon.Put(o)
+	}
+}
+
+func (c *cluster) delete(o object.Object) {
+	c.objects = c.without(o)
+	c.controller.Delete(o)
+	for _, daemon := range c.daemons {
+		daemon.Delete(o)
+	}
 }
 
 func (c *cluster) take(step, text string) {
@@ -68,13 +85,11 @@ func (c *cluster) take(step, text string) {
 		c.take("edit", string(base)+"---\n"+text)
 	case "edit":
 		for _, o := range c.parse(text) {
-			c.objects = append(c.without(o), o)
-			c.writer.Put(o)
+			c.put(o)
 		}
 	case "delete":
 		for _, o := range c.parse(text) {
-			c.objects = c.without(o)
-			c.writer.Delete(o)
+			c.delete(o)
 		}
 	case "ovn":
 		c.build = strings.TrimSpace(text)
@@ -92,12 +107,12 @@ func (c *cluster) take(step, text string) {
 			c.results[lb.Target{Port: port, Address: lb.Address{AddrPort: netip.MustParseAddrPort(backend)}}] = lb.Fails
 		}
 	case "restart":
-		c.writer.Restart(c.objects)
-		for _, n := range c.nodes {
-			n.planner = nil
+		c.controller.Restart(c.objects)
+		for _, daemon := range c.daemons {
+			daemon.Restart(c.objects)
 		}
 	case "wipe":
-		c.writer.Wipe()
+		c.controller.Wipe()
 	default:
 		c.t.Fatalf("there is no step %q", step)
 	}
@@ -125,13 +140,14 @@ func (c *cluster) parse(documents string) []object.Object {
 
 // settle lets the controller and the daemons do all that they have to.
 func (c *cluster) settle() {
-	c.writer.Observe(c.observed(), builds[c.build])
-	must(c.t, c.writer.Turn())
-	for i, site := range c.writer.Cluster.Nodes() {
-		if c.nodes[site.Name] == nil {
-			c.nodes[site.Name] = &node{}
+	c.controller.Observe(c.observed(), builds[c.build])
+	c.controller.Settle()
+	for i, node := range c.controller.Cluster.Nodes() {
+		if c.daemons[node.Name] == nil {
+			c.daemons[node.Name] = driver.NewDaemon(node.Name, c.controller.Cluster.Options())
+			c.daemons[node.Name].Restart(c.objects)
 		}
-		c.nodes[site.Name].sync(c.host(site.Name, byte(i+1)), decide.Unlocked(c.writer.Cluster))
+		c.daemons[node.Name].Sync(byte(i + 1))
 	}
 }
 
@@ -144,30 +160,11 @@ func (c *cluster) observed() lb.Observed {
 		return lb.Observed{State: lb.HealthStale}
 	}
 	observed := lb.Observed{State: lb.HealthLive, Results: c.results, Bindings: map[string]string{}}
-	for _, site := range c.writer.Cluster.Topology().Sites {
+	for _, site := range c.controller.Cluster.Topology().Sites {
 		observed.Bindings[lb.NodePort(site.Name)] = site.Chassis
 	}
-	for port := range object.All[*object.Port](c.writer.Cluster) {
+	for port := range object.All[*object.Port](c.controller.Cluster) {
 		observed.Bindings[port.Name] = observed.Bindings[lb.NodePort(port.Node)]
 	}
 	return observed
-}
-
-// host gives a node one provider bridge, with the uplink on port 1 and a patch port for each Subnet from port 10 on.
-func (c *cluster) host(name string, number byte) flow.Host {
-	bridge := flow.Bridge{Name: bridgeName, Uplinks: []int{1}, Patches: map[string]int{}, MACs: []lb.MAC{{2, 0, 0, 0, 0, number}}}
-	for i, subnet := range slices.Sorted(maps.Keys(c.writer.Cluster.Switches())) {
-		bridge.Patches[subnet] = 10 + i
-	}
-	return flow.Host{Node: name, Providers: map[string]flow.Bridge{"physical": bridge}}
-}
-
-func (n *node) sync(host flow.Host, read decide.Reader) {
-	if n.planner == nil {
-		n.planner = flow.NewPlanner(host.Node, read)
-		n.planner.Update(flow.Changes{All: true})
-		n.planner.Adopt(host, bridgeName, n.plan.Tables[bridgeName])
-	}
-	n.planner.Update(flow.Changes{All: true})
-	n.plan = n.planner.Plan(host)
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/test/model/sim"
+	"github.com/ovnlb/ovnlb/test/driver"
 )
 
 // line is one line of an expected section, and the name of the owner or row that it stands under.
@@ -45,28 +45,28 @@ func changes(before, after []line) string {
 }
 
 // renderRows shows what is stored for each owner. It leaves out the canary rows and the nodes' variables.
-func renderRows(w *sim.Writer) page {
+func renderRows(c *driver.Controller) page {
 	var p page
-	for _, owner := range w.Owners() {
-		if owner == plan.ClusterOwner() {
+	for _, owner := range c.Owners() {
+		if _, isGenerated := lb.RuleBehind(owner.Name); owner == plan.ClusterOwner() || isGenerated && len(c.Decisions[owner].Frontends) == 0 {
 			continue
 		}
-		d, name := w.Decisions[owner], owner.String()
+		d, name := c.Decisions[owner], owner.String()
 		p.addf("", "%s", name)
-		if d.Frozen {
-			p.addf(name, "  keeps what it has")
+		if d.Refused {
+			p.addf(name, "  is refused")
 		}
-		for _, problem := range d.Plan.Problems {
+		for _, problem := range d.Problems {
 			p.addf(name, "  problem %s: %s", problem.Reason, problem.Message)
 		}
 		for _, left := range d.Balancer.LeftOut {
-			if !slices.ContainsFunc(d.Plan.Problems, func(problem lb.Problem) bool { return problem.Message == left.Why }) {
+			if !slices.ContainsFunc(d.Problems, func(problem lb.Problem) bool { return problem.Message == left.Why }) {
 				p.addf(name, "  left out: %s", left.Why)
 			}
 		}
-		stored := w.Database.Stored(owner)
+		stored := c.Session.Stored(owner)
 		for _, row := range stored.Rows {
-			p.addRow(owner, w.Database.Record(owner).VPC, row)
+			p.addRow(owner, c.Session.Served(owner).VPC, row)
 		}
 		for _, v := range slices.SortedFunc(maps.Keys(stored.Variables), compareVariables) {
 			p.addf(name, "  on %s: %s=%q", v.Chassis, v.Name, stored.Variables[v])
@@ -108,14 +108,14 @@ func (p *page) addRow(owner lb.Owner, vpc string, row *plan.Row) {
 	}
 }
 
-func renderFlows(nodes map[string]*node) page {
+func renderFlows(nodes map[string]*driver.Daemon) page {
 	var p page
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		planned := nodes[name].plan
+		planned := nodes[name].Plan
 		for _, note := range planned.Notes {
 			p.addf("", "%s: note: %s", name, note)
 		}
-		table := planned.Tables[bridgeName]
+		table := planned.Tables[driver.Bridge]
 		for _, match := range slices.Sorted(maps.Keys(table)) {
 			p.addf("", "%s: %s -> %s", name, match, table[match])
 		}

@@ -28,9 +28,20 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/tools/txtar"
+
+	"github.com/ovnlb/ovnlb/test/driver"
 )
 
 var update = flag.Bool("update", false, "rewrite the expected sections")
+
+var server driver.Server
+
+func TestMain(m *testing.M) {
+	os.Exit(driver.Serve(func(started driver.Server) int {
+		server = started
+		return m.Run()
+	}))
+}
 
 func TestScenarios(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.txtar")
@@ -77,7 +88,7 @@ func play(t *testing.T, sections []txtar.File) []txtar.File {
 		for _, result := range []struct {
 			name  string
 			lines []line
-		}{{"rows", renderRows(c.writer)}, {"flows", renderFlows(c.nodes)}} {
+		}{{"rows", renderRows(c.controller)}, {"flows", renderFlows(c.daemons)}} {
 			text := changes(shown[result.name], result.lines)
 			if first {
 				text = whole(result.lines)

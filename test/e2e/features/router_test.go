@@ -83,6 +83,32 @@ var _ = Describe("A RouterLBRule", func() {
 		}
 	})
 
+	It("keeps its rows under a controller that may not list such rules, which is not ready and says why, as the tool does", func() {
+		rows := Must(l.Rows(ownerOf("web")))
+		l.StopController()
+		role := Must(l.Kubectl("get", "clusterrole", "ovnlb-controller", "-o=jsonpath={.rules}"))
+		grant := func(rules string) {
+			Must(l.Kubectl("patch", "clusterrole", "ovnlb-controller", `--patch={"rules": `+rules+"}"))
+		}
+		DeferCleanup(grant, role)
+		grant(strings.ReplaceAll(role, `"router-lb-rules",`, ""))
+		const account = "--as=system:serviceaccount:kube-system:ovnlb-controller"
+		Eventually(func() error { _, err := l.Kubectl("get", "router-lb-rules.kubeovn.io", account); return err }).Should(HaveOccurred())
+
+		controller := Must(l.StartController(lab.ProgramOptions{Args: []string{"--leader-elect=false"}}))
+		DeferCleanup(controller.Stop)
+		Eventually(controller.Ready).Should(MatchError(ContainSubstring("router-lb-rules.kubeovn.io is forbidden")))
+		_, err := tool("plan", account)
+		Expect(err).To(MatchError(ContainSubstring("router-lb-rules.kubeovn.io is forbidden")))
+		Expect(controller.Ready()).NotTo(Succeed())
+		Expect(l.Rows(ownerOf("web"))).To(Equal(rows))
+		Verify(served(red)...)
+
+		grant(role)
+		Do(controller.WaitReady())
+		Expect(l.Rows(ownerOf("web"))).To(Equal(rows))
+	})
+
 	It("is alone on the router with the rows of others", func() {
 		Must(l.NBCtl("lb-add", "theirs", "203.0.113.77:80", "10.30.0.200:80", "--", "lr-lb-add", red.VPC, "theirs"))
 		DeferCleanup(l.NBCtl, "lb-del", "theirs")

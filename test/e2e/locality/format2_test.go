@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -71,6 +72,13 @@ func (c secondFormat) shopManifest(ranges ...string) string {
 	return Service("shop", fmt.Sprintf(`clusterIP: 192.0.2.24, clusterIPs: [192.0.2.24, "2001:db8:96::18"], selector: {app: shop}, %s,
 		type: LoadBalancer, externalTrafficPolicy: Local, allocateLoadBalancerNodePorts: false, loadBalancerSourceRanges: ["%s"]`,
 		HTTPPort, strings.Join(ranges, `", "`)))
+}
+
+func tooManyRanges() (ranges []string) {
+	for i := range lb.MaxSourceRanges {
+		ranges = append(ranges, fmt.Sprintf("2001:db8:5:%x::/64", i))
+	}
+	return ranges
 }
 
 // values returns what the fixture names in place of what differs from run to run.
@@ -151,8 +159,12 @@ var _ = Describe("What format 2 stored", func() {
 		send(Glance, paths).flowing().stop()
 		steady, expectAlive := send(lossless, paths).flowing(), hold(paths)
 
+		// What is stored is all that these two still have of their last accepted specs.
+		l.Given(checkedRule("app web"), c.shopManifest(tooManyRanges()...))
 		use()
 		startDaemons()
+		l.AwaitEvent(RuleOwner("checked"), "InvalidSpec", "spec.selector")
+		l.AwaitEvent(ServiceOwner("shop"), "LimitExceeded", "loadBalancerSourceRanges")
 		everyOwner.awaitRendered(fitting(abilities))
 		Eventually(func() float64 { return gauge("ovnlb_queue_depth") + gauge("ovnlb_paced_owners") }).Should(BeZero())
 		Do(l.Sync())
@@ -162,5 +174,6 @@ var _ = Describe("What format 2 stored", func() {
 		for _, node := range l.Nodes {
 			Expect(node.Flows(c.bridge())).To(ContainElements(written.Flows[node.Name]))
 		}
+		Verify(From(l.Outside, Port80(c.lan.Pool(0)).As(Must(c.lan.AddOutsideAddress()))).IsDropped())
 	})
 })

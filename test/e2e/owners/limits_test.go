@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
 )
 
 // unusedAddress is the i-th address of the range that is reserved for benchmarks.
@@ -70,21 +71,21 @@ var _ = Describe("A Service that would cost too much", func() {
 		Do(l.Controller.Ready())
 	})
 
-	It("is refused for its endpoints, and is served from the slice that took it past the limit once the others go", func() {
-		bulk := idleSlices("crowd", 10)
-		l.Given(bulk...)
-		l.Given(Slice("crowd-last", "crowd", 80, Endpoint(web[0].IPs.V4()), Endpoint(web[1].IPs.V4())))
-		// Without this, the Service could be seen before its last slice.
-		l.Given(singleStack("crowd-marker", HTTPPort), Slice("crowd-marker", "crowd-marker", 80, Endpoint(web[0].IPs.V4())))
-		l.AwaitAddresses(ServiceOwner("crowd-marker"), Must(l.ClusterIPs("default", "crowd-marker")), web[0])
+	It("is served by its own ready pods however many unready endpoints appear", func() {
+		const ports, idle = 100, 1476
+		doomed := givenDoomed("web", lab.PodSpec{})
+		l.Given(singleStack("grown", "selector: {app: web}, "+manyPorts(ports)))
+		clusterIP := Must(l.ClusterIPs("default", "grown"))
+		l.AwaitAddresses(ServiceOwner("grown"), clusterIP, web[0], web[1], doomed)
 
-		l.Given(singleStack("crowd", HTTPPort))
-		awaitTold(ServiceOwner("crowd"), "LimitExceeded", "endpoints")
-		expectOthersServed()
-		Expect(l.Rows(ServiceOwner("crowd"))).To(BeEmpty())
-
-		Do(l.Delete(bulk[0]))
-		l.Await(From(client, Port80(Must(l.ClusterIPs("default", "crowd")))).Reaches(web...))
+		for half := range 2 {
+			endpoints := items(idle/2, func(i int) string { return Endpoint(unusedAddress(half*idle/2+i), "conditions: {ready: false}") })
+			l.Given(Slice(fmt.Sprint("grown-idle-", half), "grown", 80, endpoints))
+		}
+		reuse(doomed, "")
+		l.AwaitAddresses(ServiceOwner("grown"), clusterIP, web...)
+		Verify(From(client, Port80(clusterIP)).Reaches(web...))
+		Expect(controllerMetric(`ovnlb_problems{reason="LimitExceeded"}`)).To(BeZero())
 	})
 })
 

@@ -74,12 +74,30 @@ var _ = Describe("A steered Service", func() {
 		settleDaemons()
 	})
 
-	DescribeTable("keeps its rows and its flows past a limit, also over a restart, and follows its pods once it is back within it",
-		func(exceed func() (mend func())) {
+	It("keeps its last source ranges when it gets too many, and its live backends, also on a node that had none", func() {
+		foe := From(l.Outside, Port80(ingress).As(Must(lan.AddOutsideAddress())))
+		friend := From(l.Outside, Port80(ingress).As(lan.Outside))
+		doomed := givenDoomed("shop", lab.PodSpec{Subnet: lan.Name})
+		l.Given(manifest(fmt.Sprintf(`loadBalancerSourceRanges: ["%s/32", "%s/128"], `, lan.Outside.V4(), lan.Outside.V6())))
+		l.Await(friend.Reaches(shop[0], doomed), foe.IsDropped())
+
+		l.Given(manifest(tooManyRanges()))
+		awaitTold(ServiceOwner("shop"), "LimitExceeded", "loadBalancerSourceRanges")
+		restartEverything()
+		reuse(doomed, lan.Name)
+		l.AwaitAddresses(ServiceOwner("shop"), slices.Concat(ingress, Must(l.ClusterIPs("default", "shop"))), shop...)
+		Verify(friend.Reaches(shop[0]), foe.IsDropped())
+
+		third := l.GivenPods(lab.PodSpec{Name: "shop-2", Node: n3, Subnet: lan.Name, Labels: map[string]string{"app": "shop"}})
+		Do(announcement.MoveTo(n3))
+		l.Await(friend.Reaches(third...), foe.IsDropped())
+	})
+
+	DescribeTable("keeps its rows and its flows past a limit, also over a restart, and follows its pods",
+		func(exceed func()) {
 			flows := flowsTo(ingress)
 			writes := recordHistory()
-			mend := exceed()
-			awaitTold(ServiceOwner("shop"), "LimitExceeded", "")
+			exceed()
 			settleDaemons()
 			Expect(flowsTo(ingress)).To(Equal(flows))
 
@@ -91,19 +109,14 @@ var _ = Describe("A steered Service", func() {
 			Verify(From(l.Outside, Port80(ingress)).Reaches(shop[1]))
 
 			third := l.GivenPods(lab.PodSpec{Name: "shop-2", Node: n3, Subnet: lan.Name, Labels: map[string]string{"app": "shop"}})
-			mend()
 			Do(announcement.MoveTo(n3))
 			l.Await(From(l.Outside, Port80(ingress)).Reaches(third...))
 		},
-		Entry("on source ranges", func() func() {
+		Entry("on source ranges", func() {
 			l.Given(manifest(tooManyRanges()))
-			return func() { l.Given(manifest("")) }
+			awaitTold(ServiceOwner("shop"), "LimitExceeded", "")
 		}),
-		Entry("on endpoints", func() func() {
-			bulk := idleSlices("shop", 11)
-			l.Given(bulk...)
-			return func() { Do(l.Delete(strings.Join(bulk, "\n---\n"))) }
-		}),
+		Entry("on endpoints", func() { l.Given(idleSlices("shop", 11)...) }),
 	)
 
 	It("leaves no rows and no way in to a refused successor", func() {
@@ -116,6 +129,13 @@ var _ = Describe("A steered Service", func() {
 
 		l.AwaitNoRows(ServiceOwner("shop"))
 		Eventually(flowsTo).WithArguments(ingress).ShouldNot(ContainElement(ContainSubstring("output:")))
+	})
+
+	It("stays steered when a rule of another VPC has the same address and port", func() {
+		l.Given(Rule("twin", selecting(ingress, "twin"), unchecked))
+		l.Await(From(tenantClient, Port80(ingress)).Reaches(twin))
+		restartEverything()
+		Verify(From(l.Outside, Port80(ingress)).Reaches(shop[0]))
 	})
 
 	It("is not steered on the address and port that a rule takes, even once that rule is refused", func() {

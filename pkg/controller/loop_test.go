@@ -157,7 +157,7 @@ func TestARepairDoesNotWaitForThePacer(t *testing.T) {
 	})
 }
 
-func TestAnAddressIsFreeOnceItsFrozenHolderLosesItsRows(t *testing.T) {
+func TestAnAddressIsFreeOnceItsRefusedOwnerIsReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, 1)
 		shared := lb.Address{AddrPort: netip.MustParseAddrPort("203.0.113.1:80")}
@@ -165,15 +165,15 @@ func TestAnAddressIsFreeOnceItsFrozenHolderLosesItsRows(t *testing.T) {
 		mistyped := func(spec *corev1.ServiceSpec) { spec.LoadBalancerSourceRanges = []string{"nonsense"} }
 		expectHolder := func(name string) {
 			t.Helper()
-			if got := r.Holders(shared); !slices.Equal(got, []lb.Owner{lb.ServiceOwner("default", name)}) {
+			if got := r.serving(shared); !slices.Equal(got, []lb.Owner{lb.ServiceOwner("default", name)}) {
 				t.Fatalf("the address is held by %v, want %s", got, name)
 			}
 		}
 		r.put(service("first", "192.0.2.1", external), service("second", "192.0.2.2", external))
-		r.put(service("first", "192.0.2.1", mistyped))
+		r.put(service("first", "192.0.2.1", external, mistyped))
 		expectHolder("first")
 
-		successor := service("first", "192.0.2.1", mistyped)
+		successor := service("first", "192.0.2.1", external, mistyped)
 		successor.UID = "another"
 		r.put(successor)
 		expectHolder("second")

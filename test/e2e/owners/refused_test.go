@@ -7,9 +7,59 @@ import (
 	. "github.com/onsi/gomega"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/lab"
 )
 
+// givenDoomed starts a pod with the label of an app, beside those that the app has.
+func givenDoomed(app string, spec lab.PodSpec) *lab.Pod {
+	GinkgoHelper()
+	spec.Name, spec.Node, spec.Labels = app+"-doomed", n1, map[string]string{"app": app}
+	return l.GivenPods(spec)[0]
+}
+
+// reuse deletes a pod, and gives its addresses to one of another namespace.
+func reuse(doomed *lab.Pod, subnet string) {
+	GinkgoHelper()
+	Do(doomed.Delete())
+	l.GivenPods(lab.PodSpec{Name: "intruder", Namespace: "elsewhere", Node: n1, Subnet: subnet, IPs: doomed.IPs})
+}
+
 var _ = Describe("A refused rule", func() {
+	mistyped := func(annotations ...string) string {
+		return Rule("typo", fmt.Sprintf(`vip: %q, selector: ["app web"], %s`, vips, HTTPPort), annotations...)
+	}
+
+	DescribeTable("follows its pods, so that the next pod at a deleted one's address gets nothing", func(annotations ...string) {
+		doomed := givenDoomed("web", lab.PodSpec{})
+		l.Given(Rule("typo", selecting(vips, "web"), annotations...))
+		l.AwaitAddresses(RuleOwner("typo"), vips, web[0], web[1], doomed)
+		l.Given(mistyped(annotations...))
+		awaitReady("typo", "False", "InvalidSpec", "spec.selector")
+
+		reuse(doomed, "")
+		l.AwaitAddresses(RuleOwner("typo"), vips, web...)
+		Verify(From(client, Port80(vips)).Reaches(web...))
+
+		By("a new pod joins after a restart")
+		restartController()
+		joined := l.GivenPods(lab.PodSpec{Name: "web-new", Node: n2, Labels: map[string]string{"app": "web"}})
+		l.Await(From(client, Port80(vips)).Reaches(web[0], web[1], joined[0]))
+	}, Entry("with health checks"), Entry("without", unchecked))
+
+	It("takes out a backend that fails its check, and puts it back", func() {
+		l.Given(Rule("typo", selecting(vips, "web")))
+		awaitOnline(web...)
+		l.Given(mistyped())
+		awaitReady("typo", "False", "InvalidSpec", "spec.selector")
+
+		DeferCleanup(web[0].ResumeServing)
+		Do(web[0].StopServing())
+		l.AwaitAddresses(RuleOwner("typo"), vips, web[1])
+		Verify(From(client, Port80(vips)).Reaches(web[1]))
+		Do(web[0].ResumeServing())
+		l.AwaitAddresses(RuleOwner("typo"), vips, web...)
+	})
+
 	It("keeps its VIP from a Service that lists it as an external IP, also over a restart, and frees it when deleted", func() {
 		l.Given(Rule("typo", selecting(vip, "web")))
 		awaitOnline(web...)
@@ -66,6 +116,17 @@ var _ = Describe("A refused rule", func() {
 })
 
 var _ = Describe("A refused Service", func() {
+	It("gives up an external IP that its spec no longer lists", func() {
+		const spec = "type: LoadBalancer, selector: {app: other}, " + HTTPPort
+		l.Given(singleStack("forgetful", fmt.Sprintf("externalIPs: [%s], %s", vip, spec)))
+		clusterIP := Must(l.ClusterIPs("default", "forgetful"))
+		l.AwaitAddresses(ServiceOwner("forgetful"), append(clusterIP, vip...), other...)
+
+		l.Given(singleStack("forgetful", tooManyRanges()+spec))
+		l.AwaitAddresses(ServiceOwner("forgetful"), clusterIP, other...)
+		Verify(From(client, Port80(clusterIP)).Reaches(other...), From(client, Port80(vip)).Misses(other...))
+	})
+
 	It("gives up an external IP that a rule asks for, and keeps its cluster IP", func() {
 		spec := fmt.Sprintf("type: LoadBalancer, externalIPs: [%s], selector: {app: other}, %s", vip, HTTPPort)
 		l.Given(singleStack("squatter", spec))

@@ -1,0 +1,241 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/decide"
+	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
+	"github.com/ovnlb/ovnlb/pkg/serve"
+	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/southbound"
+)
+
+// resyncInterval is a safety net: nothing is known to need it.
+const resyncInterval = 10 * time.Minute
+
+// Database is what a Loop needs of a northbound.Session.
+type Database interface {
+	decide.Database
+	Owners() []lb.Owner
+	Served(lb.Owner) lb.Served
+	RouterMAC(vpc, subnet string) lb.MAC
+	Diff(lb.Owner, *plan.Plan) northbound.Change
+	DiffSwitches(plan.Attachments) []northbound.Change
+	Commit(context.Context, []northbound.Change) error
+	Sequence() int64
+	Claim(ctx context.Context, holder string, confirm func(context.Context) error) error
+	Claimed() bool
+	Token() string
+}
+
+// Reporter carries out in Kubernetes what a Loop decides. None of its methods may block.
+type Reporter interface {
+	// Decided comes before a Decision is written, and Synced afterwards. failure is set if the database keeps refusing it.
+	Decided(*decide.Decision)
+	Synced(d *decide.Decision, failure error)
+	// AllRulesDecided says that every rule has been decided since the Loop took the database over.
+	AllRulesDecided()
+	// VipsChanged asks for the probe Vips to be checked.
+	VipsChanged()
+	// SetRouterMACs is given the Subnets whose annotation is wrong.
+	SetRouterMACs(wrong map[string]lb.MAC)
+	// Owners returns those that it still has something about. They may have gone while there was no Loop.
+	Owners() []lb.Owner
+}
+
+// Inputs are what a Loop works with. All but the Database outlast it.
+type Inputs struct {
+	Store      *kube.Store
+	Database   Database
+	Southbound Southbound
+	Options    plan.Options
+	Reporter   Reporter
+	// Addresses lets an owner keep its VPC, and a refused one its addresses, when the database is wiped.
+	Addresses *resolve.AddressIndex
+}
+
+// Loop keeps one session's database in line with the cluster. One goroutine takes a batch of owners, decides them,
+// compares them with the database, commits the difference and reports. Others only add to its queue.
+type Loop struct {
+	Inputs
+	term     *term
+	metrics  *metrics
+	watchdog *serve.Watchdog
+
+	queue     *queue
+	pacer     *pacer
+	conflicts conflicts
+	backoff   workqueue.TypedRateLimiter[lb.Owner]
+	// writing holds the owners of the transaction in flight.
+	writing atomic.Pointer[map[lb.Owner]bool]
+	// claimed is set by the Loop's first claim. The session may still hold the token of
+	// an earlier term, but nobody has kept track of what changed since that one ended.
+	claimed bool
+	// unplanned holds the rules that have yet to be decided since the last claim.
+	unplanned map[lb.Owner]bool
+}
+
+// NewLoop returns a Loop that leads without an election, and listens to the Store until Close.
+// The caller must pass on the databases' notifications, to NoteNorthbound and NoteSouthbound.
+func NewLoop(inputs Inputs) *Loop {
+	l := &Loop{
+		Inputs: inputs, term: &term{holder: "ovnlb"}, metrics: newMetrics(nil), watchdog: &serve.Watchdog{}, queue: newQueue(),
+		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second),
+	}
+	l.pacer = newPacer(func(owners []lb.Owner) {
+		l.queue.add(task{lane: paced, cause: causePaced, mayRecompute: true}, owners...)
+	})
+	l.Store.Listen(l.enqueue)
+	return l
+}
+
+// Close stops listening, and drops what waits for the pacer.
+func (l *Loop) Close() {
+	l.Store.Listen(nil)
+	l.pacer.stop()
+}
+
+// Run syncs until ctx ends.
+func (l *Loop) Run(ctx context.Context) {
+	resync := time.NewTicker(resyncInterval)
+	defer resync.Stop()
+	for ctx.Err() == nil {
+		if l.Step(ctx) {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-l.queue.wake:
+		case <-resync.C:
+			l.enqueueAll()
+		}
+	}
+}
+
+// Step claims the database if it must, and otherwise syncs one batch. It returns false if there is nothing to do.
+func (l *Loop) Step(ctx context.Context) bool {
+	defer l.watchdog.Idle()
+	if !l.claimed || !l.Database.Claimed() || l.term.lapsed() {
+		l.claim(ctx)
+		return true
+	}
+	l.watchdog.Busy()
+	l.wakeConflicts()
+	from, found := l.queue.nextLane()
+	if found {
+		l.sync(ctx, from)
+	}
+	return found
+}
+
+// ReleasePaced queues the writes that wait for the pacer, whatever its rate limit says. It reports whether there were any.
+func (l *Loop) ReleasePaced() bool { return l.pacer.releaseAll() }
+
+// enqueueAll covers what the cluster wants, what the database has and what has been reported on.
+func (l *Loop) enqueueAll() []lb.Owner {
+	var owners []lb.Owner
+	l.Store.Read(func(c *source.Cluster) { owners = slices.Collect(c.Owners()) })
+	owners = slices.Concat(owners, l.Database.Owners(), l.Addresses.Owners(), l.Reporter.Owners())
+	l.queue.add(task{lane: urgent, cause: causeFullSync}, plan.ClusterOwner(), attachments)
+	l.queue.add(task{lane: bulk, cause: causeFullSync}, owners...)
+	l.Reporter.VipsChanged()
+	return owners
+}
+
+// enqueue is the store's Listener.
+func (l *Loop) enqueue(c *source.Cluster, impact *source.Impact, cause kube.Cause) {
+	now := task{lane: urgent, cause: &cause}
+	if impact.Everything || impact.NodesChanged {
+		// The cluster's variables go before the rows that use them. A node that has gone may leave an empty template row.
+		l.queue.add(now, plan.ClusterOwner(), attachments)
+	}
+	l.conflicts.add(impact.Claims)
+	for _, owner := range impact.Owners {
+		l.queue.add(task{lane: urgent, tenant: l.tenantOf(c, owner), cause: &cause, triggered: cause.Triggered}, owner)
+	}
+	if impact.NodesChanged {
+		l.queue.add(now, c.NodeDependent()...)
+	}
+	if impact.Everything {
+		l.queue.add(task{lane: bulk, cause: &cause}, slices.Collect(c.Owners())...)
+	}
+	if impact.VipsChanged {
+		l.queue.add(now, attachments)
+		l.Reporter.VipsChanged()
+	}
+}
+
+// tenantOf says whose turn an owner's change takes. A rule has no namespace, so it goes by its backends' and by its VPC.
+func (l *Loop) tenantOf(c *source.Cluster, owner lb.Owner) string {
+	request, _ := object.RequestOf(c, owner)
+	if request.Rule == nil {
+		return owner.Namespace
+	}
+	return request.Rule.BackendNamespace + "/" + cmp.Or(l.Addresses.Served(owner).VPC, request.Rule.Annotations[apis.AnnotationRouter])
+}
+
+// NoteNorthbound hears of every change to the database, on the session's goroutine.
+func (l *Loop) NoteNorthbound(touched northbound.Touched) {
+	if touched.Compiled != 0 {
+		l.pacer.reached(stamp{touched.Compiled, time.Now()})
+	}
+	// The news of our own write may carry someone else's with it, so it is checked too, but in no hurry.
+	verify := task{lane: bulk, cause: causeVerify}
+	repair := task{lane: urgent, cause: causeRepair, repair: true}
+	writing := *cmp.Or(l.writing.Load(), new(map[lb.Owner]bool))
+	var repairs []lb.Owner
+	for owner := range touched.Owners {
+		if writing[owner] {
+			l.queue.add(verify, owner)
+		} else {
+			repairs = append(repairs, owner)
+		}
+	}
+	switch {
+	case !touched.Attachments:
+	case writing == nil:
+		repairs = append(repairs, attachments)
+	default:
+		l.queue.add(task{lane: urgent, cause: causeVerify}, attachments)
+		// A write to a group or a chassis' row that has just gone succeeds, and leaves no news.
+		l.queue.add(verify, slices.Collect(maps.Keys(writing))...)
+	}
+	// Even with no owners this wakes the loop, which then sees whether the token is still ours.
+	l.queue.add(repair, repairs...)
+}
+
+// NoteSouthbound hears of every change to the southbound database.
+func (l *Loop) NoteSouthbound(changed southbound.Changed) {
+	if changed.Abilities {
+		l.Store.Update(*causeAbility, func(_ *source.Cluster, impact *source.Impact) {
+			if impact != nil {
+				impact.NodesChanged = true
+			}
+		})
+	}
+	if changed.Chassis {
+		l.queue.add(task{lane: bulk, cause: causeChassis}, attachments)
+	}
+	// A whole cluster's ports come at once when the database is refilled, so the store is locked for some at a time.
+	const atOnce = 500
+	for ports := range slices.Chunk(changed.Ports, atOnce) {
+		l.Store.Update(*causePort, func(c *source.Cluster, impact *source.Impact) {
+			for i := 0; impact != nil && i < len(ports); i++ {
+				c.AffectPort(ports[i], impact)
+			}
+		})
+	}
+}

@@ -1,0 +1,156 @@
+package resolve
+
+import (
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/object"
+)
+
+// Nothing that a cluster does by itself refuses an owner. One that has outgrown a budget is served in a cheaper way.
+
+// maxCandidates bounds the usable endpoints that limitEndpoints chooses from, and so how long it holds the objects' lock.
+const maxCandidates = 5 * lb.MaxEndpoints
+
+// endpointBudget returns how many endpoints of one family an owner may use.
+func (w World) endpointBudget(request *object.Request) int {
+	ips := 0
+	for _, vip := range request.VIPs {
+		// k3s gives a Service every node's address, and OVN balances none of those.
+		if vip.Origin != lb.IngressIP || w.Index.NodeAt(vip.IP) == "" {
+			ips++
+		}
+	}
+	frontends := min(max(1, ips*len(request.Ports)), lb.MaxFrontends)
+	return min(lb.MaxEndpoints, lb.MaxEntries/frontends-lb.FrontendEntries)
+}
+
+// candidate is a usable endpoint, by its slice's place in the set and its own in the slice.
+type candidate struct{ slice, member int }
+
+// limitEndpoints returns a set with at most budget endpoints of each family. It leaves out the unusable ones first.
+// Of the rest it takes one from each node in turn, so that no node loses its last local backend while another has two.
+// The order is that of the slices' names, so an endpoint that comes or goes displaces hardly any other.
+func limitEndpoints(set object.SliceSet, budget int, problems *lb.Problems) object.SliceSet {
+	if set.Size.Most() <= budget {
+		return set
+	}
+	chosen := make([]*object.Slice, len(set.Slices))
+	taken := map[bool]int{}
+	for _, c := range candidatesInTurn(set) {
+		slice := set.Slices[c.slice]
+		m := slice.Members[c.member]
+		if taken[m.IP.Is4()] == budget {
+			problems.Addf(lb.BackendsLimited, "only %d usable endpoints of a family are used: the budgets are %d, and %d for frontends times (endpoints + %d)",
+				budget, lb.MaxEndpoints, lb.MaxEntries, lb.FrontendEntries)
+			taken[m.IP.Is4()]++
+		}
+		if taken[m.IP.Is4()] > budget {
+			continue
+		}
+		taken[m.IP.Is4()]++
+		if chosen[c.slice] == nil {
+			chosen[c.slice] = new(*slice)
+			chosen[c.slice].Members = nil
+		}
+		chosen[c.slice].Members = append(chosen[c.slice].Members, m)
+	}
+	return object.NewSliceSet(slices.DeleteFunc(chosen, func(slice *object.Slice) bool { return slice == nil })...)
+}
+
+// candidatesInTurn returns the first usable endpoint of every node, then the second, and so on. Ready ones go before
+// draining ones. Slices for different ports count apart, so that each port keeps its backends.
+func candidatesInTurn(set object.SliceSet) []candidate {
+	type group struct {
+		node, port string
+		is4        bool
+	}
+	counts, total := map[group]int{}, map[bool]int{}
+	var turns [][]candidate
+	for _, state := range []lb.State{lb.Ready, lb.Draining} {
+		for i, slice := range set.Slices {
+			var g group
+			if len(slice.Ports) > 0 {
+				g.port = slice.Ports[0].Name
+			}
+			for j := range slice.Members {
+				m := &slice.Members[j]
+				if m.State != state {
+					continue
+				}
+				if total[m.IP.Is4()] == maxCandidates {
+					break
+				}
+				g.node, g.is4 = m.Node, m.IP.Is4()
+				if counts[g] == len(turns) {
+					turns = append(turns, nil)
+				}
+				turns[counts[g]] = append(turns[counts[g]], candidate{i, j})
+				counts[g]++
+				total[g.is4]++
+			}
+		}
+	}
+	return slices.Concat(turns...)
+}
+
+// limitLocality lets local-first and hinted Frontends use any backend, where a list for each node or zone would cost too much.
+// Local-only and steered ones stay as they are: only the nodes with a backend need a list, and endpointBudget bounds those.
+func (d *Draft) limitLocality(size object.Size) {
+	isOptional := func(won wonAddress) bool { return won.Locality == lb.LocalFirst || won.MayBeHinted }
+	optional, hinted := 0, 0
+	for _, won := range d.won {
+		if isOptional(won) {
+			optional++
+		}
+		if won.MayBeHinted && size.Hints > 0 {
+			hinted++
+		}
+	}
+	nodes, zones := len(d.topology.Sites), len(d.topology.Zones)
+	tooWide := optional*nodes > lb.MaxVariables
+	// Each hint puts a backend on one more list, and a zone that no hint names gets the whole list.
+	tooManyHints := hinted*zones > lb.MaxZoneKeys || hinted*(size.Hints+zones*size.Most()) > lb.MaxListedEntries
+	for i := range d.won {
+		won := &d.won[i]
+		switch {
+		case won.Locality == lb.LocalFirst && tooWide:
+			won.Locality = lb.Anywhere
+			d.out.Problems.Addf(lb.LocalityLimited, "local backends are not preferred, because frontends times nodes is more than %d", lb.MaxVariables)
+		case won.MayBeHinted && (tooWide || tooManyHints):
+			won.MayBeHinted = false
+			if hinted > 0 {
+				d.out.Problems.Addf(lb.LocalityLimited,
+					"topology hints are ignored: the budgets are %d frontends times nodes, %d frontends times zones, and %d backends in all lists",
+					lb.MaxVariables, lb.MaxZoneKeys, lb.MaxListedEntries)
+			}
+		}
+	}
+}
+
+// boundAffinity turns a timeout that would cost OVN too much into a hash.
+func (d *Draft) boundAffinity() {
+	if d.out.Affinity == 0 || d.out.HashAffinity {
+		return
+	}
+	entries, widest := 0, 0
+	for _, f := range d.out.Frontends {
+		if f.Locality == lb.Anywhere {
+			entries += len(f.Endpoints)
+			widest = max(widest, len(f.Endpoints))
+		}
+	}
+	budget := min(lb.MaxAffinityEntries, lb.MaxAffinityFlows/max(1, d.switches))
+	switch {
+	case entries > budget:
+		d.hashAffinity(budget, "endpoints times frontends")
+	case widest > lb.MaxAffinityEndpoints:
+		d.hashAffinity(lb.MaxAffinityEndpoints, "endpoints")
+	}
+}
+
+func (d *Draft) hashAffinity(budget int, what string) {
+	d.out.HashAffinity = true
+	d.out.Problems.Addf(lb.AffinityHashed,
+		"sessionAffinity: with more than %d %s, a client is held by a hash of its address, with no timeout", budget, what)
+}

@@ -1,0 +1,216 @@
+// Package driver runs the controller's real loop one batch at a time, on a real northbound database, and the
+// daemon's real planner. A test supplies the objects and what the southbound database says. It sends no packet.
+package driver
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ovnlb/ovnlb/pkg/controller"
+	"github.com/ovnlb/ovnlb/pkg/decide"
+	"github.com/ovnlb/ovnlb/pkg/headless"
+	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
+	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/southbound"
+	"github.com/ovnlb/ovnlb/pkg/upkeep"
+)
+
+// maxSteps is how many batches one Sync may take before the rows count as never settling.
+const maxSteps = 1000
+
+// T is what a Controller needs of a test. Both testing and rapid have one.
+type T interface {
+	Context() context.Context
+	Cleanup(func())
+	Fatalf(format string, args ...any)
+}
+
+// Controller is a controller.Loop and all around it.
+type Controller struct {
+	Cluster *source.Cluster
+	Session *northbound.Session
+	// Decisions holds the last Decision that was written for each owner.
+	Decisions map[lb.Owner]decide.Decision
+	// OnDecision, if it is set, sees every Decision before it is written.
+	OnDecision func(*decide.Decision)
+	// OnRuleWork, if it is set, plays the API server: it is given the writes that a rule's generated objects need.
+	OnRuleWork func(upkeep.RuleWork)
+
+	t       T
+	server  Server
+	options object.Options
+	rows    plan.Options
+	south   *southboundView
+	conn    *ovsrpc.Conn
+	loop    *controller.Loop
+}
+
+// Start empties the database, and returns a Controller that has no objects.
+func (s Server) Start(t T, objects object.Options, rows plan.Options) *Controller {
+	c := &Controller{t: t, server: s, options: objects, rows: rows, south: &southboundView{}}
+	c.Restart(nil)
+	t.Cleanup(c.stop)
+	c.empty("Load_Balancer", "Chassis_Template_Var", "Logical_Switch", "Logical_Router", "Load_Balancer_Group")
+	return c
+}
+
+func (c *Controller) must(err error) {
+	if err != nil {
+		c.t.Fatalf("the northbound database: %v", err)
+	}
+}
+
+func (c *Controller) stop() {
+	if c.loop != nil {
+		c.loop.Close()
+		c.conn.Close()
+	}
+}
+
+// Restart replaces the loop by a new one, which has listed some objects and knows nothing else.
+func (c *Controller) Restart(objects []object.Object) {
+	c.stop()
+	var loop atomic.Pointer[controller.Loop]
+	var err error
+	c.Session, c.conn, err = c.server.Open(c.t.Context(), func(touched northbound.Touched) {
+		if running := loop.Load(); running != nil {
+			running.NoteNorthbound(touched)
+		}
+	})
+	c.must(err)
+	c.Cluster, c.Decisions = source.NewCluster(c.options), map[lb.Owner]decide.Decision{}
+	c.loop = controller.NewLoop(controller.Inputs{
+		Store: kube.NewStore(c.Cluster, nil), Database: c.Session, Southbound: c.south, Options: c.rows,
+		Reporter: reporter{c}, Addresses: &resolve.AddressIndex{},
+	})
+	loop.Store(c.loop)
+	for _, o := range objects {
+		c.Put(o)
+	}
+}
+
+// Put adds or replaces an object, as a watch does.
+func (c *Controller) Put(o object.Object) {
+	if subnet, isSubnet := o.(*object.Subnet); isSubnet {
+		c.playKubeOVN(subnet)
+	}
+	c.loop.Store.Update(kube.Cause{}, func(objects *source.Cluster, impact *source.Impact) { objects.Put(o, impact) })
+}
+
+// Delete removes an object.
+func (c *Controller) Delete(o object.Object) {
+	c.loop.Store.Update(kube.Cause{}, func(objects *source.Cluster, impact *source.Impact) { objects.Delete(o.Kind(), o.Key(), impact) })
+}
+
+// Observe takes in what the southbound database says now. The caller must not change its maps afterwards.
+func (c *Controller) Observe(observed lb.Observed, abilities plan.Abilities) {
+	before := *c.south
+	*c.south = southboundView{observed, abilities}
+	changed := southbound.Changed{Abilities: abilities != before.abilities || observed.State != before.State}
+	for _, side := range []lb.Observed{before.Observed, observed} {
+		for port := range side.Bindings {
+			if before.Binding(port) != observed.Binding(port) {
+				changed.Ports = append(changed.Ports, port)
+			}
+		}
+		for target := range side.Results {
+			if before.Result(target) != observed.Result(target) {
+				changed.Ports = append(changed.Ports, target.Port)
+			}
+		}
+	}
+	c.loop.NoteSouthbound(changed)
+}
+
+// Step syncs one batch, and reports whether there was one.
+func (c *Controller) Step() bool { return c.loop.Step(c.t.Context()) }
+
+// Sync writes all that does not wait for the pacer.
+func (c *Controller) Sync() {
+	for steps := 0; c.Step(); steps++ {
+		if steps == maxSteps {
+			c.t.Fatalf("the rows never settle")
+		}
+	}
+}
+
+// Settle is Sync, and then writes what waits for the pacer too. It reports whether anything did wait.
+func (c *Controller) Settle() (waited bool) {
+	for range maxSteps {
+		c.Sync()
+		// The pacer's own timer may just have released its owners, so another Step must find nothing either.
+		if !c.loop.ReleasePaced() && !c.Step() {
+			return waited
+		}
+		waited = true
+	}
+	c.t.Fatalf("some owners wait for the pacer again and again")
+	return true
+}
+
+// World returns what the next Decision would depend on.
+func (c *Controller) World() decide.World {
+	resolver := resolve.Resolver{Read: resolve.Unlocked(c.Cluster), Addresses: c.loop.Addresses, Observations: c.south}
+	return decide.World{Resolver: resolver, Database: c.Session, Abilities: c.south.abilities, Options: c.rows}
+}
+
+// Owners returns, sorted, every owner that exists or has something stored.
+func (c *Controller) Owners() []lb.Owner {
+	owners := slices.AppendSeq(c.Session.Owners(), c.Cluster.Owners())
+	slices.SortFunc(owners, lb.Owner.Compare)
+	return slices.Compact(owners)
+}
+
+type southboundView struct {
+	lb.Observed
+	abilities plan.Abilities
+}
+
+func (s *southboundView) Abilities() plan.Abilities { return s.abilities }
+func (*southboundView) Holds(string) bool           { return true }
+
+// reporter hands the loop's reports to the test.
+type reporter struct{ c *Controller }
+
+func (r reporter) Decided(d *decide.Decision) {
+	if r.c.OnDecision != nil {
+		r.c.OnDecision(d)
+	}
+}
+
+func (r reporter) Synced(d *decide.Decision, failure error) {
+	r.c.must(failure)
+	r.c.Decisions[d.Owner] = *d
+	if r.c.OnRuleWork != nil && d.Owner.Kind.IsRule() {
+		r.c.OnRuleWork(upkeep.ForRule(r.c.Cluster, &d.Result))
+	}
+}
+
+func (r reporter) Owners() []lb.Owner            { return slices.Collect(maps.Keys(r.c.Decisions)) }
+func (reporter) AllRulesDecided()                {}
+func (reporter) VipsChanged()                    {}
+func (reporter) SetRouterMACs(map[string]lb.MAC) {}
+
+// Objects returns what an API server would store for a rule's writes, and what it would delete.
+func Objects(work upkeep.RuleWork) (puts, deletes []runtime.Object) {
+	for _, stale := range work.Stale {
+		deletes = append(deletes, stale, &headless.Endpoints{ObjectMeta: stale.ObjectMeta})
+	}
+	if work.Service != nil {
+		puts = append(puts, work.Service)
+	}
+	if work.Endpoints != nil {
+		puts = append(puts, work.Endpoints)
+	}
+	return puts, deletes
+}

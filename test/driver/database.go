@@ -1,0 +1,76 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"log"
+	"os"
+
+	"github.com/go-logr/logr"
+	"github.com/ovn-kubernetes/libovsdb/ovsdb"
+	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/northbound"
+	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+// Server is a real northbound database, which one Controller after another can use.
+type Server struct{ socket string }
+
+// Serve calls run with a Server that lasts as long. It returns what run does, and is meant for a TestMain.
+func Serve(run func(Server) int) int {
+	klog.SetLogger(logr.Discard())
+	dir, err := os.MkdirTemp("", "ovnlb-")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(dir) //nolint:errcheck // It is only a temporary directory.
+	socket, stop, err := lab.StartNorthbound(dir)
+	if err != nil {
+		log.Print(err)
+		return 1
+	}
+	defer stop() //nolint:errcheck // The server also ends with this process.
+	return run(Server{socket})
+}
+
+// Open starts a session. The caller must close the connection.
+func (s Server) Open(ctx context.Context, touched func(northbound.Touched)) (*northbound.Session, *ovsrpc.Conn, error) {
+	client := ovsrpc.Client{
+		Database: northbound.Database, Timeouts: ovsrpc.DefaultTimeouts(), Endpoints: []ovsrpc.Endpoint{{Scheme: ovsrpc.Unix, Address: s.socket}},
+	}
+	conn, err := client.Connect(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	session, err := northbound.Open(ctx, conn, touched)
+	return session, conn, err
+}
+
+// Wipe deletes all that a controller has stored, as someone else would.
+func (c *Controller) Wipe() { c.empty("Load_Balancer", "Chassis_Template_Var") }
+
+func (c *Controller) empty(tables ...string) {
+	var operations []ovsdb.Operation
+	for _, table := range tables {
+		everyRow := ovsdb.NewCondition("_uuid", ovsdb.ConditionNotEqual, ovsrpc.EncodeUUID(ovsrpc.UUID{}))
+		operations = append(operations, ovsdb.Operation{Op: ovsdb.OperationDelete, Table: table, Where: []ovsdb.Condition{everyRow}})
+	}
+	c.must(c.conn.Transact(c.t.Context(), operations...))
+}
+
+// playKubeOVN gives a Subnet its switch, and its VPC a router. Neither is ever deleted.
+func (c *Controller) playKubeOVN(subnet *object.Subnet) {
+	var operations []ovsdb.Operation
+	if _, exists := c.Session.Switches()[subnet.Name]; !exists && subnet.HasSwitch {
+		operations = append(operations, ovsdb.Operation{Op: ovsdb.OperationInsert, Table: "Logical_Switch", Row: ovsdb.Row{"name": subnet.Name}})
+	}
+	if vpc := cmp.Or(subnet.VPC, c.options.DefaultVPC); !c.Session.HasRouter(vpc) {
+		operations = append(operations, ovsdb.Operation{Op: ovsdb.OperationInsert, Table: "Logical_Router", Row: ovsdb.Row{"name": vpc}})
+	}
+	if len(operations) > 0 {
+		c.must(c.conn.Transact(c.t.Context(), operations...))
+	}
+}
