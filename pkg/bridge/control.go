@@ -54,21 +54,21 @@ func (c Control) Run(ctx context.Context, command string, args ...string) (strin
 // EachConntrackEntry calls visit with each line of "dpctl/dump-conntrack".
 func (c Control) EachConntrackEntry(ctx context.Context, visit func(line string)) error {
 	return c.call(ctx, "dpctl/dump-conntrack", []string{c.Datapath}, func(reply io.Reader) error {
-		_, err := readReply(&siphon{from: bufio.NewReader(reply), visit: visit})
+		_, err := readReply(&lineReader{from: bufio.NewReader(reply), visit: visit})
 		return err
 	})
 }
 
-// siphon reads a reply, and takes the lines of its result out on the way. The result is one
+// lineReader reads a reply, and takes the lines of its result out on the way. The result is one
 // JSON string, which a decoder would hold in memory: 100 MiB for half a million entries.
-type siphon struct {
+type lineReader struct {
 	from  *bufio.Reader
 	visit func(line string)
 	// passed is what Read has returned.
 	passed []byte
 }
 
-func (s *siphon) Read(into []byte) (int, error) {
+func (s *lineReader) Read(into []byte) (int, error) {
 	for bytes.HasSuffix(s.passed, []byte(`"result":"`)) {
 		next, err := s.from.Peek(1)
 		if err != nil || next[0] == '"' {

@@ -54,16 +54,16 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 	} else if err != nil {
 		a.notef("%v", err)
 	}
-	steps, err := s.objectSteps(ctx, o.keepGenerated, lease)
+	steps, err := s.objectActions(ctx, o.keepGenerated, lease)
 	if err != nil {
 		return err
 	}
-	sweep := s.newSweep()
-	if len(sweep.spared) > 0 {
+	removal := s.newOVNCleanup()
+	if len(removal.spared) > 0 {
 		a.notef("leaving the rows that a later release of ovnlb wrote, and what they need to serve; use that release to remove them: %s",
-			doctor.Some(sweep.sparedNames()))
+			doctor.Some(removal.sparedNames()))
 	}
-	inOVN := sweep.lines()
+	inOVN := removal.lines()
 	lines := slices.Clone(inOVN)
 	for _, step := range steps {
 		lines = append(lines, step.text)
@@ -97,7 +97,7 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 		}
 	}
 	if len(inOVN) > 0 {
-		if err := sweep.run(ctx); err != nil {
+		if err := removal.run(ctx); err != nil {
 			return fmt.Errorf("the northbound database: %w; it is safe to run this again", err)
 		}
 	}
@@ -119,8 +119,8 @@ func (s *snapshot) idle(ctx context.Context) (install.Lease, error) {
 	switch d := s.controller.Deployment; {
 	case err != nil:
 		return lease, fmt.Errorf("cannot tell whether a controller is running: %w", err)
-	case lease.Holder != "":
-		return lease, fmt.Errorf("the controller %s holds the Lease, and would put everything back: stop it first", lease.Holder)
+	case lease.Leader != "":
+		return lease, fmt.Errorf("the controller %s holds the Lease, and would put everything back: stop it first", lease.Leader)
 	case d != nil && d.Status.Replicas > 0:
 		return lease, fmt.Errorf("the Deployment %s still has pods, which would put everything back: scale it to zero first", d.Name)
 	}

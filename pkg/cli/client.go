@@ -78,10 +78,10 @@ func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*ex
 }
 
 // portOf chooses among a pod's ports: one in the VIP's VPC, and then the primary one. It returns nil if there is none.
-func (s *state) portOf(pod object.Name, primary, vpc string) *object.Port {
-	var best *object.Port
+func (s *state) portOf(pod object.Name, primary, vpc string) *object.SwitchPort {
+	var best *object.SwitchPort
 	bestScore := -1
-	for port := range object.All[*object.Port](s.cluster) {
+	for port := range object.All[*object.SwitchPort](s.cluster) {
 		isPrimary := slices.Contains(texts(port.IPs), primary)
 		// A VM's port has the VM's name, not that of its launcher pod.
 		isVMs := isPrimary && strings.HasPrefix(pod.Name, "virt-launcher-"+port.Pod+"-")
@@ -103,7 +103,7 @@ func (s *state) portOf(pod object.Name, primary, vpc string) *object.Port {
 }
 
 // vpcOf returns "" for a port whose Subnet is not known.
-func (s *state) vpcOf(port *object.Port) string {
+func (s *state) vpcOf(port *object.SwitchPort) string {
 	if subnet := object.Get[*object.Subnet](s.cluster, object.Name{Name: port.Subnet}); subnet != nil {
 		return s.cluster.VPCOf(subnet)
 	}

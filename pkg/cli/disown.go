@@ -20,8 +20,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/plan"
 )
 
-// step is one write of cleanup to the Kubernetes API.
-type step struct {
+// objectAction is one write of cleanup to the Kubernetes API.
+type objectAction struct {
 	text string
 	do   func(context.Context) error
 }
@@ -40,10 +40,10 @@ func (s *snapshot) target(kind object.Kind, name object.Name) target {
 	return target{s.finder.Dynamic.Resource(r.Group.WithResource(r.Plural)).Namespace(name.Namespace), name.Name, kind.String() + " " + title}
 }
 
-// objectSteps goes by our label and, for a rule's objects, the owner reference
+// objectActions goes by our label and, for a rule's objects, the owner reference
 // too: a label alone is copied along with a manifest.
-func (s *snapshot) objectSteps(ctx context.Context, keep bool, lease install.Lease) ([]step, error) {
-	var steps []step
+func (s *snapshot) objectActions(ctx context.Context, keep bool, lease install.Lease) ([]objectAction, error) {
+	var steps []objectAction
 	release := func(t target, uid types.UID, keep bool) {
 		if keep {
 			steps = append(steps, t.disown())
@@ -91,9 +91,9 @@ func (s *snapshot) objectSteps(ctx context.Context, keep bool, lease install.Lea
 			steps = append(steps, s.target(kind, rule.Key()).patch("clear ovnlb's status of ", map[string]any{"status": status}, "status"))
 		}
 	}
-	slices.SortFunc(steps, func(a, b step) int { return cmp.Compare(a.text, b.text) })
-	if l := lease.Object; l != nil && lease.Holder == "" {
-		steps = append(steps, step{"delete Lease " + l.Namespace + "/" + l.Name, func(ctx context.Context) error {
+	slices.SortFunc(steps, func(a, b objectAction) int { return cmp.Compare(a.text, b.text) })
+	if l := lease.Object; l != nil && lease.Leader == "" {
+		steps = append(steps, objectAction{"delete Lease " + l.Namespace + "/" + l.Name, func(ctx context.Context) error {
 			only := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &l.ResourceVersion}}
 			return ignoreGone(s.finder.Kube.CoordinationV1().Leases(l.Namespace).Delete(ctx, l.Name, only))
 		}})
@@ -126,14 +126,14 @@ func ignoreGone(err error) error {
 	return err
 }
 
-func (t target) delete(uid types.UID) step {
-	return step{"delete " + t.title, func(ctx context.Context) error {
+func (t target) delete(uid types.UID) objectAction {
+	return objectAction{"delete " + t.title, func(ctx context.Context) error {
 		return ignoreGone(t.client.Delete(ctx, t.name, *metav1.NewPreconditionDeleteOptions(string(uid))))
 	}}
 }
 
-func (t target) disown() step {
-	return step{"keep " + t.title + ", without ovnlb's marks", func(ctx context.Context) error {
+func (t target) disown() objectAction {
+	return objectAction{"keep " + t.title + ", without ovnlb's marks", func(ctx context.Context) error {
 		return ignoreGone(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 			object, err := t.client.Get(ctx, t.name, metav1.GetOptions{})
 			if err != nil {
@@ -153,8 +153,8 @@ func (t target) disown() step {
 	}}
 }
 
-func (t target) patch(verb string, body map[string]any, subresource ...string) step {
-	return step{verb + t.title, func(ctx context.Context) error {
+func (t target) patch(verb string, body map[string]any, subresource ...string) objectAction {
+	return objectAction{verb + t.title, func(ctx context.Context) error {
 		data, err := json.Marshal(body)
 		if err == nil {
 			_, err = t.client.Patch(ctx, t.name, types.MergePatchType, data, metav1.PatchOptions{}, subresource...)

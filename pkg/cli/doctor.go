@@ -58,14 +58,14 @@ func (a *app) doctorCommand() *cobra.Command {
 func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) {
 	facts := &doctor.Facts{
 		Cluster: s.cluster, GlobalOptions: s.mirror.GlobalOptions(), Foreign: s.mirror.Foreign(),
-		Newer: doctor.NewerFormats(s.mirror.Owners(), s.mirror.Served), Mode: s.world.Options.Mode, RouterMAC: s.mirror.RouterMAC,
+		Newer: doctor.NewerFormats(s.mirror.Owners(), s.mirror.Served), Mode: s.inputs.Options.Mode, RouterMAC: s.mirror.RouterMAC,
 	}
 	unread := unchecked{}
 	err := errNoSouthbound
 	if s.south == nil {
 		unread.note(err, doctor.NorthdLocality)
 	} else {
-		facts.Abilities = s.seen.Abilities()
+		facts.Features = s.seen.Features()
 		facts.Chassis, err = southbound.Chassis(ctx, s.south)
 	}
 	unread.note(err, doctor.NodeChassis)
@@ -88,7 +88,7 @@ func (s *snapshot) readSpeakers(ctx context.Context, facts *doctor.Facts) (err e
 // facts gathers all that the doctor goes by.
 func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 	facts, unread := s.trafficFacts(ctx)
-	if facts.Abilities.PreferLocal.IPv4 == plan.Unproven && facts.Mode == plan.Native && unread[doctor.NorthdLocality] == "" {
+	if facts.Features.PreferLocal.IPv4 == plan.Unproven && facts.Mode == plan.Native && unread[doctor.NorthdLocality] == "" {
 		unread.note(errors.New("what northd does with prefer_local_backend is not known yet: it has answered no canary row"), doctor.NorthdLocality)
 	}
 	var err error

@@ -94,9 +94,9 @@ func (s *snapshot) policyOf(ctx context.Context, acl *explain.Hit) (string, erro
 	if err != nil {
 		return "", err
 	}
-	holder, err := northbound.HolderOfACL(ctx, s.north, hint, acl.ACLPriority())
+	parent, err := northbound.ParentOfACL(ctx, s.north, hint, acl.ACLPriority())
 	if err != nil {
 		return "", err
 	}
-	return explain.NamePolicy(holder.Name, holder.IsSwitch, holder.ExternalIDs), nil
+	return explain.NamePolicy(parent.Name, parent.IsSwitch, parent.ExternalIDs), nil
 }

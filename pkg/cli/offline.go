@@ -37,11 +37,11 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 		return err
 	}
 	s := newState(source.NewCluster(settings.SourceOptions()), northbound.NewMirror(), settings.PlanOptions(true))
-	s.world.Observations = decide.Untroubled{Index: s.cluster}
+	s.inputs.Observations = decide.AssumeHealthy{Index: s.cluster}
 	positions, hasSlices := a.load(s.cluster, objects)
 	// Files seldom hold the pods that would tell an owner's VPC, so it is the default one unless something says otherwise.
 	for _, owner := range s.owners() {
-		s.world.Addresses.Restore(owner, lb.Served{VPC: settings.ClusterRouter, Assumed: true})
+		s.inputs.Addresses.Restore(owner, lb.Served{VPC: settings.ClusterRouter, Assumed: true})
 	}
 	if settings.Locality == plan.Auto && s.hasLocality() {
 		a.notef("locality is planned as keyed rows, which work on any OVN; a cluster may use an option of its OVN instead")
@@ -62,7 +62,7 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 
 func (s *state) hasLocality() bool {
 	return slices.ContainsFunc(s.owners(), func(owner lb.Owner) bool {
-		return slices.ContainsFunc(s.world.Decide(owner).Uses, func(use plan.Use) bool { return use.Why == plan.WhyNoSouthbound })
+		return slices.ContainsFunc(s.inputs.Decide(owner).Uses, func(use plan.Use) bool { return use.Why == plan.WhyNoSouthbound })
 	})
 }
 
@@ -192,9 +192,9 @@ func grantVip(vip *apis.Vip) {
 // inventNodes keeps a Local Service from being planned for a cluster of no nodes.
 func inventNodes(cluster *source.Cluster) (invented bool) {
 	for slice := range object.All[*object.Slice](cluster) {
-		for _, m := range slice.Members {
+		for _, m := range slice.Endpoints {
 			if m.Node != "" && object.Get[*object.Node](cluster, object.Name{Name: m.Node}) == nil {
-				cluster.Put(&object.Node{Node: lb.Node{Name: m.Node, Chassis: m.Node}}, nil)
+				cluster.Put(&object.Node{Node: lb.Node{Name: m.Node, ChassisID: m.Node}}, nil)
 				invented = true
 			}
 		}

@@ -90,14 +90,14 @@ func (a *app) planCluster(ctx context.Context, namespace string) error {
 		return err
 	}
 	v := s.preview(namespace, common, reader)
-	if s.world.Options.Mode == plan.Auto && s.world.Abilities.Pending() && !s.presumed {
+	if s.inputs.Options.Mode == plan.Auto && s.inputs.Features.Pending() && !s.presumed {
 		a.notef("northd has not been asked yet what it can do, so locality is planned as keyed rows; clients get the same from any rendering")
 	}
 	return foundIf(len(v.Changes) > 0, a.print(v, func(p *page) { p.preview(v, a.output == "wide") }))
 }
 
 // preview covers one namespace, or everything for "". common is the assessment of plan.ClusterOwner.
-func (s *state) preview(namespace string, common *assessment, reader *explain.World) *preview {
+func (s *state) preview(namespace string, common *assessment, reader *explain.Reader) *preview {
 	v := &preview{Changes: []changeSet{}, Behaviour: []remark{}, Problems: []remark{}}
 	probed := map[string]bool{}
 	covers := func(owner lb.Owner) bool { return namespace == "" || s.namespaceOf(owner) == namespace }
@@ -127,7 +127,7 @@ func (s *state) preview(namespace string, common *assessment, reader *explain.Wo
 	return v
 }
 
-func (v *preview) addOwner(a *assessment, reader *explain.World) {
+func (v *preview) addOwner(a *assessment, reader *explain.Reader) {
 	owner := a.Balancer.Owner.String()
 	if diff := slices.Concat(ruleObjectDiff(&a.Objects), diffOf(&a.change)); len(diff) > 0 {
 		brief := slices.Concat(ruleObjectDiff(&a.Objects), briefOf(&a.change, &a.Stored, &a.Plan))

@@ -9,38 +9,38 @@ import (
 // presume stands in for a southbound database that the controller reads and we cannot.
 func (s *state) presume() {
 	s.presumed = true
-	s.world.Observations = decide.Untroubled{Index: s.cluster}
-	s.world.Abilities = inferAbilities(s.world.Options.Mode, s.storedRows())
+	s.inputs.Observations = decide.AssumeHealthy{Index: s.cluster}
+	s.inputs.Features = inferFeatures(s.inputs.Options.Mode, s.storedRows())
 }
 
-// inferAbilities returns Abilities under which the controller would have written these rows.
-func inferAbilities(mode plan.Mode, rows []*plan.Row) plan.Abilities {
-	abilities := plan.Abilities{Watched: true, NewChassis: true, Marker: plan.Ignored}
+// inferFeatures returns Abilities under which the controller would have written these rows.
+func inferFeatures(mode plan.Mode, rows []*plan.Row) plan.Features {
+	features := plan.Features{Watched: true, NewChassis: true, Marker: plan.Ignored}
 	for _, row := range rows {
 		switch {
 		case row.NewerFormat() != "":
 		case row.PrefersLocal():
-			honour(&abilities.PreferLocal, row)
+			markSupported(&features.PreferLocal, row)
 		case row.IsDistributed():
-			honour(&abilities.Distributed, row)
+			markSupported(&features.Distributed, row)
 		}
 		if shape, known := row.Shape(); known && shape == plan.ShapeAnnounced {
-			abilities.Marker = plan.Honoured
+			features.Marker = plan.Supported
 		}
 	}
 	// Under native, only a northd that garbles IPv6 keeps that family out of the local rows.
-	if mode == plan.Native && abilities.PreferLocal == (plan.ByFamily{IPv4: plan.Honoured}) {
-		abilities.PreferLocal.IPv6 = plan.Garbled
+	if mode == plan.Native && features.PreferLocal == (plan.ByFamily{IPv4: plan.Supported}) {
+		features.PreferLocal.IPv6 = plan.Broken
 	}
-	return abilities
+	return features
 }
 
-func honour(support *plan.ByFamily, row *plan.Row) {
+func markSupported(support *plan.ByFamily, row *plan.Row) {
 	for _, address := range plan.Addresses([]*plan.Row{row}) {
 		if address.Addr().Is6() {
-			support.IPv6 = plan.Honoured
+			support.IPv6 = plan.Supported
 		} else {
-			support.IPv4 = plan.Honoured
+			support.IPv4 = plan.Supported
 		}
 	}
 }

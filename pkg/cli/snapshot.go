@@ -104,7 +104,7 @@ func (a *app) openBoth(ctx context.Context) (*snapshot, error) {
 	}
 	switch watched := s.controllerWatches(); {
 	case watched && err == nil:
-		s.world.Observations, s.world.Abilities, s.holds = s.seen, s.seen.Abilities(), s.seen.Holds
+		s.inputs.Observations, s.inputs.Features, s.holds = s.seen, s.seen.Features(), s.seen.Holds
 	case watched:
 		s.presume()
 		a.notef("taking OVN's abilities and the results of health checks from the stored rows, and every port as bound where its IP object says: %v", err)
@@ -119,7 +119,7 @@ func (s *snapshot) watchSouthbound(ctx context.Context, direct install.Direct) e
 	if err != nil {
 		return err
 	}
-	mirror := southbound.NewMirror(s.world.Options.Check, nil)
+	mirror := southbound.NewMirror(s.inputs.Options.Check, nil)
 	err = mirror.Watch(ctx, conn)
 	if err != nil {
 		conn.Close()
@@ -142,10 +142,10 @@ func (s *snapshot) controllerWatches() bool {
 var errNoSouthbound = errors.New("the southbound database was not reached")
 
 // liveReader adds to reader what only the databases can say.
-func (s *snapshot) liveReader(ctx context.Context, common *assessment) (*explain.World, error) {
+func (s *snapshot) liveReader(ctx context.Context, common *assessment) (*explain.Reader, error) {
 	w := s.reader(common)
 	if s.seen != nil {
-		w.Abilities, w.Observations = s.seen.Abilities(), s.seen
+		w.Features, w.Observations = s.seen.Features(), s.seen
 	}
 	if !slices.ContainsFunc(w.Foreign, (*plan.Row).IsTemplate) {
 		return w, nil

@@ -19,7 +19,7 @@ import (
 type state struct {
 	cluster *source.Cluster
 	mirror  *northbound.Mirror
-	world   decide.World
+	inputs  decide.Inputs
 	// presumed means that the controller reads the southbound database and we could not, so the stored rows stand in for it.
 	presumed bool
 	// paced is false where the writes that a controller would pace are the difference that was asked about.
@@ -36,8 +36,8 @@ func newState(cluster *source.Cluster, mirror *northbound.Mirror, options plan.O
 			resolver.Addresses.Restore(owner, served)
 		}
 	}
-	world := decide.World{Resolver: resolver, Database: mirror, Options: options}
-	return state{cluster: cluster, mirror: mirror, world: world, holds: everyChassis}
+	inputs := decide.Inputs{Resolver: resolver, Database: mirror, Options: options}
+	return state{cluster: cluster, mirror: mirror, inputs: inputs, holds: everyChassis}
 }
 
 func everyChassis(string) bool { return true }
@@ -91,18 +91,18 @@ type assessment struct {
 }
 
 func (s *state) assess(owner lb.Owner) *assessment {
-	world := s.world
+	inputs := s.inputs
 	if s.presumed && owner == plan.ClusterOwner() {
 		// The canaries depend on which nodes are up. Without Abilities they stay as they are.
-		world.Abilities = plan.Abilities{}
+		inputs.Features = plan.Features{}
 	}
-	a := s.compare(world.Decide(owner))
-	if !s.presumed || a.change.Empty() || len(a.Stored.Out()) == 0 {
+	a := s.compare(inputs.Decide(owner))
+	if !s.presumed || a.change.Empty() || len(a.Stored.Unhealthy()) == 0 {
 		return a
 	}
 	// The backends that the rows have taken out may be ones whose ports are bound nowhere.
-	world.Observations = withoutPortsOf(world.Observations, a.Stored.Out())
-	if second := s.compare(world.Decide(owner)); second.change.Empty() {
+	inputs.Observations = withoutPortsOf(inputs.Observations, a.Stored.Unhealthy())
+	if second := s.compare(inputs.Decide(owner)); second.change.Empty() {
 		return second
 	}
 	return a
@@ -113,10 +113,10 @@ func (s *state) compare(d decide.Decision) *assessment {
 	if d.Owner.Kind.IsRule() {
 		a.Objects = upkeep.ForRule(s.cluster, &d.Result)
 	}
-	if a.change.Empty() || d.Meanwhile == nil || !s.paced {
+	if a.change.Empty() || d.Interim == nil || !s.paced {
 		return a
 	}
-	if meanwhile := s.mirror.Diff(d.Balancer.Owner, d.Meanwhile); meanwhile.Empty() {
+	if meanwhile := s.mirror.Diff(d.Balancer.Owner, d.Interim); meanwhile.Empty() {
 		a.change, a.waiting = meanwhile, a.change
 	}
 	return a
@@ -124,20 +124,20 @@ func (s *state) compare(d decide.Decision) *assessment {
 
 // switchChanges returns the writes to what belongs to no owner.
 func (s *state) switchChanges() []northbound.Change {
-	return s.mirror.DiffSwitches(s.world.Attachments(s.holds))
+	return s.mirror.DiffSwitches(s.inputs.Attachments(s.holds))
 }
 
 func (s *state) renderings() []doctor.Rendering {
 	var renderings []doctor.Rendering
-	for _, choice := range s.world.Choices() {
+	for _, choice := range s.inputs.Choices() {
 		renderings = append(renderings, doctor.Describe(choice, s.presumed))
 	}
 	return renderings
 }
 
 // reader returns what reads the rows as OVN does, with all that is known without a connection.
-func (s *state) reader(common *assessment) *explain.World {
-	w := &explain.World{
+func (s *state) reader(common *assessment) *explain.Reader {
+	w := &explain.Reader{
 		Cluster: s.cluster, Foreign: s.mirror.Foreign(), Switches: s.mirror.Switches(), HasRouter: s.mirror.HasRouter, RouterMAC: s.mirror.RouterMAC,
 		Shared: common.Stored.Variables, WantShared: common.Plan.Variables,
 	}

@@ -40,7 +40,7 @@ func (l *Loop) commit(ctx context.Context, jobs []*job) {
 }
 
 func (l *Loop) transact(ctx context.Context, jobs []*job) error {
-	if l.term.lapsed() {
+	if l.term.expired() {
 		return errDeposed
 	}
 	changes := make([]northbound.Change, 0, len(jobs))
@@ -51,7 +51,7 @@ func (l *Loop) transact(ctx context.Context, jobs []*job) error {
 	}
 	recomputes := slices.ContainsFunc(changes, func(c northbound.Change) bool { return c.Recomputes() })
 	timed := recomputes && !l.pacer.isTiming()
-	changes[0].Count = timed
+	changes[0].BumpNbCfg = timed
 	l.watchdog.Busy()
 	l.writing.Store(&owners)
 	began := time.Now()

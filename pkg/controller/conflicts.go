@@ -37,6 +37,6 @@ func (c *conflicts) take() []lb.Address {
 // wakeConflicts queues all who want one of those addresses.
 func (l *Loop) wakeConflicts() {
 	if addresses := l.conflicts.take(); len(addresses) > 0 {
-		l.queue.add(task{lane: bulk, cause: causeRival}, l.resolver().Wanting(addresses)...)
+		l.queue.add(task{lane: bulk, cause: causeConflict}, l.resolver().Wanting(addresses)...)
 	}
 }

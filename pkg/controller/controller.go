@@ -158,7 +158,7 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 		if session == nil {
 			return
 		}
-		loop := NewLoop(Inputs{
+		loop := NewLoop(LoopConfig{
 			Store: c.store, Database: session, Southbound: c.south, Options: c.settings.PlanOptions(session.HashIPv6),
 			Reporter: objects, Addresses: addresses,
 		})

@@ -42,8 +42,8 @@ type dnsKeeper struct {
 	rules       *follower[apis.SwitchLBRule]
 	deployments *follower[appsv1.Deployment]
 	config      *follower[corev1.ConfigMap]
-	// told holds the problems that have had their Event.
-	told map[types.UID]lb.Problems
+	// logged holds the problems that have had their Event.
+	logged map[types.UID]lb.Problems
 }
 
 // keepVpcDNS runs a dnsKeeper until ctx ends, if the settings ask for one.
@@ -109,15 +109,15 @@ func (k *dnsKeeper) sync(term context.Context) {
 		decision = facts.Decide()
 	})
 
-	told := map[types.UID]lb.Problems{}
+	logged := map[types.UID]lb.Problems{}
 	for _, work := range decision.Work {
 		if err := k.apply(ctx, work); isLasting(err) && term.Err() == nil {
 			work.Problems.Addf(lb.WriteFailed, "%.500s", err.Error())
 		}
-		k.tell(work)
-		told[work.Object.UID] = work.Problems
+		k.log(work)
+		logged[work.Object.UID] = work.Problems
 	}
-	k.told = told
+	k.logged = logged
 
 	const cause = "its VpcDns is gone or turned off"
 	var errs []error
@@ -149,10 +149,10 @@ func (k *dnsKeeper) apply(ctx context.Context, work vpcdns.Work) error {
 	return logWrite(err, "update", vpcdns.Kind, klog.KObj(work.Object), "its status changed")
 }
 
-func (k *dnsKeeper) tell(work vpcdns.Work) {
+func (k *dnsKeeper) log(work vpcdns.Work) {
 	dns := work.Object
 	for _, p := range work.Problems {
-		if slices.Contains(k.told[dns.UID], p) {
+		if slices.Contains(k.logged[dns.UID], p) {
 			continue
 		}
 		klog.InfoS("Problem", "owner", vpcdns.Kind+"/"+dns.Name, "reason", p.Reason, "message", p.Message)

@@ -47,9 +47,9 @@ func (*fakeDatabase) RouterMAC(string, string) lb.MAC                   { return
 func (*fakeDatabase) DiffSwitches(plan.Attachments) []northbound.Change { return nil }
 func (*fakeDatabase) Token() string                                     { return "" }
 
-func (*fakeDatabase) Claimed() bool { return true }
+func (*fakeDatabase) HoldsFence() bool { return true }
 
-func (*fakeDatabase) Claim(context.Context, string, func(context.Context) error) error { return nil }
+func (*fakeDatabase) Fence(context.Context, string, func(context.Context) error) error { return nil }
 
 func locked[T any](f *fakeDatabase, get func() T) T {
 	f.mu.Lock()
@@ -129,7 +129,7 @@ func (f *fakeDatabase) Commit(_ context.Context, changes []northbound.Change) er
 		f.plans[change.Owner] = f.after(change)
 		touched.Owners[change.Owner] = struct{}{}
 	}
-	if changes[0].Count {
+	if changes[0].BumpNbCfg {
 		f.sequence++
 		compiled := northbound.Touched{Compiled: f.sequence}
 		time.AfterFunc(f.recompute, func() { f.touched(compiled) })
@@ -187,7 +187,7 @@ func newRig(t *testing.T, nodes int) *rig {
 	}
 	objects := newObjectWriter(nil, store, newReporter(r.events, newMetrics(nil)))
 	t.Cleanup(objects.queue.ShutDown)
-	loop := NewLoop(Inputs{
+	loop := NewLoop(LoopConfig{
 		Store: store, Database: r.fakeDatabase, Southbound: noSouthbound{}, Options: plan.Options{Mode: plan.Auto},
 		Reporter: objects, Addresses: &resolve.AddressIndex{},
 	})

@@ -31,8 +31,8 @@ func newFindingsGauge(registry prometheus.Registerer) *prometheus.GaugeVec {
 // examiner runs those of the doctor's checks that need only what the controller reads anyway.
 type examiner struct {
 	*Controller
-	// told holds the check of each finding that has been logged, by its message.
-	told map[string]doctor.Check
+	// logged holds the check of each finding that has been logged, by its message.
+	logged map[string]doctor.Check
 }
 
 // examine warns of the installation's faults until ctx ends.
@@ -46,7 +46,7 @@ func (c *Controller) examine(ctx context.Context, addresses *resolve.AddressInde
 		case <-time.After(delay):
 		}
 		if session, _ := c.session.get(); session != nil {
-			e.tell(e.findings(session, addresses))
+			e.log(e.findings(session, addresses))
 		}
 	}
 }
@@ -54,9 +54,9 @@ func (c *Controller) examine(ctx context.Context, addresses *resolve.AddressInde
 func (e *examiner) findings(session *northbound.Session, addresses *resolve.AddressIndex) []doctor.Finding {
 	facts := doctor.Facts{
 		GlobalOptions: session.GlobalOptions(), Foreign: session.Foreign(), Newer: doctor.NewerFormats(session.Owners(), addresses.Served),
-		Mode: e.settings.Locality, Abilities: e.south.Abilities(),
+		Mode: e.settings.Locality, Features: e.south.Features(),
 	}
-	gatherFacts(&facts, resolve.Resolver{Read: e.store.Lend, Addresses: addresses, Observations: e.south})
+	gatherFacts(&facts, resolve.Resolver{Read: e.store.View, Addresses: addresses, Observations: e.south})
 	// The problems of single objects have their Events.
 	checks := doctor.ControllerChecks()
 	return slices.DeleteFunc(doctor.Examine(&facts), func(f doctor.Finding) bool { return !slices.Contains(checks, f.Check) })
@@ -89,7 +89,7 @@ func gatherFacts(facts *doctor.Facts, resolver resolve.Resolver) {
 			facts.Cluster.Put(&object.Service{Identity: s.Identity, VIPs: s.VIPs}, nil)
 		}
 		// The checks need an owner's VPC, addresses and problems, and none of its rows.
-		balancer := resolver.Resolve(request.Owner, resolve.Past{}).Balancer
+		balancer := resolver.Resolve(request.Owner, resolve.Stored{}).Balancer
 		for j := range balancer.Frontends {
 			balancer.Frontends[j].Endpoints = nil
 		}
@@ -97,23 +97,23 @@ func gatherFacts(facts *doctor.Facts, resolver resolve.Resolver) {
 	}
 }
 
-// tell logs each finding when it appears, and each check when its last finding has gone.
-func (e *examiner) tell(found []doctor.Finding) {
+// log logs each finding when it appears, and each check when its last finding has gone.
+func (e *examiner) log(found []doctor.Finding) {
 	now, failing := map[string]doctor.Check{}, map[doctor.Check]bool{}
 	for _, f := range found {
 		now[f.Message] = f.Check
 		failing[f.Check] = true
-		if e.told[f.Message] == "" {
+		if e.logged[f.Message] == "" {
 			klog.InfoS("Installation problem", "check", f.Check, "severity", f.Severity, "message", f.Message, "fix", f.Fix)
 		}
 	}
-	for _, check := range e.told {
+	for _, check := range e.logged {
 		if !failing[check] {
 			failing[check] = true
 			klog.InfoS("Installation problem gone", "check", check)
 		}
 	}
-	e.told = now
+	e.logged = now
 	e.count(found)
 }
 

@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	beatInterval = 250 * time.Millisecond
-	// beatsLate is how many beats a leader must miss for a standby to start watching the Lease closely.
-	beatsLate = 2
-	// beatsDead is how many it must miss to be taken for dead.
-	beatsDead = 6
-	// beatsOfGrace are not counted after a lost connection, since the leader has to find the database again too.
-	beatsOfGrace = 12
+	heartbeatInterval = 250 * time.Millisecond
+	// heartbeatsLate is how many beats a leader must miss for a standby to start watching the Lease closely.
+	heartbeatsLate = 2
+	// heartbeatsDead is how many it must miss to be taken for dead.
+	heartbeatsDead = 6
+	// heartbeatsOfGrace are not counted after a lost connection, since the leader has to find the database again too.
+	heartbeatsOfGrace = 12
 )
 
 // heartbeat tells a standby that the leader is alive, without the API server and without a transaction.
@@ -38,9 +38,9 @@ type heartbeat struct {
 	leader string
 	// heard is the replica whose lock this one is first in the queue for, or "".
 	heard string
-	// silence counts this replica's own beats since the last of heard's. Each of them was answered
+	// missedInARow counts this replica's own beats since the last of heard's. Each of them was answered
 	// by the server, so a pause of the server or of this process does not count against the leader.
-	silence int
+	missedInARow int
 }
 
 // locker is the part of a connection that a heartbeat uses.
@@ -91,9 +91,9 @@ func (h *heartbeat) keep(ctx context.Context, conn locker) error {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(beatInterval):
+		case <-time.After(heartbeatInterval):
 		}
-		h.countBeat()
+		h.countHeartbeat()
 	}
 }
 
@@ -116,23 +116,23 @@ func (h *heartbeat) requeue(ctx context.Context, conn locker, from, to string) e
 		h.heard = to
 		if held {
 			// Getting the lock does not show that the leader is connected, so any grace goes on.
-			h.silence = min(h.silence, 0)
+			h.missedInARow = min(h.missedInARow, 0)
 		} else {
-			h.silence = 0
+			h.missedInARow = 0
 		}
 	})
 }
 
-func (h *heartbeat) countBeat() {
+func (h *heartbeat) countHeartbeat() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.silence++
+	h.missedInARow++
 }
 
 func (h *heartbeat) disconnected() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.heard, h.silence = "", -beatsOfGrace
+	h.heard, h.missedInARow = "", -heartbeatsOfGrace
 }
 
 func (h *heartbeat) currentLeader() string {
@@ -142,12 +142,12 @@ func (h *heartbeat) currentLeader() string {
 }
 
 // listenTo names the holder of the Lease.
-func (h *heartbeat) listenTo(holder string) {
+func (h *heartbeat) listenTo(leader string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.leader = ""
-	if holder != h.self {
-		h.leader = holder
+	if leader != h.self {
+		h.leader = leader
 	}
 }
 
@@ -158,5 +158,5 @@ func (h *heartbeat) missed() int {
 	if h.leader == "" || h.leader != h.heard {
 		return 0
 	}
-	return max(h.silence, 0)
+	return max(h.missedInARow, 0)
 }

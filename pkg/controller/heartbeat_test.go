@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-const beatingLeader = "leader"
+const someLeader = "leader"
 
 // lockServer is a database in which the test plays the leader.
 type lockServer struct {
@@ -49,7 +49,7 @@ func (s *lockServer) notify(held ...bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, each := range held {
-		s.queued[lockName(beatingLeader)](each)
+		s.queued[lockName(someLeader)](each)
 	}
 }
 
@@ -57,41 +57,41 @@ func TestHeartbeatCountsOnlyBeatsThatItWouldHaveHeard(t *testing.T) {
 	const silence = 8
 	beat := func(_ *heartbeat, s *lockServer) { s.notify(false, true) }
 	for name, c := range map[string]struct {
-		holder               string
+		identity             string
 		crowded, reconnected bool
 		stall                time.Duration
 		// meanwhile is done after the first half of the silence.
 		meanwhile func(*heartbeat, *lockServer)
 		want      int
 	}{
-		"a silent leader":            {holder: beatingLeader, want: silence},
-		"a beat":                     {holder: beatingLeader, meanwhile: beat, want: silence / 2},
-		"this replica":               {holder: "self"},
-		"a stalled database":         {holder: beatingLeader, stall: (silence - 1) * beatInterval, want: 1},
-		"a new connection":           {holder: beatingLeader, reconnected: true},
-		"a beat on a new connection": {holder: beatingLeader, reconnected: true, meanwhile: beat, want: silence / 2},
-		"second in the queue":        {holder: beatingLeader, crowded: true},
+		"a silent leader":            {identity: someLeader, want: silence},
+		"a beat":                     {identity: someLeader, meanwhile: beat, want: silence / 2},
+		"this replica":               {identity: "self"},
+		"a stalled database":         {identity: someLeader, stall: (silence - 1) * heartbeatInterval, want: 1},
+		"a new connection":           {identity: someLeader, reconnected: true},
+		"a beat on a new connection": {identity: someLeader, reconnected: true, meanwhile: beat, want: silence / 2},
+		"second in the queue":        {identity: someLeader, crowded: true},
 		"moving up in the queue": {
-			holder: beatingLeader, crowded: true, meanwhile: func(_ *heartbeat, s *lockServer) { s.notify(true) }, want: silence / 2,
+			identity: someLeader, crowded: true, meanwhile: func(_ *heartbeat, s *lockServer) { s.notify(true) }, want: silence / 2,
 		},
 		"a new leader": {
-			holder: beatingLeader, meanwhile: func(h *heartbeat, _ *lockServer) { h.listenTo("next") }, want: silence/2 - 1,
+			identity: someLeader, meanwhile: func(h *heartbeat, _ *lockServer) { h.listenTo("next") }, want: silence/2 - 1,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server := &lockServer{crowded: c.crowded, stall: c.stall, queued: map[string]func(bool){}}
 				h := &heartbeat{self: "self"}
-				h.listenTo(c.holder)
+				h.listenTo(c.identity)
 				if c.reconnected {
 					h.disconnected()
 				}
 				go h.keep(t.Context(), server) //nolint:errcheck // It ends with the test.
-				time.Sleep(silence/2*beatInterval + beatInterval/2)
+				time.Sleep(silence/2*heartbeatInterval + heartbeatInterval/2)
 				if c.meanwhile != nil {
 					c.meanwhile(h, server)
 				}
-				time.Sleep(silence / 2 * beatInterval)
+				time.Sleep(silence / 2 * heartbeatInterval)
 				if got := h.missed(); got != c.want {
 					t.Errorf("got %d missed beats, want %d", got, c.want)
 				}

@@ -29,8 +29,8 @@ var errDeposed = errors.New("this replica does not hold the Lease")
 
 // term is one spell as leader.
 type term struct {
-	// holder is this process's name in the Lease and in the northbound token.
-	holder string
+	// identity is this process's name in the Lease and in the northbound token.
+	identity string
 	// lease is nil without leader election.
 	lease *lease
 }
@@ -46,15 +46,15 @@ func (t *term) confirm(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("read the Lease: %w", err)
 	}
-	if current.Spec.HolderIdentity == nil || *current.Spec.HolderIdentity != t.holder {
+	if current.Spec.HolderIdentity == nil || *current.Spec.HolderIdentity != t.identity {
 		return errDeposed
 	}
 	return nil
 }
 
-// lapsed reports whether a standby may have taken the Lease by now. It covers
+// expired reports whether a standby may have taken the Lease by now. It covers
 // the time before a successor has put its token in the database.
-func (t *term) lapsed() bool {
+func (t *term) expired() bool {
 	return t.lease != nil && time.Since(*t.lease.renewed.Load()) >= t.lease.settings.LeaseDuration.Truncate(time.Second)
 }
 
@@ -86,18 +86,18 @@ func (l *lease) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []
 		if err != nil {
 			return nil, nil, err
 		}
-		if l.holderIsDead() {
+		if l.leaderIsDead() {
 			klog.InfoS("Taking the Lease from a leader that has stopped", "holder", record.HolderIdentity)
 			record.HolderIdentity = ""
 			return record, raw, nil
 		}
-		if l.heartbeat.missed() < beatsLate || attempt == beatsDead {
+		if l.heartbeat.missed() < heartbeatsLate || attempt == heartbeatsDead {
 			return record, raw, nil
 		}
 		select {
 		case <-ctx.Done():
 			return nil, nil, context.Cause(ctx)
-		case <-time.After(beatInterval):
+		case <-time.After(heartbeatInterval):
 		}
 	}
 }
@@ -107,13 +107,13 @@ func (l *lease) read(ctx context.Context) (*resourcelock.LeaderElectionRecord, [
 	if err != nil {
 		return nil, nil, err
 	}
-	holder := record.HolderIdentity
-	if holder != l.lastRead.HolderIdentity || !record.RenewTime.Equal(&l.lastRead.RenewTime) {
+	leader := record.HolderIdentity
+	if leader != l.lastRead.HolderIdentity || !record.RenewTime.Equal(&l.lastRead.RenewTime) {
 		l.unchangedSince = time.Now()
 	}
 	l.lastRead = *record
-	l.heartbeat.listenTo(holder)
-	if l.held && holder != "" && holder != l.Identity() {
+	l.heartbeat.listenTo(leader)
+	if l.held && leader != "" && leader != l.Identity() {
 		// Left to itself, the elector would go on leading beside its successor until the renew deadline.
 		l.renewed.Store(new(time.Time))
 		l.stopElector()
@@ -121,11 +121,11 @@ func (l *lease) read(ctx context.Context) (*resourcelock.LeaderElectionRecord, [
 	return record, raw, nil
 }
 
-// holderIsDead needs both signs of life to have stopped. A slow API server delays
+// leaderIsDead needs both signs of life to have stopped. A slow API server delays
 // only the renewals, and trouble with the database interrupts only the beats.
-func (l *lease) holderIsDead() bool {
+func (l *lease) leaderIsDead() bool {
 	overdue := time.Since(l.unchangedSince) >= l.settings.RetryPeriod.Duration*3/2
-	return !l.held && overdue && l.heartbeat.missed() >= beatsDead
+	return !l.held && overdue && l.heartbeat.missed() >= heartbeatsDead
 }
 
 func (l *lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
@@ -168,7 +168,7 @@ func campaign(
 ) error {
 	settings := all.LeaderElection
 	host, _ := os.Hostname() // The suffix alone makes the name unique.
-	t := &term{holder: host + "_" + rand.Text()[:10]}
+	t := &term{identity: host + "_" + rand.Text()[:10]}
 	if !settings.LeaderElect {
 		lead(ctx, t)
 		return nil
@@ -179,7 +179,7 @@ func campaign(
 	if err != nil {
 		return fmt.Errorf("set up leader election: %w", err)
 	}
-	beats := newHeartbeat(&all.OVN, t.holder)
+	beats := newHeartbeat(&all.OVN, t.identity)
 	var beating sync.WaitGroup
 	defer beating.Wait()
 	// The beats go on after ctx has ended, until the Lease is released.
@@ -191,7 +191,7 @@ func campaign(
 		LeaseMeta:  metav1.ObjectMeta{Namespace: settings.ResourceNamespace, Name: settings.ResourceName},
 		Client:     client,
 		Labels:     map[string]string{apis.LabelVersion: versionLabel()},
-		LockConfig: resourcelock.ResourceLockConfig{Identity: t.holder},
+		LockConfig: resourcelock.ResourceLockConfig{Identity: t.identity},
 	}}
 	for fit(ctx) {
 		if err := t.serve(ctx, lead); err != nil {
@@ -238,9 +238,9 @@ func (t *term) serve(ctx context.Context, lead func(context.Context, *term)) err
 	case leading := <-won:
 		leading, cancel := context.WithCancel(leading)
 		detach := context.AfterFunc(ctx, cancel)
-		klog.InfoS("Leading", "holder", t.holder)
+		klog.InfoS("Leading", "holder", t.identity)
 		lead(leading, t)
-		klog.InfoS("No longer leading", "holder", t.holder)
+		klog.InfoS("No longer leading", "holder", t.identity)
 		detach()
 		cancel()
 	case <-ctx.Done():

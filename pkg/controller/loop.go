@@ -36,8 +36,8 @@ type Database interface {
 	DiffSwitches(plan.Attachments) []northbound.Change
 	Commit(context.Context, []northbound.Change) error
 	Sequence() int64
-	Claim(ctx context.Context, holder string, confirm func(context.Context) error) error
-	Claimed() bool
+	Fence(ctx context.Context, leader string, confirm func(context.Context) error) error
+	HoldsFence() bool
 	Token() string
 }
 
@@ -56,8 +56,8 @@ type Reporter interface {
 	Owners() []lb.Owner
 }
 
-// Inputs are what a Loop works with. All but the Database outlast it.
-type Inputs struct {
+// LoopConfig are what a Loop works with. All but the Database outlast it.
+type LoopConfig struct {
 	Store      *kube.Store
 	Database   Database
 	Southbound Southbound
@@ -70,7 +70,7 @@ type Inputs struct {
 // Loop keeps one session's database in line with the cluster. One goroutine takes a batch of owners, decides them,
 // compares them with the database, commits the difference and reports. Others only add to its queue.
 type Loop struct {
-	Inputs
+	LoopConfig
 	term     *term
 	metrics  *metrics
 	watchdog *serve.Watchdog
@@ -81,18 +81,18 @@ type Loop struct {
 	backoff   workqueue.TypedRateLimiter[lb.Owner]
 	// writing holds the owners of the transaction in flight.
 	writing atomic.Pointer[map[lb.Owner]bool]
-	// claimed is set by the Loop's first claim. The session may still hold the token of
+	// fenced is set by the Loop's first claim. The session may still hold the token of
 	// an earlier term, but nobody has kept track of what changed since that one ended.
-	claimed bool
-	// unplanned holds the rules that have yet to be decided since the last claim.
-	unplanned map[lb.Owner]bool
+	fenced bool
+	// undecided holds the rules that have yet to be decided since the last claim.
+	undecided map[lb.Owner]bool
 }
 
 // NewLoop returns a Loop that leads without an election, and listens to the Store until Close.
 // The caller must pass on the databases' notifications, to NoteNorthbound and NoteSouthbound.
-func NewLoop(inputs Inputs) *Loop {
+func NewLoop(inputs LoopConfig) *Loop {
 	l := &Loop{
-		Inputs: inputs, term: &term{holder: "ovnlb"}, metrics: newMetrics(nil), watchdog: &serve.Watchdog{}, queue: newQueue(),
+		LoopConfig: inputs, term: &term{identity: "ovnlb"}, metrics: newMetrics(nil), watchdog: &serve.Watchdog{}, queue: newQueue(),
 		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second),
 	}
 	l.pacer = newPacer(func(owners []lb.Owner) {
@@ -128,8 +128,8 @@ func (l *Loop) Run(ctx context.Context) {
 // Step claims the database if it must, and otherwise syncs one batch. It returns false if there is nothing to do.
 func (l *Loop) Step(ctx context.Context) bool {
 	defer l.watchdog.Idle()
-	if !l.claimed || !l.Database.Claimed() || l.term.lapsed() {
-		l.claim(ctx)
+	if !l.fenced || !l.Database.HoldsFence() || l.term.expired() {
+		l.fence(ctx)
 		return true
 	}
 	l.watchdog.Busy()
@@ -219,8 +219,8 @@ func (l *Loop) NoteNorthbound(touched northbound.Touched) {
 
 // NoteSouthbound hears of every change to the southbound database.
 func (l *Loop) NoteSouthbound(changed southbound.Changed) {
-	if changed.Abilities {
-		l.Store.Update(*causeAbility, func(_ *source.Cluster, impact *source.Impact) {
+	if changed.Features {
+		l.Store.Update(*causeFeatures, func(_ *source.Cluster, impact *source.Impact) {
 			if impact != nil {
 				impact.NodesChanged = true
 			}

@@ -56,7 +56,7 @@ func (c *Controller) registerGauges(registry prometheus.Registerer) {
 	}
 	count := func() (rows, variables int) {
 		if session, _ := c.session.get(); session != nil {
-			return session.Count()
+			return session.BumpNbCfg()
 		}
 		return 0, 0
 	}

@@ -76,8 +76,8 @@ type objectWriter struct {
 	// settled is set once every rule has been planned, and probes is complete.
 	settled bool
 	macs    map[string]lb.MAC
-	// told holds the rules whose readiness has had its Event.
-	told map[lb.Owner]types.UID
+	// logged holds the rules whose readiness has had its Event.
+	logged map[lb.Owner]types.UID
 }
 
 func newObjectWriter(client *kube.Client, store *kube.Store, reporter *reporter) *objectWriter {
@@ -88,7 +88,7 @@ func newObjectWriter(client *kube.Client, store *kube.Store, reporter *reporter)
 	return &objectWriter{
 		client: client, store: store, reporter: reporter, noConditions: noConditions,
 		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[objectKey](20*time.Millisecond, longestRetry)),
-		outcomes: map[lb.Owner]outcome{}, probes: map[lb.Owner][]string{}, told: map[lb.Owner]types.UID{},
+		outcomes: map[lb.Owner]outcome{}, probes: map[lb.Owner][]string{}, logged: map[lb.Owner]types.UID{},
 	}
 }
 
@@ -159,7 +159,7 @@ func (o *objectWriter) Synced(d *decide.Decision, failure error) {
 	o.reporter.report(d.Owner, result.uid, result.problems)
 	if d.Owner.Kind.IsRule() {
 		result.probeSubnets = d.NeededProbes()
-		o.store.Lend(func(index object.Index) { result.work = upkeep.ForRule(index, &d.Result) })
+		o.store.View(func(index object.Index) { result.work = upkeep.ForRule(index, &d.Result) })
 		o.ruleSynced(d.Owner, result)
 	}
 }
@@ -173,7 +173,7 @@ func (o *objectWriter) ruleSynced(rule lb.Owner, result outcome) {
 	before := o.outcomes[rule]
 	o.outcomes[rule] = result
 	if result.uid == "" {
-		delete(o.told, rule)
+		delete(o.logged, rule)
 	}
 	if !result.problems.Has(lb.WriteFailed) {
 		o.setProbes(rule, result.probeSubnets)
@@ -194,8 +194,8 @@ func (o outcome) asksTheSameAs(other outcome) bool {
 	return sameSpec && sameWork && o.serving == other.serving && slices.Equal(o.problems, other.problems)
 }
 
-// wakeNeighbours retries at once the rules that have been failing in a namespace where a write has just succeeded.
-func (o *objectWriter) wakeNeighbours(namespace string) {
+// retryNamespace retries at once the rules that have been failing in a namespace where a write has just succeeded.
+func (o *objectWriter) retryNamespace(namespace string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for rule, result := range o.outcomes {

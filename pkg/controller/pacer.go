@@ -67,7 +67,7 @@ func (p *pacer) hold(owner lb.Owner) {
 	defer p.mu.Unlock()
 	p.held[owner] = true
 	if p.timer == nil {
-		p.timer = time.AfterFunc(shortestWait, p.turn)
+		p.timer = time.AfterFunc(shortestWait, p.tick)
 	}
 }
 
@@ -78,13 +78,13 @@ func (p *pacer) forget(owner lb.Owner) {
 	delete(p.held, owner)
 }
 
-// turn releases the owners if the rate limit allows. It polls in place of reserving, so that a new estimate of the cost counts at once.
-func (p *pacer) turn() {
+// tick releases the owners if the rate limit allows. It polls in place of reserving, so that a new estimate of the cost counts at once.
+func (p *pacer) tick() {
 	p.mu.Lock()
 	mustWait := len(p.held) > 0 && !p.limiter.Allow()
 	p.timer = nil
 	if mustWait {
-		p.timer = time.AfterFunc(shortestWait/5, p.turn)
+		p.timer = time.AfterFunc(shortestWait/5, p.tick)
 	}
 	p.mu.Unlock()
 	if !mustWait {

@@ -46,9 +46,9 @@ var (
 	causeFullSync = &kube.Cause{Other: "full sync"}
 	causeRepair   = &kube.Cause{Other: "someone else changed the database"}
 	causeVerify   = &kube.Cause{Other: "the database changed during our write"}
-	causeRival    = &kube.Cause{Other: "another owner took or gave up an address"}
+	causeConflict = &kube.Cause{Other: "another owner took or gave up an address"}
 	causePaced    = &kube.Cause{Other: "its turn to make northd recompute"}
-	causeAbility  = &kube.Cause{Other: "what OVN can do changed"}
+	causeFeatures = &kube.Cause{Other: "what OVN can do changed"}
 	causePort     = &kube.Cause{Other: "a port's binding or health changed"}
 	causeChassis  = &kube.Cause{Other: "a chassis changed"}
 )

@@ -64,7 +64,7 @@ func TestNamespacesTakeTurnsAfterTheCluster(t *testing.T) {
 }
 
 func TestOurOwnWriteIsNotARepair(t *testing.T) {
-	w := NewLoop(Inputs{Store: kube.NewStore(nil, nil)})
+	w := NewLoop(LoopConfig{Store: kube.NewStore(nil, nil)})
 	ours, theirs := lb.ServiceOwner("default", "ours"), lb.ServiceOwner("default", "theirs")
 	w.writing.Store(&map[lb.Owner]bool{ours: true})
 	w.NoteNorthbound(northbound.Touched{Owners: map[lb.Owner]struct{}{ours: {}, theirs: {}}})
@@ -76,7 +76,7 @@ func TestOurOwnWriteIsNotARepair(t *testing.T) {
 
 func TestTheRulesOfEachVPCTakeTurns(t *testing.T) {
 	store := kube.NewStore(source.NewCluster(object.Options{}), nil)
-	loop := NewLoop(Inputs{Store: store, Addresses: &resolve.AddressIndex{}})
+	loop := NewLoop(LoopConfig{Store: store, Addresses: &resolve.AddressIndex{}})
 	put := func(name, vpc string) lb.Owner {
 		rule := &apis.SwitchLBRule{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{apis.AnnotationRouter: vpc}}}
 		store.Update(kube.Cause{}, func(c *source.Cluster, impact *source.Impact) { c.Put(object.Convert(rule), impact) })

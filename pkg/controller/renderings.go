@@ -16,8 +16,8 @@ type renderings struct {
 	mode  plan.Mode
 	gauge *prometheus.GaugeVec
 
-	mu   sync.Mutex
-	told []plan.Choice
+	mu     sync.Mutex
+	logged []plan.Choice
 }
 
 func newRenderings(registry prometheus.Registerer, mode plan.Mode) *renderings {
@@ -26,23 +26,23 @@ func newRenderings(registry prometheus.Registerer, mode plan.Mode) *renderings {
 	}, []string{"behaviour", "family", "rendering", "reason"})}
 }
 
-func (r *renderings) tell(abilities plan.Abilities) {
+func (r *renderings) log(features plan.Features) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	choices := plan.Choices(r.mode, abilities)
+	choices := plan.Choices(r.mode, features)
 	for _, choice := range choices {
-		if !slices.Contains(r.told, choice) {
+		if !slices.Contains(r.logged, choice) {
 			r.gauge.WithLabelValues(labelsOf(choice)...).Set(1)
 			klog.InfoS("Rendering chosen", "behaviour", choice.Behaviour, "family", choice.Family,
 				"rendering", choice.Rendering, "reason", choice.Why, "because", choice.Because())
 		}
 	}
-	for _, old := range r.told {
+	for _, old := range r.logged {
 		if !slices.Contains(choices, old) {
 			r.gauge.DeleteLabelValues(labelsOf(old)...)
 		}
 	}
-	r.told = choices
+	r.logged = choices
 }
 
 func labelsOf(c plan.Choice) []string {

@@ -38,7 +38,7 @@ func (o *objectWriter) syncRule(ctx context.Context, owner lb.Owner) error {
 	}
 	if err == nil && failures >= lastingFailures {
 		o.queue.Forget(objectKey{ruleObjects, owner})
-		o.wakeNeighbours(rule.BackendNamespace)
+		o.retryNamespace(rule.BackendNamespace)
 	}
 	// A conflict passes by itself; a missing namespace or a quota does not.
 	var lasting lb.Problems
@@ -105,7 +105,7 @@ func changesFamilies(have, want *corev1.Service) bool {
 }
 
 // writeEndpoints replaces whatever has the name: the Service is the rule's, so its Endpoints are too.
-func (o *objectWriter) writeEndpoints(ctx context.Context, want *headless.Endpoints) error {
+func (o *objectWriter) writeEndpoints(ctx context.Context, want *headless.EndpointsObject) error {
 	err := o.request(http.MethodPost, object.KindRuleEndpoints).Namespace(want.Namespace).Body(want).Do(ctx).Error()
 	if apierrors.IsAlreadyExists(err) {
 		err = o.request(http.MethodPut, object.KindRuleEndpoints).Namespace(want.Namespace).Name(want.Name).Body(want).Do(ctx).Error()

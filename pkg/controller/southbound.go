@@ -20,7 +20,7 @@ const southboundGrace = 15 * time.Second
 // Southbound is what the controller knows of the southbound database.
 type Southbound interface {
 	lb.Observations
-	Abilities() plan.Abilities
+	Features() plan.Features
 	// Holds reports whether a chassis must keep its template row.
 	Holds(chassis string) bool
 }
@@ -28,7 +28,7 @@ type Southbound interface {
 // noSouthbound is the view of a controller that was given no address for it.
 type noSouthbound struct{ lb.Observed }
 
-func (noSouthbound) Abilities() plan.Abilities { return plan.Abilities{} }
+func (noSouthbound) Features() plan.Features { return plan.Features{} }
 
 // Holds cannot tell, and an empty row does no harm.
 func (noSouthbound) Holds(string) bool { return true }
@@ -44,7 +44,7 @@ func (c *Controller) newSouthbound() Southbound {
 // keeps a restart from rewriting every local owner for lack of a verdict.
 func (c *Controller) followSouthbound(ctx context.Context) {
 	tried := sync.OnceFunc(func() {
-		c.renderings.tell(c.south.Abilities())
+		c.renderings.log(c.south.Features())
 		close(c.southTried)
 	})
 	mirror, configured := c.south.(*southbound.Mirror)
@@ -89,8 +89,8 @@ func after(delay time.Duration, f func()) (stop func()) {
 }
 
 func (c *Controller) noteSouthbound(changed southbound.Changed) {
-	if changed.Abilities {
-		c.renderings.tell(c.south.Abilities())
+	if changed.Features {
+		c.renderings.log(c.south.Features())
 	}
 	if loop := c.loop.Load(); loop != nil {
 		loop.NoteSouthbound(changed)

@@ -21,7 +21,7 @@ import (
 func (o *objectWriter) writeStatus(ctx context.Context, result outcome, more lb.Problems) error {
 	rule := result.work.Rule
 	ready := upkeep.Readiness(result.serving, slices.Concat(more, result.problems))
-	o.tellReady(rule, ready)
+	o.reportReady(rule, ready)
 	want := upkeep.Status(rule, ready, result.problems.Has(lb.ServiceNameTaken), time.Now())
 	noConditions := o.noConditions[rule.Owner().Kind]
 	sameConditions := noConditions.Load() || slices.Equal(want.Conditions, rule.Status.Conditions)
@@ -47,21 +47,21 @@ func (o *objectWriter) writeStatus(ctx context.Context, result outcome, more lb.
 	return nil
 }
 
-// tellReady sends an Event when a rule becomes ready, unless its condition already says so.
-func (o *objectWriter) tellReady(rule *object.Rule, ready apis.Condition) {
+// reportReady sends an Event when a rule becomes ready, unless its condition already says so.
+func (o *objectWriter) reportReady(rule *object.Rule, ready apis.Condition) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	owner := rule.Owner()
 	if ready.Status != metav1.ConditionTrue {
-		o.told[owner] = ""
+		o.logged[owner] = ""
 		return
 	}
-	told, seen := o.told[owner]
-	o.told[owner] = rule.UID
+	logged, seen := o.logged[owner]
+	o.logged[owner] = rule.UID
 	already := slices.ContainsFunc(rule.Status.Conditions, func(c apis.Condition) bool {
 		return c.Type == upkeep.ConditionReady && c.Status == ready.Status
 	})
-	if told != rule.UID && (seen || !already) {
+	if logged != rule.UID && (seen || !already) {
 		o.reporter.events.Event(reference(owner, rule.UID), corev1.EventTypeNormal, ready.Reason, ready.Message)
 	}
 }

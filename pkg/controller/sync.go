@@ -45,17 +45,17 @@ type job struct {
 // want returns the Plan that the job is to reach.
 func (j *job) want() *plan.Plan {
 	if j.deferred {
-		return j.decision.Meanwhile
+		return j.decision.Interim
 	}
 	return &j.decision.Plan
 }
 
 func (l *Loop) resolver() resolve.Resolver {
-	return resolve.Resolver{Read: l.Store.Lend, Addresses: l.Addresses, Observations: l.Southbound}
+	return resolve.Resolver{Read: l.Store.View, Addresses: l.Addresses, Observations: l.Southbound}
 }
 
-func (l *Loop) world() decide.World {
-	return decide.World{Resolver: l.resolver(), Database: l.Database, Abilities: l.Southbound.Abilities(), Options: l.Options}
+func (l *Loop) inputs() decide.Inputs {
+	return decide.Inputs{Resolver: l.resolver(), Database: l.Database, Features: l.Southbound.Features(), Options: l.Options}
 }
 
 // sync decides one batch of a lane's owners, and writes what differs in one transaction.
@@ -88,7 +88,7 @@ func (l *Loop) sync(ctx context.Context, from lane) {
 		size += j.change.Size()
 	}
 	l.commit(ctx, jobs)
-	if len(l.unplanned) == 0 {
+	if len(l.undecided) == 0 {
 		l.Reporter.AllRulesDecided()
 	}
 	l.metrics.sync.Observe(time.Since(began).Seconds())
@@ -96,12 +96,12 @@ func (l *Loop) sync(ctx context.Context, from lane) {
 
 // syncAttachments writes alone and at once, because the changes of owners may create or fill the same groups.
 func (l *Loop) syncAttachments(ctx context.Context, t task) {
-	l.Store.Lend(func(index object.Index) {
+	l.Store.View(func(index object.Index) {
 		l.Reporter.SetRouterMACs(upkeep.WrongRouterMACs(index, l.Database.RouterMAC))
 	})
 	// A change that the database refuses must not hold up the next.
 	var failed error
-	for _, change := range l.Database.DiffSwitches(l.world().Attachments(l.Southbound.Holds)) {
+	for _, change := range l.Database.DiffSwitches(l.inputs().Attachments(l.Southbound.Holds)) {
 		failed = cmp.Or(l.transact(ctx, []*job{{task: t, change: change}}), failed)
 	}
 	if failed == nil {
@@ -112,15 +112,15 @@ func (l *Loop) syncAttachments(ctx context.Context, t task) {
 }
 
 func (l *Loop) decide(t task) *job {
-	j := &job{task: t, decision: l.world().Decide(t.owner)}
+	j := &job{task: t, decision: l.inputs().Decide(t.owner)}
 	l.Addresses.Update(&j.decision.Result)
 	l.conflicts.add(j.decision.Conflicts)
 	// A repair does not wait, since what was lost may be carrying traffic.
-	j.deferred = j.decision.Meanwhile != nil && !t.mayRecompute && !t.repair
+	j.deferred = j.decision.Interim != nil && !t.mayRecompute && !t.repair
 	j.change = l.Database.Diff(t.owner, j.want())
 	j.partial = j.change.Split(j.want())
 	l.Reporter.Decided(&j.decision)
-	delete(l.unplanned, t.owner)
+	delete(l.undecided, t.owner)
 	return j
 }
 

@@ -24,7 +24,7 @@ func (o *objectWriter) syncProbeVips(ctx context.Context) error {
 	complete := o.settled
 	o.mu.Unlock()
 	var work upkeep.VipWork
-	o.store.Lend(func(index object.Index) { work = upkeep.ProbeVips(index, wanted, complete) })
+	o.store.View(func(index object.Index) { work = upkeep.ProbeVips(index, wanted, complete) })
 
 	var errs []error
 	for _, v := range work.Create {

@@ -28,9 +28,9 @@ import (
 const (
 	// resyncInterval is a safety net: every input is watched.
 	resyncInterval = 10 * time.Minute
-	// lookInterval is how soon a bridge that could not be reached, and is no provider's, is tried again.
-	lookInterval  = 30 * time.Second
-	retryInterval = 250 * time.Millisecond
+	// rescanInterval is how soon a bridge that could not be reached, and is no provider's, is tried again.
+	rescanInterval = 30 * time.Second
+	retryInterval  = 250 * time.Millisecond
 )
 
 // Daemon is the loop of one node.
@@ -112,7 +112,7 @@ func (d *Daemon) Run(ctx context.Context) {
 		group.Go(func() { d.client.Watch(ctx, kube.ResourceOf(kind), d.store) })
 	}
 	group.Go(func() { d.followLayout(ctx) })
-	go bridge.WatchLinks(ctx, d.poke, func(err error) { klog.ErrorS(err, "Cannot watch the host's MACs; retrying") })
+	go bridge.WatchLinks(ctx, d.wakeUp, func(err error) { klog.ErrorS(err, "Cannot watch the host's MACs; retrying") })
 	select {
 	case <-d.store.Synced():
 	case <-ctx.Done():
@@ -127,7 +127,7 @@ func (d *Daemon) Run(ctx context.Context) {
 		err := s.sync(ctx)
 		d.watchdog.Idle()
 		d.setFailure(ctx, err)
-		wake, pause := d.wake, lookInterval
+		wake, pause := d.wake, rescanInterval
 		if err != nil {
 			wake, pause = nil, retryInterval
 		}
@@ -136,7 +136,7 @@ func (d *Daemon) Run(ctx context.Context) {
 		case <-wake:
 		case <-time.After(pause):
 		case <-resync.C:
-			s.suspectAll()
+			s.markAllDirty()
 		}
 	}
 }
@@ -155,7 +155,7 @@ func (d *Daemon) followLayout(ctx context.Context) {
 		changed := make(chan struct{}, 1)
 		layout, err := bridge.WatchLayout(ctx, conn, func() {
 			signal(changed)
-			d.poke()
+			d.wakeUp()
 		})
 		if err != nil {
 			return err
@@ -163,7 +163,7 @@ func (d *Daemon) followLayout(ctx context.Context) {
 		d.layout.Store(layout)
 		defer d.layout.Store(nil)
 		d.ovsdb.Up(conn.Endpoint)
-		d.poke()
+		d.wakeUp()
 		d.followIntegration(conn.Context(), layout, changed)
 		return context.Cause(conn.Context())
 	}, d.ovsdb.Down)
@@ -173,10 +173,10 @@ func (d *Daemon) followLayout(ctx context.Context) {
 func (d *Daemon) followIntegration(ctx context.Context, layout *bridge.Layout, changed <-chan struct{}) {
 	for ctx.Err() == nil {
 		integration := layout.Integration()
-		sweeping, stop := context.WithCancel(ctx)
+		flushing, stop := context.WithCancel(ctx)
 		var group sync.WaitGroup
 		if d.flushesUDP && integration.Name != "" {
-			group.Go(func() { d.sweepConntrack(sweeping, integration) })
+			group.Go(func() { d.flushConntrack(flushing, integration) })
 		}
 		for ctx.Err() == nil && layout.Integration() == integration {
 			select {
@@ -189,7 +189,7 @@ func (d *Daemon) followIntegration(ctx context.Context, layout *bridge.Layout, c
 	}
 }
 
-func (d *Daemon) poke() { signal(d.wake) }
+func (d *Daemon) wakeUp() { signal(d.wake) }
 
 func signal(to chan<- struct{}) {
 	select {
@@ -219,5 +219,5 @@ func (d *Daemon) noteChange(c *source.Cluster, impact *source.Impact, cause kube
 	if maySteer && d.pending.triggered.IsZero() {
 		d.pending.triggered = cause.Triggered
 	}
-	d.poke()
+	d.wakeUp()
 }

@@ -26,7 +26,7 @@ type portWatch struct {
 // follow moves the watch to the steerable Subnets, and reports whether their objects have been listed.
 func (p *portWatch) follow(ctx context.Context, d *Daemon, background *sync.WaitGroup) bool {
 	var subnets []string
-	d.store.Lend(func(index object.Index) {
+	d.store.View(func(index object.Index) {
 		for subnet := range object.All[*object.Subnet](index) {
 			if subnet.Steerable() && len(content.IsLabelValue(subnet.Name)) == 0 {
 				subnets = append(subnets, subnet.Name)
@@ -51,12 +51,12 @@ func (p *portWatch) restart(ctx context.Context, d *Daemon, background *sync.Wai
 	}
 	*p = portWatch{subnets: subnets}
 	if len(subnets) == 0 {
-		d.store.Forget(ctx, object.KindPort)
+		d.store.Forget(ctx, object.KindSwitchPort)
 		return
 	}
-	resource := kube.ResourceOf(object.KindPort)
+	resource := kube.ResourceOf(object.KindSwitchPort)
 	resource.Selector = apis.LabelSubnet + " in (" + strings.Join(subnets, ",") + ")"
-	listed := d.store.NextList(object.KindPort)
+	listed := d.store.NextList(object.KindSwitchPort)
 	watch, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	p.listed = listed
@@ -71,7 +71,7 @@ func (p *portWatch) restart(ctx context.Context, d *Daemon, background *sync.Wai
 	background.Go(func() {
 		select {
 		case <-listed:
-			d.poke()
+			d.wakeUp()
 		case <-watch.Done():
 		}
 	})

@@ -62,7 +62,7 @@ type bridgeState struct {
 
 func newSyncer(d *Daemon, flows flowTables, background *sync.WaitGroup) *syncer {
 	return &syncer{
-		Daemon: d, flows: flows, background: background, planner: flow.NewPlanner(d.node, d.store.Lend),
+		Daemon: d, flows: flows, background: background, planner: flow.NewPlanner(d.node, d.store.View),
 		tables: newTables(), bridges: map[string]*bridgeState{},
 	}
 }
@@ -99,7 +99,7 @@ func (s *syncer) syncHost(ctx context.Context, host flow.Host, bridges []string)
 		delete(commands, name) // A whole sync makes its own, and need not hold these as well.
 		err := s.syncBridge(ctx, name, own)
 		if err != nil {
-			s.tables.suspect(name, netip.Addr{})
+			s.tables.markDirty(name, netip.Addr{})
 		}
 		// A bridge that is not a provider's only has to lose flows, which can wait if it cannot be reached.
 		if err != nil && s.isProviders(name) {
@@ -140,7 +140,7 @@ func (s *syncer) decide(ctx context.Context) ([]netip.Addr, error) {
 	changed := s.planner.Update(news.Changes)
 	s.portsListed, s.planned = listed, true
 	if len(changed) > 0 && s.work.cause == nil {
-		s.work.cause = &kube.Cause{Kind: object.KindPort}
+		s.work.cause = &kube.Cause{Kind: object.KindSwitchPort}
 	}
 	return changed, nil
 }
@@ -181,7 +181,7 @@ func (s *syncer) track(ctx context.Context, bridges []string) {
 	for _, name := range bridges {
 		if s.bridges[name] == nil {
 			s.bridges[name] = &bridgeState{}
-			s.tables.suspect(name, netip.Addr{})
+			s.tables.markDirty(name, netip.Addr{})
 		}
 	}
 	for name, state := range s.bridges {
@@ -200,34 +200,34 @@ func (s *syncer) track(ctx context.Context, bridges []string) {
 
 func (s *syncer) monitor(ctx context.Context, name string) context.CancelFunc {
 	ctx, stop := context.WithCancel(ctx)
-	s.tables.suspect(name, netip.Addr{})
+	s.tables.markDirty(name, netip.Addr{})
 	s.background.Go(func() {
 		s.flows.Follow(ctx, name, bridge.Monitor{
 			Changed: func(line string) {
-				if s.tables.hear(name, line) {
-					s.poke()
+				if s.tables.noteEvent(name, line) {
+					s.wakeUp()
 				}
 			},
 			Missed: func() {
-				s.tables.suspect(name, netip.Addr{})
-				s.poke()
+				s.tables.markDirty(name, netip.Addr{})
+				s.wakeUp()
 			},
 		})
 	})
 	return stop
 }
 
-// suspectAll has every bridge read back at the next sync.
-func (s *syncer) suspectAll() {
+// markAllDirty has every bridge read back at the next sync.
+func (s *syncer) markAllDirty() {
 	for name := range s.bridges {
-		s.tables.suspect(name, netip.Addr{})
+		s.tables.markDirty(name, netip.Addr{})
 	}
 }
 
 // syncBridge runs the commands of a change, and then mends what others may have changed.
 func (s *syncer) syncBridge(ctx context.Context, name string, commands []string) error {
-	suspicion := s.tables.takeSuspicion(name)
-	if suspicion.all {
+	dirty := s.tables.takeDirty(name)
+	if dirty.all {
 		return s.syncWhole(ctx, name, len(commands))
 	}
 	err := s.apply(ctx, name, commands, false)
@@ -235,7 +235,7 @@ func (s *syncer) syncBridge(ctx context.Context, name string, commands []string)
 		return err
 	}
 	var repairs []string
-	for _, ip := range suspicion.ips {
+	for _, ip := range dirty.ips {
 		s.metrics.dumps.Inc()
 		have, err := s.flows.DumpAt(ctx, name, ip)
 		if err != nil {
@@ -273,7 +273,7 @@ func (s *syncer) adopt(name string, have flow.Table) {
 	klog.InfoS("Keeping the flows of refused Services", "bridge", name)
 	for other, commands := range s.replan(s.planner.Update(flow.Changes{All: true})) {
 		if other != name && len(commands) > 0 {
-			s.tables.suspect(other, netip.Addr{})
+			s.tables.markDirty(other, netip.Addr{})
 		}
 	}
 }

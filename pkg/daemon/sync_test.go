@@ -146,7 +146,7 @@ func TestOnlyWhatOthersChangeIsReadBack(t *testing.T) {
 	n := newNode(t, flow.Table{}, "")
 	const match = "tcp,in_port=1,vlan_tci=0x0000/0x0fff,nw_dst=198.51.100.12,tp_dst=80"
 	event := func(kind, cookie, rest string) bool {
-		return n.tables.hear(bridgeName, fmt.Sprintf(" event=%s table=0 cookie=%s %s", kind, cookie, rest))
+		return n.tables.noteEvent(bridgeName, fmt.Sprintf(" event=%s table=0 cookie=%s %s", kind, cookie, rest))
 	}
 	ours := fmt.Sprintf("%#x", flow.Cookie)
 	admit := match + ",dl_dst=02:00:00:00:00:01 actions=set_field:00:00:00:01:00:01->eth_dst,output:2"
@@ -188,7 +188,7 @@ func TestARestartWritesNothingEvenForARefusedService(t *testing.T) {
 func TestStaleEntriesArePursuedButNotForEver(t *testing.T) {
 	vip := netip.MustParseAddrPort("192.0.2.1:53")
 	rounds := func(stale ...conntrack.Route) (n int) {
-		due := map[netip.Addr]pursuit{vip.Addr(): {needs: quietRounds}}
+		due := map[netip.Addr]retries{vip.Addr(): {needs: quietRounds}}
 		for ; len(due) > 0 && n < 100; n++ {
 			due = nextRound(due, stale)
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/flow"
 )
 
-// maxSuspects is how many IPs of a bridge are read back one by one, before one dump of all is cheaper.
-const maxSuspects = 16
+// maxDirtyIPs is how many IPs of a bridge are read back one by one, before one dump of all is cheaper.
+const maxDirtyIPs = 16
 
 // tables holds the flows that the bridges should have, by destination, and where a bridge may
 // differ from that. So neither a change of ours nor one of others costs as much as all flows.
@@ -20,18 +20,18 @@ type tables struct {
 	plans map[netip.Addr]flow.Plan
 	flows int
 	// notes counts the destinations that have each note.
-	notes    map[string]int
-	suspects map[string]suspicion
+	notes map[string]int
+	dirty map[string]dirty
 }
 
-// suspicion is the part of a bridge that must be read back.
-type suspicion struct {
+// dirty is the part of a bridge that must be read back.
+type dirty struct {
 	all bool
 	ips []netip.Addr
 }
 
 func newTables() *tables {
-	return &tables{plans: map[netip.Addr]flow.Plan{}, notes: map[string]int{}, suspects: map[string]suspicion{}}
+	return &tables{plans: map[netip.Addr]flow.Plan{}, notes: map[string]int{}, dirty: map[string]dirty{}}
 }
 
 // replace sets the flows of one destination. It returns the earlier ones, and the notes that no destination had.
@@ -97,35 +97,35 @@ func (t *tables) of(bridge string) flow.Table {
 	return all
 }
 
-// hear takes in a line of a bridge's monitor, and reports whether the bridge must be read back.
+// noteEvent takes in a line of a bridge's monitor, and reports whether the bridge must be read back.
 // Our own changes, and Kube-OVN's rewriting of the same flows, give no cause.
-func (t *tables) hear(bridge, line string) bool {
+func (t *tables) noteEvent(bridge, line string) bool {
 	event, ok := flow.ParseEvent(line)
 	if !ok || !event.Departs(t.at(bridge, event.Destination)) {
 		return false
 	}
-	t.suspect(bridge, event.Destination)
+	t.markDirty(bridge, event.Destination)
 	return true
 }
 
-// suspect has a bridge's flows for an IP read back, or all of them for the zero address.
-func (t *tables) suspect(bridge string, ip netip.Addr) {
+// markDirty has a bridge's flows for an IP read back, or all of them for the zero address.
+func (t *tables) markDirty(bridge string, ip netip.Addr) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := t.suspects[bridge]
+	s := t.dirty[bridge]
 	if !s.all && !slices.Contains(s.ips, ip) {
 		s.ips = append(s.ips, ip)
 	}
-	if !ip.IsValid() || len(s.ips) > maxSuspects {
-		s = suspicion{all: true}
+	if !ip.IsValid() || len(s.ips) > maxDirtyIPs {
+		s = dirty{all: true}
 	}
-	t.suspects[bridge] = s
+	t.dirty[bridge] = s
 }
 
-func (t *tables) takeSuspicion(bridge string) suspicion {
+func (t *tables) takeDirty(bridge string) dirty {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := t.suspects[bridge]
-	delete(t.suspects, bridge)
+	s := t.dirty[bridge]
+	delete(t.dirty, bridge)
 	return s
 }

@@ -17,12 +17,12 @@ type Database interface {
 	Stored(lb.Owner) plan.Plan
 }
 
-// World is all that a Decision depends on.
-type World struct {
+// Inputs is all that a Decision depends on.
+type Inputs struct {
 	resolve.Resolver
-	Database  Database
-	Abilities plan.Abilities
-	Options   plan.Options
+	Database Database
+	Features plan.Features
+	Options  plan.Options
 }
 
 // Decision is all that one owner should have in the northbound database, and why.
@@ -34,25 +34,25 @@ type Decision struct {
 }
 
 // Decide resolves an owner and renders the Result. For one that does not exist, that gives nothing.
-func (w World) Decide(owner lb.Owner) Decision {
-	d := Decision{Stored: w.Database.Stored(owner)}
+func (in Inputs) Decide(owner lb.Owner) Decision {
+	d := Decision{Stored: in.Database.Stored(owner)}
 	backendIPs := sync.OnceValue(d.Stored.BackendIPs)
-	past := resolve.Past{Out: d.Stored.Out(), Serves: func(ip netip.Addr) bool { return backendIPs()[ip] }}
+	stored := resolve.Stored{Unhealthy: d.Stored.Unhealthy(), Serves: func(ip netip.Addr) bool { return backendIPs()[ip] }}
 	if plan.NewerFormatOf(d.Stored.Rows) != "" {
-		past.Newer = new(plan.ServedBy(d.Stored.Rows))
+		stored.Newer = new(plan.ServedBy(d.Stored.Rows))
 	}
-	d.Result = w.Resolve(owner, past)
+	d.Result = in.Resolve(owner, stored)
 
-	ground := plan.Ground{Options: w.Options, Abilities: w.Abilities, Topology: d.Topology, Observations: w.Observations}
+	env := plan.Environment{Options: in.Options, Features: in.Features, Topology: d.Topology, Observations: in.Observations}
 	switch {
-	case past.Newer != nil:
+	case stored.Newer != nil:
 		d.Plan = d.Stored
 	case owner == plan.ClusterOwner():
 		var vpc string
-		w.Read(func(index object.Index) { vpc = index.Options().DefaultVPC })
-		d.Rendered = ground.RenderCluster(vpc, &d.Stored)
+		in.Read(func(index object.Index) { vpc = index.Options().DefaultVPC })
+		d.Rendered = env.RenderCluster(vpc, &d.Stored)
 	default:
-		d.Rendered = ground.Render(&d.Balancer, &d.Stored)
+		d.Rendered = env.Render(&d.Balancer, &d.Stored)
 	}
 	return d
 }
@@ -65,16 +65,16 @@ func (d *Decision) NeededProbes() []string {
 }
 
 // Choices returns how each kind of locality is rendered, and why.
-func (w World) Choices() []plan.Choice { return plan.Choices(w.Options.Mode, w.Abilities) }
+func (in Inputs) Choices() []plan.Choice { return plan.Choices(in.Options.Mode, in.Features) }
 
 // Serving reports whether the owner is accepted and has an address.
 func (d *Decision) Serving() bool { return !d.Balancer.Refused && len(d.Balancer.Frontends) > 0 }
 
 // Attachments returns what the switches should have. spare is for plan.Attachments.
-func (w World) Attachments(spare func(chassis string) bool) plan.Attachments {
+func (in Inputs) Attachments(spare func(chassis string) bool) plan.Attachments {
 	want := plan.Attachments{Probed: map[string]bool{}}
 	var topology *lb.Topology
-	w.Read(func(index object.Index) {
+	in.Read(func(index object.Index) {
 		want.VPCs, topology = index.Switches(), index.Topology()
 		for vip := range object.All[*object.Vip](index) {
 			if vip.Generated && object.ProbeVip(index, vip.Subnet) == vip {
@@ -83,7 +83,7 @@ func (w World) Attachments(spare func(chassis string) bool) plan.Attachments {
 		}
 	})
 	want.Spare = func(chassis string) bool {
-		_, inUse := topology.SiteOf(chassis)
+		_, inUse := topology.WithID(chassis)
 		return inUse || spare(chassis)
 	}
 	return want

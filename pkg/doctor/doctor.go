@@ -88,8 +88,8 @@ type Facts struct {
 	Newer map[lb.Owner]string
 	// Mode is the controller's. Only a mode that trusts northd can be let down by it.
 	Mode plan.Mode
-	// Abilities is what the canary rows show.
-	Abilities plan.Abilities
+	// Features is what the canary rows show.
+	Features plan.Features
 	// Chassis holds the names that the southbound database has.
 	Chassis map[string]bool
 
@@ -128,7 +128,7 @@ func Examine(facts *Facts) []Finding {
 	for _, check := range []func(){
 		e.controller, e.kubeOVNBalancer, e.northdLocality, e.conntrackSkip, e.skippedRanges, e.underlayDNAT, e.pools,
 		e.chassis, e.rowFormat, e.refusedSubnets, e.u2oRoutes, e.daemons, e.collector, e.leftovers, e.unserved, e.objects, e.inSync,
-		e.memory, e.announcers, e.wirelessSubnets, e.vipMACs,
+		e.memory, e.announcers, e.subnetsWithoutUplink, e.vipMACs,
 	} {
 		check()
 	}

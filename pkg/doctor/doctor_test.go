@@ -59,7 +59,7 @@ func TestExamine(t *testing.T) {
 		}},
 		{"warning kube-ovn-leftovers", func(f *doctor.Facts) { f.Leftovers = []string{"a/b"} }},
 		{"", func(f *doctor.Facts) { f.VpcDNSes, f.ServesVpcDNS = []string{"served"}, true }},
-		{"error northd-locality", func(f *doctor.Facts) { f.Abilities.PreferLocal.IPv4 = plan.Ignored }},
+		{"error northd-locality", func(f *doctor.Facts) { f.Features.PreferLocal.IPv4 = plan.Ignored }},
 		{"warning conntrack-skip", func(f *doctor.Facts) { f.GlobalOptions["ls_ct_skip_dst_lport_ips"] = "true" }},
 		{"error conntrack-skip: skip_conntrack_dst_cidrs has 203.0.113.0/30", func(f *doctor.Facts) {
 			f.GlobalOptions["skip_conntrack_dst_cidrs"] = "192.0.2.0/24, 203.0.113.0/30"

@@ -11,9 +11,9 @@ import (
 func (e *examiner) chassis() {
 	var unnamed, unknown []string
 	for _, node := range e.Cluster.Nodes() {
-		if node.Chassis == "" {
+		if node.ChassisID == "" {
 			unnamed = append(unnamed, node.Name)
-		} else if e.Chassis != nil && !e.Chassis[node.Chassis] {
+		} else if e.Chassis != nil && !e.Chassis[node.ChassisID] {
 			unknown = append(unknown, node.Name)
 		}
 	}

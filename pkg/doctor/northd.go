@@ -16,12 +16,12 @@ func (e *examiner) northdLocality() {
 		return
 	}
 	const fix = "Run the controller with --locality=auto, which uses only what OVN is seen to do."
-	switch support := e.Abilities.PreferLocal; {
+	switch support := e.Features.PreferLocal; {
 	case support.IPv4 == plan.Ignored || support.IPv6 == plan.Ignored:
 		e.add(NorthdLocality, Error, fix, "northd ignores prefer_local_backend: rows ask for it, and no southbound flow is tied to a chassis")
-	case support.IPv4 == plan.Garbled || support.IPv6 == plan.Garbled:
+	case support.IPv4 == plan.Broken || support.IPv6 == plan.Broken:
 		family := plan.IPv6
-		if support.IPv4 == plan.Garbled {
+		if support.IPv4 == plan.Broken {
 			family = plan.IPv4
 		}
 		e.add(NorthdLocality, Error, fix,

@@ -14,7 +14,7 @@ const WhyPresumed plan.Why = "presumed"
 // Describe words a Choice. presumed says that its Abilities were inferred from the stored rows.
 func Describe(choice plan.Choice, presumed bool) Rendering {
 	switch choice.Why {
-	case plan.WhyHonoured, plan.WhyIgnored, plan.WhyGarbled, plan.WhyUnproven, plan.WhyOldChassis:
+	case plan.WhySupported, plan.WhyIgnored, plan.WhyBroken, plan.WhyUnproven, plan.WhyOldChassis:
 		if presumed {
 			choice.Why = WhyPresumed
 			return Rendering{choice, "the stored rows suggest it; the southbound database, which has the reason, was not reached"}

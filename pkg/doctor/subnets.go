@@ -16,8 +16,8 @@ func (e *examiner) refusedSubnets() {
 	}
 }
 
-// wirelessSubnets finds the Subnets that ask for outside traffic and have no wire to take it from.
-func (e *examiner) wirelessSubnets() {
+// subnetsWithoutUplink finds the Subnets that ask for outside traffic and have no wire to take it from.
+func (e *examiner) subnetsWithoutUplink() {
 	for subnet := range object.All[*object.Subnet](e.Cluster) {
 		if !subnet.ExternalAddresses || subnet.Vlan != "" {
 			continue

@@ -15,7 +15,7 @@ import (
 const fixController = "kubectl ovnlb plan shows the difference. If it lasts, the controller's log says why it cannot write."
 
 type diagnosis struct {
-	*World
+	*Reader
 	Question
 	// request is zero if the owner does not exist.
 	request          object.Request
@@ -25,9 +25,9 @@ type diagnosis struct {
 }
 
 // diagnose goes from the object to the packet, so the first fault is the one to mend first.
-func (w *World) diagnose(q Question, nodes []lb.Node, r *Report) (faults, warnings []Fault) {
-	d := diagnosis{World: w, Question: q, nodes: nodes, report: r}
-	d.request, _ = object.RequestOf(w.Cluster, q.Balancer.Owner)
+func (reader *Reader) diagnose(q Question, nodes []lb.Node, r *Report) (faults, warnings []Fault) {
+	d := diagnosis{Reader: reader, Question: q, nodes: nodes, report: r}
+	d.request, _ = object.RequestOf(reader.Cluster, q.Balancer.Owner)
 	d.object()
 	d.address()
 	if len(q.Balancer.Frontends) > 0 {
@@ -42,7 +42,7 @@ func (w *World) diagnose(q Question, nodes []lb.Node, r *Report) (faults, warnin
 	d.installation()
 	d.exposure()
 	for _, f := range r.Frontends {
-		d.contests(f)
+		d.conflicts(f)
 		d.bindings(f)
 	}
 	d.remainder()
@@ -209,7 +209,7 @@ func (d *diagnosis) installation() {
 		bears, severity := false, finding.Severity
 		switch finding.Check {
 		case doctor.NorthdLocality:
-			bears = slices.ContainsFunc(d.Want.Rows, d.isLetDown)
+			bears = slices.ContainsFunc(d.Want.Rows, d.lacksFeature)
 		case doctor.ConntrackSkip:
 			bears = slices.Contains(finding.Owners, d.Balancer.Owner)
 		case doctor.NodeChassis:
@@ -238,11 +238,11 @@ func (d *diagnosis) installation() {
 	}
 }
 
-// isLetDown reports whether a row asks for local backends first, in a family for which northd does not give them.
-func (d *diagnosis) isLetDown(row *plan.Row) bool {
+// lacksFeature reports whether a row asks for local backends first, in a family for which northd does not give them.
+func (d *diagnosis) lacksFeature(row *plan.Row) bool {
 	return row.PrefersLocal() && slices.ContainsFunc(plan.Addresses([]*plan.Row{row}), func(address lb.Address) bool {
-		support := supportFor(d.Abilities.PreferLocal, address.Addr())
-		return support == plan.Ignored || support == plan.Garbled
+		support := supportFor(d.Features.PreferLocal, address.Addr())
+		return support == plan.Ignored || support == plan.Broken
 	})
 }
 
@@ -253,7 +253,7 @@ func (d *diagnosis) isUnbound(port string) bool {
 		return false
 	}
 	binding := d.Observations.Binding(port)
-	return binding.Known && binding.Chassis == ""
+	return binding.Known && binding.ChassisID == ""
 }
 
 // bindings finds a backend that takes connections although nothing is behind its port.
@@ -286,7 +286,7 @@ func (f *Frontend) reached() []lb.Endpoint {
 	return endpoints
 }
 
-func (d *diagnosis) contests(f Frontend) {
+func (d *diagnosis) conflicts(f Frontend) {
 	for _, path := range f.Paths {
 		if path.Outcome == Contested {
 			d.add(doctor.Error, "If kubectl ovnlb plan shows no difference, this is a fault of ovnlb's: report it, with this output.",

@@ -13,7 +13,7 @@ import (
 
 // Effects says what clients will notice when want replaces stored. Where we
 // have no row yet, the comparison is with Kube-OVN's.
-func (w *World) Effects(b *lb.Balancer, stored, want *plan.Plan) []string {
+func (reader *Reader) Effects(b *lb.Balancer, stored, want *plan.Plan) []string {
 	var effects effects
 	had, will := servingRows(stored.Rows), servingRows(want.Rows)
 	for i := range b.Frontends {
@@ -21,9 +21,9 @@ func (w *World) Effects(b *lb.Balancer, stored, want *plan.Plan) []string {
 		say := func(format string, args ...any) {
 			effects.add(f.Address, fmt.Sprintf(format, args...))
 		}
-		foreign := w.foreignHolding(b.VPC, f.Address)
-		before := w.route(slices.Concat(inView(stored.Rows), foreign), w.storedVariables(stored), f)
-		drops := w.compare(before, w.route(inView(want.Rows), variables{w.WantShared, want.Variables}, f), say)
+		foreign := reader.foreignHolding(b.VPC, f.Address)
+		before := reader.route(slices.Concat(inView(stored.Rows), foreign), reader.storedVariables(stored), f)
+		drops := reader.compare(before, reader.route(inView(want.Rows), variables{reader.WantShared, want.Variables}, f), say)
 		old, next := had[f.Address], will[f.Address]
 		if old == nil && len(foreign) > 0 {
 			old = foreign[0]
@@ -101,8 +101,8 @@ func isSubset(part, whole []netip.AddrPort) bool {
 }
 
 // compare tells each change once, with the nodes that see it, and reports whether any will drop.
-func (w *World) compare(before, after route, say func(string, ...any)) (drops bool) {
-	nodes := w.Cluster.Nodes()
+func (reader *Reader) compare(before, after route, say func(string, ...any)) (drops bool) {
+	nodes := reader.Cluster.Nodes()
 	changes := map[string][]string{}
 	for _, node := range nodes {
 		old, next := before(node), after(node)
@@ -151,7 +151,7 @@ type Orphan struct {
 }
 
 // Orphans returns the VIPs of Kube-OVN's rows that none of balancers takes over.
-func (w *World) Orphans(balancers []lb.Balancer) []Orphan {
+func (reader *Reader) Orphans(balancers []lb.Balancer) []Orphan {
 	type place struct {
 		vpc     string
 		address lb.Address
@@ -170,12 +170,12 @@ func (w *World) Orphans(balancers []lb.Balancer) []Orphan {
 		}
 	}
 	var orphans []Orphan
-	for _, row := range w.Foreign {
+	for _, row := range reader.Foreign {
 		if !doctor.IsScoped(row) && (!doctor.IsKubeOVNs(row) || !row.Attached()) {
 			continue
 		}
-		for _, address := range w.foreignAddresses(row) {
-			if served[place{w.vpcOf(row.Switch), address}] {
+		for _, address := range reader.foreignAddresses(row) {
+			if served[place{reader.vpcOf(row.Switch), address}] {
 				continue
 			}
 			o := Orphan{Effect: fmt.Sprintf("%s: will no longer be balanced once Kube-OVN's row %s is gone", address, row.Name)}
@@ -189,7 +189,7 @@ func (w *World) Orphans(balancers []lb.Balancer) []Orphan {
 }
 
 // Unmatched returns the addresses of balancers that Kube-OVN's own balancer would serve, and for which its rows have no backend yet.
-func (w *World) Unmatched(balancers []lb.Balancer) []string {
+func (reader *Reader) Unmatched(balancers []lb.Balancer) []string {
 	var addresses []string
 	for i := range balancers {
 		b := &balancers[i]
@@ -199,7 +199,7 @@ func (w *World) Unmatched(balancers []lb.Balancer) []string {
 			expected := f.Origin == lb.ClusterIP || f.Origin == lb.RuleVIP || f.Steering != nil
 			isReady := func(e lb.Endpoint) bool { return e.State == lb.Ready }
 			serves := func(row *plan.Row) bool { return row.IsTemplate() || row.VIPs[f.Address.AddrPort.String()] != "" }
-			if expected && slices.ContainsFunc(f.Endpoints, isReady) && !slices.ContainsFunc(w.foreignHolding(b.VPC, f.Address), serves) {
+			if expected && slices.ContainsFunc(f.Endpoints, isReady) && !slices.ContainsFunc(reader.foreignHolding(b.VPC, f.Address), serves) {
 				addresses = append(addresses, b.Owner.String()+" "+f.Address.String())
 			}
 		}

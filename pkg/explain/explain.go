@@ -21,7 +21,7 @@ type Client struct {
 	Subnet      string
 	HostNetwork bool
 	// Port is a pod's port in Subnet.
-	Port *object.Port
+	Port *object.SwitchPort
 	// Outside marks a host beyond the cluster, and Source is its address if that was given.
 	Outside bool
 	Source  netip.Addr
@@ -84,28 +84,28 @@ type Report struct {
 	Unchecked []Gap `json:"unchecked,omitempty"`
 }
 
-// Step is a part of a connection's path.
-type Step string
+// Check is a part of a connection's path.
+type Check string
 
 // The steps that can go unchecked.
 const (
-	StepAnnouncer Step = "announcer"
-	StepHost      Step = "host"
-	StepRanges    Step = "source-ranges"
-	StepGateway   Step = "gateway"
-	StepFlows     Step = "node-flows"
-	StepPipeline  Step = "pipeline"
-	StepListener  Step = "listener"
+	CheckAnnouncer Check = "announcer"
+	CheckHost      Check = "host"
+	CheckRanges    Check = "source-ranges"
+	CheckGateway   Check = "gateway"
+	CheckFlows     Check = "node-flows"
+	CheckPipeline  Check = "pipeline"
+	CheckListener  Check = "listener"
 )
 
 // Gap says why a Step was not checked, or not for every address and backend.
 type Gap struct {
-	Step Step   `json:"step"`
+	Step Check  `json:"step"`
 	Why  string `json:"why"`
 }
 
 // skip notes a Gap. The first reason for each Step is enough.
-func (r *Report) skip(step Step, format string, args ...any) {
+func (r *Report) skip(step Check, format string, args ...any) {
 	if !slices.ContainsFunc(r.Unchecked, func(g Gap) bool { return g.Step == step }) {
 		r.Unchecked = append(r.Unchecked, Gap{step, fmt.Sprintf(format, args...)})
 	}
@@ -177,10 +177,10 @@ type Row struct {
 }
 
 // Explain answers a Question from the objects and the rows. Inquire says what is left to look at.
-func (w *World) Explain(q Question) Report {
+func (reader *Reader) Explain(q Question) Report {
 	b := q.Balancer
 	r := Report{Owner: b.Owner.String(), VPC: b.VPC, Frontends: []Frontend{}, Rows: []Row{}}
-	nodes := w.Cluster.Nodes()
+	nodes := reader.Cluster.Nodes()
 	for _, announcing := range q.Announcing {
 		r.Announcers = append(r.Announcers, announcing.Nodes...)
 	}
@@ -195,7 +195,7 @@ func (w *World) Explain(q Question) Report {
 	}
 	var seen []*plan.Row
 	for _, row := range q.Stored.Rows {
-		shown := w.describeRow(row, q)
+		shown := reader.describeRow(row, q)
 		r.Rows = append(r.Rows, shown)
 		if q.From.sees(shown.Switches) {
 			seen = append(seen, row)
@@ -204,13 +204,13 @@ func (w *World) Explain(q Question) Report {
 	if q.From == nil || q.From.Subnet == "" {
 		seen = inView(seen)
 	}
-	meetsForeign := q.From == nil || !q.From.HostNetwork && (q.From.Subnet == "" || w.vpcOf(q.From.Subnet) == b.VPC)
+	meetsForeign := q.From == nil || !q.From.HostNetwork && (q.From.Subnet == "" || reader.vpcOf(q.From.Subnet) == b.VPC)
 	follow := func(f *lb.Frontend) Frontend {
 		rows := seen
 		if meetsForeign {
-			rows = slices.Concat(seen, w.foreignHolding(b.VPC, f.Address))
+			rows = slices.Concat(seen, reader.foreignHolding(b.VPC, f.Address))
 		}
-		return w.follow(f, b, nodes, w.route(rows, w.storedVariables(q.Stored), f))
+		return reader.follow(f, b, nodes, reader.route(rows, reader.storedVariables(q.Stored), f))
 	}
 	for i := range b.Frontends {
 		if !q.asks(&b.Frontends[i]) {
@@ -237,7 +237,7 @@ func (w *World) Explain(q Question) Report {
 			r.LeftOut = append(r.LeftOut, out.Why)
 		}
 	}
-	faults, warnings := w.diagnose(q, nodes, &r)
+	faults, warnings := reader.diagnose(q, nodes, &r)
 	if len(faults) > 0 {
 		r.Broken, faults = &faults[0], faults[1:]
 	}
@@ -270,12 +270,12 @@ func (c *Client) sees(switches []string) bool {
 	return len(switches) > 0
 }
 
-func (w *World) describeRow(row *plan.Row, q Question) Row {
+func (reader *Reader) describeRow(row *plan.Row, q Question) Row {
 	out := Row{Name: row.Name, VIPs: row.VIPs, Options: row.Options, Mappings: row.Mappings, Group: row.Group, Router: row.Router}
 	if shape, known := row.Shape(); known && row.NewerFormat() == "" {
 		out.Meaning = shape.Info().Meaning
 	}
-	for name, groups := range w.Switches {
+	for name, groups := range reader.Switches {
 		if row.OnSwitch(name) || slices.Contains(groups, row.Group) {
 			out.Switches = append(out.Switches, name)
 		}
@@ -285,9 +285,9 @@ func (w *World) describeRow(row *plan.Row, q Question) Row {
 		return out
 	}
 	out.Variables = map[string]string{}
-	for _, set := range w.storedVariables(q.Stored) {
+	for _, set := range reader.storedVariables(q.Stored) {
 		for v, value := range set {
-			if v.Chassis == q.From.Node.Chassis && row.Uses(v.Name) {
+			if v.Chassis == q.From.Node.ChassisID && row.Uses(v.Name) {
 				out.Variables[v.Name] = value
 			}
 		}
@@ -295,7 +295,7 @@ func (w *World) describeRow(row *plan.Row, q Question) Row {
 	return out
 }
 
-func (w *World) follow(f *lb.Frontend, b *lb.Balancer, nodes []lb.Node, actual route) Frontend {
+func (reader *Reader) follow(f *lb.Frontend, b *lb.Balancer, nodes []lb.Node, actual route) Frontend {
 	out := Frontend{Address: f.Address.String(), Origin: f.Origin.String(), Locality: f.Locality.String(), Affinity: b.Affinity > 0, Paths: []Path{}}
 	out.address = f.Address
 	selector := lb.NewSelector(f)
@@ -318,7 +318,7 @@ func (w *World) follow(f *lb.Frontend, b *lb.Balancer, nodes []lb.Node, actual r
 		}
 		out.Paths[path].Nodes = append(out.Paths[path].Nodes, node.Name)
 	}
-	for _, node := range w.Cluster.Nodes() {
+	for _, node := range reader.Cluster.Nodes() {
 		if f.Locality == lb.Steered && selector.HasLocal(node.Name) {
 			out.Entries = append(out.Entries, node.Name)
 		}

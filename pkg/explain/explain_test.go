@@ -18,13 +18,13 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
-func newWorld() *explain.World {
+func newReader() *explain.Reader {
 	c := source.NewCluster(object.Options{DefaultVPC: "vpc"})
 	for i, zone := range []string{"a", "a", "b"} {
-		c.Put(&object.Node{Node: lb.Node{Name: fmt.Sprint("n", i), Chassis: fmt.Sprint("c", i), Zone: zone}}, nil)
+		c.Put(&object.Node{Node: lb.Node{Name: fmt.Sprint("n", i), ChassisID: fmt.Sprint("c", i), Zone: zone}}, nil)
 	}
 	c.Put(&object.Subnet{Name: "net", HasSwitch: true}, nil)
-	return &explain.World{Cluster: c, Switches: map[string][]string{"net": {plan.GroupName("vpc")}}}
+	return &explain.Reader{Cluster: c, Switches: map[string][]string{"net": {plan.GroupName("vpc")}}}
 }
 
 func balancer(f lb.Frontend) *lb.Balancer {
@@ -34,8 +34,8 @@ func balancer(f lb.Frontend) *lb.Balancer {
 // The rows that the planner writes, read back as northd would, must give each node what the Selector chose.
 func TestRowsSayWhatTheSelectorSays(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld()
-		nodes := w.Cluster.Nodes()
+		reader := newReader()
+		nodes := reader.Cluster.Nodes()
 		ip := netip.MustParseAddr(rapid.SampledFrom([]string{"192.0.2.1", "2001:db8::1"}).Draw(t, "vip"))
 		f := lb.Frontend{Address: lb.Address{AddrPort: netip.AddrPortFrom(ip, 80)}, Locality: lb.Locality(rapid.IntRange(0, 3).Draw(t, "locality"))}
 		for i := range rapid.IntRange(0, 5).Draw(t, "endpoints") {
@@ -45,20 +45,20 @@ func TestRowsSayWhatTheSelectorSays(t *testing.T) {
 			if f.Locality == lb.Anywhere && rapid.Bool().Draw(t, "hinted") {
 				e.Hints = &lb.Hints{Zones: []string{node.Zone}}
 			}
-			w.Cluster.Put(&object.Port{Name: e.Port, Node: e.Node}, nil)
+			reader.Cluster.Put(&object.SwitchPort{Name: e.Port, Node: e.Node}, nil)
 			f.Endpoints = append(f.Endpoints, e)
 		}
 		b := balancer(f)
-		honoured := plan.ByFamily{IPv4: plan.Honoured, IPv6: plan.Honoured}
-		builds := []plan.Abilities{{}, {Watched: true, PreferLocal: honoured}, {Watched: true, NewChassis: true, Distributed: honoured}}
-		w.Abilities = rapid.SampledFrom(builds).Draw(t, "OVN")
-		rows := render(w, b, rapid.SampledFrom([]plan.Mode{plan.Auto, plan.Native, plan.Template}).Draw(t, "mode"))
+		honoured := plan.ByFamily{IPv4: plan.Supported, IPv6: plan.Supported}
+		builds := []plan.Features{{}, {Watched: true, PreferLocal: honoured}, {Watched: true, NewChassis: true, Distributed: honoured}}
+		reader.Features = rapid.SampledFrom(builds).Draw(t, "OVN")
+		rows := render(reader, b, rapid.SampledFrom([]plan.Mode{plan.Auto, plan.Native, plan.Template}).Draw(t, "mode"))
 		if got := explain.Addresses(&rows); !slices.Equal(got, []lb.Address{f.Address}) {
 			t.Fatalf("the rows serve %v", got)
 		}
 		selector := lb.NewSelector(&f)
 		for _, node := range nodes {
-			report := w.Explain(explain.Question{Balancer: b, Stored: &rows, Want: &rows, From: &explain.Client{Node: node, Subnet: "net"}})
+			report := reader.Explain(explain.Question{Balancer: b, Stored: &rows, Want: &rows, From: &explain.Client{Node: node, Subnet: "net"}})
 			path := report.Frontends[0].Paths[0]
 			backends, verdict := selector.For(node)
 			outcome := map[lb.Verdict]explain.Outcome{lb.Forward: explain.Forwarded, lb.Reject: explain.Refused, lb.Drop: explain.Dropped}[verdict]
@@ -97,11 +97,11 @@ func TestEffects(t *testing.T) {
 			b.Frontends, b.LeftOut = nil, []lb.LeftOut{{IP: b.Frontends[0].Address.Addr(), Why: "the host serves it"}}
 		}, []string{"once Kube-OVN's row cluster-tcp-loadbalancer is gone (the host serves it)"}},
 	} {
-		w, b := newWorld(), balancer(lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort(vip)}, Endpoints: endpoints})
-		w.Foreign = []*plan.Row{{Name: "cluster-tcp-loadbalancer", Switch: "net", VIPs: map[string]string{vip: "10.0.0.2:80,10.0.0.1:80"}}}
-		c.change(b, w.Foreign[0])
-		got := w.Effects(b, &plan.Plan{}, new(render(w, b, plan.Auto)))
-		for _, orphan := range w.Orphans([]lb.Balancer{*b}) {
+		reader, b := newReader(), balancer(lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort(vip)}, Endpoints: endpoints})
+		reader.Foreign = []*plan.Row{{Name: "cluster-tcp-loadbalancer", Switch: "net", VIPs: map[string]string{vip: "10.0.0.2:80,10.0.0.1:80"}}}
+		c.change(b, reader.Foreign[0])
+		got := reader.Effects(b, &plan.Plan{}, new(render(reader, b, plan.Auto)))
+		for _, orphan := range reader.Orphans([]lb.Balancer{*b}) {
 			got = append(got, orphan.Effect)
 		}
 		if !slices.EqualFunc(got, c.want, strings.Contains) {
@@ -111,11 +111,11 @@ func TestEffects(t *testing.T) {
 }
 
 // render gives the rows and variables that an owner ends with, and gives the nodes their shared variables.
-func render(w *explain.World, b *lb.Balancer, mode plan.Mode) plan.Plan {
-	ground := plan.Ground{
-		Options: plan.Options{Mode: mode}, Abilities: w.Abilities, Topology: w.Cluster.Topology(), Observations: decide.Untroubled{Index: w.Cluster},
+func render(reader *explain.Reader, b *lb.Balancer, mode plan.Mode) plan.Plan {
+	ground := plan.Environment{
+		Options: plan.Options{Mode: mode}, Features: reader.Features, Topology: reader.Cluster.Topology(), Observations: decide.AssumeHealthy{Index: reader.Cluster},
 	}
-	w.Shared = ground.RenderCluster(b.VPC, &plan.Plan{}).Plan.Variables
-	w.WantShared = w.Shared
+	reader.Shared = ground.RenderCluster(b.VPC, &plan.Plan{}).Plan.Variables
+	reader.WantShared = reader.Shared
 	return ground.Render(b, &plan.Plan{}).Plan
 }

@@ -34,45 +34,45 @@ type Bridge struct {
 }
 
 // Inquire returns what is left to look at after Explain, and notes in r what cannot be looked at.
-func (w *World) Inquire(q Question, r *Report) *Inquiry {
+func (reader *Reader) Inquire(q Question, r *Report) *Inquiry {
 	in := &Inquiry{question: q}
 	if r.Broken != nil {
-		for _, step := range []Step{StepFlows, StepPipeline, StepListener} {
+		for _, step := range []Check{CheckFlows, CheckPipeline, CheckListener} {
 			r.skip(step, "it comes after the fault")
 		}
 		return in
 	}
 	if q.From == nil || q.From.Port == nil && !q.From.Outside {
-		r.skip(StepFlows, needsClient)
-		r.skip(StepPipeline, needsClient)
+		r.skip(CheckFlows, needsClient)
+		r.skip(CheckPipeline, needsClient)
 	}
 	for i := range r.Frontends {
 		f := &r.Frontends[i]
 		if f.planned == nil {
-			r.skip(StepPipeline, "%s is kept from before", f.Address)
+			r.skip(CheckPipeline, "%s is kept from before", f.Address)
 			continue
 		}
-		w.inquireOfNodes(in, f, r)
-		w.inquireOfTracer(in, f, r)
-		w.inquireOfBackends(in, f, r)
+		reader.inquireOfNodes(in, f, r)
+		reader.inquireOfTracer(in, f, r)
+		reader.inquireOfBackends(in, f, r)
 	}
-	in.Bridges = bounded(in.Bridges, r, StepFlows)
-	in.Tables = bounded(in.Tables, r, StepFlows)
-	in.Traces = bounded(in.Traces, r, StepPipeline)
-	in.Listeners = bounded(in.Listeners, r, StepListener)
+	in.Bridges = bounded(in.Bridges, r, CheckFlows)
+	in.Tables = bounded(in.Tables, r, CheckFlows)
+	in.Traces = bounded(in.Traces, r, CheckPipeline)
+	in.Listeners = bounded(in.Listeners, r, CheckListener)
 	return in
 }
 
 const needsClient = "name a client with --from pod/NAME or --from outside"
 
-func bounded[T any](looks []T, r *Report, step Step) []T {
+func bounded[T any](looks []T, r *Report, step Check) []T {
 	if len(looks) > maxLooks {
 		r.skip(step, "only %d of %d were looked at; ask about one IP:PORT", maxLooks, len(looks))
 	}
 	return looks[:min(len(looks), maxLooks)]
 }
 
-func (w *World) inquireOfNodes(in *Inquiry, f *Frontend, r *Report) {
+func (reader *Reader) inquireOfNodes(in *Inquiry, f *Frontend, r *Report) {
 	q, steering := &in.question, f.planned.Steering
 	var nodes []string
 	switch {
@@ -84,9 +84,9 @@ func (w *World) inquireOfNodes(in *Inquiry, f *Frontend, r *Report) {
 	case steering != nil:
 		nodes = q.Announcing[f.address.Addr()].Nodes
 		if len(nodes) == 0 {
-			r.skip(StepFlows, "the announcing node is not known")
+			r.skip(CheckFlows, "the announcing node is not known")
 		}
-		vlan := object.Get[*object.Subnet](w.Cluster, object.Name{Name: steering.Subnet}).Vlan
+		vlan := object.Get[*object.Subnet](reader.Cluster, object.Name{Name: steering.Subnet}).Vlan
 		for _, node := range nodes {
 			in.Bridges = append(in.Bridges, &Bridge{Node: node, Vlan: vlan, Address: f.address})
 		}
@@ -100,17 +100,17 @@ func (w *World) inquireOfNodes(in *Inquiry, f *Frontend, r *Report) {
 	}
 }
 
-func (w *World) inquireOfBackends(in *Inquiry, f *Frontend, r *Report) {
+func (reader *Reader) inquireOfBackends(in *Inquiry, f *Frontend, r *Report) {
 	for _, e := range f.reached() {
-		port := object.Get[*object.Port](w.Cluster, object.Name{Name: e.Port})
+		port := object.Get[*object.SwitchPort](reader.Cluster, object.Name{Name: e.Port})
 		backend := lb.Address{AddrPort: e.Backend, Protocol: f.address.Protocol}
 		switch {
 		case port == nil || e.Node == "":
-			r.skip(StepListener, "%s is not a pod of Kube-OVN's", e.Backend.Addr())
+			r.skip(CheckListener, "%s is not a pod of Kube-OVN's", e.Backend.Addr())
 		case port.VM:
-			r.skip(StepListener, "%s is a virtual machine", e.Backend.Addr())
+			r.skip(CheckListener, "%s is a virtual machine", e.Backend.Addr())
 		case backend.Protocol == lb.SCTP:
-			r.skip(StepListener, "SCTP sockets are not read")
+			r.skip(CheckListener, "SCTP sockets are not read")
 		case !slices.ContainsFunc(in.Listeners, func(l *Listener) bool { return l.backend == backend }):
 			in.Listeners = append(in.Listeners, &Listener{Node: e.Node, Port: e.Port, pod: port.Pod, backend: backend})
 		}
@@ -141,7 +141,7 @@ func (b *Bridge) weigh(r *Report, findings []doctor.Finding) {
 		r.Also = slices.DeleteFunc(r.Also, func(f Fault) bool { return f.Fix == findings[at].Fix })
 		r.fail(findings[at].Fix, "%s announces %s, but it has no ready daemon, and no flow was found that lets the address in", b.Node, b.Address)
 	case b.Err != nil:
-		r.skip(StepFlows, "%v", b.Err)
+		r.skip(CheckFlows, "%v", b.Err)
 	default:
 		r.fail("The log of ovnlb-daemon on that node says what it lacks.", "%s announces %s, but no flow on its provider bridge lets the address in", b.Node, b.Address)
 	}

@@ -18,14 +18,14 @@ func (d *diagnosis) podAtIngressIP(f *lb.Frontend) {
 	case d.From.Subnet == subnet && routed && f.Steering.Announcer == "":
 		d.add(doctor.Warning, "Use the cluster IP from pods, or annotate the Subnet with "+apis.AnnotationMarker+"=true.",
 			"the Subnet %s has a router port and no announcing-node marker, so its pods' frames for %s can miss the backend", subnet, f.Address)
-		d.report.skip(StepPipeline, "a frame for %s has the announcing node's MAC, and is not followed over the wire", f.Address)
+		d.report.skip(CheckPipeline, "a frame for %s has the announcing node's MAC, and is not followed over the wire", f.Address)
 	}
 }
 
 // remainder keeps a pod's connections from passing for sound when they have not been followed to a backend.
 func (d *diagnosis) remainder() {
 	if len(d.report.LeftOut) > 0 {
-		d.report.skip(StepHost, "what OVN does not balance is kube-proxy's")
+		d.report.skip(CheckHost, "what OVN does not balance is kube-proxy's")
 	}
 	if !d.From.isInside() || len(d.faults) > 0 {
 		return
@@ -40,7 +40,7 @@ func (d *diagnosis) remainder() {
 	for _, f := range d.report.Frontends {
 		switch outcome := f.Paths[0].Outcome; outcome {
 		case Unbalanced:
-			d.report.skip(StepHost, "OVN does not balance %s for this client, and routes it like any other address", f.Address)
+			d.report.skip(CheckHost, "OVN does not balance %s for this client, and routes it like any other address", f.Address)
 		case Refused, Dropped:
 			d.add(doctor.Error, "-o wide shows the rows, and why each backend is left out.", "connections to %s are %s", f.Address, outcome)
 		default:

@@ -32,7 +32,7 @@ func (l *Listener) Files() []string {
 
 func (l *Listener) weigh(r *Report, selection *Selection) {
 	if l.Err != nil {
-		r.skip(StepListener, "%v", l.Err)
+		r.skip(CheckListener, "%v", l.Err)
 		return
 	}
 	ip := l.backend.Addr()
@@ -45,7 +45,7 @@ func (l *Listener) weigh(r *Report, selection *Selection) {
 		others = append(others, socket.String())
 	}
 	if why := selection.mayForward(ip); why != "" {
-		r.skip(StepListener, "nothing listens on %s, but %s", l.backend, why)
+		r.skip(CheckListener, "nothing listens on %s, but %s", l.backend, why)
 		return
 	}
 	r.fail("Set targetPort to the port that the program serves, or have it listen on that port on every address.",

@@ -53,7 +53,7 @@ func (d *diagnosis) exposure() {
 	}
 	exposed := d.Balancer.OnRouter
 	if exposed {
-		d.report.skip(StepGateway, "the way from outside through the router's gateway chassis is not followed")
+		d.report.skip(CheckGateway, "the way from outside through the router's gateway chassis is not followed")
 	}
 	for _, vip := range d.request.VIPs {
 		if (vip.Origin == lb.IngressIP || vip.Origin == lb.ExternalIP) && d.covers(vip.IP) {
@@ -75,7 +75,7 @@ func (d *diagnosis) entry(vip object.VIP) {
 		announcing.Unknown = "nothing says how " + vip.IP.String() + " is routed to a node"
 	}
 	if announcing.Unknown != "" {
-		d.report.skip(StepAnnouncer, "%s", announcing.Unknown)
+		d.report.skip(CheckAnnouncer, "%s", announcing.Unknown)
 	}
 	steered := false
 	for _, f := range d.report.Frontends {
@@ -91,7 +91,7 @@ func (d *diagnosis) entry(vip object.VIP) {
 		}
 	}
 	if !steered {
-		d.report.skip(StepHost, "outside traffic for %s is kube-proxy's", vip.IP)
+		d.report.skip(CheckHost, "outside traffic for %s is kube-proxy's", vip.IP)
 	}
 }
 
@@ -107,7 +107,7 @@ func (d *diagnosis) sourceRanges(vip object.VIP) {
 	switch {
 	case len(ranges) == 0:
 	case !source.IsValid():
-		d.report.skip(StepRanges, "only some sources are let in; name one with --from outside/ADDRESS")
+		d.report.skip(CheckRanges, "only some sources are let in; name one with --from outside/ADDRESS")
 	case source.Is4() == vip.IP.Is4() && !lb.Contains(ranges, source):
 		var texts []string
 		for _, r := range ranges {

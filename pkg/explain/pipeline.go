@@ -100,14 +100,14 @@ func (t *Trace) weigh(r *Report) {
 	acl := t.DroppingACL()
 	switch {
 	case t.Err != nil:
-		r.skip(StepPipeline, "%v", t.Err)
+		r.skip(CheckPipeline, "%v", t.Err)
 	case len(hits) == 0:
-		r.skip(StepPipeline, "ovn-trace said: %.200s", strings.TrimSpace(t.Output))
+		r.skip(CheckPipeline, "ovn-trace said: %.200s", strings.TrimSpace(t.Output))
 	case acl != nil:
 		t.weighACL(r, acl)
 	case t.leg == toVIP || t.leg == outOfItself || t.port != "" && slices.Contains(exits, t.port):
 	case len(exits) > 0:
-		r.skip(StepPipeline, "%s leave OVN by the port %s", t.what, exits[0])
+		r.skip(CheckPipeline, "%s leave OVN by the port %s", t.what, exits[0])
 	default:
 		last := hits[len(hits)-1]
 		r.fail("Look at what Kube-OVN has put in that stage, such as a VPC's policy or route, or a port's security; kubectl ko trace shows the whole way.",
@@ -123,7 +123,7 @@ func (t *Trace) weighACL(r *Report, acl *Hit) {
 	case t.leg == toVIP && !beforeBalancer:
 		return
 	case t.leg != toVIP && beforeBalancer:
-		r.skip(StepPipeline, "an ACL that comes before the balancer keeps the tracer from following %s", t.what)
+		r.skip(CheckPipeline, "an ACL that comes before the balancer keeps the tracer from following %s", t.what)
 		return
 	case t.leg == outOfItself && (acl.Stage != stageAfterBalancer || acl.switches > 1):
 		return

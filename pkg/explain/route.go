@@ -76,7 +76,7 @@ func (f flow) rank() int {
 type entry func(lb.Node) flow
 
 // route reads rows that are all on the client's switch, whoever owns them.
-func (w *World) route(rows []*plan.Row, variables variables, f *lb.Frontend) route {
+func (reader *Reader) route(rows []*plan.Row, variables variables, f *lb.Frontend) route {
 	var entries []entry
 	for _, row := range rows {
 		if row.Protocol != f.Address.Protocol || !row.Attached() {
@@ -85,10 +85,10 @@ func (w *World) route(rows []*plan.Row, variables variables, f *lb.Frontend) rou
 		if row.IsTemplate() {
 			entries = append(entries, templateEntries(row, variables, f.Address.AddrPort)...)
 		} else if list, has := row.VIPs[f.Address.AddrPort.String()]; has {
-			entries = append(entries, w.fixedEntry(row, list, f.Address.AddrPort))
+			entries = append(entries, reader.fixedEntry(row, list, f.Address.AddrPort))
 		}
 	}
-	announcer := w.announcerOf(f)
+	announcer := reader.announcerOf(f)
 	return func(node lb.Node) Answer {
 		answer := decideAmong(entries, node)
 		if answer.Outcome == Unbalanced && announcer != nil {
@@ -99,11 +99,11 @@ func (w *World) route(rows []*plan.Row, variables variables, f *lb.Frontend) rou
 	}
 }
 
-func (w *World) announcerOf(f *lb.Frontend) *object.Node {
+func (reader *Reader) announcerOf(f *lb.Frontend) *object.Node {
 	if f.Steering == nil {
 		return nil
 	}
-	return object.Get[*object.Node](w.Cluster, object.Name{Name: f.Steering.Announcer})
+	return object.Get[*object.Node](reader.Cluster, object.Name{Name: f.Steering.Announcer})
 }
 
 func decideAmong(entries []entry, node lb.Node) Answer {
@@ -140,26 +140,26 @@ func flowOf(row *plan.Row, list string) flow {
 	return f
 }
 
-func (w *World) fixedEntry(row *plan.Row, list string, vip netip.AddrPort) entry {
+func (reader *Reader) fixedEntry(row *plan.Row, list string, vip netip.AddrPort) entry {
 	all := flowOf(row, list)
-	prefersLocal := row.PrefersLocal() && supportFor(w.Abilities.PreferLocal, vip.Addr()) != plan.Ignored
-	distributed := row.IsDistributed() && supportFor(w.Abilities.Distributed, vip.Addr()) != plan.Ignored
+	prefersLocal := row.PrefersLocal() && supportFor(reader.Features.PreferLocal, vip.Addr()) != plan.Ignored
+	distributed := row.IsDistributed() && supportFor(reader.Features.Distributed, vip.Addr()) != plan.Ignored
 	if all.Outcome != Forwarded || !prefersLocal && !distributed {
 		return func(lb.Node) flow { return all }
 	}
 	byNode := map[string][]netip.AddrPort{}
 	for _, backend := range all.Backends {
-		if node := w.nodeOf(row.MappedPort(backend.Addr())); node != "" {
+		if node := reader.nodeOf(row.MappedPort(backend.Addr())); node != "" {
 			byNode[node] = append(byNode[node], backend)
 		}
 	}
-	marked := prefersLocal && row.MarkedPort(vip) != "" && w.Abilities.Marker != plan.Ignored
+	marked := prefersLocal && row.MarkedPort(vip) != "" && reader.Features.Marker != plan.Ignored
 	return func(node lb.Node) flow {
 		own := all
 		own.Backends, own.local = byNode[node.Name], prefersLocal
 		if marked {
 			// Other nodes pass a marked VIP's packets on, and they go over the wire to the marked one.
-			own.Backends = byNode[w.nodeOf(row.MarkedPort(vip))]
+			own.Backends = byNode[reader.nodeOf(row.MarkedPort(vip))]
 		}
 		switch {
 		case len(own.Backends) > 0:
@@ -182,15 +182,15 @@ func supportFor(support plan.ByFamily, ip netip.Addr) plan.Support {
 }
 
 // nodeOf returns the node that has a logical port, or "". Where the southbound database does not say, the objects do.
-func (w *World) nodeOf(port string) string {
-	if w.Observations != nil && w.Observations.Binding(port).Known {
-		site, _ := w.Cluster.Topology().SiteOf(w.Observations.Binding(port).Chassis)
+func (reader *Reader) nodeOf(port string) string {
+	if reader.Observations != nil && reader.Observations.Binding(port).Known {
+		site, _ := reader.Cluster.Topology().WithID(reader.Observations.Binding(port).ChassisID)
 		return site.Name
 	}
-	if p := object.Get[*object.Port](w.Cluster, object.Name{Name: port}); p != nil {
+	if p := object.Get[*object.SwitchPort](reader.Cluster, object.Name{Name: port}); p != nil {
 		return p.Node
 	}
-	if node, isNode := strings.CutPrefix(port, lb.NodePort("")); isNode {
+	if node, isNode := strings.CutPrefix(port, lb.JoinPort("")); isNode {
 		return node
 	}
 	return ""

@@ -104,7 +104,7 @@ func (d *diagnosis) whyNoneListed(port *corev1.ServicePort, vip netip.Addr) *Fau
 	var portNames []string
 	listed := false
 	for _, slice := range d.Cluster.SlicesOf(object.Name{Namespace: service.Namespace, Name: service.Name}).Slices {
-		if len(slice.Members) == 0 || slice.Members[0].IP.Is4() != vip.Is4() {
+		if len(slice.Endpoints) == 0 || slice.Endpoints[0].IP.Is4() != vip.Is4() {
 			continue
 		}
 		listed = true

@@ -30,7 +30,7 @@ var (
 func (t *Table) weigh(r *Report) {
 	switch {
 	case t.Err != nil:
-		r.skip(StepFlows, "%v", t.Err)
+		r.skip(CheckFlows, "%v", t.Err)
 	case !t.hasBackends():
 		r.fail("If it lasts, see that ovn-northd runs in ovn-central and ovn-controller in that node's ovs-ovn, and read their logs.",
 			"the flows on %s do not balance %s as the rows say, so OVN has not brought the rows to that node", t.Node, t.Address)

@@ -66,10 +66,10 @@ func templateEntries(row *plan.Row, sets variables, vip netip.AddrPort) []entry 
 			continue
 		}
 		entries = append(entries, func(node lb.Node) flow {
-			if matched, found := sets.vipOn(node.Chassis, row, key); !found || matched != vip {
+			if matched, found := sets.vipOn(node.ChassisID, row, key); !found || matched != vip {
 				return flow{}
 			}
-			backends, found := sets.expand(node.Chassis, list)
+			backends, found := sets.expand(node.ChassisID, list)
 			if !found {
 				return flow{}
 			}

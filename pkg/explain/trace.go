@@ -58,7 +58,7 @@ func (p packet) trace(leg leg, what, backendPort string) *Trace {
 }
 
 // firstPacket returns what the client sends to a Frontend, if that can be said.
-func (w *World) firstPacket(c *Client, f *lb.Frontend, r *Report) (packet, bool) {
+func (reader *Reader) firstPacket(c *Client, f *lb.Frontend, r *Report) (packet, bool) {
 	p := packet{to: f.Address, fromMAC: strangerMAC, toMAC: strangerMAC}
 	switch {
 	case c.isInside() && c.Port != nil:
@@ -68,28 +68,28 @@ func (w *World) firstPacket(c *Client, f *lb.Frontend, r *Report) (packet, bool)
 		p.subnet, p.port = f.Steering.Subnet, "localnet."+f.Steering.Subnet
 		p.from = addressOfFamily([]netip.Addr{c.Source}, f.Address.Addr())
 	case c.isOutside() && f.Steering != nil:
-		r.skip(StepPipeline, "ACLs depend on the source; name one with --from outside/ADDRESS")
+		r.skip(CheckPipeline, "ACLs depend on the source; name one with --from outside/ADDRESS")
 	case c.isOutside():
-		r.skip(StepPipeline, "a packet from outside is not traced through a router's gateway")
+		r.skip(CheckPipeline, "a packet from outside is not traced through a router's gateway")
 	}
 	return p, p.from.IsValid()
 }
 
-func (w *World) routerMAC(subnet string) (lb.MAC, bool) {
-	if w.RouterMAC == nil {
+func (reader *Reader) routerMAC(subnet string) (lb.MAC, bool) {
+	if reader.RouterMAC == nil {
 		return lb.MAC{}, false
 	}
-	mac := w.RouterMAC(w.vpcOf(subnet), subnet)
+	mac := reader.RouterMAC(reader.vpcOf(subnet), subnet)
 	return mac, mac != lb.MAC{}
 }
 
-func (w *World) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
+func (reader *Reader) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
 	c := in.question.From
-	first, sends := w.firstPacket(c, f.planned, r)
+	first, sends := reader.firstPacket(c, f.planned, r)
 	if !sends {
 		return
 	}
-	router, routed := w.routerMAC(first.subnet)
+	router, routed := reader.routerMAC(first.subnet)
 	if routed {
 		first.toMAC = router
 	}
@@ -98,16 +98,16 @@ func (w *World) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
 		next := first
 		next.to.AddrPort = e.Backend
 		what := fmt.Sprintf("connections from %s to the backend %s", first.from, next.to)
-		backend := object.Get[*object.Port](w.Cluster, object.Name{Name: e.Port})
+		backend := object.Get[*object.SwitchPort](reader.Cluster, object.Name{Name: e.Port})
 		switch {
 		case backend != nil && backend.Name == first.port:
-			in.Traces = append(in.Traces, next.trace(outOfItself, what, ""), w.returning(next, f.address.Addr(), backend))
+			in.Traces = append(in.Traces, next.trace(outOfItself, what, ""), reader.returning(next, f.address.Addr(), backend))
 			continue
 		case routed:
 		case backend != nil && backend.Subnet == first.subnet:
 			next.toMAC = backend.MAC
 		default:
-			r.skip(StepPipeline, "the way to %s leads through the physical network", e.Backend.Addr())
+			r.skip(CheckPipeline, "the way to %s leads through the physical network", e.Backend.Addr())
 			continue
 		}
 		in.Traces = append(in.Traces, next.trace(toBackend, what, e.Port))
@@ -115,10 +115,10 @@ func (w *World) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
 }
 
 // returning is the second half of a pod's connection to itself. It enters by a port that checks no source.
-func (w *World) returning(p packet, vip netip.Addr, pod *object.Port) *Trace {
+func (reader *Reader) returning(p packet, vip netip.Addr, pod *object.SwitchPort) *Trace {
 	p.port, p.fromMAC = "localnet."+p.subnet, strangerMAC
-	if router, routed := w.routerMAC(p.subnet); routed {
-		p.port, p.fromMAC = p.subnet+"-"+w.vpcOf(p.subnet), router
+	if router, routed := reader.routerMAC(p.subnet); routed {
+		p.port, p.fromMAC = p.subnet+"-"+reader.vpcOf(p.subnet), router
 	}
 	p.from, p.toMAC = vip, pod.MAC
 	return p.trace(intoItself, fmt.Sprintf("the pod's connections to itself, which have the VIP %s as their source", vip), pod.Name)

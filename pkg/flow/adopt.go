@@ -25,7 +25,7 @@ func signatureOf(uid string) string {
 // Adopt reads, from the flows that an earlier daemon left on a bridge, the addresses and
 // source ranges that refused Services last had. If it returns true, an Update of All must follow.
 func (p *Planner) Adopt(host Host, bridge string, table Table) (adopted bool) {
-	left := readLeftovers(table)
+	stored := readStoredFlows(table)
 	p.resolver.Read(func(index object.Index) {
 		for s := range object.All[*object.Service](index) {
 			if !s.Refused {
@@ -36,7 +36,7 @@ func (p *Planner) Adopt(host Host, bridge string, table Table) (adopted bool) {
 				served = lb.Served{}
 			}
 			served.UID, served.Addresses, served.Sources = string(s.UID), slices.Clone(served.Addresses), maps.Clone(served.Sources)
-			if left.restore(index, host, bridge, s, &served) {
+			if stored.restoreService(index, host, bridge, s, &served) {
 				p.resolver.Addresses.Restore(s.Owner(), served)
 				adopted = true
 			}
@@ -45,15 +45,15 @@ func (p *Planner) Adopt(host Host, bridge string, table Table) (adopted bool) {
 	return adopted
 }
 
-// leftovers are the flows of one bridge, read back.
-type leftovers struct {
+// storedFlows are the flows of one bridge, read back.
+type storedFlows struct {
 	// signed holds the IPs of each signature.
 	signed map[string][]netip.Addr
-	flows  map[netip.Addr][]leftover
+	flows  map[netip.Addr][]storedFlow
 }
 
-// leftover is one flow.
-type leftover struct {
+// storedFlow is one flow.
+type storedFlow struct {
 	to        lb.Address
 	from      netip.Prefix
 	vlan      string
@@ -61,25 +61,25 @@ type leftover struct {
 	actions   Actions
 }
 
-func readLeftovers(table Table) leftovers {
-	left := leftovers{signed: map[string][]netip.Addr{}, flows: map[netip.Addr][]leftover{}}
+func readStoredFlows(table Table) storedFlows {
+	stored := storedFlows{signed: map[string][]netip.Addr{}, flows: map[netip.Addr][]storedFlow{}}
 	for match, actions := range table {
 		f := readMatch(match)
 		f.actions = actions
 		switch ip := f.to.Addr(); {
 		case f.signature != "":
-			left.signed[f.signature] = append(left.signed[f.signature], ip)
+			stored.signed[f.signature] = append(stored.signed[f.signature], ip)
 		// The other flows are for a whole IP, and follow from these.
 		case strings.Contains(string(match), "tp_dst="):
-			left.flows[ip] = append(left.flows[ip], f)
+			stored.flows[ip] = append(stored.flows[ip], f)
 		}
 	}
-	return left
+	return stored
 }
 
 // readMatch leaves at zero what does not parse, which then fits no Service.
-func readMatch(match Match) leftover {
-	var f leftover
+func readMatch(match Match) storedFlow {
+	var f storedFlow
 	var ip netip.Addr
 	var port uint64
 	for field := range strings.SplitSeq(string(match), ",") {
@@ -120,29 +120,29 @@ func readSource(text string) netip.Prefix {
 
 // ipsOf returns the IPs whose flows were made for a Service. Where an older
 // release has signed nothing, those are taken to be its present ingress IPs.
-func (left leftovers) ipsOf(s *object.Service) []netip.Addr {
-	if len(left.signed) > 0 {
-		return left.signed[signatureOf(string(s.UID))]
+func (stored storedFlows) ipsOf(s *object.Service) []netip.Addr {
+	if len(stored.signed) > 0 {
+		return stored.signed[signatureOf(string(s.UID))]
 	}
 	var ips []netip.Addr
 	for _, vip := range s.VIPs {
-		if vip.Origin == lb.IngressIP && len(left.flows[vip.IP]) > 0 {
+		if vip.Origin == lb.IngressIP && len(stored.flows[vip.IP]) > 0 {
 			ips = append(ips, vip.IP)
 		}
 	}
 	return ips
 }
 
-// restore adds to served what a Service's flows say, and reports whether it has any on this bridge.
-func (left leftovers) restore(index object.Index, host Host, bridge string, service *object.Service, served *lb.Served) (found bool) {
-	for _, ip := range left.ipsOf(service) {
-		for _, subnet := range object.WiresOf(index, ip) {
+// restoreService adds to served what a Service's flows say, and reports whether it has any on this bridge.
+func (stored storedFlows) restoreService(index object.Index, host Host, bridge string, service *object.Service, served *lb.Served) (found bool) {
+	for _, ip := range stored.ipsOf(service) {
+		for _, subnet := range object.UnderlaysFor(index, ip) {
 			n := networkOf(index, subnet)
 			if n.vlan == nil || !subnet.Steerable() || host.Providers[n.vlan.Provider].Name != bridge {
 				continue
 			}
-			for _, e := range left.entriesOn(n, ip) {
-				if served.Has(e.address) || left.isAnothers(index, service, e.address) {
+			for _, e := range stored.entriesOn(n, ip) {
+				if served.Has(e.address) || stored.isAnothers(index, service, e.address) {
 					continue
 				}
 				found, served.VPC = true, index.VPCOf(subnet)
@@ -158,17 +158,17 @@ func (left leftovers) restore(index object.Index, host Host, bridge string, serv
 }
 
 // isAnothers reports whether an address belongs to a Service that shares its IP.
-func (left leftovers) isAnothers(index object.Index, service *object.Service, address lb.Address) bool {
+func (stored storedFlows) isAnothers(index object.Index, service *object.Service, address lb.Address) bool {
 	return slices.ContainsFunc(index.ClaimsOn(address), func(claim object.Claim) bool {
 		other := claim.Claimant.Request().Service
-		return other != nil && other.Key() != service.Key() && slices.Contains(left.ipsOf(other), address.Addr())
+		return other != nil && other.Key() != service.Key() && slices.Contains(stored.ipsOf(other), address.Addr())
 	})
 }
 
 // entriesOn undoes Plan.serve for one IP.
-func (left leftovers) entriesOn(n network, ip netip.Addr) []entry {
-	flowsTo := map[lb.Address][]leftover{}
-	for _, f := range left.flows[ip] {
+func (stored storedFlows) entriesOn(n network, ip netip.Addr) []entry {
+	flowsTo := map[lb.Address][]storedFlow{}
+	for _, f := range stored.flows[ip] {
 		if f.vlan == vlanMatch(n.vlan) {
 			flowsTo[f.to] = append(flowsTo[f.to], f)
 		}
@@ -185,7 +185,7 @@ func (left leftovers) entriesOn(n network, ip netip.Addr) []entry {
 			isGuard = isGuard || f.actions != actionDrop
 		}
 		// A flow for port zero is for fragments. Where nothing is signed, one to the host is a guard.
-		if address.Port() == 0 || isGuard && !isLetIn && len(left.signed) == 0 {
+		if address.Port() == 0 || isGuard && !isLetIn && len(stored.signed) == 0 {
 			continue
 		}
 		slices.SortFunc(e.sources, netip.Prefix.Compare)

@@ -94,7 +94,7 @@ func (p *Planner) Update(changes Changes) []netip.Addr {
 
 // resolve updates what one Service needs of the node, and returns the Conflicts of its Result.
 func (p *Planner) resolve(owner lb.Owner) []lb.Address {
-	result := p.resolver.Resolve(owner, resolve.Past{Serves: p.services[owner].hasLocal})
+	result := p.resolver.Resolve(owner, resolve.Stored{Serves: p.services[owner].hasLocal})
 	p.resolver.Addresses.Update(&result)
 	var next *steering
 	p.resolver.Read(func(index object.Index) {

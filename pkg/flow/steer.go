@@ -50,20 +50,20 @@ func (p *Planner) addFlowsTo(out *Plan, host Host, ip netip.Addr) {
 	for _, owner := range p.concerned[ip] {
 		s := p.services[owner]
 		for _, e := range s.entries {
-			if w, wired := out.wireOf(host, s.networks[e.subnet], ip, e.address.Addr()); wired {
-				out.serve(w, e)
-				w.sign(ip, s.uid)
+			if seg, found := out.segmentFor(host, s.networks[e.subnet], ip, e.address.Addr()); found {
+				out.serve(seg, e)
+				seg.sign(ip, s.uid)
 			}
 		}
 		for _, backend := range s.locals {
-			if w, wired := out.wireOf(host, s.networks[backend.subnet], ip, backend.ip); wired {
-				w.turnBack(backend)
+			if seg, found := out.segmentFor(host, s.networks[backend.subnet], ip, backend.ip); found {
+				seg.turnBack(backend)
 			}
 		}
 		for _, e := range s.guards {
 			// A guard would open an address that is another owner's to the host.
-			if w, wired := out.wireOf(host, s.networks[e.subnet], ip, e.address.Addr()); wired && !p.isAnothers(e.address, w.vpc) {
-				out.serve(w, e)
+			if seg, found := out.segmentFor(host, s.networks[e.subnet], ip, e.address.Addr()); found && !p.isAnothers(e.address, seg.vpc) {
+				out.serve(seg, e)
 			}
 		}
 	}
@@ -80,42 +80,42 @@ func (p *Planner) isAnothers(address lb.Address, vpc string) bool {
 }
 
 // serve adds the flows of one address.
-func (p *Plan) serve(w wire, e entry) {
+func (p *Plan) serve(seg segment, e entry) {
 	ip := e.address.Addr()
 	// Flooded, or sent to a pod's MAC, a frame would reach OVN's balancer unchecked.
-	w.add(actionDrop, priorityDrop, portMatch(e.address)...)
-	w.reassemble(ip)
+	seg.add(actionDrop, priorityDrop, portMatch(e.address)...)
+	seg.reassemble(ip)
 	if e.restricted {
-		w.guardFragments(e.address)
+		seg.guardFragments(e.address)
 	}
 	enter, enters := Actions(""), false
 	if e.path == intoOVN {
-		enter, enters = p.entryTo(w)
+		enter, enters = p.entryTo(seg)
 	}
-	for _, own := range w.MACs {
+	for _, own := range seg.MACs {
 		switch {
 		case enters:
-			w.admit(e, own, enter)
-			w.passTooBig(ip, own, enter)
+			seg.admit(e, own, enter)
+			seg.passTooBig(ip, own, enter)
 		case e.path == toHost:
-			w.admit(e, own, w.toHost(w.vlan.ID, own))
+			seg.admit(e, own, seg.toHost(seg.vlan.ID, own))
 		case len(e.sources) > 0:
 			// These change no frame's fate. They record the ranges, which a restarted daemon needs if the Service is refused.
-			w.admit(e, own, actionDrop)
+			seg.admit(e, own, actionDrop)
 		}
 	}
 }
 
 // entryTo returns the actions that take a frame into a Subnet's switch, or notes why there are none.
-func (p *Plan) entryTo(w wire) (Actions, bool) {
-	patch, patched := w.Patches[w.subnet.Name]
-	mac := entryMAC(w.subnet)
+func (p *Plan) entryTo(seg segment) (Actions, bool) {
+	patch, patched := seg.Patches[seg.subnet.Name]
+	mac := entryMAC(seg.subnet)
 	switch {
 	case !patched:
-		p.notef("Subnet %s has a backend here but no patch port on %s yet", w.subnet.Name, w.Name)
+		p.notef("Subnet %s has a backend here but no patch port on %s yet", seg.subnet.Name, seg.Name)
 		return "", false
 	case mac == lb.MAC{}:
-		p.notef("the MAC of the router port of Subnet %s is not known yet", w.subnet.Name)
+		p.notef("the MAC of the router port of Subnet %s is not known yet", seg.subnet.Name)
 		return "", false
 	}
 	return Actions(fmt.Sprintf("%s%s,output:%d", actionSetMAC, mac, patch)), true
@@ -127,19 +127,19 @@ func (p *Plan) notef(format string, args ...any) {
 	}
 }
 
-// wireOf returns where the flows for an IP go, if it is the wanted one and this node has its network.
-func (p *Plan) wireOf(host Host, n network, wanted, ip netip.Addr) (wire, bool) {
+// segmentFor returns where the flows for an IP go, if it is the wanted one and this node has its network.
+func (p *Plan) segmentFor(host Host, n network, wanted, ip netip.Addr) (segment, bool) {
 	if ip != wanted || n.subnet == nil {
-		return wire{}, false
+		return segment{}, false
 	}
 	if n.vlan == nil {
 		p.notef("Subnet %s names the Vlan %q, which does not exist", n.subnet.Name, n.subnet.Vlan)
-		return wire{}, false
+		return segment{}, false
 	}
 	bridge, ok := host.Providers[n.vlan.Provider]
 	if !ok || len(bridge.Uplinks) == 0 {
 		p.notef("this node has no bridge with an uplink for the provider network %q of Subnet %s", n.vlan.Provider, n.subnet.Name)
-		return wire{}, false
+		return segment{}, false
 	}
-	return wire{Bridge: bridge, network: n, table: p.Tables[bridge.Name]}, true
+	return segment{Bridge: bridge, network: n, table: p.Tables[bridge.Name]}, true
 }

@@ -87,7 +87,7 @@ func (s *steering) add(index object.Index, f *lb.Frontend, node string) {
 			continue
 		}
 		backend := local{subnet: e.subnet, ip: endpoint.Backend.Addr()}
-		if port := object.Get[*object.Port](index, object.Name{Name: endpoint.Port}); port != nil {
+		if port := object.Get[*object.SwitchPort](index, object.Name{Name: endpoint.Port}); port != nil {
 			backend.mac = port.MAC
 		}
 		if !slices.Contains(s.locals, backend) {
@@ -124,7 +124,7 @@ func guardsOf(index object.Index, service *object.Service) []entry {
 	}
 	var guards []entry
 	for _, vip := range service.VIPs {
-		for _, subnet := range object.WiresOf(index, vip.IP) {
+		for _, subnet := range object.UnderlaysFor(index, vip.IP) {
 			if vip.Origin != lb.IngressIP || !subnet.Steerable() {
 				continue
 			}
@@ -147,8 +147,8 @@ func watchedBy(index object.Index, service *object.Service) []netip.Addr {
 		}
 	}
 	for _, slice := range index.SlicesOf(service.Key()).Slices {
-		for i := 0; i < len(slice.Members) && len(ips) < maxWatched; i++ {
-			ips = append(ips, slice.Members[i].IP)
+		for i := 0; i < len(slice.Endpoints) && len(ips) < maxWatched; i++ {
+			ips = append(ips, slice.Endpoints[i].IP)
 		}
 	}
 	return ips

@@ -17,14 +17,14 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Spec is what a rule asks of its Service.
-type Spec struct {
+// GeneratedSpec is what a rule asks of its Service.
+type GeneratedSpec struct {
 	Rule lb.Owner
 	UID  types.UID
 	Name types.NamespacedName
 	// VIPs has IPv4 first.
 	VIPs  []netip.Addr
-	Ports []Port
+	Ports []GeneratedPort
 	// One of Selector and Endpoints is set.
 	Selector    map[string]string
 	Endpoints   []netip.Addr
@@ -32,19 +32,19 @@ type Spec struct {
 	Affinity    bool
 }
 
-// Port is a port of the VIP, and the backends' port behind it.
-type Port struct {
+// GeneratedPort is a port of the VIP, and the backends' port behind it.
+type GeneratedPort struct {
 	Name           string
 	Protocol       lb.Protocol
 	Number, Target uint16
 }
 
-// Endpoints is the old form of an EndpointSlice. Kube-OVN's users expect one
+// EndpointsObject is the old form of an EndpointSlice. Kube-OVN's users expect one
 // for a rule that lists its backends, and ovnlb writes it only for them.
-type Endpoints = corev1.Endpoints //nolint:staticcheck // See above.
+type EndpointsObject = corev1.Endpoints //nolint:staticcheck // See above.
 
-// AnnotationKeys are the annotations that Kube-OVN copies from a rule to its Service.
-func AnnotationKeys() []string {
+// CopiedAnnotations are the annotations that Kube-OVN copies from a rule to its Service.
+func CopiedAnnotations() []string {
 	return []string{apis.AnnotationRouter, apis.AnnotationSwitch, apis.AnnotationHealthCheck}
 }
 
@@ -57,7 +57,7 @@ func Family(ip netip.Addr) corev1.IPFamily {
 }
 
 // Service returns the Service as it should be, given how it is, which may be nil.
-func (s *Spec) Service(have *corev1.Service) *corev1.Service {
+func (s *GeneratedSpec) Service(have *corev1.Service) *corev1.Service {
 	want := &corev1.Service{Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeClusterIP, ClusterIP: corev1.ClusterIPNone}}
 	if have != nil {
 		want = have.DeepCopy()
@@ -82,8 +82,8 @@ func (s *Spec) Service(have *corev1.Service) *corev1.Service {
 	return want
 }
 
-func (s *Spec) annotate(meta *metav1.ObjectMeta) {
-	for _, key := range append(AnnotationKeys(), apis.AnnotationEIP, apis.AnnotationVPC) {
+func (s *GeneratedSpec) annotate(meta *metav1.ObjectMeta) {
+	for _, key := range append(CopiedAnnotations(), apis.AnnotationEIP, apis.AnnotationVPC) {
 		delete(meta.Annotations, key)
 	}
 	var vips []string
@@ -96,7 +96,7 @@ func (s *Spec) annotate(meta *metav1.ObjectMeta) {
 	maps.Copy(meta.Annotations, s.Annotations)
 }
 
-func (s *Spec) setFamilies(spec *corev1.ServiceSpec) {
+func (s *GeneratedSpec) setFamilies(spec *corev1.ServiceSpec) {
 	spec.IPFamilyPolicy = new(corev1.IPFamilyPolicySingleStack)
 	if len(s.VIPs) > 1 {
 		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack)
@@ -117,7 +117,7 @@ func (s *Spec) setFamilies(spec *corev1.ServiceSpec) {
 }
 
 // ListedEndpoints returns the Endpoints of a rule that lists its backends, and nil for one with a selector.
-func (s *Spec) ListedEndpoints() *Endpoints {
+func (s *GeneratedSpec) ListedEndpoints() *EndpointsObject {
 	if len(s.Endpoints) == 0 {
 		return nil
 	}
@@ -130,14 +130,14 @@ func (s *Spec) ListedEndpoints() *Endpoints {
 		protocol := corev1.Protocol(port.Protocol.Upper())
 		subset.Ports = append(subset.Ports, corev1.EndpointPort{Name: port.Name, Port: int32(port.Target), Protocol: protocol})
 	}
-	want := &Endpoints{}
+	want := &EndpointsObject{}
 	want.Subsets = append(want.Subsets, subset)
 	s.stamp(&want.ObjectMeta)
 	return want
 }
 
 // stamp names an object after the rule and marks it as the rule's.
-func (s *Spec) stamp(meta *metav1.ObjectMeta) {
+func (s *GeneratedSpec) stamp(meta *metav1.ObjectMeta) {
 	meta.Namespace, meta.Name = s.Name.Namespace, s.Name.Name
 	metav1.SetMetaDataLabel(meta, apis.LabelGenerated, "true")
 	if at := referenceToRule(meta); at >= 0 {

@@ -116,7 +116,7 @@ func (f *Finder) Running(ctx context.Context, c *Controller) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if d := c.Deployment; lease.Holder != "" || d != nil && (*d.Spec.Replicas > 0 || d.Status.Replicas > 0) {
+	if d := c.Deployment; lease.Leader != "" || d != nil && (*d.Spec.Replicas > 0 || d.Status.Replicas > 0) {
 		names = append(names, "the controller")
 	}
 	list, err := f.Kube.AppsV1().DaemonSets(f.Namespace).List(ctx, metav1.ListOptions{LabelSelector: daemonLabels})

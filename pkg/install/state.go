@@ -21,13 +21,13 @@ import (
 type Lease struct {
 	// Object is nil if there is none.
 	Object *coordinationv1.Lease
-	// Holder is empty unless a controller keeps renewing it.
-	Holder string
+	// Leader is empty unless a controller keeps renewing it.
+	Leader string
 }
 
 // Version returns the leader's, or "" if there is no leader or it does not say.
 func (l Lease) Version() string {
-	if l.Holder == "" {
+	if l.Leader == "" {
 		return ""
 	}
 	return strings.ReplaceAll(l.Object.Labels[apis.LabelVersion], "_", "+")
@@ -73,7 +73,7 @@ func (f *Finder) Workloads(ctx context.Context, c *Controller) (*doctor.Workload
 		if err != nil {
 			return nil, err
 		}
-		w.Leading = lease.Holder != ""
+		w.Leading = lease.Leader != ""
 	} else {
 		w.Leading = c.Deployment != nil && c.Deployment.Status.ReadyReplicas > 0
 	}

@@ -90,7 +90,7 @@ func TestAListReadsEveryPage(t *testing.T) {
 	objects, version, err := client.List(t.Context(), ResourceOf(object.KindSlice))
 	kept := 0
 	for _, o := range objects {
-		kept += len(o.(*object.Slice).Members)
+		kept += len(o.(*object.Slice).Endpoints)
 	}
 	if err != nil || version != "7" || kept != 16_000 {
 		t.Errorf("kept %d endpoints, at version %q (%v)", kept, version, err)

@@ -36,7 +36,7 @@ var resources = []Resource{
 	{Kind: object.KindNode, Group: corev1.SchemeGroupVersion, Plural: "nodes", empty: &corev1.Node{}},
 	{Kind: object.KindSubnet, Group: apis.KubeOVN, Plural: "subnets", empty: &apis.Subnet{}, Without: "no switch gets the load balancers"},
 	{
-		Kind: object.KindPort, Group: apis.KubeOVN, Plural: "ips", empty: &apis.IP{},
+		Kind: object.KindSwitchPort, Group: apis.KubeOVN, Plural: "ips", empty: &apis.IP{},
 		Without: "backends have no known port or VPC, and are not health-checked",
 	},
 	{Kind: object.KindVlan, Group: apis.KubeOVN, Plural: "vlans", empty: &apis.Vlan{}, Without: "no ingress IP is steered", daemonOnly: true},
@@ -50,7 +50,7 @@ var resources = []Resource{
 		Without: "the Service range is taken from --service-cluster-ip-range alone",
 	},
 	{
-		Kind: object.KindRuleEndpoints, Group: corev1.SchemeGroupVersion, Plural: "endpoints", empty: &headless.Endpoints{},
+		Kind: object.KindRuleEndpoints, Group: corev1.SchemeGroupVersion, Plural: "endpoints", empty: &headless.EndpointsObject{},
 		Selector: apis.LabelGenerated + "=true",
 	},
 	{

@@ -73,8 +73,8 @@ func (s *Store) Read(f func(*source.Cluster)) {
 	f(s.cluster)
 }
 
-// Lend is Read for those who only look objects up. It is a decide.Reader.
-func (s *Store) Lend(f func(object.Index)) {
+// View is Read for those who only look objects up. It is a decide.Reader.
+func (s *Store) View(f func(object.Index)) {
 	s.Read(func(c *source.Cluster) { f(c) })
 }
 
@@ -107,18 +107,18 @@ func (s *Store) Update(cause Cause, f func(*source.Cluster, *source.Impact)) {
 	}
 }
 
-// turnLength is how long a list keeps the lock before others get it.
-const turnLength = 5 * time.Millisecond
+// chunkTime is how long a list keeps the lock before others get it.
+const chunkTime = 5 * time.Millisecond
 
-// inTurns applies each of many items, in as many Updates as it takes to keep them short.
-func inTurns[T any](s *Store, cause Cause, items []T, apply func(*source.Cluster, T, *source.Impact)) {
+// inChunks applies each of many items, in as many Updates as it takes to keep them short.
+func inChunks[T any](s *Store, cause Cause, items []T, apply func(*source.Cluster, T, *source.Impact)) {
 	for len(items) > 0 {
 		s.Update(cause, func(c *source.Cluster, impact *source.Impact) {
 			began := time.Now()
 			for len(items) > 0 {
 				apply(c, items[0], impact)
 				items = items[1:]
-				if time.Since(began) >= turnLength {
+				if time.Since(began) >= chunkTime {
 					return
 				}
 			}
@@ -160,9 +160,9 @@ func (s *Store) replace(ctx context.Context, kind object.Kind, objects []object.
 	s.Read(func(c *source.Cluster) {
 		old = slices.AppendSeq(make([]object.Object, 0, c.Count(kind)), c.Each(kind))
 	})
-	inTurns(s, Cause{Kind: kind}, source.Steps(old, objects), func(c *source.Cluster, step source.Step, impact *source.Impact) {
+	inChunks(s, Cause{Kind: kind}, source.Batches(old, objects), func(c *source.Cluster, batch source.Batch, impact *source.Impact) {
 		if ctx.Err() == nil {
-			c.Take(step, impact)
+			c.Apply(batch, impact)
 		}
 	})
 	s.Update(Cause{Kind: kind}, func(_ *source.Cluster, impact *source.Impact) {

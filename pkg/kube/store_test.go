@@ -28,7 +28,7 @@ func manySlices(generation int) []object.Object {
 	for i := range manyServices {
 		slice := &object.Slice{Namespace: "default", Name: fmt.Sprint("web-", i, "-", generation), Service: serviceName(i).Name}
 		for j := range 5 {
-			slice.Members = append(slice.Members, object.Member{IP: nthIP(5*i + j + generation)})
+			slice.Endpoints = append(slice.Endpoints, object.Endpoint{IP: nthIP(5*i + j + generation)})
 		}
 		list = append(list, slice)
 	}

@@ -26,9 +26,9 @@ type Balancer struct {
 	LeftOut []LeftOut
 	// ProbeSubnets need a source address for the owner's health checks.
 	ProbeSubnets []string
-	// Out lists the backends that a health check or an unbound port took out.
+	// Unhealthy lists the backends that a health check or an unbound port took out.
 	// The rows remember them, for when the southbound database cannot.
-	Out []Target
+	Unhealthy []Target
 	// Refused marks an object that cannot be served as written. Its Frontends are those that it
 	// last had, so that a typing mistake is not an outage. Their backends are the current ones.
 	Refused  bool
@@ -156,9 +156,9 @@ type Target struct {
 // Node is where a client runs.
 type Node struct {
 	Name, Zone string
-	// Chassis is empty until Kube-OVN has recorded it.
-	Chassis string
+	// ChassisID is empty until Kube-OVN has recorded it.
+	ChassisID string
 }
 
-// NodePort is the logical switch port that Kube-OVN binds on a node.
-func NodePort(node string) string { return "node-" + node }
+// JoinPort is the logical switch port that Kube-OVN binds on a node.
+func JoinPort(node string) string { return "node-" + node }

@@ -65,8 +65,8 @@ const (
 type Binding struct {
 	// Known is false if the southbound database cannot be read, or does not have the port.
 	Known bool
-	// Chassis is empty while no node has the port.
-	Chassis string
+	// ChassisID is empty while no node has the port.
+	ChassisID string
 }
 
 // Observations are what the southbound database says about backends.
@@ -92,6 +92,6 @@ func (o Observed) Result(target Target) CheckResult { return o.Results[target] }
 
 // Binding implements Observations.
 func (o Observed) Binding(port string) Binding {
-	chassis, known := o.Bindings[port]
-	return Binding{Known: known, Chassis: chassis}
+	id, known := o.Bindings[port]
+	return Binding{Known: known, ChassisID: id}
 }

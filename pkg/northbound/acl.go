@@ -55,7 +55,7 @@ func (m *Mirror) applyACL(id uuid, in *columns, t *Touched) {
 }
 
 // diffACLs leaves a switch with one intact ACL of ours, or with none.
-func (m *Mirror) diffACLs(s *holder, wanted bool) []ACLChange {
+func (m *Mirror) diffACLs(s *attachment, wanted bool) []ACLChange {
 	var changes []ACLChange
 	for _, id := range s.acls {
 		switch have := m.acls[id]; {

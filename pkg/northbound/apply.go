@@ -209,7 +209,7 @@ func (m *Mirror) applyGroup(id uuid, in *columns, t *Touched) {
 		delete(m.groupNamed, g.name)
 	}
 	g.isGroup = true
-	if m.applyHolder(m.groups, id, in, t); in != nil {
+	if m.applyAttachment(m.groups, id, in, t); in != nil {
 		m.groupNamed[g.name] = g
 	}
 	t.Attachments = t.Attachments || len(g.rows) == 0
@@ -217,7 +217,7 @@ func (m *Mirror) applyGroup(id uuid, in *columns, t *Touched) {
 
 func (m *Mirror) applySwitch(id uuid, in *columns, t *Touched) {
 	s := entry(m.switches, id)
-	if m.applyHolder(m.switches, id, in, t); in == nil {
+	if m.applyAttachment(m.switches, id, in, t); in == nil {
 		return
 	}
 	s.groups = in.Groups.Toggled(s.groups)
@@ -229,7 +229,7 @@ func (m *Mirror) applySwitch(id uuid, in *columns, t *Touched) {
 	}
 	// Rows that are attached to switches directly may have been waiting for this one.
 	for _, r := range m.rows {
-		if plan.Awaits(r.name, s.name) {
+		if plan.BelongsOn(r.name, s.name) {
 			t.owner(r.owner)
 		}
 	}
@@ -241,7 +241,7 @@ func (m *Mirror) applyRouter(id uuid, in *columns, t *Touched) {
 		delete(m.routerNamed, router.name)
 	}
 	router.isRouter = true
-	m.applyHolder(m.routers, id, in, t)
+	m.applyAttachment(m.routers, id, in, t)
 	if in == nil {
 		return
 	}
@@ -257,38 +257,38 @@ func (m *Mirror) applyRouter(id uuid, in *columns, t *Touched) {
 	}
 }
 
-func (m *Mirror) applyHolder(holders map[uuid]*holder, id uuid, in *columns, t *Touched) {
-	h := holders[id]
-	if h.rows == nil {
-		h.id, h.rows = id, map[uuid]struct{}{}
+func (m *Mirror) applyAttachment(attachments map[uuid]*attachment, id uuid, in *columns, t *Touched) {
+	a := attachments[id]
+	if a.rows == nil {
+		a.id, a.rows = id, map[uuid]struct{}{}
 	}
 	if in == nil || in.Name != nil {
 		t.Attachments = true
-		for rowID := range h.rows {
+		for rowID := range a.rows {
 			if r := m.rows[rowID]; r != nil {
 				t.owner(r.owner)
 				if in == nil {
-					r.holders = without(r.holders, h)
+					r.attachedTo = without(r.attachedTo, a)
 				}
 			}
 		}
 	}
 	if in == nil {
-		delete(holders, id)
+		delete(attachments, id)
 		return
 	}
-	ovsrpc.Assign(&h.name, in.Name)
+	ovsrpc.Assign(&a.name, in.Name)
 	for _, rowID := range in.Rows {
-		_, had := h.rows[rowID]
+		_, had := a.rows[rowID]
 		if had {
-			delete(h.rows, rowID)
+			delete(a.rows, rowID)
 		} else {
-			h.rows[rowID] = struct{}{}
+			a.rows[rowID] = struct{}{}
 		}
 		if r := m.rows[rowID]; r != nil {
 			t.owner(r.owner)
-			if r.holders = without(r.holders, h); !had {
-				r.holders = append(r.holders, h)
+			if r.attachedTo = without(r.attachedTo, a); !had {
+				r.attachedTo = append(r.attachedTo, a)
 			}
 		}
 	}

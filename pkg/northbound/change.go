@@ -22,8 +22,8 @@ type Change struct {
 	// DropChassis names empty Chassis_Template_Var rows that we created, and whose node has gone.
 	DropChassis []string
 	ACLs        []ACLChange
-	// Count raises the Sequence, so that Touched.Compiled says when northd has acted on the change.
-	Count bool
+	// BumpNbCfg raises the Sequence, so that Touched.Compiled says when northd has acted on the change.
+	BumpNbCfg bool
 }
 
 // RowChange inserts a row (Before is nil), deletes it (After is nil) or updates it.
@@ -36,8 +36,8 @@ type RowChange struct {
 type Link struct {
 	Attach                     bool
 	Row, Group, Switch, Router string
-	// holderID is the switch's or the router's.
-	rowID, holderID uuid
+	// attachmentID is the switch's or the router's.
+	rowID, attachmentID uuid
 }
 
 func (l Link) String() string {

@@ -60,7 +60,7 @@ func (m *Mirror) diffRows(owner lb.Owner, want *plan.Plan) (c Change, isNewer bo
 // anew, because a row that leaves a group and lives on makes northd recompute everything.
 func (r *row) leavesVPC(want *plan.Row) bool {
 	vpc := r.externalIDs[plan.KeyVPC]
-	inItsGroup := slices.ContainsFunc(r.holders, func(h *holder) bool { return h.isGroup && h.name == plan.GroupName(vpc) })
+	inItsGroup := slices.ContainsFunc(r.attachedTo, func(a *attachment) bool { return a.isGroup && a.name == plan.GroupName(vpc) })
 	return vpc != want.ExternalIDs[plan.KeyVPC] && inItsGroup
 }
 
@@ -74,47 +74,47 @@ func newRowID(owner lb.Owner) uuid {
 }
 
 func (m *Mirror) diffLinks(c *Change, have *row, want *plan.Row) {
-	link := func(attach bool, h *holder) {
-		l := Link{Attach: attach, Row: want.Name, rowID: have.id, holderID: h.id}
+	link := func(attach bool, a *attachment) {
+		l := Link{Attach: attach, Row: want.Name, rowID: have.id, attachmentID: a.id}
 		switch {
-		case h.isGroup:
-			l.Group = h.name
-		case h.isRouter:
-			l.Router = h.name
+		case a.isGroup:
+			l.Group = a.name
+		case a.isRouter:
+			l.Router = a.name
 		default:
-			l.Switch = h.name
+			l.Switch = a.name
 		}
 		c.Links = append(c.Links, l)
 	}
 	grouped := false
-	for _, h := range have.holders {
-		grouped = grouped || h.isGroup && h.name == want.Group
-		if h.ours() && !h.shouldHold(want) {
-			link(false, h)
+	for _, a := range have.attachedTo {
+		grouped = grouped || a.isGroup && a.name == want.Group
+		if a.ours() && !a.shouldHold(want) {
+			link(false, a)
 		}
 	}
 	if want.Group != "" && !grouped {
-		link(true, &holder{isGroup: true, name: want.Group})
+		link(true, &attachment{isGroup: true, name: want.Group})
 	}
-	if router := m.routerNamed[want.Router]; want.Router != "" && router != nil && !slices.Contains(have.holders, router) {
+	if router := m.routerNamed[want.Router]; want.Router != "" && router != nil && !slices.Contains(have.attachedTo, router) {
 		link(true, router)
 	}
 	if want.Switch == "" && len(want.Switches) == 0 {
 		return
 	}
 	for _, s := range m.switches {
-		if want.OnSwitch(s.name) && !slices.Contains(have.holders, s) {
+		if want.OnSwitch(s.name) && !slices.Contains(have.attachedTo, s) {
 			link(true, s)
 		}
 	}
 }
 
-func (h *holder) shouldHold(want *plan.Row) bool {
+func (a *attachment) shouldHold(want *plan.Row) bool {
 	switch {
-	case h.isGroup:
-		return h.name == want.Group
-	case h.isRouter:
-		return want.Router != "" && h.name == want.Router
+	case a.isGroup:
+		return a.name == want.Group
+	case a.isRouter:
+		return want.Router != "" && a.name == want.Router
 	}
-	return want.OnSwitch(h.name)
+	return want.OnSwitch(a.name)
 }

@@ -37,7 +37,7 @@ func (m *Mirror) diffGroups(want plan.Attachments) (changes []Change, empty []st
 		first.Links = append(first.Links, m.diffSwitch(s, want.VPCs, needed)...)
 		first.ACLs = append(first.ACLs, m.diffACLs(s, want.Probed[s.name])...)
 	}
-	first.Links = append(first.Links, m.intruders()...)
+	first.Links = append(first.Links, m.foreignInOurGroups()...)
 	slices.SortFunc(first.Links, func(a, b Link) int { return cmp.Compare(a.String(), b.String()) })
 	slices.SortFunc(first.ACLs, func(a, b ACLChange) int { return cmp.Compare(a.String(), b.String()) })
 	if !first.Empty() {
@@ -58,7 +58,7 @@ func (m *Mirror) diffGroups(want plan.Attachments) (changes []Change, empty []st
 }
 
 // diffSwitch gives a switch its VPC's group and none of our others, and notes that group as needed.
-func (m *Mirror) diffSwitch(s *holder, vpcs map[string]string, needed map[string]bool) []Link {
+func (m *Mirror) diffSwitch(s *attachment, vpcs map[string]string, needed map[string]bool) []Link {
 	vpc, balances := vpcs[s.name]
 	want := ""
 	if vpc != "" {
@@ -75,23 +75,23 @@ func (m *Mirror) diffSwitch(s *holder, vpcs map[string]string, needed map[string
 		case g.name == want:
 			attached = true
 		default:
-			links = append(links, Link{Group: g.name, Switch: s.name, holderID: s.id})
+			links = append(links, Link{Group: g.name, Switch: s.name, attachmentID: s.id})
 		}
 	}
 	if want != "" && !attached {
-		links = append(links, Link{Attach: true, Group: want, Switch: s.name, holderID: s.id})
+		links = append(links, Link{Attach: true, Group: want, Switch: s.name, attachmentID: s.id})
 	}
 	return links
 }
 
-// intruders detaches the rows of others from our groups. It leaves those that a later
+// foreignInOurGroups detaches the rows of others from our groups. It leaves those that a later
 // release wrote for a kind of owner that this one does not know.
-func (m *Mirror) intruders() []Link {
+func (m *Mirror) foreignInOurGroups() []Link {
 	var links []Link
 	for _, r := range m.foreign {
-		for _, h := range r.holders {
-			if h.isGroup && h.ours() && plan.NewerFormat(r.externalIDs) == "" {
-				links = append(links, Link{Row: r.name, rowID: r.id, Group: h.name})
+		for _, a := range r.attachedTo {
+			if a.isGroup && a.ours() && plan.NewerFormat(r.externalIDs) == "" {
+				links = append(links, Link{Row: r.name, rowID: r.id, Group: a.name})
 			}
 		}
 	}

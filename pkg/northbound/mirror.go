@@ -51,8 +51,8 @@ type Mirror struct {
 
 	commonOptions []map[string]string
 
-	groups, switches, routers map[uuid]*holder
-	groupNamed, routerNamed   map[string]*holder
+	groups, switches, routers map[uuid]*attachment
+	groupNamed, routerNamed   map[string]*attachment
 
 	chassis      map[uuid]*chassis
 	chassisNamed map[string]*chassis
@@ -70,7 +70,7 @@ type row struct {
 	vips, options, mappings, externalIDs map[string]string
 	selectionFields                      []string
 	checks                               []uuid
-	holders                              []*holder
+	attachedTo                           []*attachment
 }
 
 type check struct {
@@ -79,8 +79,8 @@ type check struct {
 	owner lb.Owner
 }
 
-// holder is a Load_Balancer_Group, a Logical_Switch or a Logical_Router.
-type holder struct {
+// attachment is a Load_Balancer_Group, a Logical_Switch or a Logical_Router.
+type attachment struct {
 	id                uuid
 	name              string
 	isGroup, isRouter bool
@@ -90,7 +90,7 @@ type holder struct {
 }
 
 // ours reports whether ovnlb decides which of its rows the holder has.
-func (h *holder) ours() bool { return !h.isGroup || plan.IsGroup(h.name) }
+func (a *attachment) ours() bool { return !a.isGroup || plan.IsGroup(a.name) }
 
 // chassis is a Chassis_Template_Var. Our variables are kept by owner instead.
 type chassis struct {
@@ -109,8 +109,8 @@ type routerPort struct {
 func NewMirror() *Mirror {
 	return &Mirror{
 		rows: map[uuid]*row{}, owned: map[lb.Owner][]*row{}, foreign: map[uuid]*row{}, checks: map[uuid]*check{},
-		groups: map[uuid]*holder{}, switches: map[uuid]*holder{}, groupNamed: map[string]*holder{},
-		routers: map[uuid]*holder{}, routerNamed: map[string]*holder{},
+		groups: map[uuid]*attachment{}, switches: map[uuid]*attachment{}, groupNamed: map[string]*attachment{},
+		routers: map[uuid]*attachment{}, routerNamed: map[string]*attachment{},
 		chassis: map[uuid]*chassis{}, chassisNamed: map[string]*chassis{},
 		variables: map[lb.Owner]map[plan.Variable]string{}, routerPorts: map[uuid]*routerPort{}, acls: map[uuid]*acl{},
 	}
@@ -179,14 +179,14 @@ func (m *Mirror) export(r *row) *plan.Row {
 	}
 	slices.SortFunc(out.Checks, func(a, b plan.Check) int { return cmp.Compare(a.VIP, b.VIP) })
 	var switches []string
-	for _, h := range r.holders {
+	for _, a := range r.attachedTo {
 		switch {
-		case h.isRouter:
-			out.Router = max(out.Router, h.name)
-		case !h.isGroup:
-			switches = append(switches, h.name)
-		case h.ours():
-			out.Group = max(out.Group, h.name)
+		case a.isRouter:
+			out.Router = max(out.Router, a.name)
+		case !a.isGroup:
+			switches = append(switches, a.name)
+		case a.ours():
+			out.Group = max(out.Group, a.name)
 		}
 	}
 	out.SetSwitches(switches)
@@ -238,8 +238,8 @@ func (m *Mirror) RouterMAC(vpc, subnet string) lb.MAC {
 	return lb.MAC{}
 }
 
-// Count returns the number of our rows and of our template variables, without those that belong to no Service or rule.
-func (m *Mirror) Count() (rows, variables int) {
+// BumpNbCfg returns the number of our rows and of our template variables, without those that belong to no Service or rule.
+func (m *Mirror) BumpNbCfg() (rows, variables int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, c := range m.chassis {

@@ -52,8 +52,8 @@ func (m *Mirror) appendOperations(operations []ovsdb.Operation, changes []Change
 			t.writeACL(a)
 		}
 	}
-	if slices.ContainsFunc(changes, func(c Change) bool { return c.Count }) {
-		t.operations = append(t.operations, count(byID(m.globalID)))
+	if slices.ContainsFunc(changes, func(c Change) bool { return c.BumpNbCfg }) {
+		t.operations = append(t.operations, bumpNbCfg(byID(m.globalID)))
 	}
 	t.writeLinks()
 	t.writeVariables()
@@ -73,8 +73,8 @@ func equals[T string | ovsrpc.Encoded](column string, value T) ovsdb.Condition {
 	return ovsdb.NewCondition(column, ovsdb.ConditionEqual, value)
 }
 
-// count raises NB_Global's nb_cfg.
-func count(where []ovsdb.Condition) ovsdb.Operation {
+// bumpNbCfg raises NB_Global's nb_cfg.
+func bumpNbCfg(where []ovsdb.Condition) ovsdb.Operation {
 	raise := ovsdb.Mutation{Column: "nb_cfg", Mutator: ovsdb.MutateOperationAdd, Value: 1}
 	return ovsdb.Operation{Op: ovsdb.OperationMutate, Table: tableGlobal, Where: where, Mutations: []ovsdb.Mutation{raise}}
 }
@@ -157,7 +157,7 @@ func (t *transaction) group(name string) uuid {
 }
 
 func (t *transaction) noteLink(l Link) {
-	column, member := linkColumn{tableSwitch, "load_balancer", l.holderID}, l.rowID
+	column, member := linkColumn{tableSwitch, "load_balancer", l.attachmentID}, l.rowID
 	switch {
 	case l.Router != "":
 		column.table = tableRouter

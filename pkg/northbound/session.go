@@ -70,28 +70,28 @@ func (m *Mirror) Token() string {
 	return m.globalIDs[KeyLeader]
 }
 
-// Claimed reports whether the session's token is the one in the database.
-func (s *Session) Claimed() bool { return s.token != "" && s.Token() == s.token }
+// HoldsFence reports whether the session's token is the one in the database.
+func (s *Session) HoldsFence() bool { return s.token != "" && s.Token() == s.token }
 
-// Claim puts a new token in the database, after which no transaction of an
+// Fence puts a new token in the database, after which no transaction of an
 // earlier session can commit: neither a deposed leader's, nor one of our own
 // whose reply was lost. It reads the old token, asks confirm whether holder
 // still leads, and swaps only if the token is unchanged; so a holder that is
 // paused at any point cannot undo its successor's claim. On ErrFenced, try again.
-func (s *Session) Claim(ctx context.Context, holder string, confirm func(context.Context) error) error {
+func (s *Session) Fence(ctx context.Context, leader string, confirm func(context.Context) error) error {
 	s.mu.Lock()
 	id, externalIDs := s.globalID, s.globalIDs
 	s.mu.Unlock()
 	// If the token is our own, nobody has led since, and the API server need not be up.
-	if !strings.HasPrefix(externalIDs[KeyLeader], holder+"/") {
+	if !strings.HasPrefix(externalIDs[KeyLeader], leader+"/") {
 		if err := confirm(ctx); err != nil {
 			return err
 		}
 	}
-	token := holder + "/" + rand.Text()[:10]
+	token := leader + "/" + rand.Text()[:10]
 	mark := ovsrpc.EncodeMap(map[string]string{KeyLeader: token})
 	operations := []ovsdb.Operation{
-		guard(id, equals("external_ids", ovsrpc.EncodeMap(externalIDs))),
+		waitFor(id, equals("external_ids", ovsrpc.EncodeMap(externalIDs))),
 		mutation(tableGlobal, id, "external_ids", ovsrpc.EncodeStrings([]string{KeyLeader}), mark),
 	}
 	if id == (uuid{}) {
@@ -113,24 +113,24 @@ func (s *Session) Commit(ctx context.Context, changes []Change) error {
 		// The server would answer by closing the connection, and so stop the writes of every owner.
 		return &ovsrpc.RefusedError{Index: 1, Reason: "not sent", Details: "a name contains a NUL character"}
 	}
-	return s.transact(ctx, s.appendOperations([]ovsdb.Operation{s.fence()}, changes))
+	return s.transact(ctx, s.appendOperations([]ovsdb.Operation{s.requireToken()}, changes))
 }
 
 // Release removes the session's token from the database.
 func (s *Session) Release(ctx context.Context) error {
-	fence := s.fence()
+	guard := s.requireToken()
 	remove := ovsdb.Mutation{Column: "external_ids", Mutator: ovsdb.MutateOperationDelete, Value: ovsrpc.EncodeStrings([]string{KeyLeader})}
-	return s.transact(ctx, []ovsdb.Operation{fence, {Op: ovsdb.OperationMutate, Table: tableGlobal, Where: fence.Where, Mutations: []ovsdb.Mutation{remove}}})
+	return s.transact(ctx, []ovsdb.Operation{guard, {Op: ovsdb.OperationMutate, Table: tableGlobal, Where: guard.Where, Mutations: []ovsdb.Mutation{remove}}})
 }
 
-func (s *Session) fence() ovsdb.Operation {
+func (s *Session) requireToken() ovsdb.Operation {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return guard(s.globalID, ovsdb.NewCondition("external_ids", ovsdb.ConditionIncludes, ovsrpc.EncodeMap(map[string]string{KeyLeader: s.token})))
+	return waitFor(s.globalID, ovsdb.NewCondition("external_ids", ovsdb.ConditionIncludes, ovsrpc.EncodeMap(map[string]string{KeyLeader: s.token})))
 }
 
-// guard fails a transaction at once unless the NB_Global row meets a condition.
-func guard(id uuid, condition ovsdb.Condition) ovsdb.Operation {
+// waitFor fails a transaction at once unless the NB_Global row meets a condition.
+func waitFor(id uuid, condition ovsdb.Condition) ovsdb.Operation {
 	return ovsdb.Operation{
 		Op: ovsdb.OperationWait, Table: tableGlobal, Timeout: new(0), Where: []ovsdb.Condition{condition},
 		Columns: []string{"_uuid"}, Until: "==", Rows: []ovsdb.Row{{"_uuid": ovsrpc.EncodeUUID(id)}},

@@ -13,8 +13,8 @@ import (
 // Settle waits, as "ovn-nbctl --wait=hv sync" does, until every chassis has
 // acted on what the database holds now. It returns false if the time runs out.
 func (s *Session) Settle(ctx context.Context, timeout time.Duration) (bool, error) {
-	fence := s.fence()
-	err := s.transact(ctx, []ovsdb.Operation{fence, count(fence.Where)})
+	guard := s.requireToken()
+	err := s.transact(ctx, []ovsdb.Operation{guard, bumpNbCfg(guard.Where)})
 	if err != nil {
 		return false, err
 	}
@@ -23,7 +23,7 @@ func (s *Session) Settle(ctx context.Context, timeout time.Duration) (bool, erro
 
 // Settle is Session.Settle for a client that holds no token, and must not take the leader's.
 func Settle(ctx context.Context, conn *ovsrpc.Conn, timeout time.Duration) (bool, error) {
-	err := conn.Transact(ctx, count([]ovsdb.Condition{ovsdb.NewCondition("nb_cfg", ovsdb.ConditionGreaterThanOrEqual, 0)}))
+	err := conn.Transact(ctx, bumpNbCfg([]ovsdb.Condition{ovsdb.NewCondition("nb_cfg", ovsdb.ConditionGreaterThanOrEqual, 0)}))
 	if err != nil {
 		return false, err
 	}

@@ -56,8 +56,8 @@ func (s *RuleService) LeftBehind(r *Rule) bool {
 }
 
 // Headless describes the Service and the Endpoints that the rule needs.
-func (r *Rule) Headless() *headless.Spec {
-	spec := &headless.Spec{
+func (r *Rule) Headless() *headless.GeneratedSpec {
+	spec := &headless.GeneratedSpec{
 		Rule: r.Owner(), UID: r.UID, Name: r.ServiceName(),
 		Selector: r.Selector, Endpoints: r.Endpoints, Annotations: maps.Clone(r.Annotations), Affinity: r.Affinity > 0,
 	}
@@ -68,7 +68,7 @@ func (r *Rule) Headless() *headless.Spec {
 		spec.VIPs = append(spec.VIPs, vip.IP)
 	}
 	for i, port := range r.Ports {
-		spec.Ports = append(spec.Ports, headless.Port{Name: port.Name, Protocol: port.Protocol, Number: port.Number, Target: r.Targets[i]})
+		spec.Ports = append(spec.Ports, headless.GeneratedPort{Name: port.Name, Protocol: port.Protocol, Number: port.Number, Target: r.Targets[i]})
 	}
 	return spec
 }
@@ -81,7 +81,7 @@ type RuleEndpoints struct {
 	Ports           []corev1.EndpointPort
 }
 
-func newRuleEndpoints(in *headless.Endpoints) *RuleEndpoints {
+func newRuleEndpoints(in *headless.EndpointsObject) *RuleEndpoints {
 	e := &RuleEndpoints{Namespace: in.Namespace, Name: in.Name}
 	uid, owned := headless.RuleOf(&in.ObjectMeta)
 	if !owned {
@@ -101,7 +101,7 @@ func newRuleEndpoints(in *headless.Endpoints) *RuleEndpoints {
 }
 
 // Matches reports whether Endpoints have the same rule, addresses and ports. It works on a nil pointer.
-func (e *RuleEndpoints) Matches(in *headless.Endpoints) bool {
+func (e *RuleEndpoints) Matches(in *headless.EndpointsObject) bool {
 	other := newRuleEndpoints(in)
 	return e != nil && e.Rule == other.Rule && slices.Equal(e.IPs, other.IPs) && slices.Equal(e.Ports, other.Ports)
 }

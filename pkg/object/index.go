@@ -49,9 +49,9 @@ type Index interface {
 	EIPsAt(netip.Addr) []*EIP
 
 	// PortsOf returns the ports of a pod or VM, by name. It has none without Options.SecondaryNetwork.
-	PortsOf(workload Name) []*Port
+	PortsOf(workload Name) []*SwitchPort
 	// PortsAt and SubnetsAt return their objects by name.
-	PortsAt(netip.Addr) []*Port
+	PortsAt(netip.Addr) []*SwitchPort
 	SubnetsAt(netip.Addr) []*Subnet
 	// VPCOf returns "" for a Subnet that is refused.
 	VPCOf(*Subnet) string

@@ -19,13 +19,13 @@ type Node struct {
 
 func newNode(in *corev1.Node) *Node {
 	n := &Node{Node: lb.Node{
-		Name:    shared(in.Name),
-		Zone:    shared(in.Labels[corev1.LabelTopologyZone]),
-		Chassis: strings.TrimSpace(in.Annotations[apis.AnnotationChassis]),
+		Name:      shared(in.Name),
+		Zone:      shared(in.Labels[corev1.LabelTopologyZone]),
+		ChassisID: strings.TrimSpace(in.Annotations[apis.AnnotationChassis]),
 	}}
 	// OVSDB answers a NUL by closing the connection, which would stop the writes of every owner.
-	if strings.ContainsRune(n.Chassis, 0) {
-		n.Chassis = ""
+	if strings.ContainsRune(n.ChassisID, 0) {
+		n.ChassisID = ""
 	}
 	for _, address := range in.Status.Addresses {
 		if ip, err := lb.ParseIP(address.Address); err == nil {

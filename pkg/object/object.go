@@ -29,7 +29,7 @@ const (
 	KindRule
 	KindNode
 	KindSubnet
-	KindPort
+	KindSwitchPort
 	KindVlan
 	KindVip
 	KindAnnouncement
@@ -54,7 +54,7 @@ var kinds = []kindEntry{
 	KindRule:          {name: "SwitchLBRule", parse: parser(newRule), owner: lb.Rule},
 	KindNode:          {name: "Node", parse: parser(newNode)},
 	KindSubnet:        {name: "Subnet", parse: parser(newSubnet)},
-	KindPort:          {name: "IP", parse: parser(newPort)},
+	KindSwitchPort:    {name: "IP", parse: parser(newSwitchPort)},
 	KindVlan:          {name: "Vlan", parse: parser(newVlan)},
 	KindVip:           {name: "Vip", parse: parser(newVip)},
 	KindAnnouncement:  {name: "ServiceL2Status", parse: parser(newAnnouncement)},

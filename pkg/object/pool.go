@@ -50,8 +50,8 @@ func RoutedPoolAt(index Index, ip netip.Addr) *Pool {
 	return found
 }
 
-// WiresOf returns the Subnets on whose wire an ingress IP may arrive: those that hold it, or else the one that its pool names.
-func WiresOf(index Index, ip netip.Addr) []*Subnet {
+// UnderlaysFor returns the Subnets on whose wire an ingress IP may arrive: those that hold it, or else the one that its pool names.
+func UnderlaysFor(index Index, ip netip.Addr) []*Subnet {
 	around := index.SubnetsAt(ip)
 	if slices.ContainsFunc(around, func(s *Subnet) bool { return s.Vlan != "" }) {
 		return around
@@ -68,7 +68,7 @@ func WiresOf(index Index, ip netip.Addr) []*Subnet {
 func SteeredAround(index Index, vips []VIP) []*Subnet {
 	var steered []*Subnet
 	for _, vip := range vips {
-		for _, subnet := range WiresOf(index, vip.IP) {
+		for _, subnet := range UnderlaysFor(index, vip.IP) {
 			if subnet.Steerable() {
 				steered = append(steered, subnet)
 			}

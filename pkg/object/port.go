@@ -12,8 +12,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Port is a logical switch port, as Kube-OVN's IP object of the same name describes it.
-type Port struct {
+// SwitchPort is a logical switch port, as Kube-OVN's IP object of the same name describes it.
+type SwitchPort struct {
 	Name string
 	// Pod is the name of the pod or VM.
 	Namespace, Pod string
@@ -23,8 +23,8 @@ type Port struct {
 	VM             bool
 }
 
-func newPort(in *apis.IP) *Port {
-	p := &Port{
+func newSwitchPort(in *apis.IP) *SwitchPort {
+	p := &SwitchPort{
 		Name: in.Name, Namespace: shared(in.Spec.Namespace), Pod: in.Spec.PodName,
 		Subnet: shared(in.Spec.Subnet), VM: in.Spec.PodType == "VirtualMachine",
 	}
@@ -55,10 +55,10 @@ func parseIPs(texts ...string) []netip.Addr {
 }
 
 // Kind implements Object.
-func (*Port) Kind() Kind { return KindPort }
+func (*SwitchPort) Kind() Kind { return KindSwitchPort }
 
 // Key implements Object.
-func (p *Port) Key() Name { return Name{Name: p.Name} }
+func (p *SwitchPort) Key() Name { return Name{Name: p.Name} }
 
 // WorkloadOf names a pod as its IP objects do. Those of a KubeVirt launcher pod have its VM's name.
 func WorkloadOf(namespace, pod string) Name {

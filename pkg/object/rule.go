@@ -72,7 +72,7 @@ func beginRule(kind lb.OwnerKind, meta *metav1.ObjectMeta, namespace string, sta
 		BackendSubnet:    backendSubnet(meta),
 	}
 	r.Namespace = ""
-	for _, key := range headless.AnnotationKeys() {
+	for _, key := range headless.CopiedAnnotations() {
 		if value := strings.TrimSpace(meta.Annotations[key]); value != "" {
 			r.Annotations[key] = value
 		}

@@ -54,8 +54,8 @@ func NewSliceSet(all ...*Slice) SliceSet {
 // Size counts the slice's endpoints.
 func (s *Slice) Size() Size {
 	var size Size
-	for i := range s.Members {
-		m := &s.Members[i]
+	for i := range s.Endpoints {
+		m := &s.Endpoints[i]
 		if m.IP.Is4() {
 			size.IPv4++
 		} else {

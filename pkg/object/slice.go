@@ -20,13 +20,13 @@ type Slice struct {
 	// ServiceUID is set if Kubernetes made the slice for a selector.
 	ServiceUID types.UID
 	Ports      []ServicePort
-	// Members are sorted, so that reordering a slice changes nothing.
-	Members  []Member
-	Problems lb.Problems
+	// Endpoints are sorted, so that reordering a slice changes nothing.
+	Endpoints []Endpoint
+	Problems  lb.Problems
 }
 
-// Member is one endpoint of a Slice, or one of a rule's own.
-type Member struct {
+// Endpoint is one endpoint of a Slice, or one of a rule's own.
+type Endpoint struct {
 	IP    netip.Addr
 	State lb.State
 	Node  string
@@ -54,7 +54,7 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 		}
 	}
 	slices.SortFunc(s.Ports, func(a, b ServicePort) int { return cmp.Compare(a.Name, b.Name) })
-	s.Members = make([]Member, 0, len(in.Endpoints))
+	s.Endpoints = make([]Endpoint, 0, len(in.Endpoints))
 	for i := range in.Endpoints {
 		e := &in.Endpoints[i]
 		if len(e.Addresses) == 0 {
@@ -65,29 +65,29 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 			s.Problems.Addf(lb.InvalidSpec, "EndpointSlice %s: endpoints.addresses: %v", s.Name, err)
 			continue
 		}
-		m := Member{IP: ip, State: stateOf(e.Conditions), Node: shared(valueOr(e.NodeName, "")), Hints: hintsOf(e.Hints)}
+		m := Endpoint{IP: ip, State: stateOf(e.Conditions), Node: shared(valueOr(e.NodeName, "")), Hints: hintsOf(e.Hints)}
 		if ref := e.TargetRef; ref != nil && cmp.Or(ref.Kind, "Pod") == "Pod" && cmp.Or(ref.Namespace, s.Namespace) == s.Namespace {
 			m.Pod = ref.Name
 		}
-		s.Members = append(s.Members, m)
+		s.Endpoints = append(s.Endpoints, m)
 	}
-	slices.SortFunc(s.Members, func(a, b Member) int {
+	slices.SortFunc(s.Endpoints, func(a, b Endpoint) int {
 		return cmp.Or(a.IP.Compare(b.IP), cmp.Compare(a.State, b.State), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Pod, b.Pod), compareHints(a.Hints, b.Hints))
 	})
-	packPods(s.Members)
+	packPods(s.Endpoints)
 	return s
 }
 
 // packPods moves the pods' names into one allocation. Each of them would
 // otherwise keep alive the garbage that was decoded beside it.
-func packPods(members []Member) {
-	names := make([]string, len(members))
-	for i := range members {
-		names[i] = members[i].Pod
+func packPods(endpoints []Endpoint) {
+	names := make([]string, len(endpoints))
+	for i := range endpoints {
+		names[i] = endpoints[i].Pod
 	}
 	packed := strings.Join(names, "")
 	for i, name := range names {
-		members[i].Pod, packed = packed[:len(name)], packed[len(name):]
+		endpoints[i].Pod, packed = packed[:len(name)], packed[len(name):]
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 // serveAnnounced has only the announcing node balance an address on its Subnet's
 // switch. Pods of that Subnet on other nodes then reach it over the wire, as outside hosts do.
 func (p *planner) serveAnnounced(f *frontend) {
-	if _, hasChassis := p.Topology.Site(f.Steering.Announcer); !hasChassis {
+	if _, hasChassis := p.Topology.OfNode(f.Steering.Announcer); !hasChassis {
 		// MetalLB's record can outlive the Node. A mark for it would leave no node to balance the address.
 		p.serveByNode(f)
 		return
@@ -26,7 +26,7 @@ func (p *planner) serveAnnounced(f *frontend) {
 		}
 		return
 	}
-	p.addKeys(&onSubnet, []key{{suffix: "^" + siteVariable(letterNode, f.Steering.Announcer), backends: own}})
+	p.addKeys(&onSubnet, []key{{suffix: "^" + markerVariable(letterNode, f.Steering.Announcer), backends: own}})
 	if !f.Steering.Restricted {
 		// Even on no switch, this row tells ServedBy that the address is not restricted.
 		f.scope = scope{except: f.Steering.Subnet, others: f.Steering.OtherSwitches}
@@ -36,12 +36,12 @@ func (p *planner) serveAnnounced(f *frontend) {
 
 // markNatively uses Kube-OVN's marker, and returns false where northd does not know it or it would cost too much.
 func (p *planner) markNatively(f *frontend, own []netip.AddrPort) bool {
-	if f.choice.Rendering != RenderNative || p.Abilities.Marker == Ignored || !p.affordsNative(1, len(own)) {
+	if f.choice.Rendering != RenderNative || p.Features.Marker == Ignored || !p.affordsNative(1, len(own)) {
 		return false
 	}
 	mappings := map[netip.Addr]string{}
 	for _, e := range firstCopies(f.Endpoints, own) {
-		port := lb.NodePort(f.Steering.Announcer)
+		port := lb.JoinPort(f.Steering.Announcer)
 		// northd delivers straight to a backend only if its own port is mapped.
 		unseen := !p.Observations.Binding(e.Port).Known && e.Node == f.Steering.Announcer
 		if e.Port != "" && (unseen || p.isBoundOn(e.Port, f.Steering.Announcer)) {
@@ -52,6 +52,6 @@ func (p *planner) markNatively(f *frontend, own []netip.AddrPort) bool {
 	if !p.serveMapped(f, ShapeAnnounced, own, mappings) {
 		return false
 	}
-	p.row(f, ShapeAnnounced).ExternalIDs[keyMarker+f.vip()] = lb.NodePort(f.Steering.Announcer)
+	p.row(f, ShapeAnnounced).ExternalIDs[keyMarker+f.vip()] = lb.JoinPort(f.Steering.Announcer)
 	return true
 }

@@ -36,26 +36,26 @@ func canaryVIP(family Family) netip.Addr {
 	return netip.MustParseAddr("127.111.118.1")
 }
 
-func (g Ground) canaries(vpc string, stored *Plan) []*Row {
-	if g.Mode == Template {
+func (env Environment) canaries(vpc string, stored *Plan) []*Row {
+	if env.Mode == Template {
 		return nil
 	}
-	if !g.Abilities.Watched {
+	if !env.Features.Watched {
 		// Only an outage keeps the canaries, so that the verdict is there when it ends.
-		if g.Observations.Health() == lb.HealthOff {
+		if env.Observations.Health() == lb.HealthOff {
 			return nil
 		}
 		return stored.Rows
 	}
-	ports := g.canaryPorts()
+	ports := env.canaryPorts()
 	if len(ports) == 0 {
 		// Ports that are bound nowhere would make any northd seem to ignore the option.
 		return nil
 	}
-	p := g.newPlanner(&lb.Balancer{Owner: ClusterOwner(), VPC: vpc})
+	p := env.newPlanner(&lb.Balancer{Owner: ClusterOwner(), VPC: vpc})
 	for _, family := range []Family{IPv4, IPv6} {
 		p.addCanary(ShapeLocal, netip.AddrPortFrom(canaryVIP(family), portPreferLocal), ports)
-		if g.Abilities.NewChassis {
+		if env.Features.NewChassis {
 			p.addCanary(ShapeDistributed, netip.AddrPortFrom(canaryVIP(family), portDistributed), ports)
 		}
 	}
@@ -65,11 +65,11 @@ func (g Ground) canaries(vpc string, stored *Plan) []*Row {
 }
 
 // canaryPorts returns the ports of a few nodes that are up.
-func (g Ground) canaryPorts() []string {
+func (env Environment) canaryPorts() []string {
 	var ports []string
-	for _, site := range g.Topology.Sites {
-		if len(ports) < canaryBackends && g.isBoundOn(lb.NodePort(site.Name), site.Name) {
-			ports = append(ports, lb.NodePort(site.Name))
+	for _, chassis := range env.Topology.All {
+		if len(ports) < canaryBackends && env.isBoundOn(lb.JoinPort(chassis.Name), chassis.Name) {
+			ports = append(ports, lb.JoinPort(chassis.Name))
 		}
 	}
 	return ports
@@ -101,7 +101,7 @@ var (
 
 // Judge returns the Abilities that the canaries' flows show. A question that has no
 // flow, as while northd fills an emptied database, keeps the answer that it has in a.
-func (a Abilities) Judge(flows []LogicalFlow) Abilities {
+func (a Features) Judge(flows []LogicalFlow) Features {
 	byVIP := map[netip.AddrPort][]LogicalFlow{}
 	for _, flow := range flows {
 		found := flowDestination.FindStringSubmatch(flow.Match)
@@ -119,7 +119,7 @@ func (a Abilities) Judge(flows []LogicalFlow) Abilities {
 		found := Unproven
 		for _, flow := range byVIP[netip.AddrPortFrom(canaryVIP(family), port)] {
 			// One wrong flow outweighs any right ones, and one right flow the ordinary one beside it.
-			if support := one(flow, family); support == Garbled || found == Unproven || found == Ignored {
+			if support := one(flow, family); support == Broken || found == Unproven || found == Ignored {
 				found = support
 			}
 		}
@@ -146,7 +146,7 @@ func judgePreferLocal(flow LogicalFlow, family Family) Support {
 // judgeMarker looks for the flow with which all nodes but the marked one pass the VIP by.
 func judgeMarker(flow LogicalFlow, _ Family) Support {
 	if flow.Actions == "next;" {
-		return Honoured
+		return Supported
 	}
 	return Ignored
 }
@@ -162,7 +162,7 @@ func judgeDistributed(flow LogicalFlow, family Family) Support {
 func judgeBackends(flow LogicalFlow, family Family) Support {
 	found := flowBackends.FindStringSubmatch(flow.Actions)
 	if found == nil {
-		return Garbled
+		return Broken
 	}
 	for entry := range strings.SplitSeq(found[2], ",") {
 		// A distributed row's backends each begin with a quoted port and a colon.
@@ -171,8 +171,8 @@ func judgeBackends(flow LogicalFlow, family Family) Support {
 		}
 		backend, err := netip.ParseAddrPort(entry)
 		if err != nil || backend.Port() != portBackend || familyOf(backend.Addr()) != family {
-			return Garbled
+			return Broken
 		}
 	}
-	return Honoured
+	return Supported
 }

@@ -18,25 +18,25 @@ func TestJudgeReadsWhatEachNorthdWrites(t *testing.T) {
 		{v6 + "reg1[16..23] == 6 && reg1[0..15] == 3", `ct_lb_mark_local(backends="node-n1":[100::6f76:2]:9);`},
 	}
 	for name, c := range map[string]struct {
-		before Abilities
+		before Features
 		flows  []LogicalFlow
-		want   Abilities
+		want   Features
 	}{
-		"stock": {flows: stock, want: Abilities{PreferLocal: ByFamily{Ignored, Ignored}, Marker: Ignored}},
+		"stock": {flows: stock, want: Features{PreferLocal: ByFamily{Ignored, Ignored}, Marker: Ignored}},
 		"patched": {
 			flows: append([]LogicalFlow{local4, local6, {v4 + "tcp.dst == 2", "next;"}}, stock...),
-			want:  Abilities{PreferLocal: ByFamily{Honoured, Honoured}, Marker: Honoured},
+			want:  Features{PreferLocal: ByFamily{Supported, Supported}, Marker: Supported},
 		},
 		"patched without brackets": {
 			flows: append([]LogicalFlow{local4, unbracketed, local6}, stock...),
-			want:  Abilities{PreferLocal: ByFamily{Honoured, Garbled}, Marker: Ignored},
+			want:  Features{PreferLocal: ByFamily{Supported, Broken}, Marker: Ignored},
 		},
 		"26.03": {
-			before: Abilities{NewChassis: true, PreferLocal: ByFamily{IPv4: Honoured}}, flows: distributed,
-			want: Abilities{NewChassis: true, PreferLocal: ByFamily{IPv4: Ignored}, Distributed: ByFamily{Honoured, Honoured}},
+			before: Features{NewChassis: true, PreferLocal: ByFamily{IPv4: Supported}}, flows: distributed,
+			want: Features{NewChassis: true, PreferLocal: ByFamily{IPv4: Ignored}, Distributed: ByFamily{Supported, Supported}},
 		},
-		"26.03 with an old chassis": {flows: distributed, want: Abilities{PreferLocal: ByFamily{IPv4: Ignored}}},
-		"an emptied database":       {before: Abilities{Marker: Honoured}, want: Abilities{Marker: Honoured}},
+		"26.03 with an old chassis": {flows: distributed, want: Features{PreferLocal: ByFamily{IPv4: Ignored}}},
+		"an emptied database":       {before: Features{Marker: Supported}, want: Features{Marker: Supported}},
 	} {
 		for range 2 {
 			if got := c.before.Judge(c.flows); got != c.want {
@@ -48,11 +48,11 @@ func TestJudgeReadsWhatEachNorthdWrites(t *testing.T) {
 }
 
 func TestAutoTakesAnOptionOnlyOnProof(t *testing.T) {
-	for _, support := range []Support{Unproven, Honoured, Ignored, Garbled} {
+	for _, support := range []Support{Unproven, Supported, Ignored, Broken} {
 		for _, watched := range []bool{false, true} {
 			both := ByFamily{support, support}
-			for _, choice := range Choices(Auto, Abilities{Watched: watched, NewChassis: true, PreferLocal: both, Distributed: both}) {
-				proven := watched && support == Honoured && choice.Behaviour != Hints
+			for _, choice := range Choices(Auto, Features{Watched: watched, NewChassis: true, PreferLocal: both, Distributed: both}) {
+				proven := watched && support == Supported && choice.Behaviour != Hints
 				if (choice.Rendering != RenderKeyed) != proven || choice.Because() == "" {
 					t.Errorf("with support %d and watched %t: %+v", support, watched, choice)
 				}

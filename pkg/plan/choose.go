@@ -75,10 +75,10 @@ type Support uint8
 // The values of Support.
 const (
 	Unproven Support = iota
-	Honoured
+	Supported
 	Ignored
-	// Garbled means that northd writes flows for the option, and that they are wrong.
-	Garbled
+	// Broken means that northd writes flows for the option, and that they are wrong.
+	Broken
 )
 
 // ByFamily holds a Support for each family.
@@ -91,8 +91,8 @@ func (b ByFamily) of(family Family) Support {
 	return b.IPv4
 }
 
-// Abilities is what the running OVN was seen to do. With the zero value, nothing was seen.
-type Abilities struct {
+// Features is what the running OVN was seen to do. With the zero value, nothing was seen.
+type Features struct {
 	// Watched means that the southbound database is being read.
 	Watched bool
 	// NewChassis means that there are chassis, and that every one can parse the flows of a distributed row.
@@ -103,7 +103,7 @@ type Abilities struct {
 }
 
 // Pending reports whether a canary row has been asked for, and northd has yet to answer.
-func (a Abilities) Pending() bool {
+func (a Features) Pending() bool {
 	return a.Watched && (a.PreferLocal.IPv4 == Unproven || a.NewChassis && a.Distributed.IPv4 == Unproven)
 }
 
@@ -113,9 +113,9 @@ type Why string
 // The reasons.
 const (
 	WhyConfigured   Why = "configured"
-	WhyHonoured     Why = "honoured"
+	WhySupported    Why = "honoured"
 	WhyIgnored      Why = "ignored"
-	WhyGarbled      Why = "garbled"
+	WhyBroken       Why = "garbled"
 	WhyUnproven     Why = "unproven"
 	WhyNoSouthbound Why = "no-southbound"
 	WhyOldChassis   Why = "old-chassis"
@@ -143,9 +143,9 @@ func (c Choice) Because() string {
 	}
 	return map[Why]string{
 		WhyConfigured:   "--locality asks for it",
-		WhyHonoured:     "northd honours " + option,
+		WhySupported:    "northd honours " + option,
 		WhyIgnored:      "northd ignores " + option,
-		WhyGarbled:      "northd writes wrong flows for " + option,
+		WhyBroken:       "northd writes wrong flows for " + option,
 		WhyUnproven:     "northd has not shown what it does with " + option,
 		WhyNoSouthbound: "the southbound database is not being read, so OVN's abilities are not known",
 		WhyOldChassis:   "not every chassis knows " + option,
@@ -158,36 +158,36 @@ func (c Choice) Because() string {
 }
 
 // Choices returns the Choice for every Behaviour and Family.
-func Choices(mode Mode, abilities Abilities) []Choice {
+func Choices(mode Mode, features Features) []Choice {
 	var choices []Choice
 	for _, behaviour := range []Behaviour{LocalFirst, LocalOnly, Hints} {
-		choices = append(choices, choose(mode, abilities, behaviour, IPv4), choose(mode, abilities, behaviour, IPv6))
+		choices = append(choices, choose(mode, features, behaviour, IPv4), choose(mode, features, behaviour, IPv6))
 	}
 	return choices
 }
 
 // choose takes one of OVN's options only where it is known to be exact.
-func choose(mode Mode, abilities Abilities, behaviour Behaviour, family Family) Choice {
+func choose(mode Mode, features Features, behaviour Behaviour, family Family) Choice {
 	choice := Choice{Behaviour: behaviour, Family: family, Rendering: RenderKeyed}
-	option, support := RenderNative, abilities.PreferLocal.of(family)
+	option, support := RenderNative, features.PreferLocal.of(family)
 	if behaviour == LocalOnly {
-		option, support = RenderDistributed, abilities.Distributed.of(family)
+		option, support = RenderDistributed, features.Distributed.of(family)
 	}
 	switch {
 	case behaviour == Hints:
 		choice.Why = WhyNoOption
 	case mode == Template:
 		choice.Why = WhyConfigured
-	case support == Garbled:
-		choice.Why = WhyGarbled
+	case support == Broken:
+		choice.Why = WhyBroken
 	case mode == Native && behaviour == LocalFirst:
 		choice.Rendering, choice.Why = RenderNative, WhyConfigured
-	case !abilities.Watched:
+	case !features.Watched:
 		choice.Why = WhyNoSouthbound
-	case behaviour == LocalOnly && !abilities.NewChassis:
+	case behaviour == LocalOnly && !features.NewChassis:
 		choice.Why = WhyOldChassis
-	case support == Honoured:
-		choice.Rendering, choice.Why = option, WhyHonoured
+	case support == Supported:
+		choice.Rendering, choice.Why = option, WhySupported
 	case support == Ignored:
 		choice.Why = WhyIgnored
 	default:

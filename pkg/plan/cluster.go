@@ -7,19 +7,19 @@ import "github.com/ovnlb/ovnlb/pkg/lb"
 func ClusterOwner() lb.Owner { return lb.ServiceOwner("_ovnlb", "cluster") }
 
 // RenderCluster plans what ClusterOwner has. The canaries go in the group of vpc.
-func (g Ground) RenderCluster(vpc string, stored *Plan) Rendered {
-	want := Plan{Rows: g.canaries(vpc, stored), Variables: make(map[Variable]string, len(g.Topology.Sites)*(hashDepth+2))}
-	for _, site := range g.Topology.Sites {
-		want.Variables[Variable{site.Chassis, siteVariable(letterNode, site.Name)}] = ""
-		want.Variables[Variable{site.Chassis, siteVariable(letterZone, site.Zone)}] = ""
+func (env Environment) RenderCluster(vpc string, stored *Plan) Rendered {
+	want := Plan{Rows: env.canaries(vpc, stored), Variables: make(map[Variable]string, len(env.Topology.All)*(hashDepth+2))}
+	for _, chassis := range env.Topology.All {
+		want.Variables[Variable{chassis.ChassisID, markerVariable(letterNode, chassis.Name)}] = ""
+		want.Variables[Variable{chassis.ChassisID, markerVariable(letterZone, chassis.Zone)}] = ""
 		for bits := 1; bits <= hashDepth; bits++ {
-			want.Variables[Variable{site.Chassis, hashVariable(site.Hash, bits)}] = ""
+			want.Variables[Variable{chassis.ChassisID, hashVariable(chassis.Hash, bits)}] = ""
 		}
 	}
-	if !onlyLeftovers(stored.Variables, want.Variables, g.Topology) {
+	if !onlyLeftovers(stored.Variables, want.Variables, env.Topology) {
 		return Rendered{Plan: want}
 	}
-	return Rendered{Plan: want, Meanwhile: &Plan{Rows: want.Rows, Variables: stored.Variables}}
+	return Rendered{Plan: want, Interim: &Plan{Rows: want.Rows, Variables: stored.Variables}}
 }
 
 // onlyLeftovers reports whether have differs from want, and only by the variables
@@ -28,7 +28,7 @@ func onlyLeftovers(have, want map[Variable]string, topology *lb.Topology) bool {
 	matched := 0
 	for variable, value := range have {
 		_, wanted := want[variable]
-		_, inUse := topology.SiteOf(variable.Chassis)
+		_, inUse := topology.WithID(variable.Chassis)
 		if inUse && (!wanted || value != "") {
 			return false
 		}

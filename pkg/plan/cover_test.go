@@ -16,30 +16,30 @@ func TestExactlyOneKeyOfACoverExpandsOnEachOtherSite(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		// Few distinct hashes make sites that no range can tell apart.
 		hashes := rapid.OneOf(rapid.Uint32(), rapid.SampledFrom([]uint32{0, 1, 1 << 31, 1<<32 - 1}))
-		var sites, exceptions []lb.Site
+		var members, exceptions []lb.Chassis
 		for i, hash := range rapid.SliceOfN(hashes, 1, 60).Draw(t, "hashes") {
-			sites = append(sites, lb.Site{Node: lb.Node{Name: fmt.Sprint("n-", i), Chassis: fmt.Sprint(i)}, Hash: hash})
+			members = append(members, lb.Chassis{Node: lb.Node{Name: fmt.Sprint("n-", i), ChassisID: fmt.Sprint(i)}, Hash: hash})
 		}
-		slices.SortFunc(sites, lb.Site.Compare)
-		for _, site := range sites {
+		slices.SortFunc(members, lb.Chassis.Compare)
+		for _, chassis := range members {
 			if rapid.IntRange(0, 3).Draw(t, "excepted") == 0 {
-				exceptions = append(exceptions, site)
+				exceptions = append(exceptions, chassis)
 			}
 		}
-		variables := Ground{Options: Options{Mode: Template}, Topology: &lb.Topology{Sites: sites}}.RenderCluster("vpc", &Plan{}).Plan.Variables
-		suffixes := cover(sites, exceptions)
-		for _, site := range sites {
+		variables := Environment{Options: Options{Mode: Template}, Topology: &lb.Topology{All: members}}.RenderCluster("vpc", &Plan{}).Plan.Variables
+		suffixes := cover(members, exceptions)
+		for _, chassis := range members {
 			expanded, want := 0, 1
 			for _, suffix := range suffixes {
-				if _, set := variables[Variable{site.Chassis, strings.TrimPrefix(suffix, "^")}]; set || suffix == "" {
+				if _, set := variables[Variable{chassis.ChassisID, strings.TrimPrefix(suffix, "^")}]; set || suffix == "" {
 					expanded++
 				}
 			}
-			if slices.Contains(exceptions, site) {
+			if slices.Contains(exceptions, chassis) {
 				want = 0
 			}
 			if expanded != want {
-				t.Fatalf("%d of %v expand on %+v, want %d", expanded, suffixes, site, want)
+				t.Fatalf("%d of %v expand on %+v, want %d", expanded, suffixes, chassis, want)
 			}
 		}
 	})
@@ -49,7 +49,7 @@ func TestSitesOfDifferentNamesNeverShareAVariable(t *testing.T) {
 	valid := regexp.MustCompile(`^[a-z][A-Za-z0-9_.]*$`)
 	seen := map[string]string{}
 	for _, zone := range []string{"", "a-b", "a_b", "A-b", "a.b", "615f62", "é", "a^b:"} {
-		name := siteVariable(letterZone, zone)
+		name := markerVariable(letterZone, zone)
 		owner, _ := VariableOwner(name)
 		if other, taken := seen[name]; taken || !valid.MatchString(name) || owner != ClusterOwner() {
 			t.Errorf("the zone %q has the variable %s of %v, and so has %q", zone, name, owner, other)

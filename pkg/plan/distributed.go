@@ -16,15 +16,15 @@ func (p *planner) serveDistributed(f *frontend) bool {
 	var backends []netip.AddrPort
 	mappings := map[netip.Addr]string{}
 	for _, node := range f.selector.Distinct() {
-		if _, hasChassis := p.Topology.Site(node); !hasChassis {
+		if _, hasChassis := p.Topology.OfNode(node); !hasChassis {
 			continue
 		}
-		if !p.isBoundOn(lb.NodePort(node), node) {
+		if !p.isBoundOn(lb.JoinPort(node), node) {
 			return false
 		}
 		own, _ := f.selector.For(lb.Node{Name: node})
 		for _, backend := range own {
-			if !mapTo(mappings, backend.Addr(), lb.NodePort(node)) {
+			if !mapTo(mappings, backend.Addr(), lb.JoinPort(node)) {
 				return false
 			}
 		}

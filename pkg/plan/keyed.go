@@ -51,8 +51,8 @@ type zone struct {
 	// suffix narrows a key to the zone.
 	suffix   string
 	backends []netip.AddrPort
-	// sites and exceptions are in the Topology's order. The first includes the second.
-	sites, exceptions []lb.Site
+	// members and exceptions are in the Topology's order. The first includes the second.
+	members, exceptions []lb.Chassis
 }
 
 func (p *planner) divide(f *frontend) division {
@@ -64,31 +64,31 @@ func (p *planner) divide(f *frontend) division {
 		for _, name := range slices.Sorted(maps.Keys(p.Topology.Zones)) {
 			backends, _ := f.selector.For(lb.Node{Zone: name})
 			position[name] = len(d.zones)
-			d.zones = append(d.zones, zone{suffix: "^" + siteVariable(letterZone, name), backends: backends, sites: p.Topology.Zones[name]})
+			d.zones = append(d.zones, zone{suffix: "^" + markerVariable(letterZone, name), backends: backends, members: p.Topology.Zones[name]})
 		}
 	} else {
-		d.zones = []zone{{backends: shared, sites: p.Topology.Sites}}
+		d.zones = []zone{{backends: shared, members: p.Topology.All}}
 	}
-	for _, site := range p.candidates(f) {
-		z := &d.zones[position[site.Zone]]
-		own, _ := f.selector.For(site.Node)
+	for _, chassis := range p.candidates(f) {
+		z := &d.zones[position[chassis.Zone]]
+		own, _ := f.selector.For(chassis.Node)
 		if !sameBackends(own, z.backends) {
-			z.exceptions = append(z.exceptions, site)
+			z.exceptions = append(z.exceptions, chassis)
 		}
 	}
 	return d
 }
 
 // candidates returns the sites whose backends may differ from their zone's, in the Topology's order.
-func (p *planner) candidates(f *frontend) []lb.Site {
-	var sites []lb.Site
+func (p *planner) candidates(f *frontend) []lb.Chassis {
+	var members []lb.Chassis
 	for _, node := range f.selector.Distinct() {
-		if site, hasChassis := p.Topology.Site(node); hasChassis {
-			sites = append(sites, site)
+		if chassis, hasChassis := p.Topology.OfNode(node); hasChassis {
+			members = append(members, chassis)
 		}
 	}
-	slices.SortFunc(sites, lb.Site.Compare)
-	return sites
+	slices.SortFunc(members, lb.Chassis.Compare)
+	return members
 }
 
 // agreed returns the backends that every site should get, if they are the same.
@@ -139,7 +139,7 @@ func (d *division) literalKeys(f *frontend) []key {
 		if len(z.backends) == 0 {
 			continue
 		}
-		for _, suffix := range cover(z.sites, z.exceptions) {
+		for _, suffix := range cover(z.members, z.exceptions) {
 			keys = append(keys, key{suffix: z.suffix + suffix, backends: z.backends})
 		}
 	}
@@ -147,11 +147,11 @@ func (d *division) literalKeys(f *frontend) []key {
 }
 
 // ownKeys gives each of sites that forwards a key of its own.
-func ownKeys(f *frontend, sites []lb.Site) []key {
+func ownKeys(f *frontend, members []lb.Chassis) []key {
 	var keys []key
-	for _, site := range sites {
-		if backends, verdict := f.selector.For(site.Node); verdict == lb.Forward {
-			keys = append(keys, key{suffix: "^" + siteVariable(letterNode, site.Name), backends: backends})
+	for _, chassis := range members {
+		if backends, verdict := f.selector.For(chassis.Node); verdict == lb.Forward {
+			keys = append(keys, key{suffix: "^" + markerVariable(letterNode, chassis.Name), backends: backends})
 		}
 	}
 	return keys
@@ -225,18 +225,18 @@ func (p *planner) provideAddress(ip netip.Addr) {
 	}
 	p.provided = ip
 	name, value := addressVariable(p.Owner, ip), ip.String()
-	for _, site := range p.Topology.Sites {
+	for _, chassis := range p.Topology.All {
 		if p.stored == nil {
-			p.setVariable(site, name, value)
-		} else if p.stored.Variables[Variable{site.Chassis, name}] != value {
+			p.setVariable(chassis, name, value)
+		} else if p.stored.Variables[Variable{chassis.ChassisID, name}] != value {
 			p.lacksAddress = true
 		}
 	}
 }
 
-func (p *planner) setVariable(site lb.Site, name, value string) {
+func (p *planner) setVariable(chassis lb.Chassis, name, value string) {
 	if p.out.Variables == nil {
-		p.out.Variables = make(map[Variable]string, len(p.Topology.Sites))
+		p.out.Variables = make(map[Variable]string, len(p.Topology.All))
 	}
-	p.out.Variables[Variable{site.Chassis, name}] = value
+	p.out.Variables[Variable{chassis.ChassisID, name}] = value
 }

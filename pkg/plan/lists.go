@@ -14,36 +14,36 @@ import (
 // listKeys notes that the variables cannot wait if, for the meanwhile, too many sites are out of date.
 func (p *planner) listKeys(f *frontend, d *division) []key {
 	lists := frontendVariable(p.Owner, f.Address, roleBackends)
-	rest := p.fallbackVariable(f, d)
+	fallback := p.fallbackVariable(f, d)
 	var keys []key
 	staleCount := 0
 	for _, z := range d.zones {
 		// Each of the first two also holds the stale sites, as cover needs.
-		var listed, resting, stale []lb.Site
+		var listed, fallingBack, stale []lb.Chassis
 		exceptions := z.exceptions
-		for _, site := range z.sites {
-			want := siteVariables{rests: len(z.backends) > 0}
-			if len(exceptions) > 0 && exceptions[0] == site {
-				own, _ := f.selector.For(site.Node)
-				want = siteVariables{list: join(own)}
+		for _, chassis := range z.members {
+			want := listVariables{fallsBack: len(z.backends) > 0}
+			if len(exceptions) > 0 && exceptions[0] == chassis {
+				own, _ := f.selector.For(chassis.Node)
+				want = listVariables{list: join(own)}
 				exceptions = exceptions[1:]
 			}
-			current := p.cache(site, lists, rest, want)
+			current := p.planVariables(chassis, lists, fallback, want)
 			if !current {
-				stale = append(stale, site)
+				stale = append(stale, chassis)
 			}
 			if !current || want.list != "" {
-				listed = append(listed, site)
+				listed = append(listed, chassis)
 			}
-			if !current || want.rests {
-				resting = append(resting, site)
+			if !current || want.fallsBack {
+				fallingBack = append(fallingBack, chassis)
 			}
 		}
 		for _, suffix := range cover(listed, stale) {
 			keys = append(keys, key{suffix: z.suffix + suffix, variable: lists})
 		}
-		for _, suffix := range cover(resting, stale) {
-			keys = append(keys, key{suffix: "^" + rest + z.suffix + suffix, backends: z.backends})
+		for _, suffix := range cover(fallingBack, stale) {
+			keys = append(keys, key{suffix: "^" + fallback + z.suffix + suffix, backends: z.backends})
 		}
 		keys = append(keys, ownKeys(f, stale)...)
 		staleCount += len(stale)
@@ -54,8 +54,8 @@ func (p *planner) listKeys(f *frontend, d *division) []key {
 	return keys
 }
 
-// fallback is the variable of the sites that have no list of their own, and the zones that it was made for.
-type fallback struct {
+// sharedFallback is the variable of the sites that have no list of their own, and the zones that it was made for.
+type sharedFallback struct {
 	name  string
 	zones []zone
 }
@@ -64,32 +64,32 @@ type fallback struct {
 // backends on the same nodes. They then share one variable, where each would cost one on every node.
 func (p *planner) fallbackVariable(f *frontend, d *division) string {
 	family := familyOf(f.Address.Addr())
-	sameSites := func(a, b zone) bool {
+	sameMembers := func(a, b zone) bool {
 		return a.suffix == b.suffix && (len(a.backends) == 0) == (len(b.backends) == 0) && slices.Equal(a.exceptions, b.exceptions)
 	}
-	if !slices.EqualFunc(p.fallbacks[family].zones, d.zones, sameSites) {
-		p.fallbacks[family] = fallback{frontendVariable(p.Owner, f.Address, roleRest), d.zones}
+	if !slices.EqualFunc(p.fallbacks[family].zones, d.zones, sameMembers) {
+		p.fallbacks[family] = sharedFallback{frontendVariable(p.Owner, f.Address, roleFallback), d.zones}
 	}
 	return p.fallbacks[family].name
 }
 
-// siteVariables is what one site has of a Frontend's two variables.
-type siteVariables struct {
-	list  string
-	rests bool
+// listVariables is what one site has of a Frontend's two variables.
+type listVariables struct {
+	list      string
+	fallsBack bool
 }
 
-// cache plans a site's variables. For the meanwhile it reports instead whether the stored ones are those.
-func (p *planner) cache(site lb.Site, lists, rest string, want siteVariables) bool {
+// planVariables plans a site's variables. For the meanwhile it reports instead whether the stored ones are those.
+func (p *planner) planVariables(chassis lb.Chassis, lists, fallback string, want listVariables) bool {
 	if p.stored != nil {
-		_, rests := p.stored.Variables[Variable{site.Chassis, rest}]
-		return want == siteVariables{p.stored.Variables[Variable{site.Chassis, lists}], rests}
+		_, fallsBack := p.stored.Variables[Variable{chassis.ChassisID, fallback}]
+		return want == listVariables{p.stored.Variables[Variable{chassis.ChassisID, lists}], fallsBack}
 	}
 	if want.list != "" {
-		p.setVariable(site, lists, want.list)
+		p.setVariable(chassis, lists, want.list)
 	}
-	if want.rests {
-		p.setVariable(site, rest, "")
+	if want.fallsBack {
+		p.setVariable(chassis, fallback, "")
 	}
 	return true
 }

@@ -76,12 +76,12 @@ func (p *planner) portToMap(e *lb.Endpoint) string {
 	if e.Port != "" && p.isBoundOn(e.Port, e.Node) {
 		return e.Port
 	}
-	return lb.NodePort(e.Node)
+	return lb.JoinPort(e.Node)
 }
 
-func (g Ground) isBoundOn(port, node string) bool {
-	site, found := g.Topology.Site(node)
-	return found && g.Observations.Binding(port).Chassis == site.Chassis
+func (env Environment) isBoundOn(port, node string) bool {
+	chassis, found := env.Topology.OfNode(node)
+	return found && env.Observations.Binding(port).ChassisID == chassis.ChassisID
 }
 
 // mapTo adds a mapping, and returns false if the address has another already.
@@ -112,11 +112,11 @@ func (p *planner) serveMapped(f *frontend, shape Shape, backends []netip.AddrPor
 	return true
 }
 
-func (g Ground) stampPlacement(row *Row) {
+func (env Environment) stampPlacement(row *Row) {
 	var sum uint64
 	for _, mapping := range row.Mappings {
 		port, _, _ := strings.Cut(mapping, ":")
-		digest := sha256.Sum256([]byte(port + " " + g.Observations.Binding(port).Chassis))
+		digest := sha256.Sum256([]byte(port + " " + env.Observations.Binding(port).ChassisID))
 		// A sum does not depend on the order of the map.
 		sum += binary.BigEndian.Uint64(digest[:])
 	}

@@ -11,17 +11,17 @@ import (
 // reason to rewrite a row. So each address keeps the rendering that it has, and each mapped port counts as bound.
 
 // asStored returns the Ground under which an owner's stored rows were written, as far as they show it.
-func (g Ground) asStored(b *lb.Balancer, rows []*Row) Ground {
-	g.renderings, g.Abilities.Marker = map[lb.Address]Rendering{}, Ignored
+func (env Environment) asStored(b *lb.Balancer, rows []*Row) Environment {
+	env.renderings, env.Features.Marker = map[lb.Address]Rendering{}, Ignored
 	mapped := map[string]bool{}
 	for _, row := range servingRows(rows) {
 		shape, _ := row.Shape()
 		if shape == ShapeAnnounced {
-			g.Abilities.Marker = Honoured
+			env.Features.Marker = Supported
 		}
 		for key := range row.VIPs {
-			if address := row.addressOf(key); g.renderings[address] != RenderNative {
-				g.renderings[address] = cmp.Or(shape.Info().Rendering, RenderKeyed)
+			if address := row.addressOf(key); env.renderings[address] != RenderNative {
+				env.renderings[address] = cmp.Or(shape.Info().Rendering, RenderKeyed)
 			}
 		}
 		for _, mapping := range row.Mappings {
@@ -33,16 +33,16 @@ func (g Ground) asStored(b *lb.Balancer, rows []*Row) Ground {
 	observed := lb.Observed{State: lb.HealthStale, Bindings: map[string]string{}}
 	for i := 0; i < len(b.Frontends) && len(mapped) > 0; i++ {
 		for _, e := range b.Frontends[i].Endpoints {
-			site, _ := g.Topology.Site(e.Node)
-			for _, port := range []string{e.Port, lb.NodePort(e.Node)} {
+			chassis, _ := env.Topology.OfNode(e.Node)
+			for _, port := range []string{e.Port, lb.JoinPort(e.Node)} {
 				if mapped[port] {
-					observed.Bindings[port] = site.Chassis
+					observed.Bindings[port] = chassis.ChassisID
 				}
 			}
 		}
 	}
-	g.Observations = observed
-	return g
+	env.Observations = observed
+	return env
 }
 
 // keepRendering overrules the Choice for an address that is stored, if the southbound database is away.

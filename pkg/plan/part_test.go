@@ -22,7 +22,7 @@ func manyPorts(first, last uint16) *lb.Balancer {
 }
 
 func render(b *lb.Balancer, stored Plan) Plan {
-	return Ground{Topology: lb.NewTopology(nil), Observations: lb.Observed{}}.Render(b, &stored).Plan
+	return Environment{Topology: lb.NewTopology(nil), Observations: lb.Observed{}}.Render(b, &stored).Plan
 }
 
 func expectBoundedParts(t *testing.T, p Plan, b *lb.Balancer, multiple int) {

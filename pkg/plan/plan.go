@@ -25,10 +25,10 @@ type CheckOptions struct {
 	SuccessCount, FailureCount int
 }
 
-// Ground is all that rows depend on besides their owner.
-type Ground struct {
+// Environment is all that rows depend on besides their owner.
+type Environment struct {
 	Options
-	Abilities    Abilities
+	Features     Features
 	Topology     *lb.Topology
 	Observations lb.Observations
 	// renderings is set while the southbound database is away. See asStored.
@@ -38,9 +38,9 @@ type Ground struct {
 // Rendered is what an owner should have in the northbound database.
 type Rendered struct {
 	Plan Plan
-	// Meanwhile is set if Plan makes northd recompute everything and can wait.
+	// Interim is set if Plan makes northd recompute everything and can wait.
 	// It keeps the stored variables and probe rows, and still gives every node its backends.
-	Meanwhile *Plan
+	Interim *Plan
 	// Uses has an entry for each Frontend whose backends may differ by node.
 	Uses []Use
 }
@@ -52,11 +52,11 @@ type Use struct {
 }
 
 // Render plans an owner's rows.
-func (g Ground) Render(b *lb.Balancer, stored *Plan) Rendered {
-	if g.Observations.Health() == lb.HealthStale {
-		g = g.asStored(b, stored.Rows)
+func (env Environment) Render(b *lb.Balancer, stored *Plan) Rendered {
+	if env.Observations.Health() == lb.HealthStale {
+		env = env.asStored(b, stored.Rows)
 	}
-	final := g.newPlanner(b)
+	final := env.newPlanner(b)
 	final.serveAll()
 	final.probeAll()
 	rendered := Rendered{Plan: final.finish(stored.Rows), Uses: final.uses}
@@ -65,21 +65,21 @@ func (g Ground) Render(b *lb.Balancer, stored *Plan) Rendered {
 	if sameRows(probes, probeRows(rendered.Plan.Rows)) && maps.Equal(stored.Variables, rendered.Plan.Variables) {
 		return rendered
 	}
-	meanwhile := g.newPlanner(b)
-	meanwhile.stored = stored
-	meanwhile.serveAll()
-	if meanwhile.cannotWait {
+	interim := env.newPlanner(b)
+	interim.stored = stored
+	interim.serveAll()
+	if interim.cannotWait {
 		return rendered
 	}
-	meanwhile.out.Rows = append(meanwhile.out.Rows, probes...)
-	meanwhile.out.Variables = stored.Variables
-	rendered.Meanwhile = new(meanwhile.finish(stored.Rows))
+	interim.out.Rows = append(interim.out.Rows, probes...)
+	interim.out.Variables = stored.Variables
+	rendered.Interim = new(interim.finish(stored.Rows))
 	return rendered
 }
 
 // planner gathers the rows of one owner.
 type planner struct {
-	Ground
+	Environment
 	*lb.Balancer
 	// stored is set while planning for the meanwhile, when its variables must do.
 	stored *Plan
@@ -91,7 +91,7 @@ type planner struct {
 	// lacksAddress means that the stored variables lack an IPv6 VIP on some site.
 	lacksAddress bool
 	// fallbacks holds, for each family, the last variable that listKeys made for the nodes without a list.
-	fallbacks map[Family]fallback
+	fallbacks map[Family]sharedFallback
 	// variablesOf holds the owner's own variables that each address uses.
 	variablesOf map[lb.Address][]string
 
@@ -100,8 +100,8 @@ type planner struct {
 	uses []Use
 }
 
-func (g Ground) newPlanner(b *lb.Balancer) *planner {
-	return &planner{Ground: g, Balancer: b, rows: map[string]*Row{}, fallbacks: map[Family]fallback{}}
+func (env Environment) newPlanner(b *lb.Balancer) *planner {
+	return &planner{Environment: env, Balancer: b, rows: map[string]*Row{}, fallbacks: map[Family]sharedFallback{}}
 }
 
 func (p *planner) finish(stored []*Row) Plan {
@@ -114,7 +114,7 @@ func (p *planner) finish(stored []*Row) Plan {
 		rows = append(rows, row)
 	}
 	rows = p.divideRows(rows, stored)
-	p.recordOut(rows)
+	p.recordUnhealthy(rows)
 	p.out.Rows = append(rows, p.out.Rows...)
 	sortRows(p.out.Rows)
 	return p.out
@@ -146,7 +146,7 @@ func (p *planner) serve(in *lb.Frontend) {
 	}
 	// The variable is there before it is needed, so that no endpoint change has to write it.
 	p.provideAddress(f.Address.Addr())
-	f.choice = choose(p.Mode, p.Abilities, behaviourOf(f.Locality), familyOf(f.Address.Addr()))
+	f.choice = choose(p.Mode, p.Features, behaviourOf(f.Locality), familyOf(f.Address.Addr()))
 	p.keepRendering(f)
 	if f.Steering != nil && f.Steering.Restricted {
 		// On other switches the row would let pods round the source ranges.

@@ -32,8 +32,8 @@ func TestVariableNamesLeadBackToTheirOwners(t *testing.T) {
 func TestIPv6ClientsHashByMACOnAnOldSchema(t *testing.T) {
 	b, nodes := balancerOf(lb.LocalFirst, 2, 2)
 	b.Affinity, b.Frontends[0].Address.AddrPort = lb.MaxAffinity, netip.MustParseAddrPort("[2001:db8::1]:80")
-	ground := Ground{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
-	if got := fmt.Sprint(ground.Render(b, &Plan{}).Plan.Rows[0].SelectionFields); got != "[eth_src ip_src]" {
+	env := Environment{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
+	if got := fmt.Sprint(env.Render(b, &Plan{}).Plan.Rows[0].SelectionFields); got != "[eth_src ip_src]" {
 		t.Errorf("selection_fields are %s", got)
 	}
 }
@@ -53,7 +53,7 @@ func TestPreferLocalBackendIsUsedOnlyWithinItsBudgets(t *testing.T) {
 			f.Address.AddrPort = netip.AddrPortFrom(f.Address.Addr(), 1000+port)
 			b.Frontends = append(b.Frontends, f)
 		}
-		got := Ground{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{})
+		got := Environment{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{})
 		if len(Addresses(got.Plan.Rows)) != c.ports || got.Plan.Rows[0].PrefersLocal() != c.native {
 			t.Errorf("%+v gets %+v in %s", c, got.Uses[0], got.Plan.Rows[0].Name)
 		}
@@ -64,7 +64,7 @@ func TestTheMarkerIsUsedOnlyWithinTheSameBudget(t *testing.T) {
 	for endpoints, marked := range map[int]bool{1000: true, 1001: false} {
 		b, nodes := balancerOf(lb.Steered, endpoints, 1)
 		b.Frontends[0].Steering = &lb.Steering{Subnet: "lan", Announcer: nodes[0].Name}
-		got := Ground{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{}).Plan
+		got := Environment{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{}).Plan
 		if len(Addresses(got.Rows)) != 1 || slices.ContainsFunc(got.Rows, (*Row).PrefersLocal) != marked {
 			t.Errorf("with %d endpoints, the first of %d rows is %s", endpoints, len(got.Rows), got.Rows[0].Name)
 		}
@@ -75,7 +75,7 @@ func TestTheMarkerIsUsedOnlyWithinTheSameBudget(t *testing.T) {
 func balancerOf(locality lb.Locality, endpoints, nodeCount int) (*lb.Balancer, []lb.Node) {
 	var nodes []lb.Node
 	for i := range nodeCount {
-		nodes = append(nodes, lb.Node{Name: fmt.Sprintf("node-%03d", i), Chassis: fmt.Sprintf("chassis-%03d", i)})
+		nodes = append(nodes, lb.Node{Name: fmt.Sprintf("node-%03d", i), ChassisID: fmt.Sprintf("chassis-%03d", i)})
 	}
 	f := lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort("192.0.2.1:80")}, Locality: locality}
 	for i, ip := 0, netip.MustParseAddr("10.16.0.1"); i < endpoints; i, ip = i+1, ip.Next() {
@@ -96,10 +96,10 @@ func BenchmarkRender(b *testing.B) {
 		b.Run(fmt.Sprintf("%s/%s/%d-endpoints", c.mode, c.locality, c.endpoints), func(b *testing.B) {
 			balancer, nodes := balancerOf(c.locality, c.endpoints, 500)
 			b.ReportAllocs()
-			ground := Ground{Options: Options{Mode: c.mode}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
-			stored := ground.Render(balancer, &Plan{}).Plan
+			env := Environment{Options: Options{Mode: c.mode}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
+			stored := env.Render(balancer, &Plan{}).Plan
 			for b.Loop() {
-				if len(ground.Render(balancer, &stored).Plan.Rows) == 0 {
+				if len(env.Render(balancer, &stored).Plan.Rows) == 0 {
 					b.Fatal("no rows")
 				}
 			}
@@ -116,11 +116,11 @@ func TestNoRowUsesMoreThanAFewOfItsOwnersVariables(t *testing.T) {
 			f.Address.AddrPort = netip.AddrPortFrom(ip, 80)
 			b.Frontends = append(b.Frontends, f)
 		}
-		got := Ground{Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{}).Plan
+		got := Environment{Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{}).Plan
 		for _, row := range got.Rows {
 			used := 0
 			for variable := range got.Variables {
-				if variable.Chassis == nodes[0].Chassis && row.Uses(variable.Name) {
+				if variable.Chassis == nodes[0].ChassisID && row.Uses(variable.Name) {
 					used++
 				}
 			}

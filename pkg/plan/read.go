@@ -92,8 +92,8 @@ func KeyAddress(key string) (netip.AddrPort, bool) {
 		vip, err := netip.ParseAddrPort(literal)
 		return vip, err == nil
 	}
-	variable, rest, _ := strings.Cut(variable, ":")
-	portText, _, _ := strings.Cut(rest, "^")
+	variable, fallback, _ := strings.Cut(variable, ":")
+	portText, _, _ := strings.Cut(fallback, "^")
 	ip, known := addressIn(variable)
 	port, err := strconv.ParseUint(portText, 10, 16)
 	return netip.AddrPortFrom(ip, uint16(port)), known && err == nil

@@ -82,27 +82,27 @@ func (r *Row) confirmsVPC() bool {
 	return false
 }
 
-// recordOut has the first serving row of the first part remember the backends that were taken out.
-func (p *planner) recordOut(rows []*Row) {
-	if len(p.Out) == 0 {
+// recordUnhealthy has the first serving row of the first part remember the backends that were taken out.
+func (p *planner) recordUnhealthy(rows []*Row) {
+	if len(p.Unhealthy) == 0 {
 		return
 	}
 	var entries []string
-	for _, target := range p.Out {
+	for _, target := range p.Unhealthy {
 		entries = append(entries, target.Address.String()+"="+target.Port)
 	}
 	slices.Sort(entries)
 	if serving := servingRows(rows); len(serving) > 0 {
 		first := slices.MinFunc(serving, func(a, b *Row) int { return cmp.Or(cmp.Compare(a.part(), b.part()), cmp.Compare(a.Name, b.Name)) })
-		first.ExternalIDs[keyOut] = strings.Join(slices.Compact(entries), ",")
+		first.ExternalIDs[keyUnhealthy] = strings.Join(slices.Compact(entries), ",")
 	}
 }
 
-// Out returns the backends that a health check or an unbound port had taken out when the rows were written.
-func (p *Plan) Out() map[lb.Target]bool {
+// Unhealthy returns the backends that a health check or an unbound port had taken out when the rows were written.
+func (p *Plan) Unhealthy() map[lb.Target]bool {
 	var targets []lb.Target
 	for _, row := range p.Rows {
-		for entry := range strings.SplitSeq(row.ExternalIDs[keyOut], ",") {
+		for entry := range strings.SplitSeq(row.ExternalIDs[keyUnhealthy], ",") {
 			if target, ok := parseTarget(entry); ok {
 				targets = append(targets, target)
 			}

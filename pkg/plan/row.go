@@ -22,7 +22,7 @@ const (
 
 	keyUID          = "ovnlb.io/uid"
 	keyAssumed      = "ovnlb.io/vpc-assumed"
-	keyOut          = "ovnlb.io/out"
+	keyUnhealthy    = "ovnlb.io/out"
 	keyProbeSubnets = "ovnlb.io/probe-subnets"
 
 	keyMarker = "kube-ovn.io/local-external-vip/"

@@ -128,8 +128,8 @@ const (
 	exceptSwitch = "!"
 )
 
-// Awaits reports whether a row's name says that it may belong on a switch.
-func Awaits(rowName, switchName string) bool {
+// BelongsOn reports whether a row's name says that it may belong on a switch.
+func BelongsOn(rowName, switchName string) bool {
 	return strings.HasSuffix(rowName, onlySwitch+switchName) || strings.Contains(rowName, exceptSwitch)
 }
 

@@ -25,8 +25,8 @@ const (
 	roleAddress = "_a"
 	// roleBackends holds a node's own list of backends.
 	roleBackends = "_b"
-	// roleRest is empty, and exists on the nodes that have no list of their own.
-	roleRest = "_r"
+	// roleFallback is empty, and exists on the nodes that have no list of their own.
+	roleFallback = "_r"
 )
 
 // ownerPrefix encodes the owner, so that a stray variable can be traced to it.
@@ -59,8 +59,8 @@ func addressIn(variable string) (netip.Addr, bool) {
 	return netip.AddrFromSlice(raw)
 }
 
-// siteVariable names the empty variable that exists only on the sites of one node, zone or range of hashes.
-func siteVariable(letter, name string) string {
+// markerVariable names the empty variable that exists only on the sites of one node, zone or range of hashes.
+func markerVariable(letter, name string) string {
 	foreign := func(r rune) bool {
 		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '-' && r != '.'
 	}
@@ -73,8 +73,8 @@ func siteVariable(letter, name string) string {
 
 // VariableOwner returns the owner of a template variable, if it is ours.
 func VariableOwner(name string) (lb.Owner, bool) {
-	rest, ours := strings.CutPrefix(name, variablePrefix)
-	letter, rest, dotted := strings.Cut(rest, ".")
+	fallback, ours := strings.CutPrefix(name, variablePrefix)
+	letter, fallback, dotted := strings.Cut(fallback, ".")
 	if !ours || !dotted {
 		return lb.Owner{}, false
 	}
@@ -82,7 +82,7 @@ func VariableOwner(name string) (lb.Owner, bool) {
 	case letterNode, letterZone, letterHash:
 		return ClusterOwner(), true
 	}
-	parts := strings.Split(strings.ReplaceAll(rest, "_", "-"), ".")
+	parts := strings.Split(strings.ReplaceAll(fallback, "_", "-"), ".")
 	for kind, info := range lb.OwnerKinds() {
 		switch {
 		case info.Letter != letter:

@@ -15,7 +15,7 @@ import (
 // admit decides whether one of a Service's IPs goes into OVN, and with what
 // locality. A switch's balancer matches every packet to a VIP, whoever sent
 // it, so an IP that something else owns or guards must stay out.
-func (r *resolver) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) {
+func (r *resolution) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) {
 	f := lb.Frontend{Origin: vip.Origin}
 	if vip.Origin == lb.ClusterIP {
 		if s.InternalLocal {
@@ -29,11 +29,11 @@ func (r *resolver) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) 
 	if vip.Origin == lb.ExternalIP && !r.Index.Options().ExternalIPs {
 		return f, r.leaveOut(vip, "", "external IPs are turned off")
 	}
-	if keeper := r.keeperOf(s, vip); keeper != "" {
-		return f, r.leaveOut(vip, "", "it is "+keeper)
+	if server := r.servedBy(s, vip); server != "" {
+		return f, r.leaveOut(vip, "", "it is "+server)
 	}
-	if holder := r.holderOf(vip); holder != "" {
-		return f, r.leaveOut(vip, lb.AddressRefused, "it is "+holder)
+	if other := r.takenFrom(vip); other != "" {
+		return f, r.leaveOut(vip, lb.AddressRefused, "it is "+other)
 	}
 	if vip.Origin == lb.ExternalIP {
 		return f, true
@@ -54,7 +54,7 @@ func (r *resolver) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) 
 }
 
 // admitIngress decides about an ingress IP that is nothing else's. subnet is the underlay that holds it, or nil.
-func (r *resolver) admitIngress(s *object.Service, vip object.VIP, subnet *object.Subnet) (lb.Frontend, bool) {
+func (r *resolution) admitIngress(s *object.Service, vip object.VIP, subnet *object.Subnet) (lb.Frontend, bool) {
 	f := lb.Frontend{Origin: vip.Origin}
 	sources, restricted := r.sourcesFor(s, vip.IP)
 	switch {
@@ -91,7 +91,7 @@ func (r *resolver) admitIngress(s *object.Service, vip object.VIP, subnet *objec
 }
 
 // switchesBeside returns, sorted, the other switches of the owner's VPC that balance.
-func (r *resolver) switchesBeside(subnet string) []string {
+func (r *resolution) switchesBeside(subnet string) []string {
 	var others []string
 	for name, vpc := range r.Index.Switches() {
 		if vpc == r.out.VPC && name != subnet {
@@ -103,7 +103,7 @@ func (r *resolver) switchesBeside(subnet string) []string {
 }
 
 // leaveOut records why an IP is not served, as a Problem too if it has a reason. It returns false.
-func (r *resolver) leaveOut(vip object.VIP, reason lb.Reason, why string) bool {
+func (r *resolution) leaveOut(vip object.VIP, reason lb.Reason, why string) bool {
 	why = fmt.Sprintf("%s %s is not balanced by OVN: %s", vip.Origin, vip.IP, why)
 	r.out.LeftOut = append(r.out.LeftOut, lb.LeftOut{IP: vip.IP, Why: why})
 	if reason != "" {
@@ -112,8 +112,8 @@ func (r *resolver) leaveOut(vip object.VIP, reason lb.Reason, why string) bool {
 	return false
 }
 
-// keeperOf names what rightly has a Service's ingress IP and serves it, or returns "".
-func (r *resolver) keeperOf(s *object.Service, vip object.VIP) string {
+// servedBy names what rightly has a Service's ingress IP and serves it, or returns "".
+func (r *resolution) servedBy(s *object.Service, vip object.VIP) string {
 	if vip.Origin != lb.IngressIP {
 		return ""
 	}
@@ -129,8 +129,8 @@ func (r *resolver) keeperOf(s *object.Service, vip object.VIP) string {
 	return ""
 }
 
-// holderOf names what an ingress or external IP would be taken from, or returns "".
-func (r *resolver) holderOf(vip object.VIP) string {
+// takenFrom names what an ingress or external IP would be taken from, or returns "".
+func (r *resolution) takenFrom(vip object.VIP) string {
 	if node := r.Index.NodeAt(vip.IP); node != "" {
 		return "an address of node " + node
 	}
@@ -159,32 +159,32 @@ func (r *resolver) holderOf(vip object.VIP) string {
 	return ""
 }
 
-func (w World) inServiceRange(ip netip.Addr) bool {
-	for r := range object.All[*object.ServiceRange](w.Index) {
+func (v view) inServiceRange(ip netip.Addr) bool {
+	for r := range object.All[*object.ServiceRange](v.Index) {
 		if lb.Contains(r.Ranges, ip) {
 			return true
 		}
 	}
-	return lb.Contains(w.Index.Options().ServiceRanges, ip)
+	return lb.Contains(v.Index.Options().ServiceRanges, ip)
 }
 
 // isAPIServer covers control planes that are not Nodes of the cluster.
-func (w World) isAPIServer(ip netip.Addr) bool {
-	for _, slice := range w.Index.SlicesOf(object.APIServerService()).Slices {
-		_, found := slices.BinarySearchFunc(slice.Members, ip, func(m object.Member, ip netip.Addr) int { return m.IP.Compare(ip) })
+func (v view) isAPIServer(ip netip.Addr) bool {
+	for _, slice := range v.Index.SlicesOf(object.APIServerService()).Slices {
+		_, found := slices.BinarySearchFunc(slice.Endpoints, ip, func(endpoint object.Endpoint, ip netip.Addr) int { return endpoint.IP.Compare(ip) })
 		if found {
 			return true
 		}
 	}
-	return ip == w.Index.Options().APIServer
+	return ip == v.Index.Options().APIServer
 }
 
 // underlayAt returns the underlay Subnet that holds ip, or nil. Of several it
 // takes the one with the most backends, then one in the owner's VPC.
-func (r *resolver) underlayAt(ip netip.Addr) *object.Subnet {
+func (r *resolution) underlayAt(ip netip.Addr) *object.Subnet {
 	var best *object.Subnet
 	bestScore := -1
-	for _, s := range object.WiresOf(r.Index, ip) {
+	for _, s := range object.UnderlaysFor(r.Index, ip) {
 		if s.Vlan == "" || !s.HasSwitch {
 			continue
 		}
@@ -201,7 +201,7 @@ func (r *resolver) underlayAt(ip netip.Addr) *object.Subnet {
 }
 
 // countIn counts the backends of vip's family inside and outside a Subnet.
-func (r *resolver) countIn(subnet *object.Subnet, vip netip.Addr) (inside, outside int) {
+func (r *resolution) countIn(subnet *object.Subnet, vip netip.Addr) (inside, outside int) {
 	for i := range r.backends {
 		switch b := &r.backends[i]; {
 		case b.IP.Is4() != vip.Is4():
@@ -215,7 +215,7 @@ func (r *resolver) countIn(subnet *object.Subnet, vip netip.Addr) (inside, outsi
 }
 
 // checkAnswered warns of a rule's VIP that its neighbours would look for by ARP or ND in vain.
-func (r *resolver) checkAnswered(ip netip.Addr) {
+func (r *resolution) checkAnswered(ip netip.Addr) {
 	subnet, _ := r.subnetsAround(r.out.VPC, ip)
 	if subnet == nil || r.portAt(ip) != nil {
 		return

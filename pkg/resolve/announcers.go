@@ -13,7 +13,7 @@ import (
 
 // candidates returns the serving backends of each node that has any. Under externalTrafficPolicy: Local,
 // MetalLB elects among those nodes, whatever the backends' family or network.
-func (r *resolver) candidates() map[string][]*backend {
+func (r *resolution) candidates() map[string][]*backend {
 	byNode := map[string][]*backend{}
 	for i := range r.backends {
 		if b := &r.backends[i]; b.State <= lb.Draining && b.Node != "" {
@@ -25,7 +25,7 @@ func (r *resolver) candidates() map[string][]*backend {
 
 // checkAnnouncers names the nodes that may be elected for an ingress IP of a Local Service, and cannot
 // serve it. around is the underlay Subnet that holds the IP, or nil.
-func (r *resolver) checkAnnouncers(ip netip.Addr, around *object.Subnet, steered bool) {
+func (r *resolution) checkAnnouncers(ip netip.Addr, around *object.Subnet, steered bool) {
 	nodesBy := map[string][]string{}
 	for node, backends := range r.candidates() {
 		backends = slices.DeleteFunc(backends, func(b *backend) bool { return b.IP.Is4() != ip.Is4() })
@@ -42,7 +42,7 @@ func (r *resolver) checkAnnouncers(ip netip.Addr, around *object.Subnet, steered
 }
 
 // hostObstacle says why kube-proxy cannot serve outside clients from a node's own backends, or returns "".
-func (r *resolver) hostObstacle(backends []*backend, around *object.Subnet) string {
+func (r *resolution) hostObstacle(backends []*backend, around *object.Subnet) string {
 	if len(backends) == 0 {
 		return "no backend has an address of that family"
 	}
@@ -63,7 +63,7 @@ func (r *resolver) hostObstacle(backends []*backend, around *object.Subnet) stri
 }
 
 // checkRoutes warns of a Subnet that the nodes route through OVN, although they are on its wire.
-func (r *resolver) checkRoutes(subnet *object.Subnet) {
+func (r *resolution) checkRoutes(subnet *object.Subnet) {
 	if nodes := object.Misrouting(r.Index, subnet); len(nodes) > 0 {
 		r.out.Problems.Addf(lb.SubnetMisrouted,
 			"the U2O Subnet %s lacks enableLb: true, so kube-ovn-cni routes it through ovn0 on %s, and hosts on the LAN cannot find its IPv6 ingress IPs",

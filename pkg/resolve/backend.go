@@ -12,65 +12,65 @@ import (
 
 // backend is an endpoint of a slice, and where it was found to be.
 type backend struct {
-	*object.Member
+	*object.Endpoint
 	slice *object.Slice
 	// port is nil outside OVN.
-	port  *object.Port
+	port  *object.SwitchPort
 	state lb.State
 	// node is the endpoint's, or failing that the port's or the host's.
 	node   string
 	onHost bool
-	// doubt says why the backend may be in another VPC, if it may.
-	doubt string
+	// uncertain says why the backend may be in another VPC, if it may.
+	uncertain string
 	// probe is set for a rule's backend that can be health-checked.
 	probe *lb.Probe
 }
 
 // findBackends joins the owner's endpoints to their ports.
-func (r *resolver) findBackends(set object.SliceSet) {
+func (r *resolution) findBackends(set object.SliceSet) {
 	r.backends = make([]backend, 0, set.Size.IPv4+set.Size.IPv6)
 	for _, slice := range set.Slices {
 		for _, p := range slice.Problems {
 			r.out.Problems.Addf(p.Reason, "%s", p.Message)
 		}
-		for i := range slice.Members {
-			r.backends = append(r.backends, r.place(slice, &slice.Members[i]))
+		for i := range slice.Endpoints {
+			r.backends = append(r.backends, r.place(slice, &slice.Endpoints[i]))
 		}
 	}
 }
 
 // place finds an endpoint's port in the owner's VPC. If there is none, it
 // decides whether traffic to the address can still reach the right pod.
-func (r *resolver) place(slice *object.Slice, m *object.Member) backend {
-	b := backend{Member: m, slice: slice, state: m.State, node: m.Node}
+func (r *resolution) place(slice *object.Slice, endpoint *object.Endpoint) backend {
+	b := backend{Endpoint: endpoint, slice: slice, state: endpoint.State, node: endpoint.Node}
 	pinned := r.request.Rule != nil && r.request.Rule.Pinned()
-	candidates := r.portsOf(slice.Namespace, m)
+	candidates := r.portsOf(slice.Namespace, endpoint)
 	b.port = r.portIn(r.out.VPC, candidates)
-	if b.port == nil && pinned && m.Pod == "" {
+	if b.port == nil && pinned && endpoint.Pod == "" {
 		// An administrator chose the VPC, in which an address is unique whatever the namespace.
-		b.port = r.portAt(m.IP)
+		b.port = r.portAt(endpoint.IP)
 	}
 	if b.port != nil {
 		b.node = cmp.Or(b.node, b.port.Node)
-		if m.Pod != "" {
-			r.checkDoubles(&b, candidates)
+		if endpoint.Pod != "" {
+			r.checkDuplicates(&b, candidates)
 		}
 		return b
 	}
-	if node := r.hostOf(m); node != "" && len(candidates) == 0 {
+	if node := r.hostOf(endpoint); node != "" && len(candidates) == 0 {
 		b.node, b.onHost = cmp.Or(b.node, node), true
 		return b
 	}
 
-	lost := slices.IndexFunc(candidates, func(p *object.Port) bool { return r.vpcOf(p) == "" })
+	lost := slices.IndexFunc(candidates, func(p *object.SwitchPort) bool { return r.vpcOf(p) == "" })
 	switch {
 	case lost >= 0:
-		r.placeBlindly(&b, true, fmt.Sprintf("its Subnet %.64q is missing or refused", candidates[lost].Subnet))
+		r.placeWithoutPort(&b, true, fmt.Sprintf("its Subnet %.64q is missing or refused", candidates[lost].Subnet))
 	case len(candidates) > 0:
 		r.placeElsewhere(&b, pinned)
-	case m.Pod != "":
-		_, elsewhere := r.subnetsAround(r.out.VPC, m.IP)
-		r.placeBlindly(&b, elsewhere, fmt.Sprintf("no IP object has that address for the pod %.253q", m.Pod))
+	case endpoint.Pod != "":
+		_, elsewhere := r.subnetsAround(r.out.VPC, endpoint.IP)
+		r.placeWithoutPort(&b, elsewhere, fmt.Sprintf("no IP object has that address for the pod %.253q", endpoint.Pod))
 	case r.request.Rule != nil && r.request.Rule.Selector == nil:
 		r.checkExists(&b)
 	}
@@ -79,27 +79,27 @@ func (r *resolver) place(slice *object.Slice, m *object.Member) backend {
 
 // hostOf returns the node whose own address an endpoint has, or "". A pod on
 // another node has that address only by chance, in a range of its own VPC.
-func (w World) hostOf(m *object.Member) string {
-	node := w.Index.NodeAt(m.IP)
-	if m.Pod != "" && m.Node != "" && m.Node != node {
+func (v view) hostOf(endpoint *object.Endpoint) string {
+	node := v.Index.NodeAt(endpoint.IP)
+	if endpoint.Pod != "" && endpoint.Node != "" && endpoint.Node != node {
 		return ""
 	}
 	return node
 }
 
-// checkDoubles takes out a pod if other IP objects show that the one which placed it may be stale.
-func (r *resolver) checkDoubles(b *backend, candidates []*object.Port) {
-	elsewhere := func(p *object.Port) bool { return r.vpcOf(p) != r.out.VPC }
-	switch holder := r.portAt(b.IP); {
-	case holder != b.port && r.runs(holder) && !r.runs(b.port):
-		r.unplace(b, fmt.Sprintf("no node runs its port %s, and the address is now that of port %s", b.port.Name, holder.Name))
+// checkDuplicates takes out a pod if other IP objects show that the one which placed it may be stale.
+func (r *resolution) checkDuplicates(b *backend, candidates []*object.SwitchPort) {
+	elsewhere := func(p *object.SwitchPort) bool { return r.vpcOf(p) != r.out.VPC }
+	switch other := r.portAt(b.IP); {
+	case other != b.port && r.runs(other) && !r.runs(b.port):
+		r.markUnplaced(b, fmt.Sprintf("no node runs its port %s, and the address is now that of port %s", b.port.Name, other.Name))
 	case r.out.VPCAssumed && slices.ContainsFunc(candidates, elsewhere):
-		r.unplace(b, fmt.Sprintf("the pod %.253q has IP objects with that address in several VPCs", b.Pod))
+		r.markUnplaced(b, fmt.Sprintf("the pod %.253q has IP objects with that address in several VPCs", b.Pod))
 	}
 }
 
-// unplace keeps traffic from a backend whose address may be another pod's.
-func (d *Draft) unplace(b *backend, why string) {
+// markUnplaced keeps traffic from a backend whose address may be another pod's.
+func (d *draft) markUnplaced(b *backend, why string) {
 	if b.state <= lb.Draining {
 		d.out.Problems.Addf(lb.BackendUnplaced, "backend %s is not used: %s", b.IP, why)
 	}
@@ -108,14 +108,14 @@ func (d *Draft) unplace(b *backend, why string) {
 
 // placeElsewhere judges a backend whose port is in another VPC. Only a rule that
 // an administrator has pinned may reach across, to an address that is free in its own.
-func (r *resolver) placeElsewhere(b *backend, pinned bool) {
+func (r *resolution) placeElsewhere(b *backend, pinned bool) {
 	own, _ := r.subnetsAround(r.out.VPC, b.IP)
 	if pinned && own == nil {
 		return
 	}
 	if !pinned && own != nil && b.Pod == "" && r.portAt(b.IP) == nil {
 		// The endpoint names no pod, so it may be one of this VPC's whose IP object is missing.
-		b.doubt = "the only IP object with that address is another VPC's"
+		b.uncertain = "the only IP object with that address is another VPC's"
 		return
 	}
 	b.state = lb.OtherVPC
@@ -124,34 +124,34 @@ func (r *resolver) placeElsewhere(b *backend, pinned bool) {
 	}
 }
 
-// placeBlindly judges a pod whose port cannot be found. It gets no traffic if its address is another port's in this VPC.
-func (r *resolver) placeBlindly(b *backend, mayBeElsewhere bool, why string) {
-	if holder := r.portAt(b.IP); holder != nil {
-		r.unplace(b, why+", and in VPC "+r.out.VPC+" it is the address of port "+holder.Name)
+// placeWithoutPort judges a pod whose port cannot be found. It gets no traffic if its address is another port's in this VPC.
+func (r *resolution) placeWithoutPort(b *backend, mayBeElsewhere bool, why string) {
+	if other := r.portAt(b.IP); other != nil {
+		r.markUnplaced(b, why+", and in VPC "+r.out.VPC+" it is the address of port "+other.Name)
 	} else if mayBeElsewhere {
-		b.doubt = why
+		b.uncertain = why
 	}
 }
 
-// settleDoubts lets a pod that may be in another VPC keep the traffic that it has, and gives it none anew.
+// settleUncertain lets a pod that may be in another VPC keep the traffic that it has, and gives it none anew.
 // It reads all of the stored rows, and so is no part of Gather.
-func (d *Draft) settleDoubts() {
+func (d *draft) settleUncertain() {
 	for i := range d.backends {
 		switch b := &d.backends[i]; {
-		case b.doubt == "":
-		case d.past.serves(b.IP):
-			d.out.Problems.Addf(lb.BackendUnplaced, "backend %s is kept in VPC %s, though %s", b.IP, d.out.VPC, b.doubt)
+		case b.uncertain == "":
+		case d.stored.serves(b.IP):
+			d.out.Problems.Addf(lb.BackendUnplaced, "backend %s is kept in VPC %s, though %s", b.IP, d.out.VPC, b.uncertain)
 		default:
-			d.unplace(b, b.doubt+", so its VPC is not known")
+			d.markUnplaced(b, b.uncertain+", so its VPC is not known")
 		}
 	}
 }
 
 // checkExists takes out a listed backend whose address could only be a pod's or a VM's, if none has it.
-func (r *resolver) checkExists(b *backend) {
+func (r *resolution) checkExists(b *backend) {
 	subnet, _ := r.subnetsAround(r.out.VPC, b.IP)
 	// Every node has an IP object. If there is none at all, they cannot be read.
-	if subnet == nil || r.Index.Count(object.KindPort) == 0 || r.portAt(b.IP) != nil {
+	if subnet == nil || r.Index.Count(object.KindSwitchPort) == 0 || r.portAt(b.IP) != nil {
 		return
 	}
 	hint := ""
@@ -175,7 +175,7 @@ type reservation struct {
 	ip     netip.Addr
 }
 
-func (r *resolver) isReserved(wanted reservation) bool {
+func (r *resolution) isReserved(wanted reservation) bool {
 	if r.reserved == nil {
 		r.reserved = map[reservation]bool{}
 		for v := range object.All[*object.Vip](r.Index) {

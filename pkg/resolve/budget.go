@@ -13,11 +13,11 @@ import (
 const maxCandidates = 5 * lb.MaxEndpoints
 
 // endpointBudget returns how many endpoints of one family an owner may use.
-func (w World) endpointBudget(request *object.Request) int {
+func (v view) endpointBudget(request *object.Request) int {
 	ips := 0
 	for _, vip := range request.VIPs {
 		// k3s gives a Service every node's address, and OVN balances none of those.
-		if vip.Origin != lb.IngressIP || w.Index.NodeAt(vip.IP) == "" {
+		if vip.Origin != lb.IngressIP || v.Index.NodeAt(vip.IP) == "" {
 			ips++
 		}
 	}
@@ -26,7 +26,7 @@ func (w World) endpointBudget(request *object.Request) int {
 }
 
 // candidate is a usable endpoint, by its slice's place in the set and its own in the slice.
-type candidate struct{ slice, member int }
+type candidate struct{ slice, endpoint int }
 
 // limitEndpoints returns a set with at most budget endpoints of each family. It leaves out the unusable ones first.
 // Of the rest it takes one from each node in turn, so that no node loses its last local backend while another has two.
@@ -39,21 +39,21 @@ func limitEndpoints(set object.SliceSet, budget int, problems *lb.Problems) obje
 	taken := map[bool]int{}
 	for _, c := range candidatesInTurn(set) {
 		slice := set.Slices[c.slice]
-		m := slice.Members[c.member]
-		if taken[m.IP.Is4()] == budget {
+		endpoint := slice.Endpoints[c.endpoint]
+		if taken[endpoint.IP.Is4()] == budget {
 			problems.Addf(lb.BackendsLimited, "only %d usable endpoints of a family are used: the budgets are %d, and %d for frontends times (endpoints + %d)",
 				budget, lb.MaxEndpoints, lb.MaxEntries, lb.FrontendEntries)
-			taken[m.IP.Is4()]++
+			taken[endpoint.IP.Is4()]++
 		}
-		if taken[m.IP.Is4()] > budget {
+		if taken[endpoint.IP.Is4()] > budget {
 			continue
 		}
-		taken[m.IP.Is4()]++
+		taken[endpoint.IP.Is4()]++
 		if chosen[c.slice] == nil {
 			chosen[c.slice] = new(*slice)
-			chosen[c.slice].Members = nil
+			chosen[c.slice].Endpoints = nil
 		}
-		chosen[c.slice].Members = append(chosen[c.slice].Members, m)
+		chosen[c.slice].Endpoints = append(chosen[c.slice].Endpoints, endpoint)
 	}
 	return object.NewSliceSet(slices.DeleteFunc(chosen, func(slice *object.Slice) bool { return slice == nil })...)
 }
@@ -73,15 +73,15 @@ func candidatesInTurn(set object.SliceSet) []candidate {
 			if len(slice.Ports) > 0 {
 				g.port = slice.Ports[0].Name
 			}
-			for j := range slice.Members {
-				m := &slice.Members[j]
-				if m.State != state {
+			for j := range slice.Endpoints {
+				endpoint := &slice.Endpoints[j]
+				if endpoint.State != state {
 					continue
 				}
-				if total[m.IP.Is4()] == maxCandidates {
+				if total[endpoint.IP.Is4()] == maxCandidates {
 					break
 				}
-				g.node, g.is4 = m.Node, m.IP.Is4()
+				g.node, g.is4 = endpoint.Node, endpoint.IP.Is4()
 				if counts[g] == len(turns) {
 					turns = append(turns, nil)
 				}
@@ -96,7 +96,7 @@ func candidatesInTurn(set object.SliceSet) []candidate {
 
 // limitLocality lets local-first and hinted Frontends use any backend, where a list for each node or zone would cost too much.
 // Local-only and steered ones stay as they are: only the nodes with a backend need a list, and endpointBudget bounds those.
-func (d *Draft) limitLocality(size object.Size) {
+func (d *draft) limitLocality(size object.Size) {
 	isOptional := func(won wonAddress) bool { return won.Locality == lb.LocalFirst || won.MayBeHinted }
 	optional, hinted := 0, 0
 	for _, won := range d.won {
@@ -107,7 +107,7 @@ func (d *Draft) limitLocality(size object.Size) {
 			hinted++
 		}
 	}
-	nodes, zones := len(d.topology.Sites), len(d.topology.Zones)
+	nodes, zones := len(d.topology.All), len(d.topology.Zones)
 	tooWide := optional*nodes > lb.MaxVariables
 	// Each hint puts a backend on one more list, and a zone that no hint names gets the whole list.
 	tooManyHints := hinted*zones > lb.MaxZoneKeys || hinted*(size.Hints+zones*size.Most()) > lb.MaxListedEntries
@@ -129,7 +129,7 @@ func (d *Draft) limitLocality(size object.Size) {
 }
 
 // boundAffinity turns a timeout that would cost OVN too much into a hash.
-func (d *Draft) boundAffinity() {
+func (d *draft) boundAffinity() {
 	if d.out.Affinity == 0 || d.out.HashAffinity {
 		return
 	}
@@ -149,7 +149,7 @@ func (d *Draft) boundAffinity() {
 	}
 }
 
-func (d *Draft) hashAffinity(budget int, what string) {
+func (d *draft) hashAffinity(budget int, what string) {
 	d.out.HashAffinity = true
 	d.out.Problems.Addf(lb.AffinityHashed,
 		"sessionAffinity: with more than %d %s, a client is held by a hash of its address, with no timeout", budget, what)

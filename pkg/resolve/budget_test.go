@@ -80,7 +80,7 @@ func onNodes(count int) func(int, *discoveryv1.Endpoint) {
 
 func (f fixture) resolve(t *testing.T, reasons ...lb.Reason) lb.Balancer {
 	t.Helper()
-	b := f.resolver.Resolve(web, resolve.Past{}).Balancer
+	b := f.resolver.Resolve(web, resolve.Stored{}).Balancer
 	var got []lb.Reason
 	for _, p := range b.Problems {
 		got = append(got, p.Reason)

@@ -27,7 +27,7 @@ func (a rank) beats(b rank) bool {
 }
 
 // claimPorts adds a Frontend like shape for each port of an IP, unless another owner has a better claim to it.
-func (r *resolver) claimPorts(shape lb.Frontend, ip netip.Addr) {
+func (r *resolution) claimPorts(shape lb.Frontend, ip netip.Addr) {
 	own := rank{shape.Origin, r.out.Refused && r.served.VPC == r.out.VPC, r.request.Created, r.request.Owner}
 	for i, port := range r.request.Ports {
 		shape.Address = port.At(ip)
@@ -53,7 +53,7 @@ func (r *resolver) claimPorts(shape lb.Frontend, ip netip.Addr) {
 
 // acceptedWinner names the strongest spec that beats a claim to an address, or returns "". An ingress
 // IP that is left to the host still counts, so that an external IP cannot take its traffic.
-func (r *resolver) acceptedWinner(address lb.Address, own rank) string {
+func (r *resolution) acceptedWinner(address lb.Address, own rank) string {
 	for _, claim := range r.Index.ClaimsOn(address) {
 		request := claim.Claimant.Request()
 		if !(rank{claim.Origin, false, request.Created, request.Owner}).beats(own) {
@@ -67,7 +67,7 @@ func (r *resolver) acceptedWinner(address lb.Address, own rank) string {
 }
 
 // refusedWinner names a refused owner that keeps an address against a claim, or returns "".
-func (r *resolver) refusedWinner(address lb.Address, own rank) string {
+func (r *resolution) refusedWinner(address lb.Address, own rank) string {
 	for _, owner := range r.Addresses.Serving(address) {
 		if owner == r.request.Owner {
 			continue
@@ -87,7 +87,7 @@ type otherOwner struct {
 }
 
 // otherOwner judges an owner once, however many addresses it has in common with this one.
-func (r *resolver) otherOwner(owner lb.Owner) otherOwner {
+func (r *resolution) otherOwner(owner lb.Owner) otherOwner {
 	other, known := r.others[owner]
 	if !known {
 		other = r.judge(owner)
@@ -96,7 +96,7 @@ func (r *resolver) otherOwner(owner lb.Owner) otherOwner {
 	return other
 }
 
-func (r *resolver) judge(owner lb.Owner) otherOwner {
+func (r *resolution) judge(owner lb.Owner) otherOwner {
 	known := r.Addresses.get(owner)
 	if known != nil && known.NewerFormat != "" {
 		return otherOwner{inOurVPC: known.VPC == r.out.VPC, refused: true}
@@ -130,12 +130,12 @@ func (o otherOwner) rankAt(ip netip.Addr) rank {
 }
 
 // conflicts returns those of an owner's addresses, wanted or served until now, that another owner wants or serves too.
-func (w World) conflicts(owner lb.Owner, request *object.Request, served []lb.Address) []lb.Address {
+func (v view) conflicts(owner lb.Owner, request *object.Request, served []lb.Address) []lb.Address {
 	var found []lb.Address
 	isOthers := func(claim object.Claim) bool { return claim.Claimant.Request().Owner != owner }
 	check := func(address lb.Address) {
-		isServedByAnother := slices.ContainsFunc(w.Addresses.Serving(address), func(other lb.Owner) bool { return other != owner })
-		if isServedByAnother || slices.ContainsFunc(w.Index.ClaimsOn(address), isOthers) {
+		isServedByAnother := slices.ContainsFunc(v.Addresses.Serving(address), func(other lb.Owner) bool { return other != owner })
+		if isServedByAnother || slices.ContainsFunc(v.Index.ClaimsOn(address), isOthers) {
 			found = append(found, address)
 		}
 	}

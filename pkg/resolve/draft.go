@@ -9,13 +9,13 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
-// Draft is an owner's addresses and backends, before they are joined into
+// draft is an owner's addresses and backends, before they are joined into
 // Frontends. It refers only to objects that never change, and so needs no lock.
-type Draft struct {
+type draft struct {
 	request object.Request
 	// served is what the owner has had until now, and past what its rows say of its backends.
 	served       lb.Served
-	past         Past
+	stored       Stored
 	observations lb.Observations
 	topology     *lb.Topology
 	backends     []backend
@@ -36,8 +36,8 @@ type wonAddress struct {
 }
 
 // finish joins the addresses to the backends. It can be called once.
-func (d *Draft) finish() lb.Balancer {
-	d.settleDoubts()
+func (d *draft) finish() lb.Balancer {
+	d.settleUncertain()
 	// Equal addresses keep the order of their slices.
 	slices.SortStableFunc(d.backends, func(a, b backend) int { return a.IP.Compare(b.IP) })
 	if slices.ContainsFunc(d.won, func(won wonAddress) bool { return won.Locality != lb.Anywhere }) {
@@ -58,19 +58,19 @@ func (d *Draft) finish() lb.Balancer {
 
 // followBindings puts each backend on the node that has its port. When a VM moves,
 // the binding is what packets go by, and the objects may follow much later.
-func (d *Draft) followBindings() {
+func (d *draft) followBindings() {
 	for i := range d.backends {
 		b := &d.backends[i]
 		if b.port == nil {
 			continue
 		}
-		if site, bound := d.topology.SiteOf(d.observations.Binding(b.port.Name).Chassis); bound {
-			b.node = site.Name
+		if chassis, bound := d.topology.WithID(d.observations.Binding(b.port.Name).ChassisID); bound {
+			b.node = chassis.Name
 		}
 	}
 }
 
-func (d *Draft) endpointsOf(won wonAddress) []lb.Endpoint {
+func (d *draft) endpointsOf(won wonAddress) []lb.Endpoint {
 	endpoints := make([]lb.Endpoint, 0, len(d.backends))
 	for i := range d.backends {
 		b := &d.backends[i]
@@ -86,14 +86,14 @@ func (d *Draft) endpointsOf(won wonAddress) []lb.Endpoint {
 }
 
 // targetOf takes a rule's number from the rule, so that an edit need not wait for the slices.
-func (d *Draft) targetOf(b *backend, port int) (uint16, bool) {
+func (d *draft) targetOf(b *backend, port int) (uint16, bool) {
 	if rule := d.request.Rule; rule != nil {
 		return rule.Targets[port], rule.Targets[port] != 0
 	}
 	return b.slice.Target(d.request.Ports[port])
 }
 
-func (d *Draft) endpointOf(f *lb.Frontend, b *backend, target uint16) lb.Endpoint {
+func (d *draft) endpointOf(f *lb.Frontend, b *backend, target uint16) lb.Endpoint {
 	e := lb.Endpoint{Backend: netip.AddrPortFrom(b.IP, target), State: b.state, Node: b.node}
 	if b.port != nil {
 		e.Port = b.port.Name

@@ -10,7 +10,7 @@ import (
 
 // findProbes gives each backend that has a port the source of its health checks.
 // A backend that is not ready counts too, so that its Subnet keeps its probe Vip.
-func (r *resolver) findProbes() {
+func (r *resolution) findProbes() {
 	checkable := func(p object.ServicePort) bool { return p.Protocol != lb.SCTP }
 	if len(r.won) == 0 || !slices.ContainsFunc(r.request.Ports, checkable) {
 		return
@@ -38,7 +38,7 @@ func (r *resolver) findProbes() {
 
 // checkHealth takes a rule's endpoint out if it fails its check or does not run.
 // Where the southbound database has no word on it, what the rows remember stands.
-func (d *Draft) checkHealth(e *lb.Endpoint, b *backend, protocol lb.Protocol) {
+func (d *draft) checkHealth(e *lb.Endpoint, b *backend, protocol lb.Protocol) {
 	if d.request.Rule.HealthChecked() {
 		e.Probe = d.probeOf(b, protocol)
 	}
@@ -46,22 +46,22 @@ func (d *Draft) checkHealth(e *lb.Endpoint, b *backend, protocol lb.Protocol) {
 		return
 	}
 	target := lb.Target{Port: e.Port, Address: lb.Address{AddrPort: e.Backend, Protocol: protocol}}
-	wasOut := d.past.Out[target]
+	wasUnhealthy := d.stored.Unhealthy[target]
 
 	// Kubernetes says whether a selected pod runs. Of a listed one, only its port's binding does.
 	if d.request.Rule.Selector == nil {
 		binding := d.observations.Binding(e.Port)
-		node := d.observations.Binding(lb.NodePort(b.port.Node))
+		node := d.observations.Binding(lb.JoinPort(b.port.Node))
 		// A database that has the node's own port bound is not being rebuilt, so a port that it lacks does not exist.
-		stopped := binding.Chassis == "" && (binding.Known || node.Chassis != "")
+		stopped := binding.ChassisID == "" && (binding.Known || node.ChassisID != "")
 		if stopped {
 			d.out.Problems.Addf(lb.BackendGone, "spec.endpoints: %s is not used, because no node runs its port %s", b.IP, e.Port)
 		}
-		if stopped || !binding.Known && wasOut {
+		if stopped || !binding.Known && wasUnhealthy {
 			e.State = lb.Gone
 			// A node that has yet to bind anything says nothing of its backends, which need not pass a probe to come back.
-			if unbound := node.Known && node.Chassis == ""; wasOut || !unbound {
-				d.out.Out = append(d.out.Out, target)
+			if unbound := node.Known && node.ChassisID == ""; wasUnhealthy || !unbound {
+				d.out.Unhealthy = append(d.out.Unhealthy, target)
 			}
 			return
 		}
@@ -69,14 +69,14 @@ func (d *Draft) checkHealth(e *lb.Endpoint, b *backend, protocol lb.Protocol) {
 	if e.Probe == nil {
 		return
 	}
-	if result := d.observations.Result(target); result == lb.Fails || result == lb.Unprobed && wasOut {
+	if result := d.observations.Result(target); result == lb.Fails || result == lb.Unprobed && wasUnhealthy {
 		e.State = lb.Failing
-		d.out.Out = append(d.out.Out, target)
+		d.out.Unhealthy = append(d.out.Unhealthy, target)
 	}
 }
 
 // probeOf returns nil, and says why, for a backend that cannot be checked. Such a backend keeps getting traffic.
-func (d *Draft) probeOf(b *backend, protocol lb.Protocol) *lb.Probe {
+func (d *draft) probeOf(b *backend, protocol lb.Protocol) *lb.Probe {
 	lacks := func(format string, args ...any) { d.out.Problems.Addf(lb.HealthCheckLacking, format, args...) }
 	switch health := d.observations.Health(); {
 	case health == lb.HealthOff:

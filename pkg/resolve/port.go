@@ -11,71 +11,71 @@ import (
 // portsOf returns the ports that an endpoint can be. Ranges overlap between
 // VPCs, so the address alone never decides: the port must be in the endpoint's
 // namespace, and be that of the pod which the endpoint names, if it names one.
-func (w World) portsOf(namespace string, m *object.Member) []*object.Port {
-	ports := w.Index.PortsAt(m.IP)
-	inOVN := func(p *object.Port) bool {
+func (v view) portsOf(namespace string, endpoint *object.Endpoint) []*object.SwitchPort {
+	ports := v.Index.PortsAt(endpoint.IP)
+	inOVN := func(p *object.SwitchPort) bool {
 		if p.Namespace != namespace {
 			return false
 		}
-		subnet := w.subnetOf(p)
+		subnet := v.subnetOf(p)
 		return subnet == nil || subnet.HasSwitch
 	}
-	if m.Pod == "" {
-		return preferNode(narrow(ports, inOVN), m.Node)
+	if endpoint.Pod == "" {
+		return preferNode(narrow(ports, inOVN), endpoint.Node)
 	}
 	// The name is compared first, because every VPC may have a port at this address.
-	named := narrow(ports, func(p *object.Port) bool { return p.Pod == m.Pod && inOVN(p) })
+	named := narrow(ports, func(p *object.SwitchPort) bool { return p.Pod == endpoint.Pod && inOVN(p) })
 	if len(named) > 0 {
 		return named
 	}
-	return w.portsOfVM(narrow(ports, inOVN), m)
+	return v.portsOfVM(narrow(ports, inOVN), endpoint)
 }
 
 // portsOfVM finds the port of a launcher pod, which has the name of the pod's VM.
-func (w World) portsOfVM(ports []*object.Port, m *object.Member) []*object.Port {
-	launcher, isLauncher := strings.CutPrefix(m.Pod, "virt-launcher-")
+func (v view) portsOfVM(ports []*object.SwitchPort, endpoint *object.Endpoint) []*object.SwitchPort {
+	launcher, isLauncher := strings.CutPrefix(endpoint.Pod, "virt-launcher-")
 	if !isLauncher {
 		return nil
 	}
-	named := narrow(ports, func(p *object.Port) bool { return strings.HasPrefix(launcher, p.Pod+"-") })
+	named := narrow(ports, func(p *object.SwitchPort) bool { return strings.HasPrefix(launcher, p.Pod+"-") })
 	if len(named) > 0 {
 		return named
 	}
 	// KubeVirt shortens a long name, and takes the VM's host name if it has one.
-	alone := len(w.Index.SubnetsAt(m.IP)) <= 1
-	return narrow(ports, func(p *object.Port) bool { return p.VM && (alone || p.Node == m.Node) })
+	alone := len(v.Index.SubnetsAt(endpoint.IP)) <= 1
+	return narrow(ports, func(p *object.SwitchPort) bool { return p.VM && (alone || p.Node == endpoint.Node) })
 }
 
-func preferNode(ports []*object.Port, node string) []*object.Port {
+func preferNode(ports []*object.SwitchPort, node string) []*object.SwitchPort {
 	if len(ports) < 2 || node == "" {
 		return ports
 	}
-	local := narrow(ports, func(p *object.Port) bool { return p.Node == node })
+	local := narrow(ports, func(p *object.SwitchPort) bool { return p.Node == node })
 	if len(local) == 0 {
 		return ports
 	}
 	return local
 }
 
-func (w World) subnetOf(p *object.Port) *object.Subnet {
-	return object.Get[*object.Subnet](w.Index, object.Name{Name: p.Subnet})
+func (v view) subnetOf(p *object.SwitchPort) *object.Subnet {
+	return object.Get[*object.Subnet](v.Index, object.Name{Name: p.Subnet})
 }
 
 // vpcOf returns "" if the port's Subnet is missing, is refused or has no switch.
-func (w World) vpcOf(p *object.Port) string {
-	subnet := w.subnetOf(p)
+func (v view) vpcOf(p *object.SwitchPort) string {
+	subnet := v.subnetOf(p)
 	if subnet == nil || !subnet.HasSwitch {
 		return ""
 	}
-	return w.Index.VPCOf(subnet)
+	return v.Index.VPCOf(subnet)
 }
 
 // portIn returns the one of ports that is in a VPC, or nil. The IP object of a deleted
 // pod can outlast the pod, so of several it prefers one that a node runs.
-func (w World) portIn(vpc string, ports []*object.Port) *object.Port {
-	var best *object.Port
+func (v view) portIn(vpc string, ports []*object.SwitchPort) *object.SwitchPort {
+	var best *object.SwitchPort
 	for _, p := range ports {
-		if w.vpcOf(p) == vpc && (best == nil || !w.runs(best) && w.runs(p)) {
+		if v.vpcOf(p) == vpc && (best == nil || !v.runs(best) && v.runs(p)) {
 			best = p
 		}
 	}
@@ -83,11 +83,11 @@ func (w World) portIn(vpc string, ports []*object.Port) *object.Port {
 }
 
 // runs reports whether a node is known to have bound a port.
-func (w World) runs(p *object.Port) bool { return w.Observations.Binding(p.Name).Chassis != "" }
+func (v view) runs(p *object.SwitchPort) bool { return v.Observations.Binding(p.Name).ChassisID != "" }
 
 // portAt returns the port that has an address in the owner's VPC, or nil. It remembers the
 // answer where it was costly: slices can repeat an address at which every VPC has a port.
-func (r *resolver) portAt(ip netip.Addr) *object.Port {
+func (r *resolution) portAt(ip netip.Addr) *object.SwitchPort {
 	ports := r.Index.PortsAt(ip)
 	if len(ports) < 2 {
 		return r.portIn(r.out.VPC, ports)
@@ -101,11 +101,11 @@ func (r *resolver) portAt(ip netip.Addr) *object.Port {
 }
 
 // subnetsAround returns the Subnet of a VPC that holds ip, or nil, and whether a Subnet of another VPC does.
-func (w World) subnetsAround(vpc string, ip netip.Addr) (own *object.Subnet, elsewhere bool) {
-	for _, s := range w.Index.SubnetsAt(ip) {
+func (v view) subnetsAround(vpc string, ip netip.Addr) (own *object.Subnet, elsewhere bool) {
+	for _, s := range v.Index.SubnetsAt(ip) {
 		switch {
 		case !s.HasSwitch:
-		case w.Index.VPCOf(s) != vpc:
+		case v.Index.VPCOf(s) != vpc:
 			elsewhere = true
 		case own == nil:
 			own = s
@@ -115,8 +115,8 @@ func (w World) subnetsAround(vpc string, ip netip.Addr) (own *object.Subnet, els
 }
 
 // narrow filters ports, and allocates only if it drops some.
-func narrow(ports []*object.Port, keep func(*object.Port) bool) []*object.Port {
-	first := slices.IndexFunc(ports, func(p *object.Port) bool { return !keep(p) })
+func narrow(ports []*object.SwitchPort, keep func(*object.SwitchPort) bool) []*object.SwitchPort {
+	first := slices.IndexFunc(ports, func(p *object.SwitchPort) bool { return !keep(p) })
 	if first < 0 {
 		return ports
 	}

@@ -21,7 +21,7 @@ func Refuses(index object.Index, request *object.Request, problems *lb.Problems)
 }
 
 // keptRequest returns what a refused owner goes on asking for: the served addresses that are still its own.
-func (r *resolver) keptRequest() object.Request {
+func (r *resolution) keptRequest() object.Request {
 	ips, ports := map[netip.Addr]bool{}, map[object.ServicePort]bool{}
 	for _, address := range r.served.Addresses {
 		ips[address.Addr()] = true
@@ -43,7 +43,7 @@ func unnamed(port object.ServicePort) object.ServicePort {
 }
 
 // keptRule returns the last accepted spec of a refused rule, with the IPs, the ports and the VPC that it serves.
-func (r *resolver) keptRule(ips map[netip.Addr]bool, ports map[object.ServicePort]bool) *object.Rule {
+func (r *resolution) keptRule(ips map[netip.Addr]bool, ports map[object.ServicePort]bool) *object.Rule {
 	rule := object.LastAccepted(r.Index, r.request.Rule)
 	targets := map[object.ServicePort]uint16{}
 	for _, spec := range []*object.Rule{r.request.Rule, rule} {
@@ -73,7 +73,7 @@ func (r *resolver) keptRule(ips map[netip.Addr]bool, ports map[object.ServicePor
 
 // keepsEIP reports whether the OvnEip that a refused RouterLBRule last named still has an IP, and notes it in the rule.
 // Once it has not, Kube-OVN can give the IP to anyone. Format 2 did not record the name, and then any OvnEip will do.
-func (r *resolver) keepsEIP(rule *object.Rule, ip netip.Addr) bool {
+func (r *resolution) keepsEIP(rule *object.Rule, ip netip.Addr) bool {
 	for _, eip := range r.Index.EIPsAt(ip) {
 		if rule.Gateway.EIP == "" || rule.Gateway.EIP == eip.Name {
 			rule.Gateway = &object.Gateway{EIP: eip.Name, Subnet: eip.Subnet}
@@ -84,7 +84,7 @@ func (r *resolver) keepsEIP(rule *object.Rule, ip netip.Addr) bool {
 }
 
 // sourcesFor returns the ranges that may reach an ingress IP, and whether there is any such restriction.
-func (r *resolver) sourcesFor(s *object.Service, ip netip.Addr) (sources []netip.Prefix, restricted bool) {
+func (r *resolution) sourcesFor(s *object.Service, ip netip.Addr) (sources []netip.Prefix, restricted bool) {
 	if r.out.Refused {
 		sources, restricted = r.served.Sources[ip]
 		return sources, restricted

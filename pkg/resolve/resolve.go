@@ -32,24 +32,24 @@ func Unlocked(index object.Index) Reader {
 	return func(read func(object.Index)) { read(index) }
 }
 
-// World is a Resolver while it has the objects.
-type World struct {
+// view is a Resolver while it has the objects.
+type view struct {
 	Index        object.Index
 	Addresses    *AddressIndex
 	Observations lb.Observations
 }
 
-// Past is what is stored for the owner that is being resolved, beyond what the AddressIndex has.
-type Past struct {
-	// Out holds the backends that a health check or an unbound port took out.
-	Out map[lb.Target]bool
+// Stored is what is stored for the owner that is being resolved, beyond what the AddressIndex has.
+type Stored struct {
+	// Unhealthy holds the backends that a health check or an unbound port took out.
+	Unhealthy map[lb.Target]bool
 	// Serves reports whether traffic is being sent to an address. It may be nil.
 	Serves func(backend netip.Addr) bool
 	// Newer is set if a later release stored the owner, which must then be left as it is.
 	Newer *lb.Served
 }
 
-func (p *Past) serves(backend netip.Addr) bool { return p.Serves != nil && p.Serves(backend) }
+func (p *Stored) serves(backend netip.Addr) bool { return p.Serves != nil && p.Serves(backend) }
 
 // Result is the whole answer for one owner.
 type Result struct {
@@ -65,22 +65,22 @@ type Result struct {
 }
 
 // Resolve returns what an owner asks of the network. For one that does not exist, that is nothing.
-func (r Resolver) Resolve(owner lb.Owner, past Past) Result {
+func (r Resolver) Resolve(owner lb.Owner, stored Stored) Result {
 	var result Result
-	draft := &Draft{observations: r.Observations, out: lb.Balancer{Owner: owner}}
+	d := &draft{observations: r.Observations, out: lb.Balancer{Owner: owner}}
 	// Under the lock, the cost is the sum of the owner's addresses and endpoints. Their product is worked out afterwards.
 	r.Read(func(index object.Index) {
-		world := World{Index: index, Addresses: r.Addresses, Observations: r.Observations}
+		v := view{Index: index, Addresses: r.Addresses, Observations: r.Observations}
 		request, _ := object.RequestOf(index, owner)
 		before := r.Addresses.get(owner)
-		draft.topology = index.Topology()
-		result.Rule, result.Topology = request.Rule, draft.topology
-		result.entry = (&resolver{World: world, Draft: draft}).begin(request, before, past)
+		d.topology = index.Topology()
+		result.Rule, result.Topology = request.Rule, d.topology
+		result.entry = (&resolution{view: v, draft: d}).begin(request, before, stored)
 		if concernsOthers(before, result.entry) {
-			result.Conflicts = world.conflicts(owner, &request, cmp.Or(before, &entry{}).Addresses)
+			result.Conflicts = v.conflicts(owner, &request, cmp.Or(before, &entry{}).Addresses)
 		}
 	})
-	result.Balancer = draft.finish()
+	result.Balancer = d.finish()
 	return result
 }
 
@@ -95,23 +95,23 @@ func concernsOthers(before, after *entry) bool {
 }
 
 // begin gathers the Draft, and returns what the AddressIndex should have for the owner. A Request is zero if the owner is gone.
-func (r *resolver) begin(request object.Request, before *entry, past Past) *entry {
+func (r *resolution) begin(request object.Request, before *entry, stored Stored) *entry {
 	exists := request.Identity != nil
 	if exists {
 		r.out.UID, r.out.Generation = string(request.UID), request.Generation
 	}
-	if past.Newer != nil {
+	if stored.Newer != nil {
 		r.out.Refused = true
 		r.out.Problems.Addf(lb.NewerFormat,
-			"its rows are of format %.16s, which a later release of ovnlb wrote; they are left as they are", past.Newer.NewerFormat)
-		return &entry{Served: *past.Newer}
+			"its rows are of format %.16s, which a later release of ovnlb wrote; they are left as they are", stored.Newer.NewerFormat)
+		return &entry{Served: *stored.Newer}
 	}
 	if !exists {
 		return nil
 	}
 	// An object inherits nothing from an earlier one of its name.
 	if before != nil && before.IsOf(r.out.UID) {
-		r.served, r.past = before.Served, past
+		r.served, r.stored = before.Served, stored
 	}
 	r.request = request
 	r.gather()
@@ -130,14 +130,14 @@ func (r *resolver) begin(request object.Request, before *entry, past Past) *entr
 	return next
 }
 
-// resolver fills in the Draft of one owner.
-type resolver struct {
-	World
-	*Draft
+// resolution fills in the Draft of one owner.
+type resolution struct {
+	view
+	*draft
 	// others remembers the answers of otherOwner.
 	others map[lb.Owner]otherOwner
 	// portsAt remembers the answers of portAt.
-	portsAt map[netip.Addr]*object.Port
+	portsAt map[netip.Addr]*object.SwitchPort
 	// reserved holds the addresses of Vips. It is nil until isReserved needs it.
 	reserved map[reservation]bool
 	// forwarded names the OvnDnatRule that has each port of a RouterLBRule's address.
@@ -145,14 +145,14 @@ type resolver struct {
 }
 
 // remember adds to a map that may be nil, since most owners need none.
-func remember[K comparable, V any](m *map[K]V, key K, value V) {
-	if *m == nil {
-		*m = map[K]V{}
+func remember[K comparable, V any](endpoint *map[K]V, key K, value V) {
+	if *endpoint == nil {
+		*endpoint = map[K]V{}
 	}
-	(*m)[key] = value
+	(*endpoint)[key] = value
 }
 
-func (r *resolver) gather() {
+func (r *resolution) gather() {
 	r.out.Problems = r.request.Problems
 	r.out.Refused = Refuses(r.Index, &r.request, &r.out.Problems)
 	switch {
@@ -169,12 +169,12 @@ func (r *resolver) gather() {
 		r.checkService(rule)
 	}
 
-	home := home{r.served.VPC, r.served.Assumed}
+	choice := vpcChoice{r.served.VPC, r.served.Assumed}
 	// A refused rule's backends come from a Service that its namespace's users can edit, so they may not move it.
 	if rule == nil || !r.out.Refused {
-		home = r.locate(&r.request, r.served, &r.out.Problems)
+		choice = r.locate(&r.request, r.served, &r.out.Problems)
 	}
-	r.out.VPC, r.out.VPCAssumed = home.vpc, home.assumed
+	r.out.VPC, r.out.VPCAssumed = choice.vpc, choice.assumed
 	if r.out.VPC == "" {
 		return
 	}
@@ -183,7 +183,7 @@ func (r *resolver) gather() {
 		r.switches = len(r.switchesBeside(""))
 	}
 
-	endpoints := r.membersOf(&r.request, &r.out.Problems)
+	endpoints := r.usedEndpoints(&r.request, &r.out.Problems)
 	r.findBackends(endpoints)
 	if rule != nil {
 		r.gatherRule(rule)
@@ -193,11 +193,11 @@ func (r *resolver) gather() {
 	r.limitLocality(endpoints.Size)
 }
 
-func (r *resolver) gatherService(s *object.Service) {
+func (r *resolution) gatherService(s *object.Service) {
 	hinted := s.WantsHints || r.Index.SlicesOf(s.Key()).Size.Hints > 0
 	for _, vip := range s.ExcessIngress {
 		// An ingress IP that a node or a pod serves by itself would not be balanced anyway.
-		if r.keeperOf(s, vip) == "" {
+		if r.servedBy(s, vip) == "" {
 			r.leaveOut(vip, lb.AddressRefused, fmt.Sprintf("the Service would have more than %d frontends", lb.MaxFrontends))
 		}
 	}
@@ -211,12 +211,12 @@ func (r *resolver) gatherService(s *object.Service) {
 }
 
 // ruleGatherers has, for each kind of rule, what claims its addresses.
-var ruleGatherers = map[lb.OwnerKind]func(*resolver, *object.Rule){
-	lb.Rule:       (*resolver).gatherSwitchRule,
-	lb.RouterRule: (*resolver).gatherRouterRule,
+var ruleGatherers = map[lb.OwnerKind]func(*resolution, *object.Rule){
+	lb.Rule:       (*resolution).gatherSwitchRule,
+	lb.RouterRule: (*resolution).gatherRouterRule,
 }
 
-func (r *resolver) gatherRule(rule *object.Rule) {
+func (r *resolution) gatherRule(rule *object.Rule) {
 	kind := rule.Owner().Kind
 	r.out.OnRouter = kind.Info().OnRouter
 	ruleGatherers[kind](r, rule)
@@ -225,7 +225,7 @@ func (r *resolver) gatherRule(rule *object.Rule) {
 	}
 }
 
-func (r *resolver) gatherSwitchRule(rule *object.Rule) {
+func (r *resolution) gatherSwitchRule(rule *object.Rule) {
 	shape := lb.Frontend{Origin: lb.RuleVIP}
 	if r.Index.Options().PreferLocal {
 		shape.Locality = lb.LocalFirst
@@ -237,7 +237,7 @@ func (r *resolver) gatherSwitchRule(rule *object.Rule) {
 }
 
 // checkService warns if the Service that finds a rule's backends cannot do so.
-func (r *resolver) checkService(rule *object.Rule) {
+func (r *resolution) checkService(rule *object.Rule) {
 	if r.nameTaken(rule) {
 		r.out.Problems.Addf(lb.ServiceNameTaken,
 			"the Service %s exists and is not this rule's (it is not headless, or its %s annotation is not the rule's VIP); rename one of them",
@@ -263,42 +263,42 @@ func (r *resolver) checkService(rule *object.Rule) {
 }
 
 // nameTaken reports whether an unrelated Service has the name of the rule's.
-func (w World) nameTaken(rule *object.Rule) bool {
-	s := object.ServiceOf(w.Index, rule)
+func (v view) nameTaken(rule *object.Rule) bool {
+	s := object.ServiceOf(v.Index, rule)
 	return s != nil && !s.Serves(rule)
 }
 
 // slicesOf returns an owner's slices. A rule's own list is given as one.
-func (w World) slicesOf(request *object.Request) object.SliceSet {
+func (v view) slicesOf(request *object.Request) object.SliceSet {
 	switch rule := request.Rule; {
 	case rule == nil:
-		return w.slicesFor(request.Key(), request.UID)
+		return v.slicesFor(request.Key(), request.UID)
 	case rule.Selector == nil:
-		listed := &object.Slice{Namespace: rule.BackendNamespace, Members: make([]object.Member, len(rule.Endpoints))}
+		listed := &object.Slice{Namespace: rule.BackendNamespace, Endpoints: make([]object.Endpoint, len(rule.Endpoints))}
 		for i, ip := range rule.Endpoints {
-			listed.Members[i].IP = ip
+			listed.Endpoints[i].IP = ip
 		}
 		return object.NewSliceSet(listed)
 	default:
-		return w.selectedBy(rule)
+		return v.selectedBy(rule)
 	}
 }
 
 // selectedBy returns the slices of a rule's Service, unless that is not the rule's.
-func (w World) selectedBy(rule *object.Rule) object.SliceSet {
-	switch service := object.ServiceOf(w.Index, rule); {
+func (v view) selectedBy(rule *object.Rule) object.SliceSet {
+	switch service := object.ServiceOf(v.Index, rule); {
 	case service == nil:
-		return w.Index.SlicesOf(rule.ServiceName()).Of("")
+		return v.Index.SlicesOf(rule.ServiceName()).Of("")
 	case !service.Serves(rule) || service.LeftBehind(rule):
 		return object.SliceSet{}
 	default:
-		return w.slicesFor(rule.ServiceName(), service.Object.UID)
+		return v.slicesFor(rule.ServiceName(), service.Object.UID)
 	}
 }
 
 // slicesFor gives all slices of its name to a Service that has no UID, as one from a file may not.
-func (w World) slicesFor(service object.Name, uid types.UID) object.SliceSet {
-	set := w.Index.SlicesOf(service)
+func (v view) slicesFor(service object.Name, uid types.UID) object.SliceSet {
+	set := v.Index.SlicesOf(service)
 	if uid == "" {
 		return set
 	}

@@ -9,10 +9,10 @@ import (
 )
 
 // gatherRouterRule claims a RouterLBRule's addresses.
-func (r *resolver) gatherRouterRule(rule *object.Rule) {
-	if holder := r.holderOfEIP(rule); holder != "" {
+func (r *resolution) gatherRouterRule(rule *object.Rule) {
+	if other := r.winnerOfEIP(rule); other != "" {
 		for _, vip := range rule.VIPs {
-			r.leaveOut(vip, lb.AddressConflict, "spec.ovnEip: "+rule.Gateway.EIP+" is on another VPC's router, for "+holder)
+			r.leaveOut(vip, lb.AddressConflict, "spec.ovnEip: "+rule.Gateway.EIP+" is on another VPC's router, for "+other)
 		}
 		return
 	}
@@ -31,9 +31,9 @@ func (r *resolver) gatherRouterRule(rule *object.Rule) {
 	}
 }
 
-// holderOfEIP names what has a better claim to put the rule's address on another router, or returns "".
+// winnerOfEIP names what has a better claim to put the rule's address on another router, or returns "".
 // Two routers that both answered for it would each get some of the traffic, whatever its port.
-func (r *resolver) holderOfEIP(rule *object.Rule) string {
+func (r *resolution) winnerOfEIP(rule *object.Rule) string {
 	for _, dnat := range r.Index.DNATsOf(rule.Gateway.EIP) {
 		if dnat.VPC != "" && dnat.VPC != r.out.VPC {
 			return "the OvnDnatRule " + dnat.Name
@@ -54,7 +54,7 @@ func (r *resolver) holderOfEIP(rule *object.Rule) string {
 }
 
 // routerOf returns the VPC on whose router a RouterLBRule has its OvnEip, or wants to have it. For a refused rule that may be "".
-func (r *resolver) routerOf(rule *object.Rule) string {
+func (r *resolution) routerOf(rule *object.Rule) string {
 	if !Refuses(r.Index, new(rule.Request()), new(lb.Problems)) {
 		return rule.Annotations[apis.AnnotationRouter]
 	}

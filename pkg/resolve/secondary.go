@@ -11,24 +11,24 @@ import (
 
 // Where Kube-OVN is not the primary CNI, an EndpointSlice has the addresses that the other one gave.
 
-// membersOf returns the slices that an owner's backends come from, with the pods' Kube-OVN addresses in them.
-func (w World) membersOf(request *object.Request, problems *lb.Problems) object.SliceSet {
-	set := limitEndpoints(w.slicesOf(request), w.endpointBudget(request), problems)
-	if !w.Index.Options().SecondaryNetwork {
+// usedEndpoints returns the slices that an owner's backends come from, with the pods' Kube-OVN addresses in them.
+func (v view) usedEndpoints(request *object.Request, problems *lb.Problems) object.SliceSet {
+	set := limitEndpoints(v.slicesOf(request), v.endpointBudget(request), problems)
+	if !v.Index.Options().SecondaryNetwork {
 		return set
 	}
 	var swapped []*object.Slice
 	for _, slice := range set.Slices {
 		own := *slice
-		own.Members = nil
-		for _, m := range slice.Members {
+		own.Endpoints = nil
+		for _, endpoint := range slice.Endpoints {
 			// The other CNI may lack a family that Kube-OVN has. A pod then gets that family through this endpoint.
 			sole := set.Size.IPv4 == 0 || set.Size.IPv6 == 0
-			for _, ip := range w.addressesOf(request, slice.Namespace, &m, problems) {
-				if sole || ip.Is4() == m.IP.Is4() {
-					member := m
-					member.IP = ip
-					own.Members = append(own.Members, member)
+			for _, ip := range v.addressesOf(request, slice.Namespace, &endpoint, problems) {
+				if sole || ip.Is4() == endpoint.IP.Is4() {
+					moved := endpoint
+					moved.IP = ip
+					own.Endpoints = append(own.Endpoints, moved)
 				}
 			}
 		}
@@ -38,42 +38,42 @@ func (w World) membersOf(request *object.Request, problems *lb.Problems) object.
 }
 
 // addressesOf returns the addresses at which an endpoint's pod is a backend.
-func (w World) addressesOf(request *object.Request, namespace string, m *object.Member, problems *lb.Problems) []netip.Addr {
-	ports := narrow(w.Index.PortsOf(object.WorkloadOf(namespace, m.Pod)), func(p *object.Port) bool {
-		subnet := w.subnetOf(p)
+func (v view) addressesOf(request *object.Request, namespace string, endpoint *object.Endpoint, problems *lb.Problems) []netip.Addr {
+	ports := narrow(v.Index.PortsOf(object.WorkloadOf(namespace, endpoint.Pod)), func(p *object.SwitchPort) bool {
+		subnet := v.subnetOf(p)
 		return subnet == nil || subnet.HasSwitch
 	})
 	chosen := request.BackendSubnet
-	if chosen != "" && m.Pod != "" {
-		ports = narrow(ports, func(p *object.Port) bool { return p.Subnet == chosen })
+	if chosen != "" && endpoint.Pod != "" {
+		ports = narrow(ports, func(p *object.SwitchPort) bool { return p.Subnet == chosen })
 		if len(ports) == 0 {
 			problems.Addf(lb.BackendUnplaced, "annotation %s: the pod %.253q is not used, because it has no address in a Subnet %.64q",
-				apis.AnnotationBackendSubnet, m.Pod, chosen)
+				apis.AnnotationBackendSubnet, endpoint.Pod, chosen)
 			return nil
 		}
 	}
-	if len(ports) == 0 || slices.ContainsFunc(ports, func(p *object.Port) bool { return slices.Contains(p.IPs, m.IP) }) {
-		return []netip.Addr{m.IP}
+	if len(ports) == 0 || slices.ContainsFunc(ports, func(p *object.SwitchPort) bool { return slices.Contains(p.IPs, endpoint.IP) }) {
+		return []netip.Addr{endpoint.IP}
 	}
-	ports = w.nearest(request, ports)
+	ports = v.nearest(request, ports)
 	if len(ports) > 1 {
 		problems.Addf(lb.AmbiguousNetwork, "the pod %.253q has several Kube-OVN addresses, and that in Subnet %.64q is used; the annotation %s can choose",
-			m.Pod, ports[0].Subnet, apis.AnnotationBackendSubnet)
+			endpoint.Pod, ports[0].Subnet, apis.AnnotationBackendSubnet)
 	}
 	return ports[0].IPs
 }
 
 // nearest narrows a pod's ports to those on the wire of an ingress IP, or in the VPC that a rule names, if there are any.
-func (w World) nearest(request *object.Request, ports []*object.Port) []*object.Port {
+func (v view) nearest(request *object.Request, ports []*object.SwitchPort) []*object.SwitchPort {
 	if len(ports) == 1 {
 		return ports
 	}
-	near := narrow(ports, func(p *object.Port) bool {
+	near := narrow(ports, func(p *object.SwitchPort) bool {
 		if rule := request.Rule; rule != nil {
-			return w.vpcOf(p) == rule.Annotations[apis.AnnotationRouter] || p.Subnet == rule.Annotations[apis.AnnotationSwitch]
+			return v.vpcOf(p) == rule.Annotations[apis.AnnotationRouter] || p.Subnet == rule.Annotations[apis.AnnotationSwitch]
 		}
 		return slices.ContainsFunc(request.VIPs[:min(len(request.VIPs), maxNearVIPs)], func(vip object.VIP) bool {
-			return vip.Origin == lb.IngressIP && slices.Contains(object.WiresOf(w.Index, vip.IP), w.subnetOf(p))
+			return vip.Origin == lb.IngressIP && slices.Contains(object.UnderlaysFor(v.Index, vip.IP), v.subnetOf(p))
 		})
 	})
 	if len(near) == 0 {

@@ -11,8 +11,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
-// home is an owner's VPC, which is empty while the owner must wait.
-type home struct {
+// vpcChoice is an owner's VPC, which is empty while the owner must wait.
+type vpcChoice struct {
 	vpc     string
 	assumed bool
 }
@@ -20,19 +20,19 @@ type home struct {
 // locate finds an owner's VPC. It is the first of: a rule's annotations, the
 // backends' VPC, where its rows are, the default. An owner whose VPC has been
 // confirmed leaves it only when every backend is known to be somewhere else.
-func (w World) locate(request *object.Request, stored lb.Served, problems *lb.Problems) home {
+func (v view) locate(request *object.Request, served lb.Served, problems *lb.Problems) vpcChoice {
 	rule := request.Rule
 	if rule != nil && rule.Pinned() {
-		return home{vpc: PinnedVPC(w.Index, rule, problems)}
+		return vpcChoice{vpc: PinnedVPC(v.Index, rule, problems)}
 	}
 	confirmed := ""
-	if !stored.Assumed {
-		confirmed = stored.VPC
+	if !served.Assumed {
+		confirmed = served.VPC
 	}
-	e := w.evidenceOf(request, confirmed)
+	e := v.evidenceOf(request, confirmed)
 	switch {
-	case len(e.vpcs) == 1 && (confirmed == "" || confirmed == e.vpcs[0] || !e.doubt):
-		return home{vpc: e.vpcs[0]}
+	case len(e.vpcs) == 1 && (confirmed == "" || confirmed == e.vpcs[0] || !e.uncertain):
+		return vpcChoice{vpc: e.vpcs[0]}
 	case len(e.vpcs) > 1:
 		problems.Addf(lb.MixedVPCs, "the backends are in several VPCs (%s); only those in the VIP's own are used", strings.Join(e.vpcs, ", "))
 	case len(e.vpcs) == 1:
@@ -43,20 +43,20 @@ func (w World) locate(request *object.Request, stored lb.Served, problems *lb.Pr
 	}
 
 	switch {
-	case stored.VPC != "":
-		return home{stored.VPC, stored.Assumed}
+	case served.VPC != "":
+		return vpcChoice{served.VPC, served.Assumed}
 	case rule == nil:
 	case len(e.vpcs)+len(e.possible) > 0:
-		return home{}
+		return vpcChoice{}
 	case e.lostSubnet != "":
 		problems.Addf(lb.UnknownVPC, "the backends are in the Subnet %.64q, which is missing or refused, so the VPC is not known", e.lostSubnet)
-		return home{}
+		return vpcChoice{}
 	case rule.Selector != nil && !e.onHost:
 		problems.Addf(lb.UnknownVPC, "spec.selector matches no pod with a Kube-OVN address in namespace %s yet, so the VPC is not known; the annotation %s can name it",
 			rule.BackendNamespace, apis.AnnotationRouter)
-		return home{}
+		return vpcChoice{}
 	}
-	return home{vpc: w.Index.Options().DefaultVPC, assumed: true}
+	return vpcChoice{vpc: v.Index.Options().DefaultVPC, assumed: true}
 }
 
 // PinnedVPC returns the VPC that a rule's annotations name, or "" if no Subnet is in it.
@@ -86,19 +86,19 @@ func PinnedVPC(index object.Index, r *object.Rule, problems *lb.Problems) string
 type evidence struct {
 	// vpcs surely hold a backend; possible ones may. Both are sorted.
 	vpcs, possible []string
-	// doubt means that some backend could not be placed, and may be in the owner's present VPC.
-	doubt  bool
-	onHost bool
+	// uncertain means that some backend could not be placed, and may be in the owner's present VPC.
+	uncertain bool
+	onHost    bool
 	// lostSubnet is the Subnet of a backend's port, if that Subnet is missing or refused.
 	lostSubnet string
 }
 
-func (w World) evidenceOf(request *object.Request, confirmed string) evidence {
+func (v view) evidenceOf(request *object.Request, confirmed string) evidence {
 	var e evidence
-	present := w.territoryOf(confirmed)
-	for _, slice := range w.membersOf(request, new(lb.Problems)).Slices {
-		for i := range slice.Members {
-			w.weigh(&e, slice.Namespace, &slice.Members[i], present)
+	present := v.rangesOf(confirmed)
+	for _, slice := range v.usedEndpoints(request, new(lb.Problems)).Slices {
+		for i := range slice.Endpoints {
+			v.weigh(&e, slice.Namespace, &slice.Endpoints[i], present)
 		}
 	}
 	return e
@@ -106,19 +106,19 @@ func (w World) evidenceOf(request *object.Request, confirmed string) evidence {
 
 // weigh adds what one endpoint says. An address that is merely inside a Subnet
 // never brings an owner into that VPC: anyone who can write an EndpointSlice chooses it.
-func (w World) weigh(e *evidence, namespace string, m *object.Member, present *territory) {
-	ports := w.portsOf(namespace, m)
+func (v view) weigh(e *evidence, namespace string, endpoint *object.Endpoint, present *vpcRanges) {
+	ports := v.portsOf(namespace, endpoint)
 	if len(ports) == 0 {
-		onHost := w.hostOf(m) != ""
+		onHost := v.hostOf(endpoint) != ""
 		e.onHost = e.onHost || onHost
-		e.doubt = e.doubt || !onHost && (m.Pod != "" || present.mayHold(m.IP))
+		e.uncertain = e.uncertain || !onHost && (endpoint.Pod != "" || present.mayHold(endpoint.IP))
 		return
 	}
 	var vpcs []string
 	for _, p := range ports {
-		vpc := w.vpcOf(p)
+		vpc := v.vpcOf(p)
 		if vpc == "" {
-			e.doubt, e.lostSubnet = true, p.Subnet
+			e.uncertain, e.lostSubnet = true, p.Subnet
 			return
 		}
 		vpcs = insert(vpcs, vpc)
@@ -126,7 +126,7 @@ func (w World) weigh(e *evidence, namespace string, m *object.Member, present *t
 	switch {
 	case slices.Contains(vpcs, present.vpc):
 		vpcs = []string{present.vpc}
-	case m.Pod == "" && present.mayHold(m.IP):
+	case endpoint.Pod == "" && present.mayHold(endpoint.IP):
 		// The endpoint's own IP object may be missing, and this port be another pod's.
 		vpcs = insert(vpcs, present.vpc)
 	}
@@ -134,24 +134,24 @@ func (w World) weigh(e *evidence, namespace string, m *object.Member, present *t
 		e.vpcs = insert(e.vpcs, vpcs[0])
 		return
 	}
-	e.doubt = true
+	e.uncertain = true
 	for _, vpc := range vpcs {
 		e.possible = insert(e.possible, vpc)
 	}
 }
 
-// territory is the addresses of one VPC.
-type territory struct {
-	world World
-	vpc   string
+// vpcRanges is the addresses of one VPC.
+type vpcRanges struct {
+	view view
+	vpc  string
 	// hasSubnets looks at every Subnet, so it does so once, and only if asked.
 	hasSubnets func() bool
 }
 
-func (w World) territoryOf(vpc string) *territory {
-	return &territory{world: w, vpc: vpc, hasSubnets: sync.OnceValue(func() bool {
-		for s := range object.All[*object.Subnet](w.Index) {
-			if s.HasSwitch && w.Index.VPCOf(s) == vpc {
+func (v view) rangesOf(vpc string) *vpcRanges {
+	return &vpcRanges{view: v, vpc: vpc, hasSubnets: sync.OnceValue(func() bool {
+		for s := range object.All[*object.Subnet](v.Index) {
+			if s.HasSwitch && v.Index.VPCOf(s) == vpc {
 				return true
 			}
 		}
@@ -160,11 +160,11 @@ func (w World) territoryOf(vpc string) *territory {
 }
 
 // mayHold reports whether a pod of the VPC could have an address. Any could, if the VPC's Subnets are missing.
-func (t *territory) mayHold(ip netip.Addr) bool {
+func (t *vpcRanges) mayHold(ip netip.Addr) bool {
 	if t.vpc == "" {
 		return false
 	}
-	own, _ := t.world.subnetsAround(t.vpc, ip)
+	own, _ := t.view.subnetsAround(t.vpc, ip)
 	return own != nil || !t.hasSubnets()
 }
 

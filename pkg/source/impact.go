@@ -61,7 +61,7 @@ func (c *Cluster) affect(o object.Object, impact *Impact) {
 		c.affectClaimant(o, impact)
 	case *object.Slice:
 		c.affectSlice(o, impact)
-	case *object.Port:
+	case *object.SwitchPort:
 		c.affectBackend(o, impact)
 	case *object.EIP:
 		c.affectEIP(o.Name, impact)
@@ -109,7 +109,7 @@ func (c *Cluster) affectClaimant(o object.Claimant, impact *Impact) {
 func (c *Cluster) affectSlice(s *object.Slice, impact *Impact) {
 	c.affectUsers(s, impact)
 	if s.ServiceName() == object.APIServerService() {
-		for _, m := range s.Members {
+		for _, m := range s.Endpoints {
 			impact.note(c.claimantsAt[m.IP]...)
 		}
 	}
@@ -152,7 +152,7 @@ func (c *Cluster) affectAddresses(ips []netip.Addr, impact *Impact) {
 }
 
 // affectBackend notes the owners that use a port's addresses, or its pod.
-func (c *Cluster) affectBackend(p *object.Port, impact *Impact) {
+func (c *Cluster) affectBackend(p *object.SwitchPort, impact *Impact) {
 	c.affectAddresses(p.IPs, impact)
 	for _, s := range c.slicesWith[object.WorkloadOf(p.Namespace, p.Pod)] {
 		c.affectUsers(s, impact)
@@ -161,10 +161,10 @@ func (c *Cluster) affectBackend(p *object.Port, impact *Impact) {
 
 // AffectPort notes the owners that have a logical port as a backend.
 func (c *Cluster) AffectPort(name string, impact *Impact) {
-	if p := object.Get[*object.Port](c, object.Name{Name: name}); p != nil {
+	if p := object.Get[*object.SwitchPort](c, object.Name{Name: name}); p != nil {
 		c.affectBackend(p, impact)
 	}
-	node, isNodes := strings.CutPrefix(name, lb.NodePort(""))
+	node, isNodes := strings.CutPrefix(name, lb.JoinPort(""))
 	if isNodes && c.Lookup(object.KindNode, object.Name{Name: node}) != nil {
 		impact.NodesChanged = true
 	}

@@ -15,7 +15,7 @@ type indexes struct {
 	slicesOf    map[object.Name]*object.SliceSet
 	slicesAt    multimap[netip.Addr, *object.Slice]
 	rulesAt     multimap[netip.Addr, *object.Rule]
-	portsAt     multimap[netip.Addr, *object.Port]
+	portsAt     multimap[netip.Addr, *object.SwitchPort]
 	nodesAt     multimap[netip.Addr, *object.Node]
 	clusterIPs  multimap[netip.Addr, *object.Service]
 	claimantsAt multimap[netip.Addr, lb.Owner]
@@ -25,7 +25,7 @@ type indexes struct {
 	announcements multimap[object.Name, *object.Announcement]
 	ruleServices  multimap[lb.Owner, *object.Service]
 	// portsOf and slicesWith are by workload, and are kept only under Options.SecondaryNetwork.
-	portsOf    multimap[object.Name, *object.Port]
+	portsOf    multimap[object.Name, *object.SwitchPort]
 	slicesWith multimap[object.Name, *object.Slice]
 	subnetsIn  multimap[netip.Prefix, *object.Subnet]
 
@@ -43,7 +43,7 @@ func (c *Cluster) index(o object.Object, present bool) {
 		c.indexClaimant(o, present)
 	case *object.Slice:
 		c.indexSlice(o, present)
-	case *object.Port:
+	case *object.SwitchPort:
 		for _, ip := range o.IPs {
 			c.portsAt.setSorted(ip, o, present, byName)
 		}
@@ -122,7 +122,7 @@ func (c *Cluster) indexSlice(s *object.Slice, present bool) {
 	if len(set.Slices) == 0 {
 		delete(c.slicesOf, service)
 	}
-	for _, m := range s.Members {
+	for _, m := range s.Endpoints {
 		if !c.options.SteeringOnly {
 			c.slicesAt.set(m.IP, s, present)
 		}
@@ -160,10 +160,10 @@ func (c *Cluster) AnnouncementsOf(service object.Name) []*object.Announcement {
 }
 
 // PortsAt returns the ports, of any VPC, that have an address, by name.
-func (c *Cluster) PortsAt(ip netip.Addr) []*object.Port { return c.portsAt[ip] }
+func (c *Cluster) PortsAt(ip netip.Addr) []*object.SwitchPort { return c.portsAt[ip] }
 
 // PortsOf returns the ports of a pod or VM, by name.
-func (c *Cluster) PortsOf(workload object.Name) []*object.Port { return c.portsOf[workload] }
+func (c *Cluster) PortsOf(workload object.Name) []*object.SwitchPort { return c.portsOf[workload] }
 
 // NodeAt returns the name of the node that has an address, or "".
 func (c *Cluster) NodeAt(ip netip.Addr) string {

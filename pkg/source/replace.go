@@ -8,8 +8,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
-// Step is a part of a replacement that nobody may see half done.
-type Step struct {
+// Batch is a part of a replacement that nobody may see half done.
+type Batch struct {
 	Deletes, Puts []object.Object
 	// endpoints counts those of the slices among them.
 	endpoints int
@@ -17,61 +17,61 @@ type Step struct {
 
 // These bound a Step, and leave room to replace all the slices of a Service of lb.MaxEndpoints.
 const (
-	maxStepObjects   = 500
-	maxStepEndpoints = 4 * lb.MaxEndpoints
+	maxBatchObjects   = 500
+	maxBatchEndpoints = 4 * lb.MaxEndpoints
 )
 
-// Steps returns the way from one list of a kind to another. It needs no Cluster, and so no lock.
+// Batches returns the way from one list of a kind to another. It needs no Cluster, and so no lock.
 //
 // Between two Steps nothing is missing that both lists provide: the slices of a Service
 // change together, since endpoints move between them, and other objects go only after the new ones have come.
-func Steps(old, listed []object.Object) []Step {
+func Batches(old, listed []object.Object) []Batch {
 	gone := make(map[object.Name]object.Object, len(old))
 	for _, o := range old {
 		gone[o.Key()] = o
 	}
-	var steps []Step
-	stepOfService := map[object.Name]int{}
-	stepFor := func(o object.Object) *Step {
+	var batches []Batch
+	batchOfService := map[object.Name]int{}
+	batchFor := func(o object.Object) *Batch {
 		if slice, isSlice := o.(*object.Slice); isSlice {
-			at, begun := stepOfService[slice.ServiceName()]
-			if begun && len(steps[at].Puts)+len(steps[at].Deletes) < maxStepObjects && steps[at].endpoints < maxStepEndpoints {
-				steps[at].endpoints += len(slice.Members)
-				return &steps[at]
+			at, begun := batchOfService[slice.ServiceName()]
+			if begun && len(batches[at].Puts)+len(batches[at].Deletes) < maxBatchObjects && batches[at].endpoints < maxBatchEndpoints {
+				batches[at].endpoints += len(slice.Endpoints)
+				return &batches[at]
 			}
-			stepOfService[slice.ServiceName()] = len(steps)
+			batchOfService[slice.ServiceName()] = len(batches)
 		}
-		steps = append(steps, Step{})
-		return &steps[len(steps)-1]
+		batches = append(batches, Batch{})
+		return &batches[len(batches)-1]
 	}
 	for _, o := range listed {
 		if !reflect.DeepEqual(gone[o.Key()], o) {
-			step := stepFor(o)
-			step.Puts = append(step.Puts, o)
+			batch := batchFor(o)
+			batch.Puts = append(batch.Puts, o)
 		}
 		delete(gone, o.Key())
 	}
 	for _, o := range gone {
-		step := stepFor(o)
-		step.Deletes = append(step.Deletes, o)
+		batch := batchFor(o)
+		batch.Deletes = append(batch.Deletes, o)
 	}
-	return steps
+	return batches
 }
 
-// Take carries out a Step.
-func (c *Cluster) Take(step Step, impact *Impact) {
-	for _, o := range step.Deletes {
+// Apply carries out a Step.
+func (c *Cluster) Apply(batch Batch, impact *Impact) {
+	for _, o := range batch.Deletes {
 		c.Delete(o.Kind(), o.Key(), impact)
 	}
-	for _, o := range step.Puts {
+	for _, o := range batch.Puts {
 		c.Put(o, impact)
 	}
 }
 
 // Replace makes objects the only ones of their kind.
 func (c *Cluster) Replace(kind object.Kind, objects []object.Object, impact *Impact) {
-	for _, step := range Steps(slices.Collect(c.Each(kind)), objects) {
-		c.Take(step, impact)
+	for _, batch := range Batches(slices.Collect(c.Each(kind)), objects) {
+		c.Apply(batch, impact)
 	}
 	impact.Listed(kind)
 }

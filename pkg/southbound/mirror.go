@@ -26,18 +26,18 @@ type Mirror struct {
 	firstProbes time.Duration
 	changed     func(Changed)
 
-	mu        sync.Mutex
-	tables    *tables
-	live      bool
-	abilities plan.Abilities
+	mu       sync.Mutex
+	tables   *tables
+	live     bool
+	features plan.Features
 }
 
 // Changed says what may have a new answer.
 type Changed struct {
 	// Ports may repeat. Either their binding or a health check of theirs has changed.
 	Ports []string
-	// Abilities is also set when all that is known comes or goes, which concerns every port.
-	Abilities bool
+	// Features is also set when all that is known comes or goes, which concerns every port.
+	Features bool
 	// Chassis is set if Holds may have a new answer.
 	Chassis bool
 }
@@ -74,10 +74,10 @@ func (m *Mirror) Watch(ctx context.Context, conn *ovsrpc.Conn) error {
 func (m *Mirror) Forget() {
 	m.mu.Lock()
 	wasLive := m.live
-	m.tables, m.live, m.abilities = newTables(), false, plan.Abilities{}
+	m.tables, m.live, m.features = newTables(), false, plan.Features{}
 	m.mu.Unlock()
 	if wasLive {
-		m.changed(Changed{Abilities: true})
+		m.changed(Changed{Features: true})
 	}
 }
 
@@ -96,7 +96,7 @@ func (m *Mirror) replace(next *tables) Changed {
 		changed.Ports = m.tables.portsUnlike(next)
 	}
 	m.tables, m.live = next, true
-	changed.Abilities = m.judge()
+	changed.Features = m.judge()
 	return changed
 }
 
@@ -105,7 +105,7 @@ func (m *Mirror) apply(in *update) Changed {
 	defer m.mu.Unlock()
 	changed := Changed{Ports: m.tables.apply(in), Chassis: len(in.Chassis)+len(in.Templates) > 0}
 	if len(in.Chassis)+len(in.Flows) > 0 {
-		changed.Abilities = m.judge()
+		changed.Features = m.judge()
 	}
 	var unproven []ovsrpc.UUID
 	for id, row := range in.Monitors {
@@ -114,13 +114,13 @@ func (m *Mirror) apply(in *update) Changed {
 		}
 	}
 	if len(unproven) > 0 {
-		time.AfterFunc(m.firstProbes, func() { m.changed(m.condemn(unproven)) })
+		time.AfterFunc(m.firstProbes, func() { m.changed(m.markFailed(unproven)) })
 	}
 	return changed
 }
 
-// condemn fails the monitors that have been offline since they were made.
-func (m *Mirror) condemn(ids []ovsrpc.UUID) Changed {
+// markFailed fails the monitors that have been offline since they were made.
+func (m *Mirror) markFailed(ids []ovsrpc.UUID) Changed {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var changed Changed
@@ -136,17 +136,17 @@ func (m *Mirror) condemn(ids []ovsrpc.UUID) Changed {
 
 // judge reports whether the Abilities have changed.
 func (m *Mirror) judge() bool {
-	before := m.abilities
-	m.abilities.Watched, m.abilities.NewChassis = true, m.tables.newChassis()
-	m.abilities = m.abilities.Judge(slices.Collect(maps.Values(m.tables.flows)))
-	return m.abilities != before
+	before := m.features
+	m.features.Watched, m.features.NewChassis = true, m.tables.newChassis()
+	m.features = m.features.Judge(slices.Collect(maps.Values(m.tables.flows)))
+	return m.features != before
 }
 
-// Abilities returns what OVN was seen to do.
-func (m *Mirror) Abilities() plan.Abilities {
+// Features returns what OVN was seen to do.
+func (m *Mirror) Features() plan.Features {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.abilities
+	return m.features
 }
 
 // Health implements lb.Observations.

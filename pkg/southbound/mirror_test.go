@@ -70,10 +70,10 @@ func TestANewConnectionTellsOnlyWhatDiffers(t *testing.T) {
 	m := NewMirror(plan.CheckOptions{}, nil)
 	chassis := row(t, tableChassis, secondID, `"initial": {"name": "c1"}`)
 	bound := row(t, tableBinding, firstID, `"initial": {"logical_port": "vm", "chassis": ["uuid", "`+secondID+`"]}`)
-	if changed := connect(m, chassis, bound); !changed.Abilities || m.Binding("vm") != (lb.Binding{Known: true, Chassis: "c1"}) {
+	if changed := connect(m, chassis, bound); !changed.Features || m.Binding("vm") != (lb.Binding{Known: true, ChassisID: "c1"}) {
 		t.Fatalf("the first connection gave %+v and %+v", changed, m.Binding("vm"))
 	}
-	if changed := connect(m, chassis, bound); changed.Abilities || len(changed.Ports) > 0 {
+	if changed := connect(m, chassis, bound); changed.Features || len(changed.Ports) > 0 {
 		t.Errorf("the same contents gave %+v", changed)
 	}
 	changed := connect(m, chassis, row(t, tableBinding, firstID, `"initial": {"logical_port": "vm"}`))
@@ -81,7 +81,7 @@ func TestANewConnectionTellsOnlyWhatDiffers(t *testing.T) {
 		t.Errorf("a port that was released meanwhile gave %+v and %+v", changed, m.Binding("vm"))
 	}
 	m.Forget()
-	if m.Binding("vm").Known || m.Health() != lb.HealthStale || m.Abilities().Watched {
+	if m.Binding("vm").Known || m.Health() != lb.HealthStale || m.Features().Watched {
 		t.Error("something is still known after Forget")
 	}
 }

@@ -192,7 +192,7 @@ func (t *tables) setMonitor(id ovsrpc.UUID, m monitor) {
 
 func (t *tables) binding(port string) lb.Binding {
 	id, known := t.ports[port]
-	return lb.Binding{Known: known, Chassis: t.chassis[id].name}
+	return lb.Binding{Known: known, ChassisID: t.chassis[id].name}
 }
 
 // portsUnlike returns the ports about which two connections' tables disagree.

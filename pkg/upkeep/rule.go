@@ -23,7 +23,7 @@ type RuleWork struct {
 	Service *corev1.Service
 	Have    *object.RuleService
 	// Endpoints is set if they must be written.
-	Endpoints *headless.Endpoints
+	Endpoints *headless.EndpointsObject
 }
 
 // ForRule compares a rule's generated objects with what they should be.

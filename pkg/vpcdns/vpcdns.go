@@ -159,7 +159,7 @@ func (f *Facts) checkSpec(dns *apis.VpcDNS) lb.Problems {
 	if len(problems) > 0 {
 		return problems
 	}
-	if holder := f.holderOf(f.vpcOf(dns.Spec.Subnet)); holder != dns {
+	if holder := f.activeIn(f.vpcOf(dns.Spec.Subnet)); holder != dns {
 		problems.Addf(lb.AddressConflict, "spec.vpc: VPC %s already has the VpcDns %s", dns.Spec.VPC, holder.Name)
 	}
 	return problems
@@ -194,8 +194,8 @@ func (f *Facts) vpcOf(subnet string) string {
 	return ""
 }
 
-// holderOf returns the one VpcDns that a VPC can have: that whose pods are there, or else the oldest sound one.
-func (f *Facts) holderOf(vpc string) *apis.VpcDNS {
+// activeIn returns the one VpcDns that a VPC can have: that whose pods are there, or else the oldest sound one.
+func (f *Facts) activeIn(vpc string) *apis.VpcDNS {
 	var present, hopeful []*apis.VpcDNS
 	for _, dns := range f.Objects {
 		deployment := f.Deployments[namePrefix+dns.Name]

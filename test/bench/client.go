@@ -112,5 +112,5 @@ func openLibovsdb(l *lab.Lab) cache {
 func openMirror(l *lab.Lab) cache {
 	conn := connect(northbound.Database, l.NBSocket)
 	session := must(northbound.Open(context.Background(), conn, nil))
-	return cache{func() int { rows, _ := session.Count(); return rows }, conn.Close}
+	return cache{func() int { rows, _ := session.BumpNbCfg(); return rows }, conn.Close}
 }

@@ -73,7 +73,7 @@ func (c *fleet) grow(to int) {
 			object{"op": "insert", "table": "Chassis", "uuid": stableID(chassisOf(name)), "row": object{
 				"name": chassisOf(name), "hostname": name, "encaps": []string{"named-uuid", encap}, "other_config": ovsrpc.EncodeMap(config),
 			}})
-		ports = append(ports, pod{lb.NodePort(name), name, lab.JoinSubnet, offset("100.64.1.0", i)})
+		ports = append(ports, pod{lb.JoinPort(name), name, lab.JoinSubnet, offset("100.64.1.0", i)})
 	}
 	transact(c.SBSocket, southbound.Database, chassis)
 	c.addPorts(lab.JoinSubnet, "", ports)

@@ -89,7 +89,7 @@ func (c *Controller) Restart(objects []object.Object) {
 	})
 	c.must(err)
 	c.Cluster, c.Decisions = source.NewCluster(c.options), map[lb.Owner]decide.Decision{}
-	c.loop = controller.NewLoop(controller.Inputs{
+	c.loop = controller.NewLoop(controller.LoopConfig{
 		Store: kube.NewStore(c.Cluster, nil), Database: c.Session, Southbound: c.south, Options: c.rows,
 		Reporter: reporter{c}, Addresses: &resolve.AddressIndex{},
 	})
@@ -113,10 +113,10 @@ func (c *Controller) Delete(o object.Object) {
 }
 
 // Observe takes in what the southbound database says now. The caller must not change its maps afterwards.
-func (c *Controller) Observe(observed lb.Observed, abilities plan.Abilities) {
+func (c *Controller) Observe(observed lb.Observed, features plan.Features) {
 	before := *c.south
-	*c.south = southboundView{observed, abilities}
-	changed := southbound.Changed{Abilities: abilities != before.abilities || observed.State != before.State}
+	*c.south = southboundView{observed, features}
+	changed := southbound.Changed{Features: features != before.features || observed.State != before.State}
 	for _, side := range []lb.Observed{before.Observed, observed} {
 		for port := range side.Bindings {
 			if before.Binding(port) != observed.Binding(port) {
@@ -158,10 +158,10 @@ func (c *Controller) Settle() (waited bool) {
 	return true
 }
 
-// World returns what the next Decision would depend on.
-func (c *Controller) World() decide.World {
+// Inputs returns what the next Decision would depend on.
+func (c *Controller) Inputs() decide.Inputs {
 	resolver := resolve.Resolver{Read: resolve.Unlocked(c.Cluster), Addresses: c.loop.Addresses, Observations: c.south}
-	return decide.World{Resolver: resolver, Database: c.Session, Abilities: c.south.abilities, Options: c.rows}
+	return decide.Inputs{Resolver: resolver, Database: c.Session, Features: c.south.features, Options: c.rows}
 }
 
 // Owners returns, sorted, every owner that exists or has something stored.
@@ -173,11 +173,11 @@ func (c *Controller) Owners() []lb.Owner {
 
 type southboundView struct {
 	lb.Observed
-	abilities plan.Abilities
+	features plan.Features
 }
 
-func (s *southboundView) Abilities() plan.Abilities { return s.abilities }
-func (*southboundView) Holds(string) bool           { return true }
+func (s *southboundView) Features() plan.Features { return s.features }
+func (*southboundView) Holds(string) bool         { return true }
 
 // reporter hands the loop's reports to the test.
 type reporter struct{ c *Controller }
@@ -204,7 +204,7 @@ func (reporter) SetRouterMACs(map[string]lb.MAC) {}
 // Objects returns what an API server would store for a rule's writes, and what it would delete.
 func Objects(work upkeep.RuleWork) (puts, deletes []runtime.Object) {
 	for _, stale := range work.Stale {
-		deletes = append(deletes, stale, &headless.Endpoints{ObjectMeta: stale.ObjectMeta})
+		deletes = append(deletes, stale, &headless.EndpointsObject{ObjectMeta: stale.ObjectMeta})
 	}
 	if work.Service != nil {
 		puts = append(puts, work.Service)

@@ -96,7 +96,7 @@ func (c countingIndex) SlicesOf(service object.Name) object.SliceSet {
 	return counted(c.meter, c.Index.SlicesOf(service))
 }
 
-func (c countingIndex) PortsAt(ip netip.Addr) []*object.Port {
+func (c countingIndex) PortsAt(ip netip.Addr) []*object.SwitchPort {
 	return counted(c.meter, c.Index.PortsAt(ip))
 }
 
@@ -114,7 +114,7 @@ func (c countingIndex) Switches() map[string]string { return counted(c.meter, c.
 func (p plans) Stored(owner lb.Owner) plan.Plan { return p[owner] }
 
 // program returns the objects of a shape, and a World in which its rows have been written.
-func (s shape) program() (*source.Cluster, decide.World) {
+func (s shape) program() (*source.Cluster, decide.Inputs) {
 	objects, rows := flags{ExternalIPs: true, Mode: plan.Auto}.options()
 	c, stored := source.NewCluster(objects), plans{}
 	for _, o := range s.network() {
@@ -131,7 +131,7 @@ func (s shape) program() (*source.Cluster, decide.World) {
 		}
 	}
 	resolver := resolve.Resolver{Read: resolve.Unlocked(c), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}}
-	world := decide.World{Resolver: resolver, Database: stored, Options: rows}
+	world := decide.Inputs{Resolver: resolver, Database: stored, Options: rows}
 	for owner := range c.Owners() {
 		d := world.Decide(owner)
 		world.Addresses.Update(&d.Result)
@@ -203,9 +203,9 @@ func TestCostGrowsNoFasterThanTheInput(t *testing.T) {
 // scanningIndex finds the ports at an address by a pass over all, as a careless change might.
 type scanningIndex struct{ object.Index }
 
-func (s scanningIndex) PortsAt(ip netip.Addr) []*object.Port {
-	var found []*object.Port
-	for port := range object.All[*object.Port](s.Index) {
+func (s scanningIndex) PortsAt(ip netip.Addr) []*object.SwitchPort {
+	var found []*object.SwitchPort
+	for port := range object.All[*object.SwitchPort](s.Index) {
 		if port.IPs[0] == ip {
 			found = append(found, port)
 		}

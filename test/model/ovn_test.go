@@ -85,9 +85,9 @@ func (w world) chassisOf(node string) string {
 }
 
 // seen returns what the controller reads from the southbound database.
-func (o ovn) seen(w world) (lb.Observed, plan.Abilities) {
+func (o ovn) seen(w world) (lb.Observed, plan.Features) {
 	if o.Blind {
-		return lb.Observed{}, plan.Abilities{}
+		return lb.Observed{}, plan.Features{}
 	}
 	observed := lb.Observed{State: lb.HealthLive, Bindings: o.bindings(w), Results: map[lb.Target]lb.CheckResult{}}
 	for _, p := range slices.Concat(overlayPods[:2], tenantPods[:2]) {
@@ -97,13 +97,13 @@ func (o ovn) seen(w world) (lb.Observed, plan.Abilities) {
 	for _, target := range o.Failing {
 		observed.Results[target] = lb.Fails
 	}
-	honoured := plan.ByFamily{IPv4: plan.Honoured, IPv6: plan.Honoured}
-	abilities := plan.Abilities{Watched: true, PreferLocal: plan.ByFamily{IPv4: plan.Ignored, IPv6: plan.Ignored}, Marker: plan.Ignored}
+	honoured := plan.ByFamily{IPv4: plan.Supported, IPv6: plan.Supported}
+	abilities := plan.Features{Watched: true, PreferLocal: plan.ByFamily{IPv4: plan.Ignored, IPv6: plan.Ignored}, Marker: plan.Ignored}
 	switch o.Build {
 	case patched:
-		abilities.PreferLocal, abilities.Marker = honoured, plan.Honoured
+		abilities.PreferLocal, abilities.Marker = honoured, plan.Supported
 	case garbling:
-		abilities.PreferLocal, abilities.Marker = plan.ByFamily{IPv4: plan.Honoured, IPv6: plan.Garbled}, plan.Honoured
+		abilities.PreferLocal, abilities.Marker = plan.ByFamily{IPv4: plan.Supported, IPv6: plan.Broken}, plan.Supported
 	case markless:
 		abilities.PreferLocal = honoured
 	case newest:

@@ -53,7 +53,7 @@ func drawPlanner(t *rapid.T, f flags, makers []maker) *planner {
 func (p *planner) start(t *rapid.T, order []string) {
 	objects, rows := p.flags.options()
 	p.Controller = server.Start(t, objects, rows)
-	p.OnDecision = func(d *decide.Decision) { checkMeanwhile(t, d) }
+	p.OnDecision = func(d *decide.Decision) { checkInterim(t, d) }
 	p.OnRuleWork = func(work upkeep.RuleWork) {
 		puts, deletes := driver.Objects(work)
 		for _, o := range deletes {
@@ -109,15 +109,15 @@ func (w world) parsed(keys []string) []object.Object {
 	return objects
 }
 
-// checkMeanwhile holds a Meanwhile plan to its purpose, which is to spare northd a recompute.
-func checkMeanwhile(t *rapid.T, d *decide.Decision) {
-	if d.Meanwhile == nil {
+// checkInterim holds a Meanwhile plan to its purpose, which is to spare northd a recompute.
+func checkInterim(t *rapid.T, d *decide.Decision) {
+	if d.Interim == nil {
 		return
 	}
-	if !maps.Equal(d.Meanwhile.Variables, d.Stored.Variables) {
+	if !maps.Equal(d.Interim.Variables, d.Stored.Variables) {
 		t.Fatalf("the Meanwhile plan of %s changes variables", d.Balancer.Owner)
 	}
-	had, has := where(d.Stored.Rows, isProbeRow), where(d.Meanwhile.Rows, isProbeRow)
+	had, has := where(d.Stored.Rows, isProbeRow), where(d.Interim.Rows, isProbeRow)
 	if len(had)+len(has) > 0 && !reflect.DeepEqual(had, has) {
 		t.Fatalf("the Meanwhile plan of %s changes probe rows", d.Balancer.Owner)
 	}

@@ -52,8 +52,8 @@ func TestMain(m *testing.M) {
 type tally map[string]int
 
 const (
-	sawRefused   = "refused"
-	sawMeanwhile = "meanwhile"
+	sawRefused = "refused"
+	sawInterim = "meanwhile"
 )
 
 // runAgainstTheModel checks a controller after its start, and after each of some syncs.
@@ -72,7 +72,7 @@ func runAgainstTheModel(t *rapid.T, p *planner, syncs int, destinations []destin
 			}
 		}
 		if !oneIn(t, 3, "the pacer is late") && p.Settle() {
-			seen[sawMeanwhile]++
+			seen[sawInterim]++
 			p.check(t, destinations, seen)
 		}
 	}
@@ -136,11 +136,11 @@ func TestTheCasesReachEveryRenderingAndState(t *testing.T) {
 			t.Errorf("no case had %q", wanted)
 		}
 	}
-	reach(smallCase, string(untouched), string(rejected), string(dropped), sawRefused, sawMeanwhile,
+	reach(smallCase, string(untouched), string(rejected), string(dropped), sawRefused, sawInterim,
 		"/hashed", "/local", "/distributed", "/keyed", "/drop", "/probe")
 	reach(steeredCase, "/announced", sawRefused)
 	reach(currentCase, sawKeptBackend, sawReuse, sawFlowIn, sawFlowBack)
-	reach(wideCase, "/nodes", sawMeanwhile)
+	reach(wideCase, "/nodes", sawInterim)
 }
 
 func TestOrderOfInputIsIrrelevant(t *testing.T) {
@@ -203,7 +203,7 @@ func (p *planner) checkNothingIsStale(t *rapid.T) {
 	for _, o := range p.world.parsed(p.world.keys()) {
 		listed.Put(o, nil)
 	}
-	fresh := p.World()
+	fresh := p.Inputs()
 	fresh.Read = resolve.Unlocked(listed)
 	for _, owner := range append(p.Owners(), plan.ClusterOwner()) {
 		d := fresh.Decide(owner)

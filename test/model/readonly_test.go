@@ -38,7 +38,7 @@ func TestTheClientBacksOffFromAReadOnlyDatabase(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		return session.Claim(ctx, "test", func(context.Context) error { return nil })
+		return session.Fence(ctx, "test", func(context.Context) error { return nil })
 	}, func(err error) {
 		if !strings.Contains(err.Error(), "not allowed") {
 			t.Errorf("the claim gave %v", err)

@@ -20,14 +20,14 @@ import (
 )
 
 var (
-	honoured = plan.ByFamily{IPv4: plan.Honoured, IPv6: plan.Honoured}
+	honoured = plan.ByFamily{IPv4: plan.Supported, IPv6: plan.Supported}
 	ignored  = plan.ByFamily{IPv4: plan.Ignored, IPv6: plan.Ignored}
 
 	// builds holds what the canary rows show of each build of OVN.
-	builds = map[string]plan.Abilities{
+	builds = map[string]plan.Features{
 		"away":           {},
 		"stock-25.03":    {Watched: true, PreferLocal: ignored, Marker: plan.Ignored},
-		"kube-ovn-25.03": {Watched: true, PreferLocal: honoured, Marker: plan.Honoured},
+		"kube-ovn-25.03": {Watched: true, PreferLocal: honoured, Marker: plan.Supported},
 		"26.03":          {Watched: true, NewChassis: true, PreferLocal: ignored, Distributed: honoured, Marker: plan.Ignored},
 	}
 )
@@ -160,11 +160,11 @@ func (c *cluster) observed() lb.Observed {
 		return lb.Observed{State: lb.HealthStale}
 	}
 	observed := lb.Observed{State: lb.HealthLive, Results: c.results, Bindings: map[string]string{}}
-	for _, site := range c.controller.Cluster.Topology().Sites {
-		observed.Bindings[lb.NodePort(site.Name)] = site.Chassis
+	for _, site := range c.controller.Cluster.Topology().All {
+		observed.Bindings[lb.JoinPort(site.Name)] = site.ChassisID
 	}
-	for port := range object.All[*object.Port](c.controller.Cluster) {
-		observed.Bindings[port.Name] = observed.Bindings[lb.NodePort(port.Node)]
+	for port := range object.All[*object.SwitchPort](c.controller.Cluster) {
+		observed.Bindings[port.Name] = observed.Bindings[lb.JoinPort(port.Node)]
 	}
 	return observed
 }

@@ -15,48 +15,48 @@ const (
 	// verdictWait is how long a first start waits for northd to answer the canaries.
 	// Without an answer the rows are keyed, which is right on any OVN.
 	verdictWait = time.Second
-	claimPause  = 250 * time.Millisecond
+	fencePause  = 250 * time.Millisecond
 )
 
-// claim tries once to become the database's writer. It pauses where trying again at once would be of no use.
-func (l *Loop) claim(ctx context.Context) {
-	if l.term.lapsed() {
-		pause(ctx, claimPause) // The elector is about to renew the Lease or end the term.
+// fence tries once to become the database's writer. It pauses where trying again at once would be of no use.
+func (l *Loop) fence(ctx context.Context) {
+	if l.term.expired() {
+		pause(ctx, fencePause) // The elector is about to renew the Lease or end the term.
 		return
 	}
-	again := l.claimed
+	again := l.fenced
 	err := l.takeOver(ctx)
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:
 		klog.V(1).InfoS("Cannot claim the northbound database yet", "err", err)
-		pause(ctx, claimPause)
+		pause(ctx, fencePause)
 	case again:
 		klog.InfoS("Took the northbound database back; is a second controller running without the same Lease?")
-		pause(ctx, claimPause)
+		pause(ctx, fencePause)
 	}
 }
 
 // takeOver writes our token, and then checks every owner: someone else may have written in between.
 func (l *Loop) takeOver(ctx context.Context) error {
-	err := l.Database.Claim(ctx, l.term.holder, l.term.confirm)
+	err := l.Database.Fence(ctx, l.term.identity, l.term.confirm)
 	if err != nil {
 		return err
 	}
-	l.claimed = true
+	l.fenced = true
 	for _, owner := range l.Database.Owners() {
 		if served := l.Database.Served(owner); served.VPC != "" {
 			l.Addresses.Restore(owner, served)
 		}
 	}
-	l.layGround(ctx)
-	unplanned := map[lb.Owner]bool{}
+	l.writeSharedRows(ctx)
+	undecided := map[lb.Owner]bool{}
 	for _, owner := range l.enqueueAll() {
 		if owner.Kind.IsRule() {
-			unplanned[owner] = true
+			undecided[owner] = true
 		}
 	}
-	l.unplanned = unplanned
+	l.undecided = undecided
 	return nil
 }
 
@@ -67,9 +67,9 @@ func pause(ctx context.Context, length time.Duration) {
 	}
 }
 
-// layGround writes what all owners share, and gives northd a moment to show what it can
+// writeSharedRows writes what all owners share, and gives northd a moment to show what it can
 // do. Otherwise a first start would write every local owner twice.
-func (l *Loop) layGround(ctx context.Context) {
+func (l *Loop) writeSharedRows(ctx context.Context) {
 	l.syncAttachments(ctx, task{owner: attachments, lane: urgent, cause: causeFullSync})
 	j := l.decide(task{owner: plan.ClusterOwner(), lane: urgent, cause: causeFullSync})
 	if !j.change.Empty() {
@@ -78,6 +78,6 @@ func (l *Loop) layGround(ctx context.Context) {
 	if len(j.decision.Plan.Rows) == 0 {
 		return
 	}
-	answered := func(context.Context) (bool, error) { return !l.Southbound.Abilities().Pending(), nil }
+	answered := func(context.Context) (bool, error) { return !l.Southbound.Features().Pending(), nil }
 	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, verdictWait, true, answered) // Running out of time is an answer too.
 }

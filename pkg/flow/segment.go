@@ -30,40 +30,40 @@ const (
 // placeholderMAC belongs to no port. Kube-OVN's northd sets the backend's after the DNAT.
 var placeholderMAC = lb.MAC{0, 0, 0, 1, 0, 1}
 
-// wire is one VLAN of one bridge.
-type wire struct {
+// segment is one VLAN of one bridge.
+type segment struct {
 	Bridge
 	network
 	table Table
 }
 
 // add makes a flow on each uplink.
-func (w wire) add(actions Actions, priority string, fields ...string) {
-	for _, uplink := range w.Uplinks {
-		w.table[newMatch(slices.Concat(fields, []string{priority, vlanMatch(w.vlan), fmt.Sprintf("in_port=%d", uplink)})...)] = actions
+func (seg segment) add(actions Actions, priority string, fields ...string) {
+	for _, uplink := range seg.Uplinks {
+		seg.table[newMatch(slices.Concat(fields, []string{priority, vlanMatch(seg.vlan), fmt.Sprintf("in_port=%d", uplink)})...)] = actions
 	}
 }
 
 // admit passes on the frames for an address that are sent to one of the host's MACs, from the sources that it allows.
-func (w wire) admit(e entry, own lb.MAC, actions Actions) {
+func (seg segment) admit(e entry, own lb.MAC, actions Actions) {
 	sources := e.sources
 	if len(sources) == 0 {
 		sources = []netip.Prefix{{}}
 	}
 	for _, from := range sources {
-		w.add(actions, priorityAdmit, slices.Concat(portMatch(e.address), sourceMatch(from), macMatch(own))...)
+		seg.add(actions, priorityAdmit, slices.Concat(portMatch(e.address), sourceMatch(from), macMatch(own))...)
 	}
 }
 
 // reassemble has conntrack put an IP's fragments together. The bridge sees no port in a
 // fragment, so only the whole datagram can meet the flows of its own Service.
-func (w wire) reassemble(ip netip.Addr) {
-	w.add(actionReassemble, priorityAddress, append(ipMatch(ip), "ct_state=-trk")...)
+func (seg segment) reassemble(ip netip.Addr) {
+	seg.add(actionReassemble, priorityAddress, append(ipMatch(ip), "ct_state=-trk")...)
 }
 
 // guardFragments keeps out of OVN the fragments that come back from conntrack as they were.
 // Those of the userspace datapath do, and OVN would reassemble them past the source ranges.
-func (w wire) guardFragments(address lb.Address) {
+func (seg segment) guardFragments(address lb.Address) {
 	ip := address.Addr()
 	kinds := [][]string{portMatch(fragmentsOf(address))}
 	if ip.Is6() {
@@ -72,9 +72,9 @@ func (w wire) guardFragments(address lb.Address) {
 	}
 	for _, kind := range kinds {
 		fields := slices.Concat(kind, []string{"ct_state=+trk"})
-		w.add(actionDrop, priorityDrop, fields...)
-		for _, own := range w.MACs {
-			w.add(w.toHost(w.vlan.ID, own), priorityAdmit, slices.Concat(fields, macMatch(own))...)
+		seg.add(actionDrop, priorityDrop, fields...)
+		for _, own := range seg.MACs {
+			seg.add(seg.toHost(seg.vlan.ID, own), priorityAdmit, slices.Concat(fields, macMatch(own))...)
 		}
 	}
 }
@@ -86,35 +86,35 @@ func fragmentsOf(address lb.Address) lb.Address {
 
 // passTooBig lets path MTU discovery work. The error may be about a connection
 // of the host's to the same IP, so both get it, and conntrack tells whose it is.
-func (w wire) passTooBig(ip netip.Addr, own lb.MAC, enter Actions) {
+func (seg segment) passTooBig(ip netip.Addr, own lb.MAC, enter Actions) {
 	fields := []string{"icmp", "icmp_type=3", "icmp_code=4", destination(ip)}
 	if ip.Is6() {
 		fields = []string{"icmp6", "icmp_type=2", destination(ip)}
 	}
-	actions := enter + Actions(","+actionSetMAC+own.String()+",") + w.toHost(w.vlan.ID, own)
-	w.add(actions, priorityAdmit, slices.Concat(fields, macMatch(own))...)
+	actions := enter + Actions(","+actionSetMAC+own.String()+",") + seg.toHost(seg.vlan.ID, own)
+	seg.add(actions, priorityAdmit, slices.Concat(fields, macMatch(own))...)
 }
 
 // turnBack serves the Subnet's own pods on the announcing node. They send to the host's MAC, which
 // OVN leaves in place on a switch with a router port, so the translated frame comes out of the patch port.
-func (w wire) turnBack(backend local) {
-	patch, patched := w.Patches[w.subnet.Name]
-	hasRouterPort := w.subnet.U2O || w.subnet.LogicalGateway
-	if !w.subnet.Marker || !hasRouterPort || !patched || backend.mac == (lb.MAC{}) {
+func (seg segment) turnBack(backend local) {
+	patch, patched := seg.Patches[seg.subnet.Name]
+	hasRouterPort := seg.subnet.U2O || seg.subnet.LogicalGateway
+	if !seg.subnet.Marker || !hasRouterPort || !patched || backend.mac == (lb.MAC{}) {
 		return
 	}
-	fields := append(ipMatch(backend.ip), priorityAdmit, fmt.Sprintf("in_port=%d", patch), vlanMatch(w.vlan))
-	for _, own := range w.MACs {
-		w.table[newMatch(slices.Concat(fields, macMatch(own))...)] = returnTo(backend.mac)
+	fields := append(ipMatch(backend.ip), priorityAdmit, fmt.Sprintf("in_port=%d", patch), vlanMatch(seg.vlan))
+	for _, own := range seg.MACs {
+		seg.table[newMatch(slices.Concat(fields, macMatch(own))...)] = returnTo(backend.mac)
 	}
 }
 
 func returnTo(mac lb.MAC) Actions { return Actions(actionSetMAC + mac.String() + "," + actionReturn) }
 
 // sign adds the flow that signatureOf describes.
-func (w wire) sign(ip netip.Addr, uid string) {
+func (seg segment) sign(ip netip.Addr, uid string) {
 	if uid != "" {
-		w.table[newMatch(append(ipMatch(ip), priorityAddress, "metadata="+signatureOf(uid))...)] = actionDrop
+		seg.table[newMatch(append(ipMatch(ip), priorityAddress, "metadata="+signatureOf(uid))...)] = actionDrop
 	}
 }
 

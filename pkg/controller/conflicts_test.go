@@ -79,10 +79,10 @@ func TestAnAddressThatManyClaimPassesToTheNextInLine(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		for i := range 3 {
-			holder, next := fmt.Sprintf("s%02d", i), fmt.Sprintf("s%02d", i+1)
-			r.put(service(holder, fmt.Sprint("192.0.2.", 1+i)))
-			if r.served(holder) != 1 || r.served(next) != 2 {
-				t.Fatalf("%s serves %d addresses, and %s %d", holder, r.served(holder), next, r.served(next))
+			leader, next := fmt.Sprintf("s%02d", i), fmt.Sprintf("s%02d", i+1)
+			r.put(service(leader, fmt.Sprint("192.0.2.", 1+i)))
+			if r.served(leader) != 1 || r.served(next) != 2 {
+				t.Fatalf("%s serves %d addresses, and %s %d", leader, r.served(leader), next, r.served(next))
 			}
 		}
 

@@ -16,16 +16,16 @@ import (
 
 const settleTimeout = 10 * time.Second
 
-// sweep is cleanup's work in the northbound database.
-type sweep struct {
+// ovnCleanup is cleanup's work in the northbound database.
+type ovnCleanup struct {
 	*snapshot
 	// spared are the rows of a newer format. They keep their groups, and the variables and ACLs that they may need.
 	spared []*plan.Row
 }
 
-func (s *snapshot) newSweep() *sweep { return &sweep{s, s.newerRows()} }
+func (s *snapshot) newOVNCleanup() *ovnCleanup { return &ovnCleanup{s, s.newerRows()} }
 
-func (w *sweep) sparedNames() []string {
+func (w *ovnCleanup) sparedNames() []string {
 	var names []string
 	for _, row := range w.spared {
 		names = append(names, row.Name)
@@ -33,8 +33,8 @@ func (w *sweep) sparedNames() []string {
 	return names
 }
 
-// doomed returns the owners whose rows and variables go. The cluster's come last, since keyed rows need them.
-func (w *sweep) doomed() []lb.Owner {
+// ownersToDelete returns the owners whose rows and variables go. The cluster's come last, since keyed rows need them.
+func (w *ovnCleanup) ownersToDelete() []lb.Owner {
 	owners := w.owners()
 	if !slices.ContainsFunc(w.spared, (*plan.Row).IsTemplate) {
 		owners = append(owners, plan.ClusterOwner())
@@ -45,14 +45,16 @@ func (w *sweep) doomed() []lb.Owner {
 	})
 }
 
-func (w *sweep) sparesGroup(name string) bool {
+func (w *ovnCleanup) sparesGroup(name string) bool {
 	return slices.ContainsFunc(w.spared, func(row *plan.Row) bool { return row.Group == name })
 }
 
-func (w *sweep) doomedGroups() []string { return slices.DeleteFunc(w.mirror.Groups(), w.sparesGroup) }
+func (w *ovnCleanup) groupsToDelete() []string {
+	return slices.DeleteFunc(w.mirror.Groups(), w.sparesGroup)
+}
 
 // detachments remove our groups and ACLs, and the empty template rows of the chassis that spare does not name.
-func (w *sweep) detachments(spare func(chassis string) bool) []northbound.Change {
+func (w *ovnCleanup) detachments(spare func(chassis string) bool) []northbound.Change {
 	keep := plan.Attachments{VPCs: map[string]string{}, Probed: map[string]bool{}, Spare: spare}
 	for name, groups := range w.mirror.Switches() {
 		if at := slices.IndexFunc(groups, w.sparesGroup); at >= 0 {
@@ -72,10 +74,10 @@ func (w *sweep) detachments(spare func(chassis string) bool) []northbound.Change
 func noChassis(string) bool { return false }
 
 // lines says what run will do.
-func (w *sweep) lines() []string {
+func (w *ovnCleanup) lines() []string {
 	var lines []string
 	empties := false
-	for _, owner := range w.doomed() {
+	for _, owner := range w.ownersToDelete() {
 		stored := w.mirror.Stored(owner)
 		for _, row := range stored.Rows {
 			lines = append(lines, "delete row "+row.Name)
@@ -94,7 +96,7 @@ func (w *sweep) lines() []string {
 	if empties {
 		lines = append(lines, "delete the template rows that ovnlb made and that this leaves empty")
 	}
-	for _, group := range w.doomedGroups() {
+	for _, group := range w.groupsToDelete() {
 		lines = append(lines, "delete group "+group)
 	}
 	if w.mirror.Token() != "" {
@@ -104,13 +106,13 @@ func (w *sweep) lines() []string {
 }
 
 // run writes under the same fence as a controller, so it stops if one starts meanwhile.
-func (w *sweep) run(ctx context.Context) error {
-	err := w.session.Claim(ctx, "kubectl-ovnlb", func(context.Context) error { return nil })
+func (w *ovnCleanup) run(ctx context.Context) error {
+	err := w.session.Fence(ctx, "kubectl-ovnlb", func(context.Context) error { return nil })
 	if err != nil {
 		return err
 	}
 	const batch = 500
-	for owners := range slices.Chunk(w.doomed(), batch) {
+	for owners := range slices.Chunk(w.ownersToDelete(), batch) {
 		var changes []northbound.Change
 		for _, owner := range owners {
 			changes = append(changes, w.mirror.Diff(owner, &plan.Plan{}))
@@ -131,7 +133,7 @@ func (w *sweep) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(w.doomed())+len(w.doomedGroups()) > 0 {
+	if len(w.ownersToDelete())+len(w.groupsToDelete()) > 0 {
 		return errors.New("something else is writing ovnlb's rows")
 	}
 	return w.session.Release(ctx)
@@ -139,7 +141,7 @@ func (w *sweep) run(ctx context.Context) error {
 
 // dropTemplateRows waits for every chassis first. An ovn-controller whose
 // template row is deleted before it has seen it empty aborts when a new one comes.
-func (w *sweep) dropTemplateRows(ctx context.Context) error {
+func (w *ovnCleanup) dropTemplateRows(ctx context.Context) error {
 	if len(w.detachments(noChassis)) == 0 {
 		return nil
 	}
@@ -155,7 +157,7 @@ func (w *sweep) dropTemplateRows(ctx context.Context) error {
 	return w.detach(ctx, noChassis)
 }
 
-func (w *sweep) detach(ctx context.Context, spare func(chassis string) bool) error {
+func (w *ovnCleanup) detach(ctx context.Context, spare func(chassis string) bool) error {
 	for _, change := range w.detachments(spare) {
 		err := w.session.Commit(ctx, []northbound.Change{change})
 		if err != nil {

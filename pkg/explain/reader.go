@@ -10,9 +10,9 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
-// World is what is known besides one owner's rows. It must not change once it has been
+// Reader is what is known besides one owner's rows. It must not change once it has been
 // asked, and is not safe for concurrent use.
-type World struct {
+type Reader struct {
 	Cluster *source.Cluster
 	// Foreign are the rows that are not ours, and ForeignVariables the variables.
 	Foreign          []*plan.Row
@@ -25,8 +25,8 @@ type World struct {
 	HasRouter func(name string) bool
 	// RouterMAC, which may be nil, returns the MAC of the port that joins a VPC's router to a Subnet, or zero.
 	RouterMAC func(vpc, subnet string) lb.MAC
-	// Abilities say what northd does with a row's options. One that is not known to be ignored is honoured.
-	Abilities plan.Abilities
+	// Features say what northd does with a row's options. One that is not known to be ignored is honoured.
+	Features plan.Features
 	// Observations, which may be nil, say where ports are bound.
 	Observations lb.Observations
 
@@ -35,23 +35,23 @@ type World struct {
 }
 
 // storedVariables returns all that the chassis have now.
-func (w *World) storedVariables(stored *plan.Plan) variables {
-	return variables{w.Shared, stored.Variables, w.ForeignVariables}
+func (reader *Reader) storedVariables(stored *plan.Plan) variables {
+	return variables{reader.Shared, stored.Variables, reader.ForeignVariables}
 }
 
 // foreignHolding returns the rows of others that have an Address on a switch of a VPC.
-func (w *World) foreignHolding(vpc string, address lb.Address) []*plan.Row {
-	if w.foreignAt == nil {
-		w.foreignAt = map[lb.Address][]*plan.Row{}
-		for _, row := range w.Foreign {
-			for _, held := range w.foreignAddresses(row) {
-				w.foreignAt[held] = append(w.foreignAt[held], row)
+func (reader *Reader) foreignHolding(vpc string, address lb.Address) []*plan.Row {
+	if reader.foreignAt == nil {
+		reader.foreignAt = map[lb.Address][]*plan.Row{}
+		for _, row := range reader.Foreign {
+			for _, held := range reader.foreignAddresses(row) {
+				reader.foreignAt[held] = append(reader.foreignAt[held], row)
 			}
 		}
 	}
 	var rows []*plan.Row
-	for _, row := range w.foreignAt[address] {
-		if row.Switch != "" && w.vpcOf(row.Switch) == vpc {
+	for _, row := range reader.foreignAt[address] {
+		if row.Switch != "" && reader.vpcOf(row.Switch) == vpc {
 			rows = append(rows, row)
 		}
 	}
@@ -59,7 +59,7 @@ func (w *World) foreignHolding(vpc string, address lb.Address) []*plan.Row {
 }
 
 // foreignAddresses returns, sorted, what a row of someone else's balances on any node.
-func (w *World) foreignAddresses(row *plan.Row) []lb.Address {
+func (reader *Reader) foreignAddresses(row *plan.Row) []lb.Address {
 	found := map[netip.AddrPort]bool{}
 	for key := range row.VIPs {
 		literal, err := netip.ParseAddrPort(key)
@@ -67,8 +67,8 @@ func (w *World) foreignAddresses(row *plan.Row) []lb.Address {
 			found[literal] = true
 			continue
 		}
-		for _, node := range w.Cluster.Nodes() {
-			if vip, expands := (variables{w.ForeignVariables}).vipOn(node.Chassis, row, key); expands && row.IsTemplate() {
+		for _, node := range reader.Cluster.Nodes() {
+			if vip, expands := (variables{reader.ForeignVariables}).vipOn(node.ChassisID, row, key); expands && row.IsTemplate() {
 				found[vip] = true
 			}
 		}
@@ -82,9 +82,9 @@ func (w *World) foreignAddresses(row *plan.Row) []lb.Address {
 }
 
 // vpcOf returns the VPC of a Subnet, or "".
-func (w *World) vpcOf(subnet string) string {
-	if s := object.Get[*object.Subnet](w.Cluster, object.Name{Name: subnet}); s != nil {
-		return w.Cluster.VPCOf(s)
+func (reader *Reader) vpcOf(subnet string) string {
+	if s := object.Get[*object.Subnet](reader.Cluster, object.Name{Name: subnet}); s != nil {
+		return reader.Cluster.VPCOf(s)
 	}
 	return ""
 }

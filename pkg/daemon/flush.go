@@ -31,8 +31,8 @@ const (
 	longestRest = 30 * time.Second
 )
 
-// sweeper deletes the conntrack entries that hold UDP clients on a backend which OVN no longer chooses.
-type sweeper struct {
+// flusher deletes the conntrack entries that hold UDP clients on a backend which OVN no longer chooses.
+type flusher struct {
 	flows   bridge.Flows
 	control bridge.Control
 	bridge  string
@@ -41,17 +41,17 @@ type sweeper struct {
 
 	mu sync.Mutex
 	// due holds the IPs to look at. The zero address stands for all.
-	due map[netip.Addr]pursuit
+	due map[netip.Addr]retries
 }
 
-// pursuit counts the rounds that an IP has had since it changed, and those that it still needs.
-type pursuit struct{ had, needs int }
+// retries counts the rounds that an IP has had since it changed, and those that it still needs.
+type retries struct{ had, needs int }
 
-// sweepConntrack runs a sweeper on the integration bridge until ctx ends.
-func (d *Daemon) sweepConntrack(ctx context.Context, integration bridge.Integration) {
-	s := &sweeper{
+// flushConntrack runs a sweeper on the integration bridge until ctx ends.
+func (d *Daemon) flushConntrack(ctx context.Context, integration bridge.Integration) {
+	s := &flusher{
 		flows: bridge.Flows{RunDir: d.runDir}, control: bridge.Control{RunDir: d.runDir, Datapath: integration.Datapath},
-		bridge: integration.Name, metrics: d.metrics, wake: make(chan struct{}, 1), due: map[netip.Addr]pursuit{},
+		bridge: integration.Name, metrics: d.metrics, wake: make(chan struct{}, 1), due: map[netip.Addr]retries{},
 	}
 	var group sync.WaitGroup
 	defer group.Wait()
@@ -60,38 +60,38 @@ func (d *Daemon) sweepConntrack(ctx context.Context, integration bridge.Integrat
 			Match: conntrack.NewConnections,
 			Changed: func(line string) {
 				if ip, ok := conntrack.Changed(line); ok {
-					s.pursue(ip, pursuit{needs: quietRounds})
+					s.schedule(ip, retries{needs: quietRounds})
 				}
 			},
-			Missed: func() { s.pursue(netip.Addr{}, pursuit{needs: quietRounds}) },
+			Missed: func() { s.schedule(netip.Addr{}, retries{needs: quietRounds}) },
 		})
 	})
 	s.run(ctx)
 }
 
-// pursue has later rounds look at an IP.
-func (s *sweeper) pursue(ip netip.Addr, p pursuit) {
+// schedule has later rounds look at an IP.
+func (s *flusher) schedule(ip netip.Addr, p retries) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.due) >= maxChangedIPs {
 		ip = netip.Addr{}
 	}
 	if known, found := s.due[ip]; found {
-		p = pursuit{had: min(p.had, known.had), needs: max(p.needs, known.needs)}
+		p = retries{had: min(p.had, known.had), needs: max(p.needs, known.needs)}
 	}
 	s.due[ip] = p
 	signal(s.wake)
 }
 
-func (s *sweeper) takeDue() map[netip.Addr]pursuit {
+func (s *flusher) takeDue() map[netip.Addr]retries {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	due := s.due
-	s.due = map[netip.Addr]pursuit{}
+	s.due = map[netip.Addr]retries{}
 	return due
 }
 
-func (s *sweeper) run(ctx context.Context) {
+func (s *flusher) run(ctx context.Context) {
 	failure := ""
 	for {
 		select {
@@ -106,7 +106,7 @@ func (s *sweeper) run(ctx context.Context) {
 				klog.ErrorS(err, "Cannot look for stale UDP flows; retrying")
 			}
 			failure, rest = err.Error(), time.Second
-			s.pursue(netip.Addr{}, pursuit{needs: quietRounds})
+			s.schedule(netip.Addr{}, retries{needs: quietRounds})
 		} else {
 			failure = ""
 		}
@@ -118,7 +118,7 @@ func (s *sweeper) run(ctx context.Context) {
 }
 
 // round looks at the IPs that are due, and returns how long the switch should be left alone.
-func (s *sweeper) round(ctx context.Context) (time.Duration, error) {
+func (s *flusher) round(ctx context.Context) (time.Duration, error) {
 	err := s.control.AwaitRevalidation(ctx)
 	if err != nil {
 		return 0, err
@@ -149,26 +149,26 @@ func (s *sweeper) round(ctx context.Context) (time.Duration, error) {
 	}
 	s.metrics.sweeps.Inc()
 	for ip, p := range nextRound(due, stale) {
-		s.pursue(ip, p)
+		s.schedule(ip, p)
 	}
 	return rest, err
 }
 
 // nextRound returns the IPs that need another look, after a round that found some Routes stale.
-func nextRound(due map[netip.Addr]pursuit, stale []conntrack.Route) map[netip.Addr]pursuit {
-	next := map[netip.Addr]pursuit{}
+func nextRound(due map[netip.Addr]retries, stale []conntrack.Route) map[netip.Addr]retries {
+	next := map[netip.Addr]retries{}
 	for ip, p := range due {
-		next[ip] = pursuit{had: p.had + 1, needs: p.needs - 1}
+		next[ip] = retries{had: p.had + 1, needs: p.needs - 1}
 	}
 	for _, route := range stale {
 		ip := route.To.Addr()
-		next[ip] = pursuit{had: due[ip].had + 1, needs: 1}
+		next[ip] = retries{had: due[ip].had + 1, needs: 1}
 	}
-	maps.DeleteFunc(next, func(_ netip.Addr, p pursuit) bool { return p.needs <= 0 || p.had >= maxRounds })
+	maps.DeleteFunc(next, func(_ netip.Addr, p retries) bool { return p.needs <= 0 || p.had >= maxRounds })
 	return next
 }
 
-func (s *sweeper) findStale(ctx context.Context, table *conntrack.Table) ([]conntrack.Route, error) {
+func (s *flusher) findStale(ctx context.Context, table *conntrack.Table) ([]conntrack.Route, error) {
 	var matches []string
 	for _, ip := range table.Destinations() {
 		matches = append(matches, conntrack.NewConnections+","+flow.Filter(ip))
@@ -205,7 +205,7 @@ func fewOr(all string, queries []string) []string {
 	return queries
 }
 
-func (s *sweeper) flush(ctx context.Context, table *conntrack.Table, stale []conntrack.Route) error {
+func (s *flusher) flush(ctx context.Context, table *conntrack.Table, stale []conntrack.Route) error {
 	for _, route := range stale {
 		for _, args := range table.FlushArguments(route) {
 			if err := s.control.FlushConntrack(ctx, args); err != nil {
