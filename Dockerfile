@@ -9,7 +9,7 @@ COPY pkg pkg
 ARG TARGETARCH
 ARG VERSION=devel
 RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath \
-    -ldflags "-s -w -X github.com/ovnlb/ovnlb/pkg/serve.version=$VERSION" \
+    -ldflags "-s -w -X github.com/ovnlb/ovnlb/pkg/program/serve.version=$VERSION" \
     -o /out/ ./cmd/ovnlb-controller ./cmd/ovnlb-daemon
 
 FROM debian:trixie-slim

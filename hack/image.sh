@@ -25,7 +25,7 @@ for arch in ${ARCHES:-amd64 arm64}; do
 		install -D -t "$ours/usr/local/bin" "$PROGRAMS"/ovnlb-{controller,daemon}
 	else
 		CGO_ENABLED=0 GOOS=linux GOARCH=$arch "$go" build -trimpath -buildvcs=false \
-			-ldflags "-s -w -X github.com/ovnlb/ovnlb/pkg/serve.version=$version" -o "$ours/usr/local/bin/" ./cmd/ovnlb-{controller,daemon}
+			-ldflags "-s -w -X github.com/ovnlb/ovnlb/pkg/program/serve.version=$version" -o "$ours/usr/local/bin/" ./cmd/ovnlb-{controller,daemon}
 	fi
 	# Debian's layer has no date of ours, so nodes that have it need not pull it again.
 	layer "$debian" 0 "$stage/$arch-debian.tar"

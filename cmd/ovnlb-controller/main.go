@@ -7,10 +7,10 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/config"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/controller"
-	"github.com/ovnlb/ovnlb/pkg/kube"
-	"github.com/ovnlb/ovnlb/pkg/serve"
+	"github.com/ovnlb/ovnlb/pkg/program/config"
+	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
 func main() {

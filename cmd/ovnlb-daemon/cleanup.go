@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/ovnlb/ovnlb/pkg/bridge"
-	"github.com/ovnlb/ovnlb/pkg/confirm"
 	"github.com/ovnlb/ovnlb/pkg/daemon"
+	"github.com/ovnlb/ovnlb/pkg/node/ovs"
+	"github.com/ovnlb/ovnlb/pkg/program/confirm"
 )
 
 // cleanup is the cleanup subcommand. Its exit statuses are those of config.Main.
@@ -44,7 +44,7 @@ func cleanup(runDir string, args []string) int {
 }
 
 func removeFlows(ctx context.Context, runDir string, dryRun, yes bool) error {
-	if err := bridge.CheckTool(); err != nil {
+	if err := ovs.CheckTool(); err != nil {
 		return err
 	}
 	found, err := daemon.FindFlows(ctx, runDir)

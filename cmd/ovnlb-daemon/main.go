@@ -7,11 +7,11 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/bridge"
-	"github.com/ovnlb/ovnlb/pkg/config"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/daemon"
-	"github.com/ovnlb/ovnlb/pkg/kube"
-	"github.com/ovnlb/ovnlb/pkg/serve"
+	"github.com/ovnlb/ovnlb/pkg/node/ovs"
+	"github.com/ovnlb/ovnlb/pkg/program/config"
+	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
 func main() {
@@ -25,7 +25,7 @@ func main() {
 
 func run(ctx context.Context, settings *config.Daemon) error {
 	serve.SampleHeap(settings.EnablePprof)
-	if err := bridge.CheckTool(); err != nil {
+	if err := ovs.CheckTool(); err != nil {
 		return err
 	}
 	api, err := kube.LoadConfig(settings.Kubeconfig, "ovnlb-daemon/"+serve.Version())

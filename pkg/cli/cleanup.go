@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ovnlb/ovnlb/pkg/confirm"
+	"github.com/ovnlb/ovnlb/pkg/cli/live"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/install"
+	"github.com/ovnlb/ovnlb/pkg/program/confirm"
 )
 
 type cleanupOptions struct {
@@ -114,7 +114,7 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 }
 
 // idle fails if a controller would put everything back.
-func (s *snapshot) idle(ctx context.Context) (install.Lease, error) {
+func (s *snapshot) idle(ctx context.Context) (live.Lease, error) {
 	lease, err := s.finder.Lease(ctx, s.controller)
 	switch d := s.controller.Deployment; {
 	case err != nil:

@@ -10,8 +10,8 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 )
 
 const settleTimeout = 10 * time.Second
@@ -20,7 +20,7 @@ const settleTimeout = 10 * time.Second
 type ovnCleanup struct {
 	*snapshot
 	// spared are the rows of a newer format. They keep their groups, and the variables and ACLs that they may need.
-	spared []*plan.Row
+	spared []*ovn.Row
 }
 
 func (s *snapshot) newOVNCleanup() *ovnCleanup { return &ovnCleanup{s, s.newerRows()} }
@@ -36,8 +36,8 @@ func (w *ovnCleanup) sparedNames() []string {
 // ownersToDelete returns the owners whose rows and variables go. The cluster's come last, since keyed rows need them.
 func (w *ovnCleanup) ownersToDelete() []lb.Owner {
 	owners := w.owners()
-	if !slices.ContainsFunc(w.spared, (*plan.Row).IsTemplate) {
-		owners = append(owners, plan.ClusterOwner())
+	if !slices.ContainsFunc(w.spared, (*ovn.Row).IsTemplate) {
+		owners = append(owners, ovn.ClusterOwner())
 	}
 	return slices.DeleteFunc(owners, func(owner lb.Owner) bool {
 		stored := w.mirror.Stored(owner)
@@ -46,7 +46,7 @@ func (w *ovnCleanup) ownersToDelete() []lb.Owner {
 }
 
 func (w *ovnCleanup) sparesGroup(name string) bool {
-	return slices.ContainsFunc(w.spared, func(row *plan.Row) bool { return row.Group == name })
+	return slices.ContainsFunc(w.spared, func(row *ovn.Row) bool { return row.Group == name })
 }
 
 func (w *ovnCleanup) groupsToDelete() []string {
@@ -55,13 +55,13 @@ func (w *ovnCleanup) groupsToDelete() []string {
 
 // detachments remove our groups and ACLs, and the empty template rows of the chassis that spare does not name.
 func (w *ovnCleanup) detachments(spare func(chassis string) bool) []northbound.Change {
-	keep := plan.Attachments{VPCs: map[string]string{}, Probed: map[string]bool{}, Spare: spare}
+	keep := ovn.Attachments{VPCs: map[string]string{}, Probed: map[string]bool{}, Spare: spare}
 	for name, groups := range w.mirror.Switches() {
 		if at := slices.IndexFunc(groups, w.sparesGroup); at >= 0 {
-			keep.VPCs[name] = strings.TrimPrefix(groups[at], plan.GroupName(""))
+			keep.VPCs[name] = strings.TrimPrefix(groups[at], ovn.GroupName(""))
 		}
 	}
-	for _, subnet := range plan.ProbeSubnets(w.spared) {
+	for _, subnet := range ovn.ProbeSubnets(w.spared) {
 		keep.Probed[subnet] = true
 	}
 	changes := w.mirror.DiffSwitches(keep)
@@ -115,7 +115,7 @@ func (w *ovnCleanup) run(ctx context.Context) error {
 	for owners := range slices.Chunk(w.ownersToDelete(), batch) {
 		var changes []northbound.Change
 		for _, owner := range owners {
-			changes = append(changes, w.mirror.Diff(owner, &plan.Plan{}))
+			changes = append(changes, w.mirror.Diff(owner, &ovn.Plan{}))
 		}
 		err = w.session.Commit(ctx, changes)
 		if err != nil {

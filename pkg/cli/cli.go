@@ -21,9 +21,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/install"
-	"github.com/ovnlb/ovnlb/pkg/serve"
+	"github.com/ovnlb/ovnlb/pkg/cli/live"
+	"github.com/ovnlb/ovnlb/pkg/program/config"
+	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
 // The exit statuses are those of diff and of kubectl diff.
@@ -144,14 +144,14 @@ func (a *app) notef(format string, args ...any) {
 	}
 }
 
-func (a *app) finder() (*install.Finder, error) {
+func (a *app) finder() (*live.Finder, error) {
 	api, err := a.kube.ToRESTConfig()
 	if err != nil {
 		return nil, err
 	}
 	api = rest.CopyConfig(api)
 	api.UserAgent, api.QPS, api.Burst, api.WarningHandler = "kubectl-ovnlb/"+serve.Version(), 100, 200, rest.NoWarnings{}
-	f := &install.Finder{Config: api, Namespace: a.ovnlbNamespace, KubeOVNNamespace: a.kubeOVNNamespace, Notef: a.notef}
+	f := &live.Finder{Config: api, Namespace: a.ovnlbNamespace, KubeOVNNamespace: a.kubeOVNNamespace, Notef: a.notef}
 	if f.Kube, err = kubernetes.NewForConfig(api); err != nil {
 		return nil, err
 	}

@@ -9,14 +9,14 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ovnlb/ovnlb/pkg/explain"
-	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 )
 
 // clientName is a pod, a node, a host outside, or none of them.
 type clientName struct {
 	node    string
-	pod     object.Name
+	pod     cluster.Name
 	outside bool
 	source  netip.Addr
 }
@@ -37,9 +37,9 @@ func parseClient(text, namespace string) (clientName, error) {
 	case len(parts) == 2 && (kind == "node" || kind == "nodes" || kind == "no"):
 		return clientName{node: parts[1]}, nil
 	case len(parts) == 2 && isPod:
-		return clientName{pod: object.Name{Namespace: namespace, Name: parts[1]}}, nil
+		return clientName{pod: cluster.Name{Namespace: namespace, Name: parts[1]}}, nil
 	case len(parts) == 3 && isPod:
-		return clientName{pod: object.Name{Namespace: parts[1], Name: parts[2]}}, nil
+		return clientName{pod: cluster.Name{Namespace: parts[1], Name: parts[2]}}, nil
 	}
 	return clientName{}, fmt.Errorf("--from: expected node/NAME, pod/NAME, pod/NAMESPACE/NAME, outside or outside/ADDRESS, and got %q", text)
 }
@@ -69,7 +69,7 @@ func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*ex
 	if c.Port != nil {
 		c.Subnet = c.Port.Subnet
 	}
-	node := object.Get[*object.Node](s.cluster, object.Name{Name: name.node})
+	node := cluster.Get[*cluster.Node](s.cluster, cluster.Name{Name: name.node})
 	if node == nil {
 		return nil, fmt.Errorf("node %s not found", name.node)
 	}
@@ -78,10 +78,10 @@ func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*ex
 }
 
 // portOf chooses among a pod's ports: one in the VIP's VPC, and then the primary one. It returns nil if there is none.
-func (s *state) portOf(pod object.Name, primary, vpc string) *object.SwitchPort {
-	var best *object.SwitchPort
+func (s *state) portOf(pod cluster.Name, primary, vpc string) *cluster.SwitchPort {
+	var best *cluster.SwitchPort
 	bestScore := -1
-	for port := range object.All[*object.SwitchPort](s.cluster) {
+	for port := range cluster.All[*cluster.SwitchPort](s.cluster) {
 		isPrimary := slices.Contains(texts(port.IPs), primary)
 		// A VM's port has the VM's name, not that of its launcher pod.
 		isVMs := isPrimary && strings.HasPrefix(pod.Name, "virt-launcher-"+port.Pod+"-")
@@ -103,8 +103,8 @@ func (s *state) portOf(pod object.Name, primary, vpc string) *object.SwitchPort 
 }
 
 // vpcOf returns "" for a port whose Subnet is not known.
-func (s *state) vpcOf(port *object.SwitchPort) string {
-	if subnet := object.Get[*object.Subnet](s.cluster, object.Name{Name: port.Subnet}); subnet != nil {
+func (s *state) vpcOf(port *cluster.SwitchPort) string {
+	if subnet := cluster.Get[*cluster.Subnet](s.cluster, cluster.Name{Name: port.Subnet}); subnet != nil {
 		return s.cluster.VPCOf(subnet)
 	}
 	return ""

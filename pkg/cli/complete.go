@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
 
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // completable is a kind of object, and what is typed before its name.
@@ -33,7 +33,7 @@ func (a *app) completeOwners(cmd *cobra.Command, args []string, typed string) ([
 	}
 	var kinds []completable
 	for ownerKind, info := range lb.OwnerKinds() {
-		kind, _ := object.KindOf(ownerKind)
+		kind, _ := cluster.KindOf(ownerKind)
 		resource := kube.ResourceOf(kind)
 		kinds = append(kinds, completable{info.Aliases[0] + "/", resource.Group.WithResource(resource.Plural), info.Namespaced})
 	}

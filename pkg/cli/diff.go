@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/explain"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 )
 
 // diffOf writes a Change as lines that start with +, - or ~.
@@ -48,7 +48,7 @@ func diffOf(c *northbound.Change) []string {
 		if acl.Add {
 			sign = "+"
 		}
-		diff = append(diff, sign+" ACL "+plan.ProbeACLName+" on switch "+acl.Switch)
+		diff = append(diff, sign+" ACL "+ovn.ProbeACLName+" on switch "+acl.Switch)
 	}
 	if c.DropGroup != "" {
 		diff = append(diff, "- group "+c.DropGroup)
@@ -60,7 +60,7 @@ func diffOf(c *northbound.Change) []string {
 }
 
 // briefOf says what a Change does to an owner's addresses and backends, once for all its rows.
-func briefOf(c *northbound.Change, stored, want *plan.Plan) []string {
+func briefOf(c *northbound.Change, stored, want *ovn.Plan) []string {
 	if c.Empty() {
 		return nil
 	}
@@ -85,7 +85,7 @@ func briefOf(c *northbound.Change, stored, want *plan.Plan) []string {
 }
 
 // backendIPs returns the addresses that a Plan forwards to, with repeats.
-func backendIPs(p *plan.Plan) []string {
+func backendIPs(p *ovn.Plan) []string {
 	lists := slices.Collect(maps.Values(p.Variables))
 	for _, row := range p.Rows {
 		if row.Attached() {
@@ -94,7 +94,7 @@ func backendIPs(p *plan.Plan) []string {
 	}
 	var ips []string
 	for _, list := range lists {
-		for _, backend := range plan.ParseBackends(list) {
+		for _, backend := range ovn.ParseBackends(list) {
 			ips = append(ips, backend.Addr().String())
 		}
 	}
@@ -104,7 +104,7 @@ func backendIPs(p *plan.Plan) []string {
 // shown makes a variable's empty value visible.
 func shown(value string) string { return cmp.Or(value, `""`) }
 
-// commonDiff puts a change of plan.ClusterOwner in one line, since it has a dozen variables for each node.
+// commonDiff puts a change of ovn.ClusterOwner in one line, since it has a dozen variables for each node.
 func commonDiff(c *northbound.Change) string {
 	var parts []string
 	rows := map[string]bool{}
@@ -128,7 +128,7 @@ func commonDiff(c *northbound.Change) string {
 }
 
 // ruleObjectDiff lists the writes to a rule's Service and Endpoints.
-func ruleObjectDiff(work *upkeep.RuleWork) []string {
+func ruleObjectDiff(work *rules.RuleWork) []string {
 	var diff []string
 	for _, service := range work.Stale {
 		diff = append(diff, "- Service "+service.Namespace+"/"+service.Name)
@@ -167,14 +167,14 @@ func only(prefix string, lines, others []string) []string {
 }
 
 // rowLines leaves out what the row's name already says, unless it disagrees.
-func rowLines(r *plan.Row) []string {
+func rowLines(r *ovn.Row) []string {
 	if r == nil {
 		return nil
 	}
 	lines := slices.Concat(pairs("vip ", r.VIPs, " -> "), pairs("option ", r.Options, "="), pairs("port of ", r.Mappings, " = "))
 	for _, id := range pairs("", r.ExternalIDs, "=") {
-		owner, isOwner := strings.CutPrefix(id, plan.KeyOwner+"=")
-		if implied := id == plan.KeyFormat+"="+plan.CurrentFormat || isOwner && strings.Contains(r.Name, owner+"/"); !implied {
+		owner, isOwner := strings.CutPrefix(id, ovn.KeyOwner+"=")
+		if implied := id == ovn.KeyFormat+"="+ovn.CurrentFormat || isOwner && strings.Contains(r.Name, owner+"/"); !implied {
 			lines = append(lines, "external_id "+id)
 		}
 	}

@@ -12,12 +12,12 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/install"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cli/live"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // objectAction is one write of cleanup to the Kubernetes API.
@@ -32,7 +32,7 @@ type target struct {
 	name, title string
 }
 
-func (s *snapshot) target(kind object.Kind, name object.Name) target {
+func (s *snapshot) target(kind cluster.Kind, name cluster.Name) target {
 	r, title := kube.ResourceOf(kind), name.Name
 	if name.Namespace != "" {
 		title = name.String()
@@ -42,7 +42,7 @@ func (s *snapshot) target(kind object.Kind, name object.Name) target {
 
 // objectActions goes by our label and, for a rule's objects, the owner reference
 // too: a label alone is copied along with a manifest.
-func (s *snapshot) objectActions(ctx context.Context, keep bool, lease install.Lease) ([]objectAction, error) {
+func (s *snapshot) objectActions(ctx context.Context, keep bool, lease live.Lease) ([]objectAction, error) {
 	var steps []objectAction
 	release := func(t target, uid types.UID, keep bool) {
 		if keep {
@@ -52,41 +52,41 @@ func (s *snapshot) objectActions(ctx context.Context, keep bool, lease install.L
 		}
 	}
 	deleted := map[string]bool{}
-	for service := range object.All[*object.Service](s.cluster) {
+	for service := range cluster.All[*cluster.Service](s.cluster) {
 		if service.ForRule != nil && service.ForRule.Generated() {
-			release(s.target(object.KindService, service.Key()), service.UID, keep)
+			release(s.target(cluster.KindService, service.Key()), service.UID, keep)
 			deleted[service.Key().String()] = !keep
 		}
 	}
-	generated := metav1.ListOptions{LabelSelector: kube.ResourceOf(object.KindRuleEndpoints).Selector}
+	generated := metav1.ListOptions{LabelSelector: kube.ResourceOf(cluster.KindRuleEndpoints).Selector}
 	endpoints, err := s.finder.Dynamic.Resource(core("endpoints")).List(ctx, generated)
 	if err != nil {
 		return nil, err
 	}
 	for _, e := range endpoints.Items {
 		if slices.ContainsFunc(e.GetOwnerReferences(), isRule) {
-			release(s.target(object.KindRuleEndpoints, object.Name{Namespace: e.GetNamespace(), Name: e.GetName()}), e.GetUID(), keep)
+			release(s.target(cluster.KindRuleEndpoints, cluster.Name{Namespace: e.GetNamespace(), Name: e.GetName()}), e.GetUID(), keep)
 		}
 	}
-	stillProbed := plan.ProbeSubnets(s.newerRows())
-	for vip := range object.All[*object.Vip](s.cluster) {
-		if vip.Generated && !vip.Deleting && !slices.Contains(stillProbed, vip.Subnet) && slices.Contains(object.ProbeVipNames(vip.Subnet), vip.Name) {
+	stillProbed := ovn.ProbeSubnets(s.newerRows())
+	for vip := range cluster.All[*cluster.Vip](s.cluster) {
+		if vip.Generated && !vip.Deleting && !slices.Contains(stillProbed, vip.Subnet) && slices.Contains(cluster.ProbeVipNames(vip.Subnet), vip.Name) {
 			// Kube-OVN uses only the Vip that is named after its Subnet.
-			release(s.target(object.KindVip, vip.Key()), vip.UID, keep && vip.Name == vip.Subnet)
+			release(s.target(cluster.KindVip, vip.Key()), vip.UID, keep && vip.Name == vip.Subnet)
 		}
 	}
-	for subnet := range object.All[*object.Subnet](s.cluster) {
+	for subnet := range cluster.All[*cluster.Subnet](s.cluster) {
 		if subnet.GatewayMAC != (lb.MAC{}) {
 			patch := map[string]any{"metadata": map[string]any{"annotations": map[string]any{apis.AnnotationRouterMAC: nil}}}
-			steps = append(steps, s.target(object.KindSubnet, subnet.Key()).patch("remove "+apis.AnnotationRouterMAC+" from ", patch))
+			steps = append(steps, s.target(cluster.KindSubnet, subnet.Key()).patch("remove "+apis.AnnotationRouterMAC+" from ", patch))
 		}
 	}
-	for request := range object.Requests(s.cluster) {
+	for request := range cluster.Requests(s.cluster) {
 		rule := request.Rule
 		if rule == nil {
 			continue
 		}
-		kind, _ := object.KindOf(request.Owner.Kind)
+		kind, _ := cluster.KindOf(request.Owner.Kind)
 		if status := statusWithoutUs(rule.Status, deleted[rule.Status.Service]); len(status) > 0 {
 			steps = append(steps, s.target(kind, rule.Key()).patch("clear ovnlb's status of ", map[string]any{"status": status}, "status"))
 		}

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
 )
 
 // checkup is the doctor's output.
@@ -88,7 +88,7 @@ func (s *snapshot) readSpeakers(ctx context.Context, facts *doctor.Facts) (err e
 // facts gathers all that the doctor goes by.
 func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 	facts, unread := s.trafficFacts(ctx)
-	if facts.Features.PreferLocal.IPv4 == plan.Unproven && facts.Mode == plan.Native && unread[doctor.NorthdLocality] == "" {
+	if facts.Features.PreferLocal.IPv4 == ovn.Unproven && facts.Mode == ovn.Native && unread[doctor.NorthdLocality] == "" {
 		unread.note(errors.New("what northd does with prefer_local_backend is not known yet: it has answered no canary row"), doctor.NorthdLocality)
 	}
 	var err error
@@ -106,7 +106,7 @@ func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 			facts.Stale = append(facts.Stale, owner.String())
 		}
 	}
-	if !s.assess(plan.ClusterOwner()).change.Empty() {
+	if !s.assess(ovn.ClusterOwner()).change.Empty() {
 		facts.Stale = append(facts.Stale, "the node variables or canary rows")
 	}
 	if len(s.switchChanges()) > 0 {

@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 func (a *app) explainCommand() *cobra.Command {
@@ -64,7 +64,7 @@ func (a *app) explain(ctx context.Context, asked subject, asker clientName) (*ex
 		fault := &explain.Fault{What: "no Service or rule has the address " + asked.address.Addr().String(), Fix: "kubectl ovnlb list -A shows those that exist."}
 		return &explain.Report{Frontends: []explain.Frontend{}, Rows: []explain.Row{}, Broken: fault}, nil
 	}
-	assessed, common := s.assess(owner), s.assess(plan.ClusterOwner())
+	assessed, common := s.assess(owner), s.assess(ovn.ClusterOwner())
 	q := explain.Question{
 		Balancer: &assessed.Balancer, Stored: &assessed.Stored, Want: &assessed.Plan, Only: asked.address,
 		Pending: pending(assessed, common), Uses: assessed.Uses, Presumed: s.presumed, Selection: s.selection(ctx, owner),
@@ -93,7 +93,7 @@ func (a *app) explain(ctx context.Context, asked subject, asker clientName) (*ex
 // announcing returns who announces each of an owner's ingress IPs.
 func announcing(facts *doctor.Facts, owner lb.Owner) map[netip.Addr]doctor.Announcing {
 	byIP := map[netip.Addr]doctor.Announcing{}
-	request, _ := object.RequestOf(facts.Cluster, owner)
+	request, _ := cluster.RequestOf(facts.Cluster, owner)
 	for _, vip := range request.VIPs {
 		if vip.Origin == lb.IngressIP {
 			byIP[vip.IP] = facts.Announcing(request.Service.Key(), vip.IP)
@@ -104,8 +104,8 @@ func announcing(facts *doctor.Facts, owner lb.Owner) map[netip.Addr]doctor.Annou
 
 // selection reads an owner's Service and the pods that it selects. It returns nil if it cannot.
 func (s *snapshot) selection(ctx context.Context, owner lb.Owner) *explain.Selection {
-	name := object.Name{Namespace: owner.Namespace, Name: owner.Name}
-	if request, _ := object.RequestOf(s.cluster, owner); request.Rule != nil {
+	name := cluster.Name{Namespace: owner.Namespace, Name: owner.Name}
+	if request, _ := cluster.RequestOf(s.cluster, owner); request.Rule != nil {
 		name = request.Rule.ServiceName()
 	}
 	service, err := s.finder.Kube.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
@@ -130,7 +130,7 @@ func pending(a, common *assessment) string {
 	}
 	checked := map[string]bool{}
 	for _, v := range common.change.Variables {
-		if !checked[v.Name] && slices.ContainsFunc(a.Stored.Rows, func(row *plan.Row) bool { return row.IsTemplate() && row.Uses(v.Name) }) {
+		if !checked[v.Name] && slices.ContainsFunc(a.Stored.Rows, func(row *ovn.Row) bool { return row.IsTemplate() && row.Uses(v.Name) }) {
 			return "write the variable " + v.Name + " of chassis " + v.Chassis
 		}
 		checked[v.Name] = true

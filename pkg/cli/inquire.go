@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ovnlb/ovnlb/pkg/explain"
-	"github.com/ovnlb/ovnlb/pkg/flow"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
+	"github.com/ovnlb/ovnlb/pkg/node/underlay"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
 )
 
 const integrationBridge = "br-int"
@@ -56,7 +56,7 @@ func (s *snapshot) letsIn(ctx context.Context, b *explain.Bridge) (bool, error) 
 	if err != nil {
 		return false, err
 	}
-	table, err := flow.ParseDump(dump)
+	table, err := underlay.ParseDump(dump)
 	return table.LetsIn(b.Address), err
 }
 

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // match says whether OVN holds what it should for a VIP's owner.
@@ -73,7 +73,7 @@ func (a *app) listCommand() *cobra.Command {
 			items, switches, vpcs := []listItem{}, s.mirror.Switches(), s.cluster.Switches()
 			loose := map[string]bool{}
 			for name, groups := range switches {
-				if vpc := vpcs[name]; vpc != "" && !slices.Contains(groups, plan.GroupName(vpc)) {
+				if vpc := vpcs[name]; vpc != "" && !slices.Contains(groups, ovn.GroupName(vpc)) {
 					loose[vpc] = true
 				}
 			}

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/ovnlb/ovnlb/pkg/confirm"
+	"github.com/ovnlb/ovnlb/pkg/cli/migrate"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/migrate"
+	"github.com/ovnlb/ovnlb/pkg/program/confirm"
 )
 
 // mover leads through one move.

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ovnlb/ovnlb/pkg/cli/migrate"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/migrate"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 )
 
 // act does a step's writes. Each can be repeated.
@@ -28,7 +28,7 @@ func (m *mover) act(ctx context.Context, action migrate.Action, l *look) error {
 	case migrate.ClearLeftovers:
 		return l.clearLeftovers(ctx)
 	case migrate.TouchServices:
-		return each(l.Unsteered, func(service object.Name) error { return l.finder.Touch(ctx, service.Namespace, service.Name) })
+		return each(l.Unsteered, func(service cluster.Name) error { return l.finder.Touch(ctx, service.Namespace, service.Name) })
 	case migrate.StopOvnlb:
 		return l.finder.Stop(ctx, l.controller)
 	case migrate.RemoveOurRows:

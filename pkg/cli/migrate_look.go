@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ovnlb/ovnlb/pkg/cli/migrate"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/migrate"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // look is the state of a move, and the connections that it was read through.
@@ -54,7 +54,7 @@ func (l *look) read(ctx context.Context) error {
 	// Neither balancer is ever on the join switch.
 	join := facts.KubeOVN.Flag("node-switch", l.cluster.Options().NodeSwitch)
 	l.Subnets = slices.DeleteFunc(subnets, func(s migrate.Subnet) bool { return s.Name == join })
-	reader, err := l.liveReader(ctx, l.assess(plan.ClusterOwner()))
+	reader, err := l.liveReader(ctx, l.assess(ovn.ClusterOwner()))
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (l *look) readForMovingBack(ctx context.Context) (err error) {
 	}
 	for i := range l.Balancers {
 		b := &l.Balancers[i]
-		service := object.Name{Namespace: b.Owner.Namespace, Name: b.Owner.Name}
+		service := cluster.Name{Namespace: b.Owner.Namespace, Name: b.Owner.Name}
 		steered := migrate.Steered(b)
 		if len(steered) > 0 && (!slices.Contains(l.Leftovers, service.String()) || !l.hasTheirFlow(ctx, steered[0])) {
 			l.Unsteered = append(l.Unsteered, service)
@@ -108,7 +108,7 @@ func (l *look) readForMovingBack(ctx context.Context) (err error) {
 // hasTheirFlow reports whether Kube-OVN's daemon steers a Frontend, on one node that has a backend.
 func (l *look) hasTheirFlow(ctx context.Context, f *lb.Frontend) bool {
 	const theirCookie = "cookie=0x1000,"
-	vlan := object.Get[*object.Subnet](l.cluster, object.Name{Name: f.Steering.Subnet}).Vlan
+	vlan := cluster.Get[*cluster.Subnet](l.cluster, cluster.Name{Name: f.Steering.Subnet}).Vlan
 	dump, err := l.providerFlows(ctx, f.Steering.Electable[0], vlan, f.Address.Addr())
 	if err != nil {
 		l.finder.Notef("going by the Services' annotation, since the nodes' flows cannot be read: %v", err)

@@ -14,16 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/decide"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cli/manifest"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/manifest"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/program/config"
 )
 
 // planFiles plans manifests against an empty database.
@@ -36,18 +34,18 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	if err != nil {
 		return err
 	}
-	s := newState(source.NewCluster(settings.SourceOptions()), northbound.NewMirror(), settings.PlanOptions(true))
-	s.inputs.Observations = decide.AssumeHealthy{Index: s.cluster}
+	s := newState(cluster.NewState(settings.SourceOptions()), northbound.NewMirror(), settings.PlanOptions(true))
+	s.inputs.Observations = ovn.AssumeHealthy{Index: s.cluster}
 	positions, hasSlices := a.load(s.cluster, objects)
 	// Files seldom hold the pods that would tell an owner's VPC, so it is the default one unless something says otherwise.
 	for _, owner := range s.owners() {
 		s.inputs.Addresses.Restore(owner, lb.Served{VPC: settings.ClusterRouter, Assumed: true})
 	}
-	if settings.Locality == plan.Auto && s.hasLocality() {
+	if settings.Locality == ovn.Auto && s.hasLocality() {
 		a.notef("locality is planned as keyed rows, which work on any OVN; a cluster may use an option of its OVN instead")
 	}
 
-	common := s.assess(plan.ClusterOwner())
+	common := s.assess(ovn.ClusterOwner())
 	v := s.preview("", common, s.reader(common))
 	v.Problems = slices.DeleteFunc(v.Problems, func(r remark) bool {
 		return r.Reason == lb.HealthCheckLacking || r.Reason == lb.NoBackends && !hasSlices
@@ -62,7 +60,7 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 
 func (s *state) hasLocality() bool {
 	return slices.ContainsFunc(s.owners(), func(owner lb.Owner) bool {
-		return slices.ContainsFunc(s.inputs.Decide(owner).Uses, func(use plan.Use) bool { return use.Why == plan.WhyNoSouthbound })
+		return slices.ContainsFunc(s.inputs.Decide(owner).Uses, func(use ovn.Use) bool { return use.Why == ovn.WhyNoSouthbound })
 	})
 }
 
@@ -131,7 +129,7 @@ func validate(object runtime.Object) (path, problem string) {
 }
 
 // load does what the API server would on applying objects. It returns where each owner is defined.
-func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (positions map[string]string, hasSlices bool) {
+func (a *app) load(state *cluster.State, objects []manifest.Object) (positions map[string]string, hasSlices bool) {
 	positions = map[string]string{}
 	// 240.0.0.0/4 is reserved and 100::/64 is for discarding, so these collide with nothing.
 	standIns := map[corev1.IPFamily]netip.Addr{
@@ -139,9 +137,9 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 	}
 	invented := false
 	for _, o := range objects {
-		kind := object.Convert(o.Object).Kind()
+		kind := cluster.Convert(o.Object).Kind()
 		meta := o.Object.(metav1.Object)
-		if slices.Contains([]object.Kind{object.KindService, object.KindSlice, object.KindRuleEndpoints, object.KindAnnouncement, object.KindPool}, kind) {
+		if slices.Contains([]cluster.Kind{cluster.KindService, cluster.KindSlice, cluster.KindRuleEndpoints, cluster.KindAnnouncement, cluster.KindPool}, kind) {
 			meta.SetNamespace(cmp.Or(meta.GetNamespace(), *a.kube.Namespace, metav1.NamespaceDefault))
 		}
 		switch o := o.Object.(type) {
@@ -152,7 +150,7 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 		case *apis.Vip:
 			grantVip(o)
 		}
-		parsed := object.Convert(o.Object)
+		parsed := cluster.Convert(o.Object)
 		name := fmt.Sprintf("%s/%s", kind, parsed.Key())
 		if parsed.Key().Namespace == "" {
 			name = fmt.Sprintf("%s/%s", kind, meta.GetName())
@@ -160,10 +158,10 @@ func (a *app) load(cluster *source.Cluster, objects []manifest.Object) (position
 		if earlier, repeated := positions[name]; repeated {
 			a.notef("%s: %s replaces the one at %s", o.Position, name, earlier)
 		}
-		positions[name], hasSlices = o.String(), hasSlices || kind == object.KindSlice
-		cluster.Put(parsed, nil)
+		positions[name], hasSlices = o.String(), hasSlices || kind == cluster.KindSlice
+		state.Put(parsed, nil)
 	}
-	if inventNodes(cluster) {
+	if inventNodes(state) {
 		a.notef("nodes that only the EndpointSlices name are given a chassis of the same name")
 	}
 	if invented {
@@ -190,11 +188,11 @@ func grantVip(vip *apis.Vip) {
 }
 
 // inventNodes keeps a Local Service from being planned for a cluster of no nodes.
-func inventNodes(cluster *source.Cluster) (invented bool) {
-	for slice := range object.All[*object.Slice](cluster) {
+func inventNodes(state *cluster.State) (invented bool) {
+	for slice := range cluster.All[*cluster.Slice](state) {
 		for _, m := range slice.Endpoints {
-			if m.Node != "" && object.Get[*object.Node](cluster, object.Name{Name: m.Node}) == nil {
-				cluster.Put(&object.Node{Node: lb.Node{Name: m.Node, ChassisID: m.Node}}, nil)
+			if m.Node != "" && cluster.Get[*cluster.Node](state, cluster.Name{Name: m.Node}) == nil {
+				state.Put(&cluster.Node{Node: lb.Node{Name: m.Node, ChassisID: m.Node}}, nil)
 				invented = true
 			}
 		}

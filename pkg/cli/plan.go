@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // preview is what the controller would change.
@@ -84,19 +84,19 @@ func (a *app) planCluster(ctx context.Context, namespace string) error {
 		return err
 	}
 	defer s.close()
-	common := s.assess(plan.ClusterOwner())
+	common := s.assess(ovn.ClusterOwner())
 	reader, err := s.liveReader(ctx, common)
 	if err != nil {
 		return err
 	}
 	v := s.preview(namespace, common, reader)
-	if s.inputs.Options.Mode == plan.Auto && s.inputs.Features.Pending() && !s.presumed {
+	if s.inputs.Options.Mode == ovn.Auto && s.inputs.Features.Pending() && !s.presumed {
 		a.notef("northd has not been asked yet what it can do, so locality is planned as keyed rows; clients get the same from any rendering")
 	}
 	return foundIf(len(v.Changes) > 0, a.print(v, func(p *page) { p.preview(v, a.output == "wide") }))
 }
 
-// preview covers one namespace, or everything for "". common is the assessment of plan.ClusterOwner.
+// preview covers one namespace, or everything for "". common is the assessment of ovn.ClusterOwner.
 func (s *state) preview(namespace string, common *assessment, reader *explain.Reader) *preview {
 	v := &preview{Changes: []changeSet{}, Behaviour: []remark{}, Problems: []remark{}}
 	probed := map[string]bool{}
@@ -147,7 +147,7 @@ func (v *preview) addOwner(a *assessment, reader *explain.Reader) {
 }
 
 // addNewerRows is for the rows that no Service or rule has a Problem about.
-func (v *preview) addNewerRows(rows []*plan.Row) {
+func (v *preview) addNewerRows(rows []*ovn.Row) {
 	for _, row := range rows {
 		if format := row.NewerFormat(); format != "" {
 			message := fmt.Sprintf("the row %s is of format %.16s, which a later release of ovnlb wrote; it is left as it is", row.Name, format)
@@ -173,7 +173,7 @@ func (s *state) previewShared(v *preview, common *assessment, probed map[string]
 			}
 		}
 	}
-	work := upkeep.ProbeVips(s.cluster, probed, true)
+	work := rules.ProbeVips(s.cluster, probed, true)
 	for _, vip := range work.Create {
 		objects = append(objects, "+ Vip "+vip.Name+", for health checks")
 	}
@@ -183,7 +183,7 @@ func (s *state) previewShared(v *preview, common *assessment, probed map[string]
 	for _, vip := range work.Delete {
 		objects = append(objects, "- Vip "+vip.Name)
 	}
-	for subnet := range upkeep.WrongRouterMACs(s.cluster, s.mirror.RouterMAC) {
+	for subnet := range rules.WrongRouterMACs(s.cluster, s.mirror.RouterMAC) {
 		objects = append(objects, "~ Subnet "+subnet+": annotation "+apis.AnnotationRouterMAC)
 	}
 	diff = append(diff, slices.Sorted(slices.Values(objects))...)

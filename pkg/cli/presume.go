@@ -1,21 +1,20 @@
 package cli
 
 import (
-	"github.com/ovnlb/ovnlb/pkg/decide"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // presume stands in for a southbound database that the controller reads and we cannot.
 func (s *state) presume() {
 	s.presumed = true
-	s.inputs.Observations = decide.AssumeHealthy{Index: s.cluster}
+	s.inputs.Observations = ovn.AssumeHealthy{Index: s.cluster}
 	s.inputs.Features = inferFeatures(s.inputs.Options.Mode, s.storedRows())
 }
 
 // inferFeatures returns Abilities under which the controller would have written these rows.
-func inferFeatures(mode plan.Mode, rows []*plan.Row) plan.Features {
-	features := plan.Features{Watched: true, NewChassis: true, Marker: plan.Ignored}
+func inferFeatures(mode ovn.Mode, rows []*ovn.Row) ovn.Features {
+	features := ovn.Features{Watched: true, NewChassis: true, Marker: ovn.Ignored}
 	for _, row := range rows {
 		switch {
 		case row.NewerFormat() != "":
@@ -24,23 +23,23 @@ func inferFeatures(mode plan.Mode, rows []*plan.Row) plan.Features {
 		case row.IsDistributed():
 			markSupported(&features.Distributed, row)
 		}
-		if shape, known := row.Shape(); known && shape == plan.ShapeAnnounced {
-			features.Marker = plan.Supported
+		if shape, known := row.Shape(); known && shape == ovn.ShapeAnnounced {
+			features.Marker = ovn.Supported
 		}
 	}
 	// Under native, only a northd that garbles IPv6 keeps that family out of the local rows.
-	if mode == plan.Native && features.PreferLocal == (plan.ByFamily{IPv4: plan.Supported}) {
-		features.PreferLocal.IPv6 = plan.Broken
+	if mode == ovn.Native && features.PreferLocal == (ovn.ByFamily{IPv4: ovn.Supported}) {
+		features.PreferLocal.IPv6 = ovn.Broken
 	}
 	return features
 }
 
-func markSupported(support *plan.ByFamily, row *plan.Row) {
-	for _, address := range plan.Addresses([]*plan.Row{row}) {
+func markSupported(support *ovn.ByFamily, row *ovn.Row) {
+	for _, address := range ovn.Addresses([]*ovn.Row{row}) {
 		if address.Addr().Is6() {
-			support.IPv6 = plan.Supported
+			support.IPv6 = ovn.Supported
 		} else {
-			support.IPv4 = plan.Supported
+			support.IPv4 = ovn.Supported
 		}
 	}
 }

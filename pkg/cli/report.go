@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 

@@ -10,25 +10,25 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ovnlb/ovnlb/pkg/explain"
-	"github.com/ovnlb/ovnlb/pkg/install"
-	"github.com/ovnlb/ovnlb/pkg/kube"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
+	"github.com/ovnlb/ovnlb/pkg/cli/live"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
 // snapshot is the state of a live cluster, and the connections behind it.
 type snapshot struct {
 	state
-	finder     *install.Finder
-	controller *install.Controller
+	finder     *live.Finder
+	controller *live.Controller
 	session    *northbound.Session
-	north      *ovsrpc.Conn
+	north      *ovsdb.Conn
 	// south and seen are nil if the southbound database was not reached. The controller may not read what they show.
-	south *ovsrpc.Conn
+	south *ovsdb.Conn
 	seen  *southbound.Mirror
 }
 
@@ -50,12 +50,12 @@ func (a *app) open(ctx context.Context) (*snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.north, err = finder.Connect(ctx, install.Northbound(), s.controller, install.Direct{Address: a.northbound, TLSDir: a.tlsDir})
+	s.north, err = finder.Connect(ctx, live.Northbound(), s.controller, live.Direct{Address: a.northbound, TLSDir: a.tlsDir})
 	if err != nil {
 		return nil, err
 	}
-	cluster := source.NewCluster(s.controller.Settings.SourceOptions())
-	err = readCluster(ctx, finder, cluster)
+	state := cluster.NewState(s.controller.Settings.SourceOptions())
+	err = readCluster(ctx, finder, state)
 	if err == nil {
 		s.session, err = northbound.Open(ctx, s.north, nil)
 	}
@@ -63,13 +63,13 @@ func (a *app) open(ctx context.Context) (*snapshot, error) {
 		s.close()
 		return nil, err
 	}
-	s.state = newState(cluster, s.session.Mirror, s.controller.Settings.PlanOptions(s.session.HashIPv6))
+	s.state = newState(state, s.session.Mirror, s.controller.Settings.PlanOptions(s.session.HashIPv6))
 	// Other timings change only the probe rows, whose writes are all paced.
 	s.paced = !slices.ContainsFunc(a.overrides(), func(flag string) bool { return strings.HasPrefix(flag, "--health-check-") })
 	return s, nil
 }
 
-func readCluster(ctx context.Context, finder *install.Finder, cluster *source.Cluster) error {
+func readCluster(ctx context.Context, finder *live.Finder, state *cluster.State) error {
 	client, err := kube.NewClient(finder.Config)
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func readCluster(ctx context.Context, finder *install.Finder, cluster *source.Cl
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			cluster.Replace(kind, objects, nil)
+			state.Replace(kind, objects, nil)
 			return err
 		})
 	}
@@ -97,7 +97,7 @@ func (a *app) openBoth(ctx context.Context) (*snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = s.watchSouthbound(ctx, install.Direct{Address: a.southbound, TLSDir: a.tlsDir})
+	err = s.watchSouthbound(ctx, live.Direct{Address: a.southbound, TLSDir: a.tlsDir})
 	if err != nil && a.southbound != "" {
 		s.close()
 		return nil, err
@@ -114,8 +114,8 @@ func (a *app) openBoth(ctx context.Context) (*snapshot, error) {
 	return s, nil
 }
 
-func (s *snapshot) watchSouthbound(ctx context.Context, direct install.Direct) error {
-	conn, err := s.finder.Connect(ctx, install.Southbound(), s.controller, direct)
+func (s *snapshot) watchSouthbound(ctx context.Context, direct live.Direct) error {
+	conn, err := s.finder.Connect(ctx, live.Southbound(), s.controller, direct)
 	if err != nil {
 		return err
 	}
@@ -135,8 +135,8 @@ func (s *snapshot) controllerWatches() bool {
 	if s.controller.Deployment != nil {
 		return s.controller.Settings.OVN.SouthboundAddress != ""
 	}
-	return s.south != nil || len(s.mirror.Stored(plan.ClusterOwner()).Rows) > 0 ||
-		slices.ContainsFunc(s.storedRows(), func(r *plan.Row) bool { return len(r.Checks) > 0 })
+	return s.south != nil || len(s.mirror.Stored(ovn.ClusterOwner()).Rows) > 0 ||
+		slices.ContainsFunc(s.storedRows(), func(r *ovn.Row) bool { return len(r.Checks) > 0 })
 }
 
 var errNoSouthbound = errors.New("the southbound database was not reached")
@@ -147,21 +147,21 @@ func (s *snapshot) liveReader(ctx context.Context, common *assessment) (*explain
 	if s.seen != nil {
 		w.Features, w.Observations = s.seen.Features(), s.seen
 	}
-	if !slices.ContainsFunc(w.Foreign, (*plan.Row).IsTemplate) {
+	if !slices.ContainsFunc(w.Foreign, (*ovn.Row).IsTemplate) {
 		return w, nil
 	}
-	rows, err := ovsrpc.Select[struct {
-		Chassis   string     `json:"chassis"`
-		Variables ovsrpc.Map `json:"variables"`
+	rows, err := ovsdb.Select[struct {
+		Chassis   string    `json:"chassis"`
+		Variables ovsdb.Map `json:"variables"`
 	}](ctx, s.north, "Chassis_Template_Var", []string{"chassis", "variables"})
 	if err != nil {
 		return nil, fmt.Errorf("read Chassis_Template_Var: %w", err)
 	}
-	w.ForeignVariables = map[plan.Variable]string{}
+	w.ForeignVariables = map[ovn.Variable]string{}
 	for _, row := range rows {
 		for name, value := range row.Variables {
-			if _, ours := plan.VariableOwner(name); !ours {
-				w.ForeignVariables[plan.Variable{Chassis: row.Chassis, Name: name}] = value
+			if _, ours := ovn.VariableOwner(name); !ours {
+				w.ForeignVariables[ovn.Variable{Chassis: row.Chassis, Name: name}] = value
 			}
 		}
 	}

@@ -3,23 +3,21 @@ package cli
 import (
 	"slices"
 
-	"github.com/ovnlb/ovnlb/pkg/decide"
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/explain"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/source"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
 // state is what the controller would go by: from a cluster, or from files and an empty database.
 type state struct {
-	cluster *source.Cluster
+	cluster *cluster.State
 	mirror  *northbound.Mirror
-	inputs  decide.Inputs
+	inputs  ovn.Inputs
 	// presumed means that the controller reads the southbound database and we could not, so the stored rows stand in for it.
 	presumed bool
 	// paced is false where the writes that a controller would pace are the difference that was asked about.
@@ -29,15 +27,15 @@ type state struct {
 }
 
 // newState is that of a controller without the southbound database.
-func newState(cluster *source.Cluster, mirror *northbound.Mirror, options plan.Options) state {
-	resolver := resolve.Resolver{Read: resolve.Unlocked(cluster), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}}
+func newState(objects *cluster.State, mirror *northbound.Mirror, options ovn.Options) state {
+	resolver := resolve.Resolver{Read: resolve.Unlocked(objects), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}}
 	for _, owner := range mirror.Owners() {
 		if served := mirror.Served(owner); served.VPC != "" {
 			resolver.Addresses.Restore(owner, served)
 		}
 	}
-	inputs := decide.Inputs{Resolver: resolver, Database: mirror, Options: options}
-	return state{cluster: cluster, mirror: mirror, inputs: inputs, holds: everyChassis}
+	inputs := ovn.Inputs{Resolver: resolver, Database: mirror, Options: options}
+	return state{cluster: objects, mirror: mirror, inputs: inputs, holds: everyChassis}
 }
 
 func everyChassis(string) bool { return true }
@@ -45,14 +43,14 @@ func everyChassis(string) bool { return true }
 // owners returns, sorted, the Services and rules that the cluster or the database has.
 func (s *state) owners() []lb.Owner {
 	owners := slices.AppendSeq(s.mirror.Owners(), s.cluster.Owners())
-	owners = slices.DeleteFunc(owners, func(owner lb.Owner) bool { return owner == plan.ClusterOwner() })
+	owners = slices.DeleteFunc(owners, func(owner lb.Owner) bool { return owner == ovn.ClusterOwner() })
 	slices.SortFunc(owners, lb.Owner.Compare)
 	return slices.Compact(owners)
 }
 
 // storedRows leaves out the canaries.
-func (s *state) storedRows() []*plan.Row {
-	var rows []*plan.Row
+func (s *state) storedRows() []*ovn.Row {
+	var rows []*ovn.Row
 	for _, owner := range s.owners() {
 		rows = append(rows, s.mirror.Stored(owner).Rows...)
 	}
@@ -61,9 +59,9 @@ func (s *state) storedRows() []*plan.Row {
 
 // newerRows returns the rows that must be left alone: all of an owner that has one of
 // a newer format, and those that a later release wrote for a kind of owner unknown here.
-func (s *state) newerRows() []*plan.Row {
-	rows := slices.DeleteFunc(s.mirror.Foreign(), func(row *plan.Row) bool { return row.NewerFormat() == "" })
-	for _, owner := range append(s.owners(), plan.ClusterOwner()) {
+func (s *state) newerRows() []*ovn.Row {
+	rows := slices.DeleteFunc(s.mirror.Foreign(), func(row *ovn.Row) bool { return row.NewerFormat() == "" })
+	for _, owner := range append(s.owners(), ovn.ClusterOwner()) {
 		if s.mirror.Served(owner).NewerFormat != "" {
 			rows = append(rows, s.mirror.Stored(owner).Rows...)
 		}
@@ -73,7 +71,7 @@ func (s *state) newerRows() []*plan.Row {
 
 // namespaceOf puts a rule in the namespace of its backends.
 func (s *state) namespaceOf(owner lb.Owner) string {
-	if request, _ := object.RequestOf(s.cluster, owner); request.Rule != nil {
+	if request, _ := cluster.RequestOf(s.cluster, owner); request.Rule != nil {
 		return request.Rule.BackendNamespace
 	}
 	return owner.Namespace
@@ -81,9 +79,9 @@ func (s *state) namespaceOf(owner lb.Owner) string {
 
 // assessment is what a sync of one owner would find.
 type assessment struct {
-	decide.Decision
+	ovn.Decision
 	// Objects is what a rule needs written to Kubernetes.
-	Objects upkeep.RuleWork
+	Objects rules.RuleWork
 	// change is empty if the owner is in sync.
 	change northbound.Change
 	// waiting is the write that the controller's pacer holds back. No client misses it.
@@ -92,9 +90,9 @@ type assessment struct {
 
 func (s *state) assess(owner lb.Owner) *assessment {
 	inputs := s.inputs
-	if s.presumed && owner == plan.ClusterOwner() {
+	if s.presumed && owner == ovn.ClusterOwner() {
 		// The canaries depend on which nodes are up. Without Abilities they stay as they are.
-		inputs.Features = plan.Features{}
+		inputs.Features = ovn.Features{}
 	}
 	a := s.compare(inputs.Decide(owner))
 	if !s.presumed || a.change.Empty() || len(a.Stored.Unhealthy()) == 0 {
@@ -108,10 +106,10 @@ func (s *state) assess(owner lb.Owner) *assessment {
 	return a
 }
 
-func (s *state) compare(d decide.Decision) *assessment {
+func (s *state) compare(d ovn.Decision) *assessment {
 	a := &assessment{Decision: d, change: s.mirror.Diff(d.Balancer.Owner, &d.Plan)}
 	if d.Owner.Kind.IsRule() {
-		a.Objects = upkeep.ForRule(s.cluster, &d.Result)
+		a.Objects = rules.ForRule(s.cluster, &d.Result)
 	}
 	if a.change.Empty() || d.Interim == nil || !s.paced {
 		return a

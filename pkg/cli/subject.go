@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // subject is what explain is asked about: an owner, or else an address whose port may be zero.
@@ -62,21 +62,21 @@ func ownerForms() []string {
 // ownerOf returns the owner that is asked about, or zero for an address that none has.
 func (s *state) ownerOf(asked subject, asker clientName) (lb.Owner, error) {
 	if !asked.address.IsValid() {
-		if _, exists := object.RequestOf(s.cluster, asked.owner); !exists {
+		if _, exists := cluster.RequestOf(s.cluster, asked.owner); !exists {
 			return lb.Owner{}, fmt.Errorf("%s not found", asked.owner)
 		}
 		return asked.owner, nil
 	}
 	var owners []lb.Owner
-	for request := range object.Requests(s.cluster) {
-		if slices.ContainsFunc(request.VIPs, func(vip object.VIP) bool { return vip.IP == asked.address.Addr() }) {
+	for request := range cluster.Requests(s.cluster) {
+		if slices.ContainsFunc(request.VIPs, func(vip cluster.VIP) bool { return vip.IP == asked.address.Addr() }) {
 			owners = append(owners, request.Owner)
 		}
 	}
 	// Owners can share an IP on different ports, or in different VPCs.
 	owners = preferring(owners, func(owner lb.Owner) bool {
-		request, _ := object.RequestOf(s.cluster, owner)
-		return slices.ContainsFunc(request.Ports, func(port object.ServicePort) bool { return port.Number == asked.address.Port() })
+		request, _ := cluster.RequestOf(s.cluster, owner)
+		return slices.ContainsFunc(request.Ports, func(port cluster.ServicePort) bool { return port.Number == asked.address.Port() })
 	})
 	owners = preferring(owners, func(owner lb.Owner) bool {
 		vpc := s.inputs.Decide(owner).Balancer.VPC

@@ -9,8 +9,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
 // commit writes jobs in one transaction. If the database refuses it, it writes
@@ -20,7 +20,7 @@ func (l *Loop) commit(ctx context.Context, jobs []*job) {
 		return
 	}
 	err := l.transact(ctx, jobs)
-	_, refused := errors.AsType[*ovsrpc.RefusedError](err)
+	_, refused := errors.AsType[*ovsdb.RefusedError](err)
 	switch {
 	case err == nil:
 		for _, j := range jobs {

@@ -11,12 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // The stronger claim is an ingress IP that is left to the host, so none of the moving owner's rows has the address.
@@ -66,7 +65,7 @@ func withPorts(count int) func(*corev1.ServiceSpec) {
 }
 
 func (r *rig) served(name string) int {
-	return len(plan.Addresses(r.Stored(lb.ServiceOwner("default", name)).Rows))
+	return len(ovn.Addresses(r.Stored(lb.ServiceOwner("default", name)).Rows))
 }
 
 func TestAnAddressThatManyClaimPassesToTheNextInLine(t *testing.T) {
@@ -115,8 +114,8 @@ func TestTheAddressOfALargeRefusedServiceIsFreeAtOnceWhenThatIsDeleted(t *testin
 		if r.served("large") != 500 || r.served("waiting") != 1 {
 			t.Fatalf("the refused Service serves %d addresses, and the other %d", r.served("large"), r.served("waiting"))
 		}
-		r.store.Update(kube.Cause{}, func(c *source.Cluster, impact *source.Impact) {
-			c.Delete(object.KindService, object.Name{Namespace: "default", Name: "large"}, impact)
+		r.store.Update(kube.Cause{}, func(c *cluster.State, impact *cluster.Impact) {
+			c.Delete(cluster.KindService, cluster.Name{Namespace: "default", Name: "large"}, impact)
 		})
 		synctest.Wait()
 		if r.served("large") != 0 || r.served("waiting") != 2 {

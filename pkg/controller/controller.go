@@ -15,14 +15,14 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
+	"github.com/ovnlb/ovnlb/pkg/program/config"
+	"github.com/ovnlb/ovnlb/pkg/program/serve"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/serve"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // Controller is one replica. Leader or not, it keeps its caches of the cluster
@@ -56,7 +56,7 @@ func New(settings *config.Controller, api *rest.Config, registry prometheus.Regi
 	stuck := 2 * time.Duration(settings.OVN.Timeout+30) * time.Second
 	c := &Controller{
 		settings: settings, api: api, client: client,
-		store:      kube.NewStore(source.NewCluster(options), kube.ControllerKinds()),
+		store:      kube.NewStore(cluster.NewState(options), kube.ControllerKinds()),
 		northbound: serve.Peer{Name: "northbound"},
 		southbound: serve.Peer{Name: "southbound"},
 		watchdog:   serve.Watchdog{Limit: stuck},
@@ -121,7 +121,7 @@ func (c *Controller) Run(ctx context.Context) error {
 func (c *Controller) followNorthbound(ctx context.Context) {
 	client := c.settings.OVN.Client(northbound.Database, c.settings.OVN.NorthboundAddress)
 	client.LeaderOnly = true
-	client.Follow(ctx, func(conn *ovsrpc.Conn) error {
+	client.Follow(ctx, func(conn *ovsdb.Conn) error {
 		session, err := northbound.Open(ctx, conn, func(touched northbound.Touched) {
 			if loop := c.loop.Load(); loop != nil {
 				loop.NoteNorthbound(touched)

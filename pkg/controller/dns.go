@@ -17,11 +17,11 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/controller/vpcdns"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/source"
-	"github.com/ovnlb/ovnlb/pkg/vpcdns"
 )
 
 const (
@@ -42,8 +42,8 @@ type dnsKeeper struct {
 	rules       *follower[apis.SwitchLBRule]
 	deployments *follower[appsv1.Deployment]
 	config      *follower[corev1.ConfigMap]
-	// logged holds the problems that have had their Event.
-	logged map[types.UID]lb.Problems
+	// reported holds the problems that have had their Event.
+	reported map[types.UID]lb.Problems
 }
 
 // keepVpcDNS runs a dnsKeeper until ctx ends, if the settings ask for one.
@@ -104,20 +104,20 @@ func (k *dnsKeeper) sync(term context.Context) {
 		Objects: k.objects.byName(), Deployments: k.deployments.byName(), Rules: k.rules.byName(),
 	}
 	var decision vpcdns.Decision
-	k.store.Read(func(cluster *source.Cluster) {
-		facts.Index = cluster
+	k.store.Read(func(state *cluster.State) {
+		facts.Index = state
 		decision = facts.Decide()
 	})
 
-	logged := map[types.UID]lb.Problems{}
+	reported := map[types.UID]lb.Problems{}
 	for _, work := range decision.Work {
 		if err := k.apply(ctx, work); isLasting(err) && term.Err() == nil {
 			work.Problems.Addf(lb.WriteFailed, "%.500s", err.Error())
 		}
 		k.log(work)
-		logged[work.Object.UID] = work.Problems
+		reported[work.Object.UID] = work.Problems
 	}
-	k.logged = logged
+	k.reported = reported
 
 	const cause = "its VpcDns is gone or turned off"
 	var errs []error
@@ -152,7 +152,7 @@ func (k *dnsKeeper) apply(ctx context.Context, work vpcdns.Work) error {
 func (k *dnsKeeper) log(work vpcdns.Work) {
 	dns := work.Object
 	for _, p := range work.Problems {
-		if slices.Contains(k.logged[dns.UID], p) {
+		if slices.Contains(k.reported[dns.UID], p) {
 			continue
 		}
 		klog.InfoS("Problem", "owner", vpcdns.Kind+"/"+dns.Name, "reason", p.Reason, "message", p.Message)

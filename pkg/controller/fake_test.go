@@ -20,15 +20,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // fakeDatabase is a northbound database in memory, with a northd that takes recompute for each sequence number.
@@ -36,16 +35,16 @@ type fakeDatabase struct {
 	touched func(northbound.Touched)
 
 	mu           sync.Mutex
-	plans        map[lb.Owner]plan.Plan
+	plans        map[lb.Owner]ovn.Plan
 	transactions [][]northbound.Change
 	refuses      lb.Owner
 	sequence     int64
 	recompute    time.Duration
 }
 
-func (*fakeDatabase) RouterMAC(string, string) lb.MAC                   { return lb.MAC{} }
-func (*fakeDatabase) DiffSwitches(plan.Attachments) []northbound.Change { return nil }
-func (*fakeDatabase) Token() string                                     { return "" }
+func (*fakeDatabase) RouterMAC(string, string) lb.MAC                  { return lb.MAC{} }
+func (*fakeDatabase) DiffSwitches(ovn.Attachments) []northbound.Change { return nil }
+func (*fakeDatabase) Token() string                                    { return "" }
 
 func (*fakeDatabase) HoldsFence() bool { return true }
 
@@ -63,11 +62,11 @@ func (f *fakeDatabase) Owners() []lb.Owner {
 	return locked(f, func() []lb.Owner { return slices.Collect(maps.Keys(f.plans)) })
 }
 
-func (f *fakeDatabase) Stored(owner lb.Owner) plan.Plan {
-	return locked(f, func() plan.Plan { return f.plans[owner] })
+func (f *fakeDatabase) Stored(owner lb.Owner) ovn.Plan {
+	return locked(f, func() ovn.Plan { return f.plans[owner] })
 }
 
-func (f *fakeDatabase) Served(owner lb.Owner) lb.Served { return plan.ServedBy(f.Stored(owner).Rows) }
+func (f *fakeDatabase) Served(owner lb.Owner) lb.Served { return ovn.ServedBy(f.Stored(owner).Rows) }
 
 // serving returns the owners whose rows have an address.
 func (f *fakeDatabase) serving(address lb.Address) []lb.Owner {
@@ -87,11 +86,11 @@ func (f *fakeDatabase) wipe() {
 }
 
 // Diff finds the rows and the variables that differ, and no links.
-func (f *fakeDatabase) Diff(owner lb.Owner, want *plan.Plan) northbound.Change {
+func (f *fakeDatabase) Diff(owner lb.Owner, want *ovn.Plan) northbound.Change {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	have, change := f.plans[owner], northbound.Change{Owner: owner}
-	surplus := map[string]*plan.Row{}
+	surplus := map[string]*ovn.Row{}
 	for _, row := range have.Rows {
 		surplus[row.Name] = row
 	}
@@ -104,7 +103,7 @@ func (f *fakeDatabase) Diff(owner lb.Owner, want *plan.Plan) northbound.Change {
 	for _, row := range surplus {
 		change.Rows = append(change.Rows, northbound.RowChange{Before: row})
 	}
-	either := map[plan.Variable]string{}
+	either := map[ovn.Variable]string{}
 	maps.Copy(either, have.Variables)
 	maps.Copy(either, want.Variables)
 	for v := range either {
@@ -121,7 +120,7 @@ func (f *fakeDatabase) Commit(_ context.Context, changes []northbound.Change) er
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if slices.ContainsFunc(changes, func(c northbound.Change) bool { return c.Owner == f.refuses }) {
-		return &ovsrpc.RefusedError{Reason: "constraint violation"}
+		return &ovsdb.RefusedError{Reason: "constraint violation"}
 	}
 	f.transactions = append(f.transactions, changes)
 	touched := northbound.Touched{Owners: map[lb.Owner]struct{}{}}
@@ -139,17 +138,17 @@ func (f *fakeDatabase) Commit(_ context.Context, changes []northbound.Change) er
 }
 
 // after returns what an owner has once a change is made.
-func (f *fakeDatabase) after(change northbound.Change) plan.Plan {
+func (f *fakeDatabase) after(change northbound.Change) ovn.Plan {
 	have := f.plans[change.Owner]
-	next := plan.Plan{Rows: slices.Clone(have.Rows), Variables: map[plan.Variable]string{}}
+	next := ovn.Plan{Rows: slices.Clone(have.Rows), Variables: map[ovn.Variable]string{}}
 	maps.Copy(next.Variables, have.Variables)
 	for _, row := range change.Rows {
-		next.Rows = slices.DeleteFunc(next.Rows, func(stored *plan.Row) bool { return stored == row.Before })
+		next.Rows = slices.DeleteFunc(next.Rows, func(stored *ovn.Row) bool { return stored == row.Before })
 		if row.After != nil {
 			next.Rows = append(next.Rows, row.After)
 		}
 	}
-	slices.SortFunc(next.Rows, func(a, b *plan.Row) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(next.Rows, func(a, b *ovn.Row) int { return strings.Compare(a.Name, b.Name) })
 	for _, v := range change.Variables {
 		next.Variables[v.Variable] = v.After
 		if v.Remove {
@@ -179,8 +178,8 @@ type rig struct {
 }
 
 func newRig(t *testing.T, nodes int) *rig {
-	store := kube.NewStore(source.NewCluster(object.Options{DefaultVPC: "ovn-cluster", ExternalIPs: true}), nil)
-	r := &rig{fakeDatabase: &fakeDatabase{plans: map[lb.Owner]plan.Plan{}}, store: store, events: record.NewFakeRecorder(1000)}
+	store := kube.NewStore(cluster.NewState(cluster.Options{DefaultVPC: "ovn-cluster", ExternalIPs: true}), nil)
+	r := &rig{fakeDatabase: &fakeDatabase{plans: map[lb.Owner]ovn.Plan{}}, store: store, events: record.NewFakeRecorder(1000)}
 	for i := range nodes {
 		name := fmt.Sprint("n", i)
 		r.put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{apis.AnnotationChassis: "chassis-" + name}}})
@@ -188,7 +187,7 @@ func newRig(t *testing.T, nodes int) *rig {
 	objects := newObjectWriter(nil, store, newReporter(r.events, newMetrics(nil)))
 	t.Cleanup(objects.queue.ShutDown)
 	loop := NewLoop(LoopConfig{
-		Store: store, Database: r.fakeDatabase, Southbound: noSouthbound{}, Options: plan.Options{Mode: plan.Auto},
+		Store: store, Database: r.fakeDatabase, Southbound: noSouthbound{}, Options: ovn.Options{Mode: ovn.Auto},
 		Reporter: objects, Addresses: &resolve.AddressIndex{},
 	})
 	t.Cleanup(loop.Close)
@@ -200,9 +199,9 @@ func newRig(t *testing.T, nodes int) *rig {
 
 // put changes objects in one step, and returns when the Loop has nothing more to do at this instant.
 func (r *rig) put(objects ...runtime.Object) {
-	r.store.Update(kube.Cause{Other: "test"}, func(c *source.Cluster, impact *source.Impact) {
+	r.store.Update(kube.Cause{Other: "test"}, func(c *cluster.State, impact *cluster.Impact) {
 		for _, o := range objects {
-			c.Put(object.Convert(o), impact)
+			c.Put(cluster.Convert(o), impact)
 		}
 	})
 	synctest.Wait()

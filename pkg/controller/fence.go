@@ -8,7 +8,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 const (
@@ -71,7 +71,7 @@ func pause(ctx context.Context, length time.Duration) {
 // do. Otherwise a first start would write every local owner twice.
 func (l *Loop) writeSharedRows(ctx context.Context) {
 	l.syncAttachments(ctx, task{owner: attachments, lane: urgent, cause: causeFullSync})
-	j := l.decide(task{owner: plan.ClusterOwner(), lane: urgent, cause: causeFullSync})
+	j := l.decide(task{owner: ovn.ClusterOwner(), lane: urgent, cause: causeFullSync})
 	if !j.change.Empty() {
 		l.commit(ctx, []*job{j})
 	}

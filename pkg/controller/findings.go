@@ -9,11 +9,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/klog/v2"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 const examineInterval = 10 * time.Second
@@ -65,20 +64,20 @@ func (e *examiner) findings(session *northbound.Session, addresses *resolve.Addr
 // gatherFacts gives facts a Cluster of their own, so that the checks hold no lock. The
 // store is locked once to list the objects, and then for one owner at a time.
 func gatherFacts(facts *doctor.Facts, resolver resolve.Resolver) {
-	var options object.Options
-	var objects []object.Object
-	var exposed []object.Request
-	resolver.Read(func(index object.Index) {
+	var options cluster.Options
+	var objects []cluster.Object
+	var exposed []cluster.Request
+	resolver.Read(func(index cluster.Index) {
 		options = index.Options()
-		objects = slices.AppendSeq(slices.Collect(index.Each(object.KindSubnet)), index.Each(object.KindNode))
-		for request := range object.Requests(index) {
+		objects = slices.AppendSeq(slices.Collect(index.Each(cluster.KindSubnet)), index.Each(cluster.KindNode))
+		for request := range cluster.Requests(index) {
 			if doctor.IsExposed(&request) {
 				exposed = append(exposed, request)
 			}
 		}
 	})
 
-	facts.Cluster = source.NewCluster(options)
+	facts.Cluster = cluster.NewState(options)
 	for _, o := range objects {
 		facts.Cluster.Put(o, nil)
 	}
@@ -86,7 +85,7 @@ func gatherFacts(facts *doctor.Facts, resolver resolve.Resolver) {
 		request := &exposed[i]
 		if s := request.Service; s != nil {
 			// Without its ports, a Service claims nothing, and costs nothing to index.
-			facts.Cluster.Put(&object.Service{Identity: s.Identity, VIPs: s.VIPs}, nil)
+			facts.Cluster.Put(&cluster.Service{Identity: s.Identity, VIPs: s.VIPs}, nil)
 		}
 		// The checks need an owner's VPC, addresses and problems, and none of its rows.
 		balancer := resolver.Resolve(request.Owner, resolve.Stored{}).Balancer

@@ -9,9 +9,9 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
+	"github.com/ovnlb/ovnlb/pkg/program/config"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 // A standby holds the leader's lock between beats, so the server notifies it of each. Only the first
 // standby in the lock's queue is notified; the others count no missed beats until their turn comes.
 type heartbeat struct {
-	client *ovsrpc.Client
+	client *ovsdb.Client
 	self   string
 
 	mu sync.Mutex
@@ -64,7 +64,7 @@ func lockName(replica string) string {
 
 // run beats and listens until ctx ends. A standby beats too: it may already hold the Lease while the reply is still on its way.
 func (h *heartbeat) run(ctx context.Context) {
-	h.client.Follow(ctx, func(conn *ovsrpc.Conn) error {
+	h.client.Follow(ctx, func(conn *ovsdb.Conn) error {
 		return h.keep(conn.Context(), conn)
 	}, func(err error) {
 		h.disconnected()

@@ -20,9 +20,9 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/serve"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/program/config"
+	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
 var errDeposed = errors.New("this replica does not hold the Lease")

@@ -10,17 +10,15 @@ import (
 
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/decide"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
+	"github.com/ovnlb/ovnlb/pkg/program/serve"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/serve"
-	"github.com/ovnlb/ovnlb/pkg/source"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
 )
 
 // resyncInterval is a safety net: nothing is known to need it.
@@ -28,12 +26,12 @@ const resyncInterval = 10 * time.Minute
 
 // Database is what a Loop needs of a northbound.Session.
 type Database interface {
-	decide.Database
+	ovn.Database
 	Owners() []lb.Owner
 	Served(lb.Owner) lb.Served
 	RouterMAC(vpc, subnet string) lb.MAC
-	Diff(lb.Owner, *plan.Plan) northbound.Change
-	DiffSwitches(plan.Attachments) []northbound.Change
+	Diff(lb.Owner, *ovn.Plan) northbound.Change
+	DiffSwitches(ovn.Attachments) []northbound.Change
 	Commit(context.Context, []northbound.Change) error
 	Sequence() int64
 	Fence(ctx context.Context, leader string, confirm func(context.Context) error) error
@@ -44,8 +42,8 @@ type Database interface {
 // Reporter carries out in Kubernetes what a Loop decides. None of its methods may block.
 type Reporter interface {
 	// Decided comes before a Decision is written, and Synced afterwards. failure is set if the database keeps refusing it.
-	Decided(*decide.Decision)
-	Synced(d *decide.Decision, failure error)
+	Decided(*ovn.Decision)
+	Synced(d *ovn.Decision, failure error)
 	// AllRulesDecided says that every rule has been decided since the Loop took the database over.
 	AllRulesDecided()
 	// VipsChanged asks for the probe Vips to be checked.
@@ -61,7 +59,7 @@ type LoopConfig struct {
 	Store      *kube.Store
 	Database   Database
 	Southbound Southbound
-	Options    plan.Options
+	Options    ovn.Options
 	Reporter   Reporter
 	// Addresses lets an owner keep its VPC, and a refused one its addresses, when the database is wiped.
 	Addresses *resolve.AddressIndex
@@ -147,20 +145,20 @@ func (l *Loop) ReleasePaced() bool { return l.pacer.releaseAll() }
 // enqueueAll covers what the cluster wants, what the database has and what has been reported on.
 func (l *Loop) enqueueAll() []lb.Owner {
 	var owners []lb.Owner
-	l.Store.Read(func(c *source.Cluster) { owners = slices.Collect(c.Owners()) })
+	l.Store.Read(func(c *cluster.State) { owners = slices.Collect(c.Owners()) })
 	owners = slices.Concat(owners, l.Database.Owners(), l.Addresses.Owners(), l.Reporter.Owners())
-	l.queue.add(task{lane: urgent, cause: causeFullSync}, plan.ClusterOwner(), attachments)
+	l.queue.add(task{lane: urgent, cause: causeFullSync}, ovn.ClusterOwner(), attachments)
 	l.queue.add(task{lane: bulk, cause: causeFullSync}, owners...)
 	l.Reporter.VipsChanged()
 	return owners
 }
 
 // enqueue is the store's Listener.
-func (l *Loop) enqueue(c *source.Cluster, impact *source.Impact, cause kube.Cause) {
+func (l *Loop) enqueue(c *cluster.State, impact *cluster.Impact, cause kube.Cause) {
 	now := task{lane: urgent, cause: &cause}
 	if impact.Everything || impact.NodesChanged {
 		// The cluster's variables go before the rows that use them. A node that has gone may leave an empty template row.
-		l.queue.add(now, plan.ClusterOwner(), attachments)
+		l.queue.add(now, ovn.ClusterOwner(), attachments)
 	}
 	l.conflicts.add(impact.Claims)
 	for _, owner := range impact.Owners {
@@ -179,8 +177,8 @@ func (l *Loop) enqueue(c *source.Cluster, impact *source.Impact, cause kube.Caus
 }
 
 // tenantOf says whose turn an owner's change takes. A rule has no namespace, so it goes by its backends' and by its VPC.
-func (l *Loop) tenantOf(c *source.Cluster, owner lb.Owner) string {
-	request, _ := object.RequestOf(c, owner)
+func (l *Loop) tenantOf(c *cluster.State, owner lb.Owner) string {
+	request, _ := cluster.RequestOf(c, owner)
 	if request.Rule == nil {
 		return owner.Namespace
 	}
@@ -220,7 +218,7 @@ func (l *Loop) NoteNorthbound(touched northbound.Touched) {
 // NoteSouthbound hears of every change to the southbound database.
 func (l *Loop) NoteSouthbound(changed southbound.Changed) {
 	if changed.Features {
-		l.Store.Update(*causeFeatures, func(_ *source.Cluster, impact *source.Impact) {
+		l.Store.Update(*causeFeatures, func(_ *cluster.State, impact *cluster.Impact) {
 			if impact != nil {
 				impact.NodesChanged = true
 			}
@@ -232,7 +230,7 @@ func (l *Loop) NoteSouthbound(changed southbound.Changed) {
 	// A whole cluster's ports come at once when the database is refilled, so the store is locked for some at a time.
 	const atOnce = 500
 	for ports := range slices.Chunk(changed.Ports, atOnce) {
-		l.Store.Update(*causePort, func(c *source.Cluster, impact *source.Impact) {
+		l.Store.Update(*causePort, func(c *cluster.State, impact *cluster.Impact) {
 			for i := 0; impact != nil && i < len(ports); i++ {
 				c.AffectPort(ports[i], impact)
 			}

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 )
 
 func TestAnEndpointChangeIsOneTransactionAndNoRecompute(t *testing.T) {
@@ -36,7 +36,7 @@ func TestAnEndpointChangeIsOneTransactionAndNoRecompute(t *testing.T) {
 func TestChurnIsPacedByWhatARecomputeCostsAndNoBackendWaits(t *testing.T) {
 	for _, cost := range []time.Duration{50 * time.Millisecond, 500 * time.Millisecond, 3 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {
-			const nodes, changes, period = plan.MaxKeysPerFrontend + 10, 200, 3 * time.Second
+			const nodes, changes, period = ovn.MaxKeysPerFrontend + 10, 200, 3 * time.Second
 			r := newRig(t, nodes)
 			r.recompute = cost
 			slice := endpoints("wide", "10.16.0.1", nodes)
@@ -91,9 +91,9 @@ func TestANewAddressIsServedAtOnceAndCountsAgainstTheRateLimit(t *testing.T) {
 
 // listOf expands an owner's keys on a node, as ovn-controller does, and returns every list that it gets.
 func (r *rig) listOf(name string, node int) string {
-	stored, shared := r.Stored(lb.ServiceOwner("default", name)), r.Stored(plan.ClusterOwner())
+	stored, shared := r.Stored(lb.ServiceOwner("default", name)), r.Stored(ovn.ClusterOwner())
 	value := func(variable string) (string, bool) {
-		at := plan.Variable{Chassis: fmt.Sprint("chassis-n", node), Name: variable}
+		at := ovn.Variable{Chassis: fmt.Sprint("chassis-n", node), Name: variable}
 		own, isOwn := stored.Variables[at]
 		_, isShared := shared.Variables[at]
 		return own, isOwn || isShared

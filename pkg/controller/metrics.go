@@ -8,9 +8,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
-	"github.com/ovnlb/ovnlb/pkg/serve"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
+	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
 type metrics struct {
@@ -56,7 +56,7 @@ func (c *Controller) registerGauges(registry prometheus.Registerer) {
 	}
 	count := func() (rows, variables int) {
 		if session, _ := c.session.get(); session != nil {
-			return session.BumpNbCfg()
+			return session.Counts()
 		}
 		return 0, 0
 	}
@@ -95,7 +95,7 @@ func (c *Controller) registerGauges(registry prometheus.Registerer) {
 
 func (m *metrics) observeTransaction(took time.Duration, err error) {
 	result := "lost"
-	if _, refused := errors.AsType[*ovsrpc.RefusedError](err); refused {
+	if _, refused := errors.AsType[*ovsdb.RefusedError](err); refused {
 		result = "refused"
 	} else if errors.Is(err, northbound.ErrFenced) {
 		result = "fenced"

@@ -18,11 +18,11 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/decide"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 const (
@@ -55,7 +55,7 @@ type outcome struct {
 	uid          types.UID
 	serving      bool
 	problems     lb.Problems
-	work         upkeep.RuleWork
+	work         rules.RuleWork
 	probeSubnets []string
 }
 
@@ -76,8 +76,8 @@ type objectWriter struct {
 	// settled is set once every rule has been planned, and probes is complete.
 	settled bool
 	macs    map[string]lb.MAC
-	// logged holds the rules whose readiness has had its Event.
-	logged map[lb.Owner]types.UID
+	// reported holds the rules whose readiness has had its Event.
+	reported map[lb.Owner]types.UID
 }
 
 func newObjectWriter(client *kube.Client, store *kube.Store, reporter *reporter) *objectWriter {
@@ -88,7 +88,7 @@ func newObjectWriter(client *kube.Client, store *kube.Store, reporter *reporter)
 	return &objectWriter{
 		client: client, store: store, reporter: reporter, noConditions: noConditions,
 		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[objectKey](20*time.Millisecond, longestRetry)),
-		outcomes: map[lb.Owner]outcome{}, probes: map[lb.Owner][]string{}, logged: map[lb.Owner]types.UID{},
+		outcomes: map[lb.Owner]outcome{}, probes: map[lb.Owner][]string{}, reported: map[lb.Owner]types.UID{},
 	}
 }
 
@@ -129,7 +129,7 @@ func (o *objectWriter) work(term context.Context, key objectKey) {
 }
 
 // Decided reserves probe addresses before the rows that will use them.
-func (o *objectWriter) Decided(d *decide.Decision) {
+func (o *objectWriter) Decided(d *ovn.Decision) {
 	if !d.Owner.Kind.IsRule() {
 		return
 	}
@@ -151,7 +151,7 @@ func (o *objectWriter) setProbes(rule lb.Owner, subnets []string) {
 }
 
 // Synced reports an owner's problems, and queues the writes that a rule needs.
-func (o *objectWriter) Synced(d *decide.Decision, failure error) {
+func (o *objectWriter) Synced(d *ovn.Decision, failure error) {
 	result := outcome{uid: types.UID(d.UID), serving: d.Serving() && failure == nil, problems: d.Problems}
 	if failure != nil {
 		result.problems.Addf(lb.WriteFailed, "%v", failure)
@@ -159,7 +159,7 @@ func (o *objectWriter) Synced(d *decide.Decision, failure error) {
 	o.reporter.report(d.Owner, result.uid, result.problems)
 	if d.Owner.Kind.IsRule() {
 		result.probeSubnets = d.NeededProbes()
-		o.store.View(func(index object.Index) { result.work = upkeep.ForRule(index, &d.Result) })
+		o.store.View(func(index cluster.Index) { result.work = rules.ForRule(index, &d.Result) })
 		o.ruleSynced(d.Owner, result)
 	}
 }
@@ -173,7 +173,7 @@ func (o *objectWriter) ruleSynced(rule lb.Owner, result outcome) {
 	before := o.outcomes[rule]
 	o.outcomes[rule] = result
 	if result.uid == "" {
-		delete(o.logged, rule)
+		delete(o.reported, rule)
 	}
 	if !result.problems.Has(lb.WriteFailed) {
 		o.setProbes(rule, result.probeSubnets)
@@ -224,18 +224,18 @@ func (o *objectWriter) Owners() []lb.Owner {
 	return slices.AppendSeq(slices.AppendSeq(owners, maps.Keys(o.outcomes)), maps.Keys(o.probes))
 }
 
-func (o *objectWriter) request(verb string, kind object.Kind) *rest.Request {
+func (o *objectWriter) request(verb string, kind cluster.Kind) *rest.Request {
 	return o.client.Request(verb, kube.ResourceOf(kind))
 }
 
 // patch starts a merge patch, which needs no resource version and so never conflicts.
-func (o *objectWriter) patch(kind object.Kind, name string, body map[string]any) *rest.Request {
+func (o *objectWriter) patch(kind cluster.Kind, name string, body map[string]any) *rest.Request {
 	data, _ := json.Marshal(body) // Maps of strings and API types always encode.
 	return o.request(http.MethodPatch, kind).SetHeader("Content-Type", string(types.MergePatchType)).Name(name).Body(data)
 }
 
 // delete removes an object, unless another of the same name has taken its place.
-func (o *objectWriter) delete(ctx context.Context, kind object.Kind, name object.Name, uid types.UID) error {
+func (o *objectWriter) delete(ctx context.Context, kind cluster.Kind, name cluster.Name, uid types.UID) error {
 	err := o.request(http.MethodDelete, kind).NamespaceIfScoped(name.Namespace, name.Namespace != "").Name(name.Name).
 		Body(metav1.NewPreconditionDeleteOptions(string(uid))).Do(ctx).Error()
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {

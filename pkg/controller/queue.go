@@ -4,9 +4,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // attachments is the queue's key for the groups and the switches that hold them.
@@ -144,7 +144,7 @@ func (q *queue) nextLane() (lane, bool) {
 func (q *queue) take(from lane) (task, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	t := q.pending[plan.ClusterOwner()]
+	t := q.pending[ovn.ClusterOwner()]
 	for t == nil {
 		t = q.lanes[from].pop()
 		if t == nil {

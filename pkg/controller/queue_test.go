@@ -7,14 +7,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 func drain(q *queue, from lane, most int) []lb.Owner {
@@ -56,8 +55,8 @@ func TestNamespacesTakeTurnsAfterTheCluster(t *testing.T) {
 	q := newQueue()
 	flood, other := servicesIn("flood", 100), lb.ServiceOwner("other", "web")
 	q.add(task{lane: urgent}, flood...)
-	q.add(task{lane: urgent}, other, plan.ClusterOwner())
-	want := []lb.Owner{plan.ClusterOwner(), flood[0], other, flood[1]}
+	q.add(task{lane: urgent}, other, ovn.ClusterOwner())
+	want := []lb.Owner{ovn.ClusterOwner(), flood[0], other, flood[1]}
 	if got := drain(q, urgent, len(want)); !slices.Equal(got, want) {
 		t.Errorf("the order is %v, want %v", got, want)
 	}
@@ -75,11 +74,11 @@ func TestOurOwnWriteIsNotARepair(t *testing.T) {
 }
 
 func TestTheRulesOfEachVPCTakeTurns(t *testing.T) {
-	store := kube.NewStore(source.NewCluster(object.Options{}), nil)
+	store := kube.NewStore(cluster.NewState(cluster.Options{}), nil)
 	loop := NewLoop(LoopConfig{Store: store, Addresses: &resolve.AddressIndex{}})
 	put := func(name, vpc string) lb.Owner {
 		rule := &apis.SwitchLBRule{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{apis.AnnotationRouter: vpc}}}
-		store.Update(kube.Cause{}, func(c *source.Cluster, impact *source.Impact) { c.Put(object.Convert(rule), impact) })
+		store.Update(kube.Cause{}, func(c *cluster.State, impact *cluster.Impact) { c.Put(cluster.Convert(rule), impact) })
 		return lb.Owner{Kind: lb.Rule, Name: name}
 	}
 	for i := range 100 {

@@ -8,28 +8,28 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // renderings says, in the log and in a metric, how each kind of locality is rendered and why.
 type renderings struct {
-	mode  plan.Mode
+	mode  ovn.Mode
 	gauge *prometheus.GaugeVec
 
 	mu     sync.Mutex
-	logged []plan.Choice
+	logged []ovn.Choice
 }
 
-func newRenderings(registry prometheus.Registerer, mode plan.Mode) *renderings {
+func newRenderings(registry prometheus.Registerer, mode ovn.Mode) *renderings {
 	return &renderings{mode: mode, gauge: promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
 		Name: "ovnlb_rendering", Help: "1 for the rendering that each kind of locality has in each family, with the reason.",
 	}, []string{"behaviour", "family", "rendering", "reason"})}
 }
 
-func (r *renderings) log(features plan.Features) {
+func (r *renderings) log(features ovn.Features) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	choices := plan.Choices(r.mode, features)
+	choices := ovn.Choices(r.mode, features)
 	for _, choice := range choices {
 		if !slices.Contains(r.logged, choice) {
 			r.gauge.WithLabelValues(labelsOf(choice)...).Set(1)
@@ -45,6 +45,6 @@ func (r *renderings) log(features plan.Features) {
 	r.logged = choices
 }
 
-func labelsOf(c plan.Choice) []string {
+func labelsOf(c ovn.Choice) []string {
 	return []string{string(c.Behaviour), string(c.Family), string(c.Rendering), string(c.Why)}
 }

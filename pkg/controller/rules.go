@@ -11,10 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/headless"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
 // syncRule makes the writes that the last decision about a rule calls for.
@@ -65,7 +64,7 @@ func (o *objectWriter) forgetGone(owner lb.Owner, done outcome) {
 func (o *objectWriter) deleteStale(ctx context.Context, services []*corev1.Service) error {
 	var errs []error
 	for _, s := range services {
-		err := o.delete(ctx, object.KindService, object.Name{Namespace: s.Namespace, Name: s.Name}, s.UID)
+		err := o.delete(ctx, cluster.KindService, cluster.Name{Namespace: s.Namespace, Name: s.Name}, s.UID)
 		errs = append(errs, logWrite(err, "delete", "Service", klog.KObj(s), "its rule is gone or names another namespace"))
 	}
 	return errors.Join(errs...)
@@ -79,19 +78,19 @@ func logWrite(err error, verb, kind string, ref klog.ObjectRef, cause string) er
 	return nil
 }
 
-func (o *objectWriter) writeService(ctx context.Context, work upkeep.RuleWork) error {
+func (o *objectWriter) writeService(ctx context.Context, work rules.RuleWork) error {
 	want := work.Service
 	if want == nil {
 		return nil
 	}
 	if work.Have == nil {
-		err := o.request(http.MethodPost, object.KindService).Namespace(want.Namespace).Body(want).Do(ctx).Error()
+		err := o.request(http.MethodPost, cluster.KindService).Namespace(want.Namespace).Body(want).Do(ctx).Error()
 		return logWrite(err, "create", "Service", klog.KObj(want), "its rule needs it")
 	}
-	err := o.request(http.MethodPut, object.KindService).Namespace(want.Namespace).Name(want.Name).Body(want).Do(ctx).Error()
+	err := o.request(http.MethodPut, cluster.KindService).Namespace(want.Namespace).Name(want.Name).Body(want).Do(ctx).Error()
 	if apierrors.IsInvalid(err) && changesFamilies(work.Have.Object, want) {
 		// The next sync creates it anew.
-		err = o.delete(ctx, object.KindService, work.Rule.ServiceName(), work.Have.Object.UID)
+		err = o.delete(ctx, cluster.KindService, work.Rule.ServiceName(), work.Have.Object.UID)
 		return logWrite(err, "delete", "Service", klog.KObj(want), "its rule changed family")
 	}
 	return logWrite(err, "update", "Service", klog.KObj(want), "it differs from its rule")
@@ -105,10 +104,10 @@ func changesFamilies(have, want *corev1.Service) bool {
 }
 
 // writeEndpoints replaces whatever has the name: the Service is the rule's, so its Endpoints are too.
-func (o *objectWriter) writeEndpoints(ctx context.Context, want *headless.EndpointsObject) error {
-	err := o.request(http.MethodPost, object.KindRuleEndpoints).Namespace(want.Namespace).Body(want).Do(ctx).Error()
+func (o *objectWriter) writeEndpoints(ctx context.Context, want *cluster.EndpointsObject) error {
+	err := o.request(http.MethodPost, cluster.KindRuleEndpoints).Namespace(want.Namespace).Body(want).Do(ctx).Error()
 	if apierrors.IsAlreadyExists(err) {
-		err = o.request(http.MethodPut, object.KindRuleEndpoints).Namespace(want.Namespace).Name(want.Name).Body(want).Do(ctx).Error()
+		err = o.request(http.MethodPut, cluster.KindRuleEndpoints).Namespace(want.Namespace).Name(want.Name).Body(want).Do(ctx).Error()
 	}
 	return logWrite(err, "write", "Endpoints", klog.KObj(want), "they differ from their rule")
 }

@@ -8,9 +8,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
 // southboundGrace is how long what the southbound database last said still stands.
@@ -20,7 +20,7 @@ const southboundGrace = 15 * time.Second
 // Southbound is what the controller knows of the southbound database.
 type Southbound interface {
 	lb.Observations
-	Features() plan.Features
+	Features() ovn.Features
 	// Holds reports whether a chassis must keep its template row.
 	Holds(chassis string) bool
 }
@@ -28,7 +28,7 @@ type Southbound interface {
 // noSouthbound is the view of a controller that was given no address for it.
 type noSouthbound struct{ lb.Observed }
 
-func (noSouthbound) Features() plan.Features { return plan.Features{} }
+func (noSouthbound) Features() ovn.Features { return ovn.Features{} }
 
 // Holds cannot tell, and an empty row does no harm.
 func (noSouthbound) Holds(string) bool { return true }
@@ -57,7 +57,7 @@ func (c *Controller) followSouthbound(ctx context.Context) {
 	stopGrace := func() {}
 	defer func() { stopGrace() }()
 	client := c.settings.OVN.Client(southbound.Database, c.settings.OVN.SouthboundAddress)
-	client.Follow(ctx, func(conn *ovsrpc.Conn) error {
+	client.Follow(ctx, func(conn *ovsdb.Conn) error {
 		stopGrace()
 		defer func() { stopGrace = after(southboundGrace, mirror.Forget) }()
 		err := mirror.Watch(ctx, conn)

@@ -11,25 +11,25 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
 // writeStatus adds to a rule's problems those of writing its objects.
 func (o *objectWriter) writeStatus(ctx context.Context, result outcome, more lb.Problems) error {
 	rule := result.work.Rule
-	ready := upkeep.Readiness(result.serving, slices.Concat(more, result.problems))
+	ready := rules.Readiness(result.serving, slices.Concat(more, result.problems))
 	o.reportReady(rule, ready)
-	want := upkeep.Status(rule, ready, result.problems.Has(lb.ServiceNameTaken), time.Now())
+	want := rules.Status(rule, ready, result.problems.Has(lb.ServiceNameTaken), time.Now())
 	noConditions := o.noConditions[rule.Owner().Kind]
 	sameConditions := noConditions.Load() || slices.Equal(want.Conditions, rule.Status.Conditions)
 	if want.Ports == rule.Status.Ports && want.Service == rule.Status.Service && sameConditions {
 		return nil
 	}
 
-	kind, _ := object.KindOf(rule.Owner().Kind)
+	kind, _ := cluster.KindOf(rule.Owner().Kind)
 	answer, err := o.patch(kind, rule.Name, map[string]any{"status": want}).SubResource("status").Do(ctx).Get()
 	if apierrors.IsNotFound(err) {
 		klog.V(1).InfoS("Doing without a rule's status: the rule is gone, or its CRD has none", "rule", rule.Name)
@@ -38,7 +38,7 @@ func (o *objectWriter) writeStatus(ctx context.Context, result outcome, more lb.
 	if err != nil {
 		return fmt.Errorf("write the status of %s %s: %w", kind, rule.Name, err)
 	}
-	stored, isRule := object.Convert(answer).(*object.Rule)
+	stored, isRule := cluster.Convert(answer).(*cluster.Rule)
 	dropped := isRule && len(stored.Status.Conditions) == 0
 	droppedBefore := noConditions.Swap(dropped)
 	if dropped && !droppedBefore {
@@ -48,20 +48,20 @@ func (o *objectWriter) writeStatus(ctx context.Context, result outcome, more lb.
 }
 
 // reportReady sends an Event when a rule becomes ready, unless its condition already says so.
-func (o *objectWriter) reportReady(rule *object.Rule, ready apis.Condition) {
+func (o *objectWriter) reportReady(rule *cluster.Rule, ready apis.Condition) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	owner := rule.Owner()
 	if ready.Status != metav1.ConditionTrue {
-		o.logged[owner] = ""
+		o.reported[owner] = ""
 		return
 	}
-	logged, seen := o.logged[owner]
-	o.logged[owner] = rule.UID
+	before, seen := o.reported[owner]
+	o.reported[owner] = rule.UID
 	already := slices.ContainsFunc(rule.Status.Conditions, func(c apis.Condition) bool {
-		return c.Type == upkeep.ConditionReady && c.Status == ready.Status
+		return c.Type == rules.ConditionReady && c.Status == ready.Status
 	})
-	if logged != rule.UID && (seen || !already) {
+	if before != rule.UID && (seen || !already) {
 		o.reporter.events.Event(reference(owner, rule.UID), corev1.EventTypeNormal, ready.Reason, ready.Message)
 	}
 }

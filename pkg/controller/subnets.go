@@ -6,9 +6,9 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // SetRouterMACs has the annotations of some Subnets corrected.
@@ -31,7 +31,7 @@ func (o *objectWriter) syncRouterMACs(ctx context.Context) error {
 		if mac != (lb.MAC{}) {
 			annotations[apis.AnnotationRouterMAC] = new(mac.String())
 		}
-		err := o.patch(object.KindSubnet, subnet, map[string]any{"metadata": map[string]any{"annotations": annotations}}).Do(ctx).Error()
+		err := o.patch(cluster.KindSubnet, subnet, map[string]any{"metadata": map[string]any{"annotations": annotations}}).Do(ctx).Error()
 		errs = append(errs, logWrite(err, "annotate", "Subnet", klog.KRef("", subnet), "the daemons need its router port's MAC"))
 	}
 	return errors.Join(errs...)

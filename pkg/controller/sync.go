@@ -7,13 +7,12 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/decide"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
 // batchLimit bounds one transaction, and so how long a change can wait behind it.
@@ -34,7 +33,7 @@ var batchLimits = [laneCount]batchLimit{
 // job is a task, what was decided for it, and the writes that this takes.
 type job struct {
 	task
-	decision decide.Decision
+	decision ovn.Decision
 	change   northbound.Change
 	// deferred means that the change leads only to the interim plan, and the rest must wait for the pacer.
 	deferred bool
@@ -43,7 +42,7 @@ type job struct {
 }
 
 // want returns the Plan that the job is to reach.
-func (j *job) want() *plan.Plan {
+func (j *job) want() *ovn.Plan {
 	if j.deferred {
 		return j.decision.Interim
 	}
@@ -54,8 +53,8 @@ func (l *Loop) resolver() resolve.Resolver {
 	return resolve.Resolver{Read: l.Store.View, Addresses: l.Addresses, Observations: l.Southbound}
 }
 
-func (l *Loop) inputs() decide.Inputs {
-	return decide.Inputs{Resolver: l.resolver(), Database: l.Database, Features: l.Southbound.Features(), Options: l.Options}
+func (l *Loop) inputs() ovn.Inputs {
+	return ovn.Inputs{Resolver: l.resolver(), Database: l.Database, Features: l.Southbound.Features(), Options: l.Options}
 }
 
 // sync decides one batch of a lane's owners, and writes what differs in one transaction.
@@ -96,8 +95,8 @@ func (l *Loop) sync(ctx context.Context, from lane) {
 
 // syncAttachments writes alone and at once, because the changes of owners may create or fill the same groups.
 func (l *Loop) syncAttachments(ctx context.Context, t task) {
-	l.Store.View(func(index object.Index) {
-		l.Reporter.SetRouterMACs(upkeep.WrongRouterMACs(index, l.Database.RouterMAC))
+	l.Store.View(func(index cluster.Index) {
+		l.Reporter.SetRouterMACs(rules.WrongRouterMACs(index, l.Database.RouterMAC))
 	})
 	// A change that the database refuses must not hold up the next.
 	var failed error
@@ -155,7 +154,7 @@ func (l *Loop) fail(j *job, err error) {
 }
 
 func (l *Loop) report(j *job, failure error) {
-	if j.owner != attachments && j.owner != plan.ClusterOwner() {
+	if j.owner != attachments && j.owner != ovn.ClusterOwner() {
 		l.Reporter.Synced(&j.decision, failure)
 	}
 }
@@ -164,7 +163,7 @@ func describe(owner lb.Owner) string {
 	switch owner {
 	case attachments:
 		return "switches"
-	case plan.ClusterOwner():
+	case ovn.ClusterOwner():
 		return "cluster"
 	}
 	return owner.String()

@@ -8,9 +8,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 )
 
 func (o *objectWriter) syncProbeVips(ctx context.Context) error {
@@ -23,23 +23,23 @@ func (o *objectWriter) syncProbeVips(ctx context.Context) error {
 	}
 	complete := o.settled
 	o.mu.Unlock()
-	var work upkeep.VipWork
-	o.store.View(func(index object.Index) { work = upkeep.ProbeVips(index, wanted, complete) })
+	var work rules.VipWork
+	o.store.View(func(index cluster.Index) { work = rules.ProbeVips(index, wanted, complete) })
 
 	var errs []error
 	for _, v := range work.Create {
-		err := o.request(http.MethodPost, object.KindVip).Body(v).Do(ctx).Error()
+		err := o.request(http.MethodPost, cluster.KindVip).Body(v).Do(ctx).Error()
 		if !apierrors.IsAlreadyExists(err) {
 			errs = append(errs, logWrite(err, "create", "Vip", klog.KObj(v), "health checks need a source address"))
 		}
 	}
 	for _, v := range work.Adopt {
 		label := map[string]any{"metadata": map[string]any{"labels": map[string]string{apis.LabelGenerated: "true"}}}
-		err := o.patch(object.KindVip, v.Name, label).Do(ctx).Error()
+		err := o.patch(cluster.KindVip, v.Name, label).Do(ctx).Error()
 		errs = append(errs, logWrite(err, "adopt", "Vip", klog.KRef("", v.Name), "it is its Subnet's probe address"))
 	}
 	for _, v := range work.Delete {
-		err := o.delete(ctx, object.KindVip, v.Key(), v.UID)
+		err := o.delete(ctx, cluster.KindVip, v.Key(), v.UID)
 		errs = append(errs, logWrite(err, "delete", "Vip", klog.KRef("", v.Name), "no health check uses it"))
 	}
 	return errors.Join(errs...)

@@ -8,27 +8,27 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ovnlb/ovnlb/pkg/bridge"
-	"github.com/ovnlb/ovnlb/pkg/flow"
+	"github.com/ovnlb/ovnlb/pkg/node/ovs"
+	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
 
 // repairTime is ample for a running daemon to put its flows back.
 const repairTime = time.Second
 
 // FindFlows returns our flows on each bridge that has any. It needs no API server.
-func FindFlows(ctx context.Context, runDir string) (map[string]flow.Table, error) {
+func FindFlows(ctx context.Context, runDir string) (map[string]underlay.Table, error) {
 	conn, err := LocalClient(runDir).Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	layout, err := bridge.WatchLayout(ctx, conn, func() {})
+	layout, err := ovs.WatchLayout(ctx, conn, func() {})
 	if err != nil {
 		return nil, err
 	}
-	found := map[string]flow.Table{}
+	found := map[string]underlay.Table{}
 	for _, name := range layout.Bridges() {
-		table, err := bridge.Flows{RunDir: runDir}.Dump(ctx, name)
+		table, err := ovs.Flows{RunDir: runDir}.Dump(ctx, name)
 		if err != nil {
 			return nil, fmt.Errorf("bridge %s: %w", name, err)
 		}
@@ -40,9 +40,9 @@ func FindFlows(ctx context.Context, runDir string) (map[string]flow.Table, error
 }
 
 // RemoveFlows deletes what FindFlows found, and fails if it comes back.
-func RemoveFlows(ctx context.Context, runDir string, found map[string]flow.Table) error {
+func RemoveFlows(ctx context.Context, runDir string, found map[string]underlay.Table) error {
 	for _, name := range slices.Sorted(maps.Keys(found)) {
-		if err := (bridge.Flows{RunDir: runDir}).Apply(ctx, name, flow.Diff(found[name], nil)); err != nil {
+		if err := (ovs.Flows{RunDir: runDir}).Apply(ctx, name, underlay.Diff(found[name], nil)); err != nil {
 			return fmt.Errorf("bridge %s: %w", name, err)
 		}
 	}

@@ -14,15 +14,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/bridge"
-	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/flow"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
-	"github.com/ovnlb/ovnlb/pkg/serve"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/node/ovs"
+	"github.com/ovnlb/ovnlb/pkg/node/underlay"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
+	"github.com/ovnlb/ovnlb/pkg/program/config"
+	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
 const (
@@ -43,7 +42,7 @@ type Daemon struct {
 	ovsdb    serve.Peer
 	watchdog serve.Watchdog
 	// layout is nil while the local OVSDB is away.
-	layout atomic.Pointer[bridge.Layout]
+	layout atomic.Pointer[ovs.Layout]
 	wake   chan struct{}
 	// flushesUDP is set if stale UDP flows are looked for.
 	flushesUDP bool
@@ -60,22 +59,22 @@ type pending struct {
 	cause     *kube.Cause
 	triggered time.Time
 	changes   int
-	flow.Changes
+	underlay.Changes
 }
 
-func watchedKinds() []object.Kind {
-	return []object.Kind{object.KindService, object.KindSlice, object.KindRule, object.KindNode, object.KindSubnet, object.KindVlan, object.KindPool}
+func watchedKinds() []cluster.Kind {
+	return []cluster.Kind{cluster.KindService, cluster.KindSlice, cluster.KindRule, cluster.KindNode, cluster.KindSubnet, cluster.KindVlan, cluster.KindPool}
 }
 
 // New returns a Daemon that has not contacted anything yet.
 func New(settings *config.Daemon, client *kube.Client, registry prometheus.Registerer) *Daemon {
-	cluster := source.NewCluster(object.Options{
+	state := cluster.NewState(cluster.Options{
 		DefaultVPC: settings.ClusterRouter, NodeSwitch: settings.NodeSwitch, SecondaryNetwork: settings.NonPrimaryCNIMode, SteeringOnly: true,
 	})
 	d := &Daemon{
 		node: settings.NodeName, runDir: settings.OVSRunDir, client: client, flushesUDP: settings.FlushStaleUDP,
 		pending:  &pending{},
-		store:    kube.NewStore(cluster, watchedKinds()),
+		store:    kube.NewStore(state, watchedKinds()),
 		ovsdb:    serve.Peer{Name: "ovsdb"},
 		watchdog: serve.Watchdog{Limit: 2 * time.Minute},
 		wake:     make(chan struct{}, 1),
@@ -97,10 +96,10 @@ func (d *Daemon) Ready() error {
 }
 
 // LocalClient returns a client of the Open vSwitch database in runDir.
-func LocalClient(runDir string) *ovsrpc.Client {
-	return &ovsrpc.Client{
-		Database: bridge.Database, Timeouts: ovsrpc.DefaultTimeouts(),
-		Endpoints: []ovsrpc.Endpoint{{Scheme: ovsrpc.Unix, Address: filepath.Join(runDir, "db.sock")}},
+func LocalClient(runDir string) *ovsdb.Client {
+	return &ovsdb.Client{
+		Database: ovs.Database, Timeouts: ovsdb.DefaultTimeouts(),
+		Endpoints: []ovsdb.Endpoint{{Scheme: ovsdb.Unix, Address: filepath.Join(runDir, "db.sock")}},
 	}
 }
 
@@ -112,14 +111,14 @@ func (d *Daemon) Run(ctx context.Context) {
 		group.Go(func() { d.client.Watch(ctx, kube.ResourceOf(kind), d.store) })
 	}
 	group.Go(func() { d.followLayout(ctx) })
-	go bridge.WatchLinks(ctx, d.wakeUp, func(err error) { klog.ErrorS(err, "Cannot watch the host's MACs; retrying") })
+	go ovs.WatchLinks(ctx, d.wakeUp, func(err error) { klog.ErrorS(err, "Cannot watch the host's MACs; retrying") })
 	select {
 	case <-d.store.Synced():
 	case <-ctx.Done():
 		return
 	}
 	d.store.Listen(d.noteChange)
-	s := newSyncer(d, bridge.Flows{RunDir: d.runDir}, &group)
+	s := newSyncer(d, ovs.Flows{RunDir: d.runDir}, &group)
 	resync := time.NewTicker(resyncInterval)
 	defer resync.Stop()
 	for ctx.Err() == nil {
@@ -151,9 +150,9 @@ func (d *Daemon) setFailure(ctx context.Context, err error) {
 }
 
 func (d *Daemon) followLayout(ctx context.Context) {
-	LocalClient(d.runDir).Follow(ctx, func(conn *ovsrpc.Conn) error {
+	LocalClient(d.runDir).Follow(ctx, func(conn *ovsdb.Conn) error {
 		changed := make(chan struct{}, 1)
-		layout, err := bridge.WatchLayout(ctx, conn, func() {
+		layout, err := ovs.WatchLayout(ctx, conn, func() {
 			signal(changed)
 			d.wakeUp()
 		})
@@ -170,7 +169,7 @@ func (d *Daemon) followLayout(ctx context.Context) {
 }
 
 // followIntegration keeps a sweeper on the integration bridge until ctx ends. That needs no API server.
-func (d *Daemon) followIntegration(ctx context.Context, layout *bridge.Layout, changed <-chan struct{}) {
+func (d *Daemon) followIntegration(ctx context.Context, layout *ovs.Layout, changed <-chan struct{}) {
 	for ctx.Err() == nil {
 		integration := layout.Integration()
 		flushing, stop := context.WithCancel(ctx)
@@ -199,14 +198,14 @@ func signal(to chan<- struct{}) {
 }
 
 // noteChange wakes the loop, unless the change is to the endpoints of an owner that has no ingress IP.
-func (d *Daemon) noteChange(c *source.Cluster, impact *source.Impact, cause kube.Cause) {
+func (d *Daemon) noteChange(c *cluster.State, impact *cluster.Impact, cause kube.Cause) {
 	var hasIngress, maySteer bool
 	for _, owner := range impact.Owners {
-		if s := object.Get[*object.Service](c, object.Name{Namespace: owner.Namespace, Name: owner.Name}); s != nil && s.Has(lb.IngressIP) {
+		if s := cluster.Get[*cluster.Service](c, cluster.Name{Namespace: owner.Namespace, Name: owner.Name}); s != nil && s.Has(lb.IngressIP) {
 			hasIngress, maySteer = true, maySteer || s.ExternalLocal
 		}
 	}
-	if cause.Kind == object.KindSlice && !hasIngress {
+	if cause.Kind == cluster.KindSlice && !hasIngress {
 		return
 	}
 	d.mu.Lock()

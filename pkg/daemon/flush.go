@@ -11,9 +11,9 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/bridge"
-	"github.com/ovnlb/ovnlb/pkg/conntrack"
-	"github.com/ovnlb/ovnlb/pkg/flow"
+	"github.com/ovnlb/ovnlb/pkg/node/conntrack"
+	"github.com/ovnlb/ovnlb/pkg/node/ovs"
+	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
 
 const (
@@ -33,8 +33,8 @@ const (
 
 // flusher deletes the conntrack entries that hold UDP clients on a backend which OVN no longer chooses.
 type flusher struct {
-	flows   bridge.Flows
-	control bridge.Control
+	flows   ovs.Flows
+	control ovs.Control
 	bridge  string
 	metrics *metrics
 	wake    chan struct{}
@@ -48,15 +48,15 @@ type flusher struct {
 type retries struct{ had, needs int }
 
 // flushConntrack runs a sweeper on the integration bridge until ctx ends.
-func (d *Daemon) flushConntrack(ctx context.Context, integration bridge.Integration) {
+func (d *Daemon) flushConntrack(ctx context.Context, integration ovs.Integration) {
 	s := &flusher{
-		flows: bridge.Flows{RunDir: d.runDir}, control: bridge.Control{RunDir: d.runDir, Datapath: integration.Datapath},
+		flows: ovs.Flows{RunDir: d.runDir}, control: ovs.Control{RunDir: d.runDir, Datapath: integration.Datapath},
 		bridge: integration.Name, metrics: d.metrics, wake: make(chan struct{}, 1), due: map[netip.Addr]retries{},
 	}
 	var group sync.WaitGroup
 	defer group.Wait()
 	group.Go(func() {
-		s.flows.Follow(ctx, s.bridge, bridge.Monitor{
+		s.flows.Follow(ctx, s.bridge, ovs.Monitor{
 			Match: conntrack.NewConnections,
 			Changed: func(line string) {
 				if ip, ok := conntrack.Changed(line); ok {
@@ -171,7 +171,7 @@ func nextRound(due map[netip.Addr]retries, stale []conntrack.Route) map[netip.Ad
 func (s *flusher) findStale(ctx context.Context, table *conntrack.Table) ([]conntrack.Route, error) {
 	var matches []string
 	for _, ip := range table.Destinations() {
-		matches = append(matches, conntrack.NewConnections+","+flow.Filter(ip))
+		matches = append(matches, conntrack.NewConnections+","+underlay.Filter(ip))
 	}
 	if len(matches) == 0 {
 		return nil, nil

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/ovnlb/ovnlb/pkg/serve"
+	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
 type metrics struct {

@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/kube"
-	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 )
 
 // portWatch follows only the IP objects that the flows depend on. A cluster's
@@ -26,8 +26,8 @@ type portWatch struct {
 // follow moves the watch to the steerable Subnets, and reports whether their objects have been listed.
 func (p *portWatch) follow(ctx context.Context, d *Daemon, background *sync.WaitGroup) bool {
 	var subnets []string
-	d.store.View(func(index object.Index) {
-		for subnet := range object.All[*object.Subnet](index) {
+	d.store.View(func(index cluster.Index) {
+		for subnet := range cluster.All[*cluster.Subnet](index) {
 			if subnet.Steerable() && len(content.IsLabelValue(subnet.Name)) == 0 {
 				subnets = append(subnets, subnet.Name)
 			}
@@ -51,12 +51,12 @@ func (p *portWatch) restart(ctx context.Context, d *Daemon, background *sync.Wai
 	}
 	*p = portWatch{subnets: subnets}
 	if len(subnets) == 0 {
-		d.store.Forget(ctx, object.KindSwitchPort)
+		d.store.Forget(ctx, cluster.KindSwitchPort)
 		return
 	}
-	resource := kube.ResourceOf(object.KindSwitchPort)
+	resource := kube.ResourceOf(cluster.KindSwitchPort)
 	resource.Selector = apis.LabelSubnet + " in (" + strings.Join(subnets, ",") + ")"
-	listed := d.store.NextList(object.KindSwitchPort)
+	listed := d.store.NextList(cluster.KindSwitchPort)
 	watch, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	p.listed = listed

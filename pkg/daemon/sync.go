@@ -14,21 +14,21 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/bridge"
-	"github.com/ovnlb/ovnlb/pkg/flow"
-	"github.com/ovnlb/ovnlb/pkg/kube"
-	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/node/ovs"
+	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
 
 // errWaiting marks a cause that is logged where it arises.
 var errWaiting = errors.New("waiting")
 
-// flowTables are the OpenFlow tables of a node's bridges. bridge.Flows implements it.
+// flowTables are the OpenFlow tables of a node's bridges. ovs.Flows implements it.
 type flowTables interface {
-	Dump(ctx context.Context, bridge string) (flow.Table, error)
-	DumpAt(ctx context.Context, bridge string, ip netip.Addr) (flow.Table, error)
+	Dump(ctx context.Context, bridge string) (underlay.Table, error)
+	DumpAt(ctx context.Context, bridge string, ip netip.Addr) (underlay.Table, error)
 	Apply(ctx context.Context, bridge string, commands []string) error
-	Follow(ctx context.Context, bridge string, monitor bridge.Monitor)
+	Follow(ctx context.Context, bridge string, monitor ovs.Monitor)
 }
 
 // syncer is the state that only the loop's goroutine touches.
@@ -42,8 +42,8 @@ type syncer struct {
 	// planned is set by the first plan.
 	planned bool
 
-	planner *flow.Planner
-	host    flow.Host
+	planner *underlay.Planner
+	host    underlay.Host
 	tables  *tables
 	bridges map[string]*bridgeState
 	// work has not reached the bridges yet.
@@ -62,7 +62,7 @@ type bridgeState struct {
 
 func newSyncer(d *Daemon, flows flowTables, background *sync.WaitGroup) *syncer {
 	return &syncer{
-		Daemon: d, flows: flows, background: background, planner: flow.NewPlanner(d.node, d.store.View),
+		Daemon: d, flows: flows, background: background, planner: underlay.NewPlanner(d.node, d.store.View),
 		tables: newTables(), bridges: map[string]*bridgeState{},
 	}
 }
@@ -73,14 +73,14 @@ func (s *syncer) sync(ctx context.Context) error {
 	if layout == nil {
 		return fmt.Errorf("%w for the local OVSDB", errWaiting)
 	}
-	links, err := bridge.ReadLinks()
+	links, err := ovs.ReadLinks()
 	if err != nil {
 		return err
 	}
-	return s.syncHost(ctx, flow.Host{Node: s.node, Providers: layout.Providers(links)}, layout.Bridges())
+	return s.syncHost(ctx, underlay.Host{Node: s.node, Providers: layout.Providers(links)}, layout.Bridges())
 }
 
-func (s *syncer) syncHost(ctx context.Context, host flow.Host, bridges []string) error {
+func (s *syncer) syncHost(ctx context.Context, host underlay.Host, bridges []string) error {
 	began := time.Now()
 	changed, err := s.decide(ctx)
 	if err != nil {
@@ -140,7 +140,7 @@ func (s *syncer) decide(ctx context.Context) ([]netip.Addr, error) {
 	changed := s.planner.Update(news.Changes)
 	s.portsListed, s.planned = listed, true
 	if len(changed) > 0 && s.work.cause == nil {
-		s.work.cause = &kube.Cause{Kind: object.KindSwitchPort}
+		s.work.cause = &kube.Cause{Kind: cluster.KindSwitchPort}
 	}
 	return changed, nil
 }
@@ -161,7 +161,7 @@ func (s *syncer) replan(ips []netip.Addr) map[string][]string {
 			klog.InfoS("Cannot steer on this node", "reason", note)
 		}
 		for name := range s.bridges {
-			commands[name] = append(commands[name], flow.Diff(before.Tables[name], next.Tables[name])...)
+			commands[name] = append(commands[name], underlay.Diff(before.Tables[name], next.Tables[name])...)
 		}
 	}
 	return commands
@@ -202,7 +202,7 @@ func (s *syncer) monitor(ctx context.Context, name string) context.CancelFunc {
 	ctx, stop := context.WithCancel(ctx)
 	s.tables.markDirty(name, netip.Addr{})
 	s.background.Go(func() {
-		s.flows.Follow(ctx, name, bridge.Monitor{
+		s.flows.Follow(ctx, name, ovs.Monitor{
 			Changed: func(line string) {
 				if s.tables.noteEvent(name, line) {
 					s.wakeUp()
@@ -241,7 +241,7 @@ func (s *syncer) syncBridge(ctx context.Context, name string, commands []string)
 		if err != nil {
 			return err
 		}
-		repairs = append(repairs, flow.Diff(have, s.tables.at(name, ip))...)
+		repairs = append(repairs, underlay.Diff(have, s.tables.at(name, ip))...)
 	}
 	return s.apply(ctx, name, repairs, true)
 }
@@ -254,14 +254,14 @@ func (s *syncer) syncWhole(ctx context.Context, name string, expected int) error
 		return err
 	}
 	s.adopt(name, have)
-	state, commands := s.bridges[name], flow.Diff(have, s.tables.of(name))
+	state, commands := s.bridges[name], underlay.Diff(have, s.tables.of(name))
 	err = s.apply(ctx, name, commands, state.synced && len(commands) != expected)
 	state.synced = state.synced || err == nil
 	return err
 }
 
 // adopt lets refused Services keep the flows that they had on a bridge when this daemon started.
-func (s *syncer) adopt(name string, have flow.Table) {
+func (s *syncer) adopt(name string, have underlay.Table) {
 	state := s.bridges[name]
 	if state.adopted || !s.isProviders(name) {
 		return
@@ -271,7 +271,7 @@ func (s *syncer) adopt(name string, have flow.Table) {
 		return
 	}
 	klog.InfoS("Keeping the flows of refused Services", "bridge", name)
-	for other, commands := range s.replan(s.planner.Update(flow.Changes{All: true})) {
+	for other, commands := range s.replan(s.planner.Update(underlay.Changes{All: true})) {
 		if other != name && len(commands) > 0 {
 			s.tables.markDirty(other, netip.Addr{})
 		}

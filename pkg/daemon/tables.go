@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ovnlb/ovnlb/pkg/flow"
+	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
 
 // maxDirtyIPs is how many IPs of a bridge are read back one by one, before one dump of all is cheaper.
@@ -17,7 +17,7 @@ const maxDirtyIPs = 16
 // It is safe for concurrent use.
 type tables struct {
 	mu    sync.Mutex
-	plans map[netip.Addr]flow.Plan
+	plans map[netip.Addr]underlay.Plan
 	flows int
 	// notes counts the destinations that have each note.
 	notes map[string]int
@@ -31,11 +31,11 @@ type dirty struct {
 }
 
 func newTables() *tables {
-	return &tables{plans: map[netip.Addr]flow.Plan{}, notes: map[string]int{}, dirty: map[string]dirty{}}
+	return &tables{plans: map[netip.Addr]underlay.Plan{}, notes: map[string]int{}, dirty: map[string]dirty{}}
 }
 
 // replace sets the flows of one destination. It returns the earlier ones, and the notes that no destination had.
-func (t *tables) replace(ip netip.Addr, next flow.Plan) (before flow.Plan, newNotes []string) {
+func (t *tables) replace(ip netip.Addr, next underlay.Plan) (before underlay.Plan, newNotes []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	before = t.plans[ip]
@@ -59,7 +59,7 @@ func (t *tables) replace(ip netip.Addr, next flow.Plan) (before flow.Plan, newNo
 	return before, newNotes
 }
 
-func size(plan flow.Plan) int {
+func size(plan underlay.Plan) int {
 	flows := 0
 	for _, table := range plan.Tables {
 		flows += len(table)
@@ -80,17 +80,17 @@ func (t *tables) destinations() []netip.Addr {
 }
 
 // at returns a bridge's flows for one destination.
-func (t *tables) at(bridge string, ip netip.Addr) flow.Table {
+func (t *tables) at(bridge string, ip netip.Addr) underlay.Table {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.plans[ip].Tables[bridge]
 }
 
 // of returns all the flows of a bridge.
-func (t *tables) of(bridge string) flow.Table {
+func (t *tables) of(bridge string) underlay.Table {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	all := make(flow.Table, t.flows)
+	all := make(underlay.Table, t.flows)
 	for _, plan := range t.plans {
 		maps.Copy(all, plan.Tables[bridge])
 	}
@@ -100,7 +100,7 @@ func (t *tables) of(bridge string) flow.Table {
 // noteEvent takes in a line of a bridge's monitor, and reports whether the bridge must be read back.
 // Our own changes, and Kube-OVN's rewriting of the same flows, give no cause.
 func (t *tables) noteEvent(bridge, line string) bool {
-	event, ok := flow.ParseEvent(line)
+	event, ok := underlay.ParseEvent(line)
 	if !ok || !event.Departs(t.at(bridge, event.Destination)) {
 		return false
 	}

@@ -8,15 +8,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // Speakers is what is known of those who announce ingress IPs, besides the cluster's ServiceL2Statuses.
 type Speakers struct {
 	Advertisements []Advertisement
 	// Nodes holds, by Service, the nodes that MetalLB's ServiceBGPStatuses or kube-vip's annotation name.
-	Nodes map[object.Name][]string
+	Nodes map[cluster.Name][]string
 	// KeepsL2Status is false for a MetalLB that is too old to say which node announces.
 	KeepsL2Status bool
 }
@@ -45,7 +45,7 @@ type Announcing struct {
 }
 
 // Announcing returns who announces one of a Service's ingress IPs.
-func (f *Facts) Announcing(service object.Name, ip netip.Addr) Announcing {
+func (f *Facts) Announcing(service cluster.Name, ip netip.Addr) Announcing {
 	var nodes []string
 	for _, status := range f.Cluster.AnnouncementsOf(service) {
 		if status.Node != "" {
@@ -86,7 +86,7 @@ func (e *examiner) announcers() {
 	if e.Speakers == nil {
 		return
 	}
-	for s := range object.All[*object.Service](e.Cluster) {
+	for s := range cluster.All[*cluster.Service](e.Cluster) {
 		if s.AwaitsAddress {
 			e.add(Announcer, Warning, "Create an IPAddressPool with a free address of each of its families; the Service's Events say what MetalLB lacks.",
 				"the LoadBalancer Service %s has no address yet", s.Key()).Owners = []lb.Owner{s.Owner()}

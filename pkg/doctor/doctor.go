@@ -8,10 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // Check names a kind of Finding. It is a metric label.
@@ -78,18 +77,18 @@ type Finding struct {
 // Facts are what Examine goes by. A nil field is one that could not be read,
 // and the checks that need it find nothing.
 type Facts struct {
-	Cluster *source.Cluster
+	Cluster *cluster.State
 	// Balancers must cover each owner that IsExposed; Objects is checked for all that are given.
 	Balancers []lb.Balancer
 
 	GlobalOptions map[string]string
-	Foreign       []*plan.Row
+	Foreign       []*ovn.Row
 	// Newer holds the format of each owner whose rows a later release wrote.
 	Newer map[lb.Owner]string
 	// Mode is the controller's. Only a mode that trusts northd can be let down by it.
-	Mode plan.Mode
+	Mode ovn.Mode
 	// Features is what the canary rows show.
-	Features plan.Features
+	Features ovn.Features
 	// Chassis holds the names that the southbound database has.
 	Chassis map[string]bool
 
@@ -118,8 +117,8 @@ type Workloads struct {
 }
 
 // IsExposed reports whether an owner is a rule or has an ingress IP.
-func IsExposed(request *object.Request) bool {
-	return request.Owner.Kind.IsRule() || slices.ContainsFunc(request.VIPs, func(vip object.VIP) bool { return vip.Origin == lb.IngressIP })
+func IsExposed(request *cluster.Request) bool {
+	return request.Owner.Kind.IsRule() || slices.ContainsFunc(request.VIPs, func(vip cluster.VIP) bool { return vip.Origin == lb.IngressIP })
 }
 
 // Examine returns the findings in the order of Checks.
@@ -160,9 +159,9 @@ func Some(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }
 
-func (e *examiner) subnets(keep func(*object.Subnet) bool) []string {
+func (e *examiner) subnets(keep func(*cluster.Subnet) bool) []string {
 	var names []string
-	for s := range object.All[*object.Subnet](e.Cluster) {
+	for s := range cluster.All[*cluster.Subnet](e.Cluster) {
 		if keep(s) {
 			names = append(names, s.Name)
 		}

@@ -10,19 +10,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/source"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // sound is an installation with one node and one underlay, and nothing wrong.
 func sound() *doctor.Facts {
-	c := source.NewCluster(object.Options{DefaultVPC: "ovn-cluster"})
-	c.Put(object.Convert(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Annotations: map[string]string{apis.AnnotationChassis: "c1"}}}), nil)
-	c.Put(object.Convert(&apis.Subnet{ObjectMeta: metav1.ObjectMeta{Name: "wire"}, Spec: apis.SubnetSpec{
+	c := cluster.NewState(cluster.Options{DefaultVPC: "ovn-cluster"})
+	c.Put(cluster.Convert(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Annotations: map[string]string{apis.AnnotationChassis: "c1"}}}), nil)
+	c.Put(cluster.Convert(&apis.Subnet{ObjectMeta: metav1.ObjectMeta{Name: "wire"}, Spec: apis.SubnetSpec{
 		Vlan: "v", CIDRBlock: "198.51.100.0/24,2001:db8::/64", EnableExternalLBAddress: true,
 		ExcludeIPs: []string{"198.51.100.1..198.51.100.31", "198.51.100.34", "2001:db8::1..2001:db8::f"},
 	}}), nil)
@@ -32,7 +31,7 @@ func sound() *doctor.Facts {
 		Balancers:     []lb.Balancer{{Owner: lb.Owner{Kind: lb.Rule, Name: "r"}, VPC: "ovn-cluster", Frontends: []lb.Frontend{frontend}}},
 		GlobalOptions: map[string]string{"ls_dnat_mod_dl_dst": "true"},
 		// A DNAT rule's row is on a router, and does not count as the balancer's.
-		Foreign:   []*plan.Row{{Name: "dnat", ExternalIDs: map[string]string{"vendor": "kube-ovn"}}},
+		Foreign:   []*ovn.Row{{Name: "dnat", ExternalIDs: map[string]string{"vendor": "kube-ovn"}}},
 		Chassis:   map[string]bool{"c1": true},
 		Pools:     []doctor.Pool{{Name: "fits", Addresses: []string{"198.51.100.0/27", "2001:db8::/124", "203.0.113.0/24", "nonsense"}}},
 		KubeOVN:   &doctor.KubeOVN{Image: "kube-ovn:v1.15.14", Args: []string{"--enable-lb=true", "--enable-lb=false", "--enable-lb-svc=false"}},
@@ -41,7 +40,7 @@ func sound() *doctor.Facts {
 }
 
 func TestExamine(t *testing.T) {
-	shared := []*plan.Row{{Name: "vpc-a-tcp-sess-load", Switch: "wire"}}
+	shared := []*ovn.Row{{Name: "vpc-a-tcp-sess-load", Switch: "wire"}}
 	for _, c := range []struct {
 		// want starts the one finding, or is empty for none.
 		want  string
@@ -59,7 +58,7 @@ func TestExamine(t *testing.T) {
 		}},
 		{"warning kube-ovn-leftovers", func(f *doctor.Facts) { f.Leftovers = []string{"a/b"} }},
 		{"", func(f *doctor.Facts) { f.VpcDNSes, f.ServesVpcDNS = []string{"served"}, true }},
-		{"error northd-locality", func(f *doctor.Facts) { f.Features.PreferLocal.IPv4 = plan.Ignored }},
+		{"error northd-locality", func(f *doctor.Facts) { f.Features.PreferLocal.IPv4 = ovn.Ignored }},
 		{"warning conntrack-skip", func(f *doctor.Facts) { f.GlobalOptions["ls_ct_skip_dst_lport_ips"] = "true" }},
 		{"error conntrack-skip: skip_conntrack_dst_cidrs has 203.0.113.0/30", func(f *doctor.Facts) {
 			f.GlobalOptions["skip_conntrack_dst_cidrs"] = "192.0.2.0/24, 203.0.113.0/30"
@@ -100,7 +99,7 @@ func TestTheReleasesWhoseMemoryGrows(t *testing.T) {
 	} {
 		for _, balancer := range []bool{false, true} {
 			k := &doctor.KubeOVN{Image: "kube-ovn:" + tag, Args: []string{fmt.Sprint("--enable-lb=", balancer)}}
-			findings := doctor.Examine(&doctor.Facts{Cluster: source.NewCluster(object.Options{}), KubeOVN: k})
+			findings := doctor.Examine(&doctor.Facts{Cluster: cluster.NewState(cluster.Options{}), KubeOVN: k})
 			if got := slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Check == doctor.KubeOVNMemory }); got != (want && !balancer) {
 				t.Errorf("%s with --enable-lb=%t: found %t", tag, balancer, got)
 			}

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // NewerFormats returns, for Facts.Newer, the format of each of owners whose rows a later release wrote.
@@ -22,7 +22,7 @@ func NewerFormats(owners []lb.Owner, served func(lb.Owner) lb.Served) map[lb.Own
 
 // NameOf names an owner for a reader, to whom the cluster's own rows are no Service's.
 func NameOf(owner lb.Owner) string {
-	if owner == plan.ClusterOwner() {
+	if owner == ovn.ClusterOwner() {
 		return "the cluster"
 	}
 	return owner.String()
@@ -36,7 +36,7 @@ func (e *examiner) rowFormat() {
 	}
 	for _, row := range e.Foreign {
 		if format := row.NewerFormat(); format != "" {
-			names[format] = append(names[format], cmp.Or(row.ExternalIDs[plan.KeyOwner], row.Name))
+			names[format] = append(names[format], cmp.Or(row.ExternalIDs[ovn.KeyOwner], row.Name))
 		}
 	}
 	severity, fix := Advise(lb.NewerFormat)

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // AnnotationLeftover on a Service makes Kube-OVN's daemon keep flows for it.
@@ -76,12 +76,12 @@ var (
 )
 
 // IsKubeOVNs reports whether a row is one of Kube-OVN's balancer. Its rows for DNAT rules are on routers only.
-func IsKubeOVNs(row *plan.Row) bool {
+func IsKubeOVNs(row *ovn.Row) bool {
 	return sharedRowName.MatchString(row.Name) || IsScoped(row) || row.ExternalIDs["vendor"] == "kube-ovn" && row.Switch != ""
 }
 
 // IsScoped reports whether a row is one that Kube-OVN v1.17 has for a single Service or rule. It may be on a router alone.
-func IsScoped(row *plan.Row) bool {
+func IsScoped(row *ovn.Row) bool {
 	if row.ExternalIDs["vendor"] != "kube-ovn" {
 		return false
 	}

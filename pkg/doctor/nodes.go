@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 func (e *examiner) chassis() {
@@ -44,7 +44,7 @@ func (e *examiner) daemons() {
 	}
 	switch {
 	case len(lacking) == 0:
-	case len(e.subnets((*object.Subnet).Steerable)) > 0:
+	case len(e.subnets((*cluster.Subnet).Steerable)) > 0:
 		e.add(NodeDaemon, Error, fix,
 			"no daemon is ready on node %s, so underlay ingress IPs are not steered there, and %s", Some(lacking), udp).Nodes = lacking
 	case len(e.Workloads.Daemons) > 0 || e.hasUDP():
@@ -53,7 +53,7 @@ func (e *examiner) daemons() {
 }
 
 func (e *examiner) hasUDP() bool {
-	for request := range object.Requests(e.Cluster) {
+	for request := range cluster.Requests(e.Cluster) {
 		for address := range request.Addresses() {
 			if address.Protocol == lb.UDP {
 				return true
@@ -64,8 +64,8 @@ func (e *examiner) hasUDP() bool {
 }
 
 func (e *examiner) u2oRoutes() {
-	for s := range object.All[*object.Subnet](e.Cluster) {
-		nodes := object.Misrouting(e.Cluster, s)
+	for s := range cluster.All[*cluster.Subnet](e.Cluster) {
+		nodes := cluster.Misrouting(e.Cluster, s)
 		if len(nodes) == 0 || !s.Steerable() {
 			continue
 		}

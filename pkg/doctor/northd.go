@@ -5,24 +5,24 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // northdLocality finds nothing under the modes that do without an option that northd does not honour.
 func (e *examiner) northdLocality() {
-	if e.Mode == plan.Auto || e.Mode == plan.Template {
+	if e.Mode == ovn.Auto || e.Mode == ovn.Template {
 		return
 	}
 	const fix = "Run the controller with --locality=auto, which uses only what OVN is seen to do."
 	switch support := e.Features.PreferLocal; {
-	case support.IPv4 == plan.Ignored || support.IPv6 == plan.Ignored:
+	case support.IPv4 == ovn.Ignored || support.IPv6 == ovn.Ignored:
 		e.add(NorthdLocality, Error, fix, "northd ignores prefer_local_backend: rows ask for it, and no southbound flow is tied to a chassis")
-	case support.IPv4 == plan.Broken || support.IPv6 == plan.Broken:
-		family := plan.IPv6
-		if support.IPv4 == plan.Broken {
-			family = plan.IPv4
+	case support.IPv4 == ovn.Broken || support.IPv6 == ovn.Broken:
+		family := ovn.IPv6
+		if support.IPv4 == ovn.Broken {
+			family = ovn.IPv4
 		}
 		e.add(NorthdLocality, Error, fix,
 			"northd writes wrong %s flows for prefer_local_backend; keyed rows stand in only while the controller reads the southbound database", family)
@@ -52,11 +52,11 @@ func (e *examiner) conntrackSkip() {
 	}
 	const fix = "Run kube-ovn-controller with --ls-ct-skip-dst-lport-ips=false."
 	names, owners := e.frontends(func(b *lb.Balancer, ip netip.Addr) bool {
-		return slices.ContainsFunc(e.Cluster.SubnetsAt(ip), func(s *object.Subnet) bool { return s.HasSwitch && e.Cluster.VPCOf(s) == b.VPC })
+		return slices.ContainsFunc(e.Cluster.SubnetsAt(ip), func(s *cluster.Subnet) bool { return s.HasSwitch && e.Cluster.VPCOf(s) == b.VPC })
 	})
 	if len(names) > 0 {
 		e.add(ConntrackSkip, Error, fix, "ls_ct_skip_dst_lport_ips is true, so a VIP inside a Subnet's range is not balanced: %s", Some(names)).Owners = owners
-	} else if subnets := e.subnets((*object.Subnet).Steerable); len(subnets) > 0 {
+	} else if subnets := e.subnets((*cluster.Subnet).Steerable); len(subnets) > 0 {
 		e.add(ConntrackSkip, Warning, fix, "ls_ct_skip_dst_lport_ips is true, so ingress IPs in Subnet %s will not be balanced", Some(subnets))
 	}
 }
@@ -78,7 +78,7 @@ func (e *examiner) underlayDNAT() {
 	if strings.EqualFold(e.GlobalOptions["ls_dnat_mod_dl_dst"], "true") {
 		return
 	}
-	plain := e.subnets(func(s *object.Subnet) bool {
+	plain := e.subnets(func(s *cluster.Subnet) bool {
 		return s.Vlan != "" && s.HasSwitch && !s.OptedOut && !s.U2O && !s.LogicalGateway
 	})
 	if len(plain) > 0 {

@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // Pool is a MetalLB IPAddressPool.
@@ -25,7 +25,7 @@ func (p *Pool) contains(ip netip.Addr) bool {
 }
 
 // allocatable returns the parts of s that Kube-OVN can give to a pod of the Subnet.
-func allocatable(s lb.Span, subnet *object.Subnet) []lb.Span {
+func allocatable(s lb.Span, subnet *cluster.Subnet) []lb.Span {
 	var excluded, free []lb.Span
 	for _, text := range subnet.ExcludeIPs {
 		if x, ok := lb.ParseSpan(text, ".."); ok {
@@ -67,14 +67,14 @@ func allocatable(s lb.Span, subnet *object.Subnet) []lb.Span {
 // pools also looks at ingress IPs, which is all that the controller sees of a pool.
 func (e *examiner) pools() {
 	var ingress []netip.Addr
-	for s := range object.All[*object.Service](e.Cluster) {
+	for s := range cluster.All[*cluster.Service](e.Cluster) {
 		for _, vip := range s.VIPs {
 			if vip.Origin == lb.IngressIP {
 				ingress = append(ingress, vip.IP)
 			}
 		}
 	}
-	for subnet := range object.All[*object.Subnet](e.Cluster) {
+	for subnet := range cluster.All[*cluster.Subnet](e.Cluster) {
 		// An overlay of another VPC may reuse any range.
 		if subnet.Vlan == "" && e.Cluster.VPCOf(subnet) != e.Cluster.Options().DefaultVPC {
 			continue

@@ -1,20 +1,20 @@
 package doctor
 
-import "github.com/ovnlb/ovnlb/pkg/plan"
+import "github.com/ovnlb/ovnlb/pkg/ovn"
 
 // Rendering is a Choice with its reason in words.
 type Rendering struct {
-	plan.Choice
+	ovn.Choice
 	Because string `json:"because"`
 }
 
 // WhyPresumed replaces a reason that only the southbound database could give, where that was not read.
-const WhyPresumed plan.Why = "presumed"
+const WhyPresumed ovn.Why = "presumed"
 
 // Describe words a Choice. presumed says that its Abilities were inferred from the stored rows.
-func Describe(choice plan.Choice, presumed bool) Rendering {
+func Describe(choice ovn.Choice, presumed bool) Rendering {
 	switch choice.Why {
-	case plan.WhySupported, plan.WhyIgnored, plan.WhyBroken, plan.WhyUnproven, plan.WhyOldChassis:
+	case ovn.WhySupported, ovn.WhyIgnored, ovn.WhyBroken, ovn.WhyUnproven, ovn.WhyOldChassis:
 		if presumed {
 			choice.Why = WhyPresumed
 			return Rendering{choice, "the stored rows suggest it; the southbound database, which has the reason, was not reached"}

@@ -3,12 +3,12 @@ package doctor
 import (
 	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 func (e *examiner) refusedSubnets() {
-	for s := range object.All[*object.Subnet](e.Cluster) {
+	for s := range cluster.All[*cluster.Subnet](e.Cluster) {
 		if s.Refusal != "" {
 			e.add(Subnets, Error, "Correct that field. Until then the switch keeps the VIPs that it has, and the Subnet's pods are in no known VPC.",
 				"Subnet %s is refused: %s", s.Name, s.Refusal).Subnets = []string{s.Name}
@@ -18,14 +18,14 @@ func (e *examiner) refusedSubnets() {
 
 // subnetsWithoutUplink finds the Subnets that ask for outside traffic and have no wire to take it from.
 func (e *examiner) subnetsWithoutUplink() {
-	for subnet := range object.All[*object.Subnet](e.Cluster) {
+	for subnet := range cluster.All[*cluster.Subnet](e.Cluster) {
 		if !subnet.ExternalAddresses || subnet.Vlan != "" {
 			continue
 		}
-		inside := func(vip object.VIP) bool { return vip.Origin == lb.IngressIP && lb.Contains(subnet.Ranges, vip.IP) }
+		inside := func(vip cluster.VIP) bool { return vip.Origin == lb.IngressIP && lb.Contains(subnet.Ranges, vip.IP) }
 		severity := Warning
 		var owners []lb.Owner
-		for s := range object.All[*object.Service](e.Cluster) {
+		for s := range cluster.All[*cluster.Service](e.Cluster) {
 			if slices.ContainsFunc(s.VIPs, inside) {
 				severity, owners = Error, append(owners, s.Owner())
 			}
@@ -40,8 +40,8 @@ func (e *examiner) vipMACs() {
 	if e.RouterMAC == nil {
 		return
 	}
-	for vip := range object.All[*object.Vip](e.Cluster) {
-		subnet := object.Get[*object.Subnet](e.Cluster, object.Name{Name: vip.Subnet})
+	for vip := range cluster.All[*cluster.Vip](e.Cluster) {
+		subnet := cluster.Get[*cluster.Subnet](e.Cluster, cluster.Name{Name: vip.Subnet})
 		if !vip.AnswersForRule || subnet == nil || vip.MAC == (lb.MAC{}) || vip.MAC != e.RouterMAC(e.Cluster.VPCOf(subnet), subnet.Name) {
 			continue
 		}

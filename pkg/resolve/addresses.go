@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // AddressIndex remembers what each owner serves, and who serves each address. A loop fills it from what is
@@ -24,7 +24,7 @@ type AddressIndex struct {
 type entry struct {
 	lb.Served
 	// refusedSpec stands for the version of the object that was refused. It is nil if the owner was accepted.
-	refusedSpec *object.Identity
+	refusedSpec *cluster.Identity
 }
 
 // Restore takes in what an owner's stored rows or flows say, in place of what was known.

@@ -7,15 +7,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // admit decides whether one of a Service's IPs goes into OVN, and with what
 // locality. A switch's balancer matches every packet to a VIP, whoever sent
 // it, so an IP that something else owns or guards must stay out.
-func (r *resolution) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool) {
+func (r *resolution) admit(s *cluster.Service, vip cluster.VIP) (lb.Frontend, bool) {
 	f := lb.Frontend{Origin: vip.Origin}
 	if vip.Origin == lb.ClusterIP {
 		if s.InternalLocal {
@@ -39,7 +39,7 @@ func (r *resolution) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool
 		return f, true
 	}
 	subnet := r.underlayAt(vip.IP)
-	if pool := object.RoutedPoolAt(r.Index, vip.IP); pool != nil && subnet == nil {
+	if pool := cluster.RoutedPoolAt(r.Index, vip.IP); pool != nil && subnet == nil {
 		r.out.Problems.Addf(lb.NotSteered, "ingress IP %s is not steered: the annotation %s of IPAddressPool %s names %.64q, which is no underlay Subnet",
 			vip.IP, apis.AnnotationSubnet, pool.Name, pool.Subnet)
 	}
@@ -54,7 +54,7 @@ func (r *resolution) admit(s *object.Service, vip object.VIP) (lb.Frontend, bool
 }
 
 // admitIngress decides about an ingress IP that is nothing else's. subnet is the underlay that holds it, or nil.
-func (r *resolution) admitIngress(s *object.Service, vip object.VIP, subnet *object.Subnet) (lb.Frontend, bool) {
+func (r *resolution) admitIngress(s *cluster.Service, vip cluster.VIP, subnet *cluster.Subnet) (lb.Frontend, bool) {
 	f := lb.Frontend{Origin: vip.Origin}
 	sources, restricted := r.sourcesFor(s, vip.IP)
 	switch {
@@ -77,7 +77,7 @@ func (r *resolution) admitIngress(s *object.Service, vip object.VIP, subnet *obj
 		r.out.Problems.Addf(lb.NotSteered, "ingress IP %s does not use the backends that are outside its Subnet %s", vip.IP, subnet.Name)
 	}
 	if r.steered == nil {
-		r.steered = map[string]*object.Subnet{}
+		r.steered = map[string]*cluster.Subnet{}
 	}
 	r.steered[subnet.Name] = subnet
 	f.Locality = lb.Steered
@@ -103,7 +103,7 @@ func (r *resolution) switchesBeside(subnet string) []string {
 }
 
 // leaveOut records why an IP is not served, as a Problem too if it has a reason. It returns false.
-func (r *resolution) leaveOut(vip object.VIP, reason lb.Reason, why string) bool {
+func (r *resolution) leaveOut(vip cluster.VIP, reason lb.Reason, why string) bool {
 	why = fmt.Sprintf("%s %s is not balanced by OVN: %s", vip.Origin, vip.IP, why)
 	r.out.LeftOut = append(r.out.LeftOut, lb.LeftOut{IP: vip.IP, Why: why})
 	if reason != "" {
@@ -113,7 +113,7 @@ func (r *resolution) leaveOut(vip object.VIP, reason lb.Reason, why string) bool
 }
 
 // servedBy names what rightly has a Service's ingress IP and serves it, or returns "".
-func (r *resolution) servedBy(s *object.Service, vip object.VIP) string {
+func (r *resolution) servedBy(s *cluster.Service, vip cluster.VIP) string {
 	if vip.Origin != lb.IngressIP {
 		return ""
 	}
@@ -130,7 +130,7 @@ func (r *resolution) servedBy(s *object.Service, vip object.VIP) string {
 }
 
 // takenFrom names what an ingress or external IP would be taken from, or returns "".
-func (r *resolution) takenFrom(vip object.VIP) string {
+func (r *resolution) takenFrom(vip cluster.VIP) string {
 	if node := r.Index.NodeAt(vip.IP); node != "" {
 		return "an address of node " + node
 	}
@@ -160,7 +160,7 @@ func (r *resolution) takenFrom(vip object.VIP) string {
 }
 
 func (v view) inServiceRange(ip netip.Addr) bool {
-	for r := range object.All[*object.ServiceRange](v.Index) {
+	for r := range cluster.All[*cluster.ServiceRange](v.Index) {
 		if lb.Contains(r.Ranges, ip) {
 			return true
 		}
@@ -170,8 +170,8 @@ func (v view) inServiceRange(ip netip.Addr) bool {
 
 // isAPIServer covers control planes that are not Nodes of the cluster.
 func (v view) isAPIServer(ip netip.Addr) bool {
-	for _, slice := range v.Index.SlicesOf(object.APIServerService()).Slices {
-		_, found := slices.BinarySearchFunc(slice.Endpoints, ip, func(endpoint object.Endpoint, ip netip.Addr) int { return endpoint.IP.Compare(ip) })
+	for _, slice := range v.Index.SlicesOf(cluster.APIServerService()).Slices {
+		_, found := slices.BinarySearchFunc(slice.Endpoints, ip, func(endpoint cluster.Endpoint, ip netip.Addr) int { return endpoint.IP.Compare(ip) })
 		if found {
 			return true
 		}
@@ -181,10 +181,10 @@ func (v view) isAPIServer(ip netip.Addr) bool {
 
 // underlayAt returns the underlay Subnet that holds ip, or nil. Of several it
 // takes the one with the most backends, then one in the owner's VPC.
-func (r *resolution) underlayAt(ip netip.Addr) *object.Subnet {
-	var best *object.Subnet
+func (r *resolution) underlayAt(ip netip.Addr) *cluster.Subnet {
+	var best *cluster.Subnet
 	bestScore := -1
-	for _, s := range object.UnderlaysFor(r.Index, ip) {
+	for _, s := range cluster.UnderlaysFor(r.Index, ip) {
 		if s.Vlan == "" || !s.HasSwitch {
 			continue
 		}
@@ -201,7 +201,7 @@ func (r *resolution) underlayAt(ip netip.Addr) *object.Subnet {
 }
 
 // countIn counts the backends of vip's family inside and outside a Subnet.
-func (r *resolution) countIn(subnet *object.Subnet, vip netip.Addr) (inside, outside int) {
+func (r *resolution) countIn(subnet *cluster.Subnet, vip netip.Addr) (inside, outside int) {
 	for i := range r.backends {
 		switch b := &r.backends[i]; {
 		case b.IP.Is4() != vip.Is4():
@@ -220,7 +220,7 @@ func (r *resolution) checkAnswered(ip netip.Addr) {
 	if subnet == nil || r.portAt(ip) != nil {
 		return
 	}
-	for v := range object.All[*object.Vip](r.Index) {
+	for v := range cluster.All[*cluster.Vip](r.Index) {
 		if v.AnswersForRule && v.Subnet == subnet.Name && slices.Contains(v.IPs, ip) {
 			return
 		}

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // candidates returns the serving backends of each node that has any. Under externalTrafficPolicy: Local,
@@ -25,7 +25,7 @@ func (r *resolution) candidates() map[string][]*backend {
 
 // checkAnnouncers names the nodes that may be elected for an ingress IP of a Local Service, and cannot
 // serve it. around is the underlay Subnet that holds the IP, or nil.
-func (r *resolution) checkAnnouncers(ip netip.Addr, around *object.Subnet, steered bool) {
+func (r *resolution) checkAnnouncers(ip netip.Addr, around *cluster.Subnet, steered bool) {
 	nodesBy := map[string][]string{}
 	for node, backends := range r.candidates() {
 		backends = slices.DeleteFunc(backends, func(b *backend) bool { return b.IP.Is4() != ip.Is4() })
@@ -42,7 +42,7 @@ func (r *resolution) checkAnnouncers(ip netip.Addr, around *object.Subnet, steer
 }
 
 // hostObstacle says why kube-proxy cannot serve outside clients from a node's own backends, or returns "".
-func (r *resolution) hostObstacle(backends []*backend, around *object.Subnet) string {
+func (r *resolution) hostObstacle(backends []*backend, around *cluster.Subnet) string {
 	if len(backends) == 0 {
 		return "no backend has an address of that family"
 	}
@@ -63,8 +63,8 @@ func (r *resolution) hostObstacle(backends []*backend, around *object.Subnet) st
 }
 
 // checkRoutes warns of a Subnet that the nodes route through OVN, although they are on its wire.
-func (r *resolution) checkRoutes(subnet *object.Subnet) {
-	if nodes := object.Misrouting(r.Index, subnet); len(nodes) > 0 {
+func (r *resolution) checkRoutes(subnet *cluster.Subnet) {
+	if nodes := cluster.Misrouting(r.Index, subnet); len(nodes) > 0 {
 		r.out.Problems.Addf(lb.SubnetMisrouted,
 			"the U2O Subnet %s lacks enableLb: true, so kube-ovn-cni routes it through ovn0 on %s, and hosts on the LAN cannot find its IPv6 ingress IPs",
 			subnet.Name, some(nodes))

@@ -6,16 +6,16 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // backend is an endpoint of a slice, and where it was found to be.
 type backend struct {
-	*object.Endpoint
-	slice *object.Slice
+	*cluster.Endpoint
+	slice *cluster.Slice
 	// port is nil outside OVN.
-	port  *object.SwitchPort
+	port  *cluster.SwitchPort
 	state lb.State
 	// node is the endpoint's, or failing that the port's or the host's.
 	node   string
@@ -27,7 +27,7 @@ type backend struct {
 }
 
 // findBackends joins the owner's endpoints to their ports.
-func (r *resolution) findBackends(set object.SliceSet) {
+func (r *resolution) findBackends(set cluster.SliceSet) {
 	r.backends = make([]backend, 0, set.Size.IPv4+set.Size.IPv6)
 	for _, slice := range set.Slices {
 		for _, p := range slice.Problems {
@@ -41,7 +41,7 @@ func (r *resolution) findBackends(set object.SliceSet) {
 
 // place finds an endpoint's port in the owner's VPC. If there is none, it
 // decides whether traffic to the address can still reach the right pod.
-func (r *resolution) place(slice *object.Slice, endpoint *object.Endpoint) backend {
+func (r *resolution) place(slice *cluster.Slice, endpoint *cluster.Endpoint) backend {
 	b := backend{Endpoint: endpoint, slice: slice, state: endpoint.State, node: endpoint.Node}
 	pinned := r.request.Rule != nil && r.request.Rule.Pinned()
 	candidates := r.portsOf(slice.Namespace, endpoint)
@@ -62,7 +62,7 @@ func (r *resolution) place(slice *object.Slice, endpoint *object.Endpoint) backe
 		return b
 	}
 
-	lost := slices.IndexFunc(candidates, func(p *object.SwitchPort) bool { return r.vpcOf(p) == "" })
+	lost := slices.IndexFunc(candidates, func(p *cluster.SwitchPort) bool { return r.vpcOf(p) == "" })
 	switch {
 	case lost >= 0:
 		r.placeWithoutPort(&b, true, fmt.Sprintf("its Subnet %.64q is missing or refused", candidates[lost].Subnet))
@@ -79,7 +79,7 @@ func (r *resolution) place(slice *object.Slice, endpoint *object.Endpoint) backe
 
 // hostOf returns the node whose own address an endpoint has, or "". A pod on
 // another node has that address only by chance, in a range of its own VPC.
-func (v view) hostOf(endpoint *object.Endpoint) string {
+func (v view) hostOf(endpoint *cluster.Endpoint) string {
 	node := v.Index.NodeAt(endpoint.IP)
 	if endpoint.Pod != "" && endpoint.Node != "" && endpoint.Node != node {
 		return ""
@@ -88,8 +88,8 @@ func (v view) hostOf(endpoint *object.Endpoint) string {
 }
 
 // checkDuplicates takes out a pod if other IP objects show that the one which placed it may be stale.
-func (r *resolution) checkDuplicates(b *backend, candidates []*object.SwitchPort) {
-	elsewhere := func(p *object.SwitchPort) bool { return r.vpcOf(p) != r.out.VPC }
+func (r *resolution) checkDuplicates(b *backend, candidates []*cluster.SwitchPort) {
+	elsewhere := func(p *cluster.SwitchPort) bool { return r.vpcOf(p) != r.out.VPC }
 	switch other := r.portAt(b.IP); {
 	case other != b.port && r.runs(other) && !r.runs(b.port):
 		r.markUnplaced(b, fmt.Sprintf("no node runs its port %s, and the address is now that of port %s", b.port.Name, other.Name))
@@ -151,7 +151,7 @@ func (d *draft) settleUncertain() {
 func (r *resolution) checkExists(b *backend) {
 	subnet, _ := r.subnetsAround(r.out.VPC, b.IP)
 	// Every node has an IP object. If there is none at all, they cannot be read.
-	if subnet == nil || r.Index.Count(object.KindSwitchPort) == 0 || r.portAt(b.IP) != nil {
+	if subnet == nil || r.Index.Count(cluster.KindSwitchPort) == 0 || r.portAt(b.IP) != nil {
 		return
 	}
 	hint := ""
@@ -178,7 +178,7 @@ type reservation struct {
 func (r *resolution) isReserved(wanted reservation) bool {
 	if r.reserved == nil {
 		r.reserved = map[reservation]bool{}
-		for v := range object.All[*object.Vip](r.Index) {
+		for v := range cluster.All[*cluster.Vip](r.Index) {
 			for _, ip := range v.IPs {
 				r.reserved[reservation{v.Subnet, ip}] = true
 			}
@@ -189,7 +189,7 @@ func (r *resolution) isReserved(wanted reservation) bool {
 
 // inSubnet goes by the address where the port is not known. A host-network
 // backend is outside, even if the nodes share the Subnet's range.
-func (b *backend) inSubnet(subnet *object.Subnet) bool {
+func (b *backend) inSubnet(subnet *cluster.Subnet) bool {
 	if b.port != nil {
 		return b.port.Subnet == subnet.Name
 	}

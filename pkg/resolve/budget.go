@@ -3,8 +3,8 @@ package resolve
 import (
 	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // Nothing that a cluster does by itself refuses an owner. One that has outgrown a budget is served in a cheaper way.
@@ -13,7 +13,7 @@ import (
 const maxCandidates = 5 * lb.MaxEndpoints
 
 // endpointBudget returns how many endpoints of one family an owner may use.
-func (v view) endpointBudget(request *object.Request) int {
+func (v view) endpointBudget(request *cluster.Request) int {
 	ips := 0
 	for _, vip := range request.VIPs {
 		// k3s gives a Service every node's address, and OVN balances none of those.
@@ -31,11 +31,11 @@ type candidate struct{ slice, endpoint int }
 // limitEndpoints returns a set with at most budget endpoints of each family. It leaves out the unusable ones first.
 // Of the rest it takes one from each node in turn, so that no node loses its last local backend while another has two.
 // The order is that of the slices' names, so an endpoint that comes or goes displaces hardly any other.
-func limitEndpoints(set object.SliceSet, budget int, problems *lb.Problems) object.SliceSet {
+func limitEndpoints(set cluster.SliceSet, budget int, problems *lb.Problems) cluster.SliceSet {
 	if set.Size.Most() <= budget {
 		return set
 	}
-	chosen := make([]*object.Slice, len(set.Slices))
+	chosen := make([]*cluster.Slice, len(set.Slices))
 	taken := map[bool]int{}
 	for _, c := range candidatesInTurn(set) {
 		slice := set.Slices[c.slice]
@@ -55,12 +55,12 @@ func limitEndpoints(set object.SliceSet, budget int, problems *lb.Problems) obje
 		}
 		chosen[c.slice].Endpoints = append(chosen[c.slice].Endpoints, endpoint)
 	}
-	return object.NewSliceSet(slices.DeleteFunc(chosen, func(slice *object.Slice) bool { return slice == nil })...)
+	return cluster.NewSliceSet(slices.DeleteFunc(chosen, func(slice *cluster.Slice) bool { return slice == nil })...)
 }
 
 // candidatesInTurn returns the first usable endpoint of every node, then the second, and so on. Ready ones go before
 // draining ones. Slices for different ports count apart, so that each port keeps its backends.
-func candidatesInTurn(set object.SliceSet) []candidate {
+func candidatesInTurn(set cluster.SliceSet) []candidate {
 	type group struct {
 		node, port string
 		is4        bool
@@ -96,7 +96,7 @@ func candidatesInTurn(set object.SliceSet) []candidate {
 
 // limitLocality lets local-first and hinted Frontends use any backend, where a list for each node or zone would cost too much.
 // Local-only and steered ones stay as they are: only the nodes with a backend need a list, and endpointBudget bounds those.
-func (d *draft) limitLocality(size object.Size) {
+func (d *draft) limitLocality(size cluster.Size) {
 	isOptional := func(won wonAddress) bool { return won.Locality == lb.LocalFirst || won.MayBeHinted }
 	optional, hinted := 0, 0
 	for _, won := range d.won {

@@ -14,27 +14,26 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 var web = lb.ServiceOwner("default", "web")
 
 type fixture struct {
-	*source.Cluster
+	*cluster.State
 	resolver resolve.Resolver
 }
 
-func newFixture(options object.Options) fixture {
+func newFixture(options cluster.Options) fixture {
 	options.DefaultVPC = "ovn-cluster"
-	c := source.NewCluster(options)
+	c := cluster.NewState(options)
 	return fixture{c, resolve.Resolver{Read: resolve.Unlocked(c), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}}}
 }
 
-func (f fixture) put(o runtime.Object) { f.Put(object.Convert(o), nil) }
+func (f fixture) put(o runtime.Object) { f.Put(cluster.Convert(o), nil) }
 
 func nthIP(first string, n int) string {
 	ip := netip.MustParseAddr(first).As4()
@@ -92,7 +91,7 @@ func (f fixture) resolve(t *testing.T, reasons ...lb.Reason) lb.Balancer {
 }
 
 func TestANodeThatJoinsChangesNothingForALocalServiceOnNoUnderlay(t *testing.T) {
-	f, s := newFixture(object.Options{}), service(200)
+	f, s := newFixture(cluster.Options{}), service(200)
 	s.Spec.Type, s.Spec.ExternalTrafficPolicy = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyLocal
 	s.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "203.0.113.1"}}
 	f.put(s)
@@ -107,7 +106,7 @@ func TestANodeThatJoinsChangesNothingForALocalServiceOnNoUnderlay(t *testing.T) 
 
 func TestAServiceWithEveryNodeAsAnIngressIPKeepsAllItsBackends(t *testing.T) {
 	const nodes, endpoints = 1500, 900
-	f, s := newFixture(object.Options{}), service(4)
+	f, s := newFixture(cluster.Options{}), service(4)
 	s.Spec.Type = corev1.ServiceTypeLoadBalancer
 	for i := range nodes {
 		s.Status.LoadBalancer.Ingress = append(s.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: nthIP("172.18.0.0", i+1)})
@@ -125,14 +124,14 @@ func TestPastTheBudgetOfNodesLocalOnlyStaysAndTheRestUsesAnyBackend(t *testing.T
 		e.Hints = &discoveryv1.EndpointHints{ForNodes: []discoveryv1.ForNode{{Name: "n0"}}}
 	}
 	for name, c := range map[string]struct {
-		options       object.Options
+		options       cluster.Options
 		policy        corev1.ServiceInternalTrafficPolicy
 		before, after lb.Locality
 		reasons       []lb.Reason
 	}{
-		"local only":  {object.Options{}, corev1.ServiceInternalTrafficPolicyLocal, lb.LocalOnly, lb.LocalOnly, nil},
-		"local first": {object.Options{PreferLocal: true}, corev1.ServiceInternalTrafficPolicyLocal, lb.LocalFirst, lb.Anywhere, []lb.Reason{lb.LocalityLimited}},
-		"hints":       {object.Options{}, corev1.ServiceInternalTrafficPolicyCluster, lb.Anywhere, lb.Anywhere, []lb.Reason{lb.LocalityLimited}},
+		"local only":  {cluster.Options{}, corev1.ServiceInternalTrafficPolicyLocal, lb.LocalOnly, lb.LocalOnly, nil},
+		"local first": {cluster.Options{PreferLocal: true}, corev1.ServiceInternalTrafficPolicyLocal, lb.LocalFirst, lb.Anywhere, []lb.Reason{lb.LocalityLimited}},
+		"hints":       {cluster.Options{}, corev1.ServiceInternalTrafficPolicyCluster, lb.Anywhere, lb.Anywhere, []lb.Reason{lb.LocalityLimited}},
 	} {
 		f, s := newFixture(c.options), service(200)
 		s.Spec.InternalTrafficPolicy = &c.policy
@@ -157,7 +156,7 @@ func backendsOf(b lb.Balancer) map[netip.AddrPort]string {
 }
 
 func TestUnreadyEndpointsNeverCrowdOutAReadyOne(t *testing.T) {
-	f := newFixture(object.Options{})
+	f := newFixture(cluster.Options{})
 	f.put(service(1))
 	for i := range 100 {
 		f.put(slice(fmt.Sprint("a-", i), 1, 1000*i, 1000*(i+1), func(_ int, e *discoveryv1.Endpoint) { e.Conditions.Ready = new(false) }))
@@ -171,7 +170,7 @@ func TestUnreadyEndpointsNeverCrowdOutAReadyOne(t *testing.T) {
 func TestPastTheBudgetOfEndpointsEveryNodeKeepsOneAndTheSubsetIsStable(t *testing.T) {
 	const ports, nodes = 100, 50
 	const budget = lb.MaxEntries/ports - lb.FrontendEntries
-	f := newFixture(object.Options{})
+	f := newFixture(cluster.Options{})
 	f.put(service(ports))
 	f.put(slice("a", ports, 0, 1000, onNodes(1)))
 	f.put(slice("b", ports, 1000, 2000, onNodes(2)))

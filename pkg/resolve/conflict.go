@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // rank orders the claims to one address in one VPC. The lowest wins.
@@ -34,7 +34,7 @@ func (r *resolution) claimPorts(shape lb.Frontend, ip netip.Addr) {
 		if r.out.Refused && !r.served.Has(shape.Address) {
 			continue
 		}
-		winner := r.forwarded[object.ServicePort{Number: port.Number, Protocol: port.Protocol}]
+		winner := r.forwarded[cluster.ServicePort{Number: port.Number, Protocol: port.Protocol}]
 		if winner == "" {
 			winner = r.refusedWinner(shape.Address, own)
 		}
@@ -82,7 +82,7 @@ func (r *resolution) refusedWinner(address lb.Address, own rank) string {
 // otherOwner is what matters about an owner that wants one of the same addresses.
 type otherOwner struct {
 	// request is nil if a later release wrote the owner's rows.
-	request           *object.Request
+	request           *cluster.Request
 	inOurVPC, refused bool
 }
 
@@ -101,7 +101,7 @@ func (r *resolution) judge(owner lb.Owner) otherOwner {
 	if known != nil && known.NewerFormat != "" {
 		return otherOwner{inOurVPC: known.VPC == r.out.VPC, refused: true}
 	}
-	request, exists := object.RequestOf(r.Index, owner)
+	request, exists := cluster.RequestOf(r.Index, owner)
 	if !exists {
 		return otherOwner{}
 	}
@@ -130,9 +130,9 @@ func (o otherOwner) rankAt(ip netip.Addr) rank {
 }
 
 // conflicts returns those of an owner's addresses, wanted or served until now, that another owner wants or serves too.
-func (v view) conflicts(owner lb.Owner, request *object.Request, served []lb.Address) []lb.Address {
+func (v view) conflicts(owner lb.Owner, request *cluster.Request, served []lb.Address) []lb.Address {
 	var found []lb.Address
-	isOthers := func(claim object.Claim) bool { return claim.Claimant.Request().Owner != owner }
+	isOthers := func(claim cluster.Claim) bool { return claim.Claimant.Request().Owner != owner }
 	check := func(address lb.Address) {
 		isServedByAnother := slices.ContainsFunc(v.Addresses.Serving(address), func(other lb.Owner) bool { return other != owner })
 		if isServedByAnother || slices.ContainsFunc(v.Index.ClaimsOn(address), isOthers) {
@@ -152,10 +152,10 @@ func (v view) conflicts(owner lb.Owner, request *object.Request, served []lb.Add
 // the Claims of an Impact or the Conflicts of a Result. That is the only way in which one owner's conflict wakes another.
 func (r Resolver) Wanting(addresses []lb.Address) []lb.Owner {
 	owners := map[lb.Owner]bool{}
-	claimants := map[object.Claimant]bool{}
+	claimants := map[cluster.Claimant]bool{}
 	// Many owners may want many addresses, so the objects are locked for a few addresses at a time.
 	for some := range slices.Chunk(addresses, 20) {
-		r.Read(func(index object.Index) {
+		r.Read(func(index cluster.Index) {
 			for _, address := range some {
 				for _, claim := range index.ClaimsOn(address) {
 					claimants[claim.Claimant] = true

@@ -5,14 +5,14 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // draft is an owner's addresses and backends, before they are joined into
 // Frontends. It refers only to objects that never change, and so needs no lock.
 type draft struct {
-	request object.Request
+	request cluster.Request
 	// served is what the owner has had until now, and past what its rows say of its backends.
 	served       lb.Served
 	stored       Stored
@@ -25,7 +25,7 @@ type draft struct {
 	// overProbed means that the owner is past lb.MaxProbes.
 	overProbed bool
 	// steered holds the Subnets of the steered addresses.
-	steered map[string]*object.Subnet
+	steered map[string]*cluster.Subnet
 	out     lb.Balancer
 }
 

@@ -4,14 +4,14 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // findProbes gives each backend that has a port the source of its health checks.
 // A backend that is not ready counts too, so that its Subnet keeps its probe Vip.
 func (r *resolution) findProbes() {
-	checkable := func(p object.ServicePort) bool { return p.Protocol != lb.SCTP }
+	checkable := func(p cluster.ServicePort) bool { return p.Protocol != lb.SCTP }
 	if len(r.won) == 0 || !slices.ContainsFunc(r.request.Ports, checkable) {
 		return
 	}
@@ -25,7 +25,7 @@ func (r *resolution) findProbes() {
 			continue
 		}
 		r.out.ProbeSubnets = insert(r.out.ProbeSubnets, b.port.Subnet)
-		vip := object.ProbeVip(r.Index, b.port.Subnet)
+		vip := cluster.ProbeVip(r.Index, b.port.Subnet)
 		if vip == nil {
 			continue
 		}

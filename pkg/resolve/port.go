@@ -5,15 +5,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 )
 
 // portsOf returns the ports that an endpoint can be. Ranges overlap between
 // VPCs, so the address alone never decides: the port must be in the endpoint's
 // namespace, and be that of the pod which the endpoint names, if it names one.
-func (v view) portsOf(namespace string, endpoint *object.Endpoint) []*object.SwitchPort {
+func (v view) portsOf(namespace string, endpoint *cluster.Endpoint) []*cluster.SwitchPort {
 	ports := v.Index.PortsAt(endpoint.IP)
-	inOVN := func(p *object.SwitchPort) bool {
+	inOVN := func(p *cluster.SwitchPort) bool {
 		if p.Namespace != namespace {
 			return false
 		}
@@ -24,7 +24,7 @@ func (v view) portsOf(namespace string, endpoint *object.Endpoint) []*object.Swi
 		return preferNode(narrow(ports, inOVN), endpoint.Node)
 	}
 	// The name is compared first, because every VPC may have a port at this address.
-	named := narrow(ports, func(p *object.SwitchPort) bool { return p.Pod == endpoint.Pod && inOVN(p) })
+	named := narrow(ports, func(p *cluster.SwitchPort) bool { return p.Pod == endpoint.Pod && inOVN(p) })
 	if len(named) > 0 {
 		return named
 	}
@@ -32,37 +32,37 @@ func (v view) portsOf(namespace string, endpoint *object.Endpoint) []*object.Swi
 }
 
 // portsOfVM finds the port of a launcher pod, which has the name of the pod's VM.
-func (v view) portsOfVM(ports []*object.SwitchPort, endpoint *object.Endpoint) []*object.SwitchPort {
+func (v view) portsOfVM(ports []*cluster.SwitchPort, endpoint *cluster.Endpoint) []*cluster.SwitchPort {
 	launcher, isLauncher := strings.CutPrefix(endpoint.Pod, "virt-launcher-")
 	if !isLauncher {
 		return nil
 	}
-	named := narrow(ports, func(p *object.SwitchPort) bool { return strings.HasPrefix(launcher, p.Pod+"-") })
+	named := narrow(ports, func(p *cluster.SwitchPort) bool { return strings.HasPrefix(launcher, p.Pod+"-") })
 	if len(named) > 0 {
 		return named
 	}
 	// KubeVirt shortens a long name, and takes the VM's host name if it has one.
 	alone := len(v.Index.SubnetsAt(endpoint.IP)) <= 1
-	return narrow(ports, func(p *object.SwitchPort) bool { return p.VM && (alone || p.Node == endpoint.Node) })
+	return narrow(ports, func(p *cluster.SwitchPort) bool { return p.VM && (alone || p.Node == endpoint.Node) })
 }
 
-func preferNode(ports []*object.SwitchPort, node string) []*object.SwitchPort {
+func preferNode(ports []*cluster.SwitchPort, node string) []*cluster.SwitchPort {
 	if len(ports) < 2 || node == "" {
 		return ports
 	}
-	local := narrow(ports, func(p *object.SwitchPort) bool { return p.Node == node })
+	local := narrow(ports, func(p *cluster.SwitchPort) bool { return p.Node == node })
 	if len(local) == 0 {
 		return ports
 	}
 	return local
 }
 
-func (v view) subnetOf(p *object.SwitchPort) *object.Subnet {
-	return object.Get[*object.Subnet](v.Index, object.Name{Name: p.Subnet})
+func (v view) subnetOf(p *cluster.SwitchPort) *cluster.Subnet {
+	return cluster.Get[*cluster.Subnet](v.Index, cluster.Name{Name: p.Subnet})
 }
 
 // vpcOf returns "" if the port's Subnet is missing, is refused or has no switch.
-func (v view) vpcOf(p *object.SwitchPort) string {
+func (v view) vpcOf(p *cluster.SwitchPort) string {
 	subnet := v.subnetOf(p)
 	if subnet == nil || !subnet.HasSwitch {
 		return ""
@@ -72,8 +72,8 @@ func (v view) vpcOf(p *object.SwitchPort) string {
 
 // portIn returns the one of ports that is in a VPC, or nil. The IP object of a deleted
 // pod can outlast the pod, so of several it prefers one that a node runs.
-func (v view) portIn(vpc string, ports []*object.SwitchPort) *object.SwitchPort {
-	var best *object.SwitchPort
+func (v view) portIn(vpc string, ports []*cluster.SwitchPort) *cluster.SwitchPort {
+	var best *cluster.SwitchPort
 	for _, p := range ports {
 		if v.vpcOf(p) == vpc && (best == nil || !v.runs(best) && v.runs(p)) {
 			best = p
@@ -83,11 +83,11 @@ func (v view) portIn(vpc string, ports []*object.SwitchPort) *object.SwitchPort 
 }
 
 // runs reports whether a node is known to have bound a port.
-func (v view) runs(p *object.SwitchPort) bool { return v.Observations.Binding(p.Name).ChassisID != "" }
+func (v view) runs(p *cluster.SwitchPort) bool { return v.Observations.Binding(p.Name).ChassisID != "" }
 
 // portAt returns the port that has an address in the owner's VPC, or nil. It remembers the
 // answer where it was costly: slices can repeat an address at which every VPC has a port.
-func (r *resolution) portAt(ip netip.Addr) *object.SwitchPort {
+func (r *resolution) portAt(ip netip.Addr) *cluster.SwitchPort {
 	ports := r.Index.PortsAt(ip)
 	if len(ports) < 2 {
 		return r.portIn(r.out.VPC, ports)
@@ -101,7 +101,7 @@ func (r *resolution) portAt(ip netip.Addr) *object.SwitchPort {
 }
 
 // subnetsAround returns the Subnet of a VPC that holds ip, or nil, and whether a Subnet of another VPC does.
-func (v view) subnetsAround(vpc string, ip netip.Addr) (own *object.Subnet, elsewhere bool) {
+func (v view) subnetsAround(vpc string, ip netip.Addr) (own *cluster.Subnet, elsewhere bool) {
 	for _, s := range v.Index.SubnetsAt(ip) {
 		switch {
 		case !s.HasSwitch:
@@ -115,8 +115,8 @@ func (v view) subnetsAround(vpc string, ip netip.Addr) (own *object.Subnet, else
 }
 
 // narrow filters ports, and allocates only if it drops some.
-func narrow(ports []*object.SwitchPort, keep func(*object.SwitchPort) bool) []*object.SwitchPort {
-	first := slices.IndexFunc(ports, func(p *object.SwitchPort) bool { return !keep(p) })
+func narrow(ports []*cluster.SwitchPort, keep func(*cluster.SwitchPort) bool) []*cluster.SwitchPort {
+	first := slices.IndexFunc(ports, func(p *cluster.SwitchPort) bool { return !keep(p) })
 	if first < 0 {
 		return ports
 	}

@@ -5,9 +5,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // A refusal keeps an owner's spec, and never its backends: a pod's address goes to another pod within seconds.
@@ -15,52 +15,52 @@ import (
 
 // Refuses reports whether an owner cannot be served as written, and adds any new cause to problems.
 // It never looks at other owners, so that each of them can ask it about the others.
-func Refuses(index object.Index, request *object.Request, problems *lb.Problems) bool {
+func Refuses(index cluster.Index, request *cluster.Request, problems *lb.Problems) bool {
 	rule := request.Rule
 	return request.Refused || rule != nil && rule.Pinned() && PinnedVPC(index, rule, problems) == ""
 }
 
 // keptRequest returns what a refused owner goes on asking for: the served addresses that are still its own.
-func (r *resolution) keptRequest() object.Request {
-	ips, ports := map[netip.Addr]bool{}, map[object.ServicePort]bool{}
+func (r *resolution) keptRequest() cluster.Request {
+	ips, ports := map[netip.Addr]bool{}, map[cluster.ServicePort]bool{}
 	for _, address := range r.served.Addresses {
 		ips[address.Addr()] = true
-		ports[object.ServicePort{Number: address.Port(), Protocol: address.Protocol}] = true
+		ports[cluster.ServicePort{Number: address.Port(), Protocol: address.Protocol}] = true
 	}
 	if r.request.Rule != nil {
 		return r.keptRule(ips, ports).Request()
 	}
 	// A Service is refused only for its size or its source ranges. Its other fields can be taken as they are now.
 	kept := r.request
-	kept.VIPs = slices.DeleteFunc(slices.Clone(kept.VIPs), func(vip object.VIP) bool { return !ips[vip.IP] })
-	kept.Ports = slices.DeleteFunc(slices.Clone(kept.Ports), func(port object.ServicePort) bool { return !ports[unnamed(port)] })
+	kept.VIPs = slices.DeleteFunc(slices.Clone(kept.VIPs), func(vip cluster.VIP) bool { return !ips[vip.IP] })
+	kept.Ports = slices.DeleteFunc(slices.Clone(kept.Ports), func(port cluster.ServicePort) bool { return !ports[unnamed(port)] })
 	return kept
 }
 
-func unnamed(port object.ServicePort) object.ServicePort {
+func unnamed(port cluster.ServicePort) cluster.ServicePort {
 	port.Name = ""
 	return port
 }
 
 // keptRule returns the last accepted spec of a refused rule, with the IPs, the ports and the VPC that it serves.
-func (r *resolution) keptRule(ips map[netip.Addr]bool, ports map[object.ServicePort]bool) *object.Rule {
-	rule := object.LastAccepted(r.Index, r.request.Rule)
-	targets := map[object.ServicePort]uint16{}
-	for _, spec := range []*object.Rule{r.request.Rule, rule} {
+func (r *resolution) keptRule(ips map[netip.Addr]bool, ports map[cluster.ServicePort]bool) *cluster.Rule {
+	rule := cluster.LastAccepted(r.Index, r.request.Rule)
+	targets := map[cluster.ServicePort]uint16{}
+	for _, spec := range []*cluster.Rule{r.request.Rule, rule} {
 		for i, port := range spec.Ports {
 			targets[unnamed(port)] = spec.Targets[i]
 		}
 	}
 	rule.VIPs, rule.Ports, rule.Targets = nil, nil, nil
 	for _, address := range r.served.Addresses {
-		if port := (object.ServicePort{Number: address.Port(), Protocol: address.Protocol}); ports[port] {
+		if port := (cluster.ServicePort{Number: address.Port(), Protocol: address.Protocol}); ports[port] {
 			delete(ports, port)
 			rule.Ports, rule.Targets = append(rule.Ports, port), append(rule.Targets, targets[port])
 		}
 	}
 	for _, ip := range slices.SortedFunc(maps.Keys(ips), netip.Addr.Compare) {
 		if rule.Gateway == nil || r.keepsEIP(rule, ip) {
-			rule.VIPs = append(rule.VIPs, object.VIP{IP: ip, Origin: lb.RuleVIP})
+			rule.VIPs = append(rule.VIPs, cluster.VIP{IP: ip, Origin: lb.RuleVIP})
 		}
 	}
 	if rule.Pinned() || rule.Gateway != nil {
@@ -73,10 +73,10 @@ func (r *resolution) keptRule(ips map[netip.Addr]bool, ports map[object.ServiceP
 
 // keepsEIP reports whether the OvnEip that a refused RouterLBRule last named still has an IP, and notes it in the rule.
 // Once it has not, Kube-OVN can give the IP to anyone. Format 2 did not record the name, and then any OvnEip will do.
-func (r *resolution) keepsEIP(rule *object.Rule, ip netip.Addr) bool {
+func (r *resolution) keepsEIP(rule *cluster.Rule, ip netip.Addr) bool {
 	for _, eip := range r.Index.EIPsAt(ip) {
 		if rule.Gateway.EIP == "" || rule.Gateway.EIP == eip.Name {
-			rule.Gateway = &object.Gateway{EIP: eip.Name, Subnet: eip.Subnet}
+			rule.Gateway = &cluster.Gateway{EIP: eip.Name, Subnet: eip.Subnet}
 			return true
 		}
 	}
@@ -84,7 +84,7 @@ func (r *resolution) keepsEIP(rule *object.Rule, ip netip.Addr) bool {
 }
 
 // sourcesFor returns the ranges that may reach an ingress IP, and whether there is any such restriction.
-func (r *resolution) sourcesFor(s *object.Service, ip netip.Addr) (sources []netip.Prefix, restricted bool) {
+func (r *resolution) sourcesFor(s *cluster.Service, ip netip.Addr) (sources []netip.Prefix, restricted bool) {
 	if r.out.Refused {
 		sources, restricted = r.served.Sources[ip]
 		return sources, restricted

@@ -11,9 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ovnlb/ovnlb/pkg/headless"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // Resolver is what owners are resolved against.
@@ -25,16 +24,16 @@ type Resolver struct {
 }
 
 // Reader calls a function with the cluster's objects, which do not change until it returns.
-type Reader func(func(object.Index))
+type Reader func(func(cluster.Index))
 
 // Unlocked is the Reader of objects that nothing else changes.
-func Unlocked(index object.Index) Reader {
-	return func(read func(object.Index)) { read(index) }
+func Unlocked(index cluster.Index) Reader {
+	return func(read func(cluster.Index)) { read(index) }
 }
 
 // view is a Resolver while it has the objects.
 type view struct {
-	Index        object.Index
+	Index        cluster.Index
 	Addresses    *AddressIndex
 	Observations lb.Observations
 }
@@ -55,7 +54,7 @@ func (p *Stored) serves(backend netip.Addr) bool { return p.Serves != nil && p.S
 type Result struct {
 	lb.Balancer
 	// Rule is the rule as it was written when it was resolved. It is nil for a Service, and for a rule that is gone.
-	Rule *object.Rule
+	Rule *cluster.Rule
 	// Topology has the nodes that the Balancer was made for.
 	Topology *lb.Topology
 	// Conflicts are the addresses that other owners may win or lose because of this Result. See Resolver.Wanting.
@@ -69,9 +68,9 @@ func (r Resolver) Resolve(owner lb.Owner, stored Stored) Result {
 	var result Result
 	d := &draft{observations: r.Observations, out: lb.Balancer{Owner: owner}}
 	// Under the lock, the cost is the sum of the owner's addresses and endpoints. Their product is worked out afterwards.
-	r.Read(func(index object.Index) {
+	r.Read(func(index cluster.Index) {
 		v := view{Index: index, Addresses: r.Addresses, Observations: r.Observations}
-		request, _ := object.RequestOf(index, owner)
+		request, _ := cluster.RequestOf(index, owner)
 		before := r.Addresses.get(owner)
 		d.topology = index.Topology()
 		result.Rule, result.Topology = request.Rule, d.topology
@@ -95,7 +94,7 @@ func concernsOthers(before, after *entry) bool {
 }
 
 // begin gathers the Draft, and returns what the AddressIndex should have for the owner. A Request is zero if the owner is gone.
-func (r *resolution) begin(request object.Request, before *entry, stored Stored) *entry {
+func (r *resolution) begin(request cluster.Request, before *entry, stored Stored) *entry {
 	exists := request.Identity != nil
 	if exists {
 		r.out.UID, r.out.Generation = string(request.UID), request.Generation
@@ -137,11 +136,11 @@ type resolution struct {
 	// others remembers the answers of otherOwner.
 	others map[lb.Owner]otherOwner
 	// portsAt remembers the answers of portAt.
-	portsAt map[netip.Addr]*object.SwitchPort
+	portsAt map[netip.Addr]*cluster.SwitchPort
 	// reserved holds the addresses of Vips. It is nil until isReserved needs it.
 	reserved map[reservation]bool
 	// forwarded names the OvnDnatRule that has each port of a RouterLBRule's address.
-	forwarded map[object.ServicePort]string
+	forwarded map[cluster.ServicePort]string
 }
 
 // remember adds to a map that may be nil, since most owners need none.
@@ -193,7 +192,7 @@ func (r *resolution) gather() {
 	r.limitLocality(endpoints.Size)
 }
 
-func (r *resolution) gatherService(s *object.Service) {
+func (r *resolution) gatherService(s *cluster.Service) {
 	hinted := s.WantsHints || r.Index.SlicesOf(s.Key()).Size.Hints > 0
 	for _, vip := range s.ExcessIngress {
 		// An ingress IP that a node or a pod serves by itself would not be balanced anyway.
@@ -211,12 +210,12 @@ func (r *resolution) gatherService(s *object.Service) {
 }
 
 // ruleGatherers has, for each kind of rule, what claims its addresses.
-var ruleGatherers = map[lb.OwnerKind]func(*resolution, *object.Rule){
+var ruleGatherers = map[lb.OwnerKind]func(*resolution, *cluster.Rule){
 	lb.Rule:       (*resolution).gatherSwitchRule,
 	lb.RouterRule: (*resolution).gatherRouterRule,
 }
 
-func (r *resolution) gatherRule(rule *object.Rule) {
+func (r *resolution) gatherRule(rule *cluster.Rule) {
 	kind := rule.Owner().Kind
 	r.out.OnRouter = kind.Info().OnRouter
 	ruleGatherers[kind](r, rule)
@@ -225,7 +224,7 @@ func (r *resolution) gatherRule(rule *object.Rule) {
 	}
 }
 
-func (r *resolution) gatherSwitchRule(rule *object.Rule) {
+func (r *resolution) gatherSwitchRule(rule *cluster.Rule) {
 	shape := lb.Frontend{Origin: lb.RuleVIP}
 	if r.Index.Options().PreferLocal {
 		shape.Locality = lb.LocalFirst
@@ -237,14 +236,14 @@ func (r *resolution) gatherSwitchRule(rule *object.Rule) {
 }
 
 // checkService warns if the Service that finds a rule's backends cannot do so.
-func (r *resolution) checkService(rule *object.Rule) {
+func (r *resolution) checkService(rule *cluster.Rule) {
 	if r.nameTaken(rule) {
 		r.out.Problems.Addf(lb.ServiceNameTaken,
 			"the Service %s exists and is not this rule's (it is not headless, or its %s annotation is not the rule's VIP); rename one of them",
 			rule.ServiceName(), rule.Owner().Kind.Info().TheirAnnotation)
 		return
 	}
-	service := object.ServiceOf(r.Index, rule)
+	service := cluster.ServiceOf(r.Index, rule)
 	if service == nil || rule.Selector == nil || len(rule.VIPs) < 2 || r.Index.Options().SecondaryNetwork {
 		return
 	}
@@ -254,7 +253,7 @@ func (r *resolution) checkService(rule *object.Rule) {
 		return
 	}
 	for _, vip := range rule.VIPs {
-		if family := headless.Family(vip.IP); family != spec.IPFamilies[0] {
+		if family := cluster.Family(vip.IP); family != spec.IPFamilies[0] {
 			r.out.Problems.Addf(lb.FamilyUnavailable,
 				"%s has no backends, because the cluster has no %s Service range and so finds no %[2]s pods for a selector; list them in spec.endpoints",
 				vip.IP, family)
@@ -263,41 +262,41 @@ func (r *resolution) checkService(rule *object.Rule) {
 }
 
 // nameTaken reports whether an unrelated Service has the name of the rule's.
-func (v view) nameTaken(rule *object.Rule) bool {
-	s := object.ServiceOf(v.Index, rule)
+func (v view) nameTaken(rule *cluster.Rule) bool {
+	s := cluster.ServiceOf(v.Index, rule)
 	return s != nil && !s.Serves(rule)
 }
 
 // slicesOf returns an owner's slices. A rule's own list is given as one.
-func (v view) slicesOf(request *object.Request) object.SliceSet {
+func (v view) slicesOf(request *cluster.Request) cluster.SliceSet {
 	switch rule := request.Rule; {
 	case rule == nil:
 		return v.slicesFor(request.Key(), request.UID)
 	case rule.Selector == nil:
-		listed := &object.Slice{Namespace: rule.BackendNamespace, Endpoints: make([]object.Endpoint, len(rule.Endpoints))}
+		listed := &cluster.Slice{Namespace: rule.BackendNamespace, Endpoints: make([]cluster.Endpoint, len(rule.Endpoints))}
 		for i, ip := range rule.Endpoints {
 			listed.Endpoints[i].IP = ip
 		}
-		return object.NewSliceSet(listed)
+		return cluster.NewSliceSet(listed)
 	default:
 		return v.selectedBy(rule)
 	}
 }
 
 // selectedBy returns the slices of a rule's Service, unless that is not the rule's.
-func (v view) selectedBy(rule *object.Rule) object.SliceSet {
-	switch service := object.ServiceOf(v.Index, rule); {
+func (v view) selectedBy(rule *cluster.Rule) cluster.SliceSet {
+	switch service := cluster.ServiceOf(v.Index, rule); {
 	case service == nil:
 		return v.Index.SlicesOf(rule.ServiceName()).Of("")
 	case !service.Serves(rule) || service.LeftBehind(rule):
-		return object.SliceSet{}
+		return cluster.SliceSet{}
 	default:
 		return v.slicesFor(rule.ServiceName(), service.Object.UID)
 	}
 }
 
 // slicesFor gives all slices of its name to a Service that has no UID, as one from a file may not.
-func (v view) slicesFor(service object.Name, uid types.UID) object.SliceSet {
+func (v view) slicesFor(service cluster.Name, uid types.UID) cluster.SliceSet {
 	set := v.Index.SlicesOf(service)
 	if uid == "" {
 		return set

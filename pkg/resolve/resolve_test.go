@@ -3,13 +3,13 @@ package resolve
 import (
 	"testing"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 func TestEveryKindOfOwnerHasItsEntries(t *testing.T) {
 	for kind, info := range lb.OwnerKinds() {
-		if _, parsed := object.KindOf(kind); !parsed {
+		if _, parsed := cluster.KindOf(kind); !parsed {
 			t.Errorf("%s has no parser", kind)
 		}
 		if kind.IsRule() && (ruleGatherers[kind] == nil || info.VPCField == "") {

@@ -3,28 +3,28 @@ package resolve
 import (
 	"slices"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // gatherRouterRule claims a RouterLBRule's addresses.
-func (r *resolution) gatherRouterRule(rule *object.Rule) {
+func (r *resolution) gatherRouterRule(rule *cluster.Rule) {
 	if other := r.winnerOfEIP(rule); other != "" {
 		for _, vip := range rule.VIPs {
 			r.leaveOut(vip, lb.AddressConflict, "spec.ovnEip: "+rule.Gateway.EIP+" is on another VPC's router, for "+other)
 		}
 		return
 	}
-	port := object.Get[*object.EIP](r.Index, object.Name{Name: rule.RouterPort()})
+	port := cluster.Get[*cluster.EIP](r.Index, cluster.Name{Name: rule.RouterPort()})
 	if port == nil || !port.Ready || port.Type != apis.EIPTypeRouterPort {
 		r.out.Problems.Addf(lb.AddressUnanswered,
 			"spec.ovnEip: only the VPC's own pods reach it, because VPC %s has no ready port in the Subnet %q; add that to the Vpc's extraExternalSubnets",
 			r.out.VPC, rule.Gateway.Subnet)
 	}
-	r.forwarded = map[object.ServicePort]string{}
+	r.forwarded = map[cluster.ServicePort]string{}
 	for _, dnat := range slices.Backward(r.Index.DNATsOf(rule.Gateway.EIP)) {
-		r.forwarded[object.ServicePort{Number: dnat.Port, Protocol: dnat.Protocol}] = "the OvnDnatRule " + dnat.Name
+		r.forwarded[cluster.ServicePort{Number: dnat.Port, Protocol: dnat.Protocol}] = "the OvnDnatRule " + dnat.Name
 	}
 	for _, vip := range rule.VIPs {
 		r.claimPorts(lb.Frontend{Origin: lb.RuleVIP}, vip.IP)
@@ -33,16 +33,16 @@ func (r *resolution) gatherRouterRule(rule *object.Rule) {
 
 // winnerOfEIP names what has a better claim to put the rule's address on another router, or returns "".
 // Two routers that both answered for it would each get some of the traffic, whatever its port.
-func (r *resolution) winnerOfEIP(rule *object.Rule) string {
+func (r *resolution) winnerOfEIP(rule *cluster.Rule) string {
 	for _, dnat := range r.Index.DNATsOf(rule.Gateway.EIP) {
 		if dnat.VPC != "" && dnat.VPC != r.out.VPC {
 			return "the OvnDnatRule " + dnat.Name
 		}
 	}
 	// A refused rule whose spec now names another OvnEip gives way to any rule that names this one.
-	var oldest *object.Rule
+	var oldest *cluster.Rule
 	for _, other := range r.Index.RulesOf(rule.Gateway.EIP) {
-		isOlder := oldest == nil || object.Claim{Claimant: other}.Compare(object.Claim{Claimant: oldest}) < 0
+		isOlder := oldest == nil || cluster.Claim{Claimant: other}.Compare(cluster.Claim{Claimant: oldest}) < 0
 		if isOlder && r.routerOf(other) != "" {
 			oldest = other
 		}
@@ -54,12 +54,12 @@ func (r *resolution) winnerOfEIP(rule *object.Rule) string {
 }
 
 // routerOf returns the VPC on whose router a RouterLBRule has its OvnEip, or wants to have it. For a refused rule that may be "".
-func (r *resolution) routerOf(rule *object.Rule) string {
+func (r *resolution) routerOf(rule *cluster.Rule) string {
 	if !Refuses(r.Index, new(rule.Request()), new(lb.Problems)) {
 		return rule.Annotations[apis.AnnotationRouter]
 	}
 	served := r.Addresses.Served(rule.Owner())
-	eip := object.Get[*object.EIP](r.Index, object.Name{Name: rule.Gateway.EIP})
+	eip := cluster.Get[*cluster.EIP](r.Index, cluster.Name{Name: rule.Gateway.EIP})
 	isEIPs := func(address lb.Address) bool { return eip != nil && slices.Contains(eip.IPs, address.Addr()) }
 	if served.IsOf(string(rule.UID)) && slices.ContainsFunc(served.Addresses, isEIPs) {
 		return served.VPC

@@ -4,20 +4,20 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // Where Kube-OVN is not the primary CNI, an EndpointSlice has the addresses that the other one gave.
 
 // usedEndpoints returns the slices that an owner's backends come from, with the pods' Kube-OVN addresses in them.
-func (v view) usedEndpoints(request *object.Request, problems *lb.Problems) object.SliceSet {
+func (v view) usedEndpoints(request *cluster.Request, problems *lb.Problems) cluster.SliceSet {
 	set := limitEndpoints(v.slicesOf(request), v.endpointBudget(request), problems)
 	if !v.Index.Options().SecondaryNetwork {
 		return set
 	}
-	var swapped []*object.Slice
+	var swapped []*cluster.Slice
 	for _, slice := range set.Slices {
 		own := *slice
 		own.Endpoints = nil
@@ -34,25 +34,25 @@ func (v view) usedEndpoints(request *object.Request, problems *lb.Problems) obje
 		}
 		swapped = append(swapped, &own)
 	}
-	return object.NewSliceSet(swapped...)
+	return cluster.NewSliceSet(swapped...)
 }
 
 // addressesOf returns the addresses at which an endpoint's pod is a backend.
-func (v view) addressesOf(request *object.Request, namespace string, endpoint *object.Endpoint, problems *lb.Problems) []netip.Addr {
-	ports := narrow(v.Index.PortsOf(object.WorkloadOf(namespace, endpoint.Pod)), func(p *object.SwitchPort) bool {
+func (v view) addressesOf(request *cluster.Request, namespace string, endpoint *cluster.Endpoint, problems *lb.Problems) []netip.Addr {
+	ports := narrow(v.Index.PortsOf(cluster.WorkloadOf(namespace, endpoint.Pod)), func(p *cluster.SwitchPort) bool {
 		subnet := v.subnetOf(p)
 		return subnet == nil || subnet.HasSwitch
 	})
 	chosen := request.BackendSubnet
 	if chosen != "" && endpoint.Pod != "" {
-		ports = narrow(ports, func(p *object.SwitchPort) bool { return p.Subnet == chosen })
+		ports = narrow(ports, func(p *cluster.SwitchPort) bool { return p.Subnet == chosen })
 		if len(ports) == 0 {
 			problems.Addf(lb.BackendUnplaced, "annotation %s: the pod %.253q is not used, because it has no address in a Subnet %.64q",
 				apis.AnnotationBackendSubnet, endpoint.Pod, chosen)
 			return nil
 		}
 	}
-	if len(ports) == 0 || slices.ContainsFunc(ports, func(p *object.SwitchPort) bool { return slices.Contains(p.IPs, endpoint.IP) }) {
+	if len(ports) == 0 || slices.ContainsFunc(ports, func(p *cluster.SwitchPort) bool { return slices.Contains(p.IPs, endpoint.IP) }) {
 		return []netip.Addr{endpoint.IP}
 	}
 	ports = v.nearest(request, ports)
@@ -64,16 +64,16 @@ func (v view) addressesOf(request *object.Request, namespace string, endpoint *o
 }
 
 // nearest narrows a pod's ports to those on the wire of an ingress IP, or in the VPC that a rule names, if there are any.
-func (v view) nearest(request *object.Request, ports []*object.SwitchPort) []*object.SwitchPort {
+func (v view) nearest(request *cluster.Request, ports []*cluster.SwitchPort) []*cluster.SwitchPort {
 	if len(ports) == 1 {
 		return ports
 	}
-	near := narrow(ports, func(p *object.SwitchPort) bool {
+	near := narrow(ports, func(p *cluster.SwitchPort) bool {
 		if rule := request.Rule; rule != nil {
 			return v.vpcOf(p) == rule.Annotations[apis.AnnotationRouter] || p.Subnet == rule.Annotations[apis.AnnotationSwitch]
 		}
-		return slices.ContainsFunc(request.VIPs[:min(len(request.VIPs), maxNearVIPs)], func(vip object.VIP) bool {
-			return vip.Origin == lb.IngressIP && slices.Contains(object.UnderlaysFor(v.Index, vip.IP), v.subnetOf(p))
+		return slices.ContainsFunc(request.VIPs[:min(len(request.VIPs), maxNearVIPs)], func(vip cluster.VIP) bool {
+			return vip.Origin == lb.IngressIP && slices.Contains(cluster.UnderlaysFor(v.Index, vip.IP), v.subnetOf(p))
 		})
 	})
 	if len(near) == 0 {

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 )
 
 // vpcChoice is an owner's VPC, which is empty while the owner must wait.
@@ -20,7 +20,7 @@ type vpcChoice struct {
 // locate finds an owner's VPC. It is the first of: a rule's annotations, the
 // backends' VPC, where its rows are, the default. An owner whose VPC has been
 // confirmed leaves it only when every backend is known to be somewhere else.
-func (v view) locate(request *object.Request, served lb.Served, problems *lb.Problems) vpcChoice {
+func (v view) locate(request *cluster.Request, served lb.Served, problems *lb.Problems) vpcChoice {
 	rule := request.Rule
 	if rule != nil && rule.Pinned() {
 		return vpcChoice{vpc: PinnedVPC(v.Index, rule, problems)}
@@ -60,9 +60,9 @@ func (v view) locate(request *object.Request, served lb.Served, problems *lb.Pro
 }
 
 // PinnedVPC returns the VPC that a rule's annotations name, or "" if no Subnet is in it.
-func PinnedVPC(index object.Index, r *object.Rule, problems *lb.Problems) string {
+func PinnedVPC(index cluster.Index, r *cluster.Rule, problems *lb.Problems) string {
 	if vpc := r.Annotations[apis.AnnotationRouter]; vpc != "" {
-		for s := range object.All[*object.Subnet](index) {
+		for s := range cluster.All[*cluster.Subnet](index) {
 			if index.VPCOf(s) == vpc {
 				return vpc
 			}
@@ -71,7 +71,7 @@ func PinnedVPC(index object.Index, r *object.Rule, problems *lb.Problems) string
 		return ""
 	}
 	name := r.Annotations[apis.AnnotationSwitch]
-	switch s := object.Get[*object.Subnet](index, object.Name{Name: name}); {
+	switch s := cluster.Get[*cluster.Subnet](index, cluster.Name{Name: name}); {
 	case s == nil:
 		problems.Addf(lb.UnknownVPC, "annotation %s: there is no Subnet named %.64q", apis.AnnotationSwitch, name)
 	case s.Refusal != "":
@@ -93,7 +93,7 @@ type evidence struct {
 	lostSubnet string
 }
 
-func (v view) evidenceOf(request *object.Request, confirmed string) evidence {
+func (v view) evidenceOf(request *cluster.Request, confirmed string) evidence {
 	var e evidence
 	present := v.rangesOf(confirmed)
 	for _, slice := range v.usedEndpoints(request, new(lb.Problems)).Slices {
@@ -106,7 +106,7 @@ func (v view) evidenceOf(request *object.Request, confirmed string) evidence {
 
 // weigh adds what one endpoint says. An address that is merely inside a Subnet
 // never brings an owner into that VPC: anyone who can write an EndpointSlice chooses it.
-func (v view) weigh(e *evidence, namespace string, endpoint *object.Endpoint, present *vpcRanges) {
+func (v view) weigh(e *evidence, namespace string, endpoint *cluster.Endpoint, present *vpcRanges) {
 	ports := v.portsOf(namespace, endpoint)
 	if len(ports) == 0 {
 		onHost := v.hostOf(endpoint) != ""
@@ -150,7 +150,7 @@ type vpcRanges struct {
 
 func (v view) rangesOf(vpc string) *vpcRanges {
 	return &vpcRanges{view: v, vpc: vpc, hasSubnets: sync.OnceValue(func() bool {
-		for s := range object.All[*object.Subnet](v.Index) {
+		for s := range cluster.All[*cluster.Subnet](v.Index) {
 			if s.HasSwitch && v.Index.VPCOf(s) == vpc {
 				return true
 			}

@@ -12,8 +12,8 @@ import (
 	"github.com/ovn-kubernetes/libovsdb/client"
 	"github.com/ovn-kubernetes/libovsdb/model"
 
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -61,7 +61,7 @@ func benchClient(s *settings) {
 	heading("libovsdb's client and ovnlb's mirror on %d rows in one group", s.services)
 	withLab(lab.Options{ControlPlaneOnly: true}, func(l *lab.Lab) {
 		check(l.Northd.Kill())
-		must(l.NBCtl("create", "Load_Balancer_Group", "name="+plan.GroupName(lab.DefaultVPC)))
+		must(l.NBCtl("create", "Load_Balancer_Group", "name="+ovn.GroupName(lab.DefaultVPC)))
 		d, total := newDirect(l), s.services
 		d.send(insertRows(newApps(0, total)...))
 		for _, c := range []struct {
@@ -112,5 +112,5 @@ func openLibovsdb(l *lab.Lab) cache {
 func openMirror(l *lab.Lab) cache {
 	conn := connect(northbound.Database, l.NBSocket)
 	session := must(northbound.Open(context.Background(), conn, nil))
-	return cache{func() int { rows, _ := session.BumpNbCfg(); return rows }, conn.Close}
+	return cache{func() int { rows, _ := session.Counts(); return rows }, conn.Close}
 }

@@ -14,9 +14,9 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -70,13 +70,13 @@ func rowID(a app) uuid.UUID { return stableID(a.name) }
 
 func stableID(name string) uuid.UUID { return uuid.NewSHA1(uuid.Nil, []byte(name)) }
 
-func vipsOf(a app) ovsrpc.Encoded {
+func vipsOf(a app) ovsdb.Encoded {
 	pods := slices.SortedFunc(slices.Values(a.pods), func(p, q pod) int { return p.ip.Compare(q.ip) })
 	var backends []string
 	for _, p := range pods {
 		backends = append(backends, p.ip.String()+":8080")
 	}
-	return ovsrpc.EncodeMap(map[string]string{a.key(): strings.Join(backends, ",")})
+	return ovsdb.EncodeMap(map[string]string{a.key(): strings.Join(backends, ",")})
 }
 
 // insertRows writes the rows that the controller would. The services shape
@@ -88,26 +88,26 @@ func insertRows(apps ...app) []byte {
 		owner := "Service/" + namespace + "/" + a.name
 		ids = append(ids, rowID(a))
 		operations = append(operations, object{"op": "insert", "table": "Load_Balancer", "uuid": rowID(a), "row": object{
-			"name": "ovnlb/" + owner + "/tcp", "protocol": "tcp", "vips": vipsOf(a), "options": ovsrpc.EncodeMap(map[string]string{"reject": "true"}),
-			"external_ids": ovsrpc.EncodeMap(map[string]string{
-				plan.KeyOwner: owner, plan.KeyFormat: plan.CurrentFormat, plan.KeyVPC: lab.DefaultVPC,
+			"name": "ovnlb/" + owner + "/tcp", "protocol": "tcp", "vips": vipsOf(a), "options": ovsdb.EncodeMap(map[string]string{"reject": "true"}),
+			"external_ids": ovsdb.EncodeMap(map[string]string{
+				ovn.KeyOwner: owner, ovn.KeyFormat: ovn.CurrentFormat, ovn.KeyVPC: lab.DefaultVPC,
 				// A row that is timed before its Service exists still needs a UID of the usual length.
 				"ovnlb.io/uid": cmp.Or(string(a.uid), rowID(a).String()),
 			}),
 		}})
 	}
 	return encode(append(operations, object{
-		"op": "mutate", "table": "Load_Balancer_Group", "where": where("name", plan.GroupName(lab.DefaultVPC)),
-		"mutations": [][]any{{"load_balancer", "insert", ovsrpc.EncodeUUIDs(ids)}},
+		"op": "mutate", "table": "Load_Balancer_Group", "where": where("name", ovn.GroupName(lab.DefaultVPC)),
+		"mutations": [][]any{{"load_balancer", "insert", ovsdb.EncodeUUIDs(ids)}},
 	})...)
 }
 
 func updateRow(a app) []byte {
-	return encode(object{"op": "update", "table": "Load_Balancer", "where": where("_uuid", ovsrpc.EncodeUUID(rowID(a))), "row": object{"vips": vipsOf(a)}})
+	return encode(object{"op": "update", "table": "Load_Balancer", "where": where("_uuid", ovsdb.EncodeUUID(rowID(a))), "row": object{"vips": vipsOf(a)}})
 }
 
 func deleteRow(a app) []byte {
-	return encode(object{"op": "delete", "table": "Load_Balancer", "where": where("_uuid", ovsrpc.EncodeUUID(rowID(a)))})
+	return encode(object{"op": "delete", "table": "Load_Balancer", "where": where("_uuid", ovsdb.EncodeUUID(rowID(a)))})
 }
 
 // wipe removes the rows of Services, and waits until OVN has finished with that.

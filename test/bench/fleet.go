@@ -12,11 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -71,7 +71,7 @@ func (c *fleet) grow(to int) {
 				"type": "geneve", "ip": offset("10.254.0.0", i).String(), "chassis_name": chassisOf(name),
 			}},
 			object{"op": "insert", "table": "Chassis", "uuid": stableID(chassisOf(name)), "row": object{
-				"name": chassisOf(name), "hostname": name, "encaps": []string{"named-uuid", encap}, "other_config": ovsrpc.EncodeMap(config),
+				"name": chassisOf(name), "hostname": name, "encaps": []string{"named-uuid", encap}, "other_config": ovsdb.EncodeMap(config),
 			}})
 		ports = append(ports, pod{lb.JoinPort(name), name, lab.JoinSubnet, offset("100.64.1.0", i)})
 	}
@@ -107,7 +107,7 @@ func (c *fleet) addPorts(subnet, suffix string, pods []pod) {
 		if p.node != c.real.Name {
 			bindings = append(bindings, object{
 				"op": "update", "table": "Port_Binding", "where": where("logical_port", p.name+suffix),
-				"row": object{"chassis": ovsrpc.EncodeUUID(stableID(chassisOf(p.node))), "up": true},
+				"row": object{"chassis": ovsdb.EncodeUUID(stableID(chassisOf(p.node))), "up": true},
 			})
 		}
 	}

@@ -10,8 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -192,7 +192,7 @@ type reading struct {
 // steadyChurn counts all of northd's CPU time as forced, beyond what as many plain changes take. Paced writes
 // come in turns, so it measures from one arrival of new health checks to another: a whole number of cycles.
 func (c *large) steadyChurn(perChange time.Duration) {
-	monitors := newLookout(southbound.Database, c.SBSocket, ovsrpc.Columns{"Service_Monitor": {"ip"}})
+	monitors := newLookout(southbound.Database, c.SBSocket, ovsdb.Columns{"Service_Monitor": {"ip"}})
 	var changes atomic.Int64
 	stop := repeat(churnInterval, func() {
 		o := c.rules[int(changes.Add(1))%len(c.rules)]

@@ -10,18 +10,18 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
 // observer is the benchmark's own monitor of a database's Load_Balancer.vips.
 // It does not care how VIPs are divided among rows, so it suits any controller.
 type observer struct {
-	conn    *ovsrpc.Conn
+	conn    *ovsdb.Conn
 	mu      sync.Mutex
-	rows    map[ovsrpc.UUID]map[string]string
+	rows    map[ovsdb.UUID]map[string]string
 	vips    map[string]sighting
 	last    time.Time
 	changed chan struct{}
@@ -35,17 +35,17 @@ type sighting struct {
 	at       time.Time
 }
 
-func connect(database, address string) *ovsrpc.Conn {
-	client := ovsrpc.Client{
-		Database: database, Endpoints: must(ovsrpc.ParseEndpoints(address)),
-		Timeouts: ovsrpc.Timeouts{Connect: time.Minute, Inactivity: patience, Transaction: patience},
+func connect(database, address string) *ovsdb.Conn {
+	client := ovsdb.Client{
+		Database: database, Endpoints: must(ovsdb.ParseEndpoints(address)),
+		Timeouts: ovsdb.Timeouts{Connect: time.Minute, Inactivity: patience, Transaction: patience},
 	}
 	return must(client.Connect(context.Background()))
 }
 
 func observe(database, address string) *observer {
-	o := &observer{conn: connect(database, address), rows: map[ovsrpc.UUID]map[string]string{}, vips: map[string]sighting{}, changed: make(chan struct{}, 1)}
-	check(o.conn.Monitor(context.Background(), ovsrpc.Columns{"Load_Balancer": {"vips"}}, o.apply))
+	o := &observer{conn: connect(database, address), rows: map[ovsdb.UUID]map[string]string{}, vips: map[string]sighting{}, changed: make(chan struct{}, 1)}
+	check(o.conn.Monitor(context.Background(), ovsdb.Columns{"Load_Balancer": {"vips"}}, o.apply))
 	return o
 }
 
@@ -54,12 +54,12 @@ func observeNorth(l *lab.Lab) *observer { return observe(northbound.Database, l.
 func observeSouth(l *lab.Lab) *observer { return observe(southbound.Database, l.SBSocket) }
 
 type vipsColumn struct {
-	VIPs ovsrpc.Map `json:"vips"`
+	VIPs ovsdb.Map `json:"vips"`
 }
 
 func (o *observer) apply(data jsontext.Value) error {
 	now := time.Now()
-	tables, err := ovsrpc.Decode[map[string]ovsrpc.Table[vipsColumn]](data)
+	tables, err := ovsdb.Decode[map[string]ovsdb.Table[vipsColumn]](data)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.last, o.widest = now, max(o.widest, len(tables["Load_Balancer"]))
@@ -67,7 +67,7 @@ func (o *observer) apply(data jsontext.Value) error {
 		if o.rows[id] == nil {
 			o.rows[id] = map[string]string{}
 		}
-		row, diff := o.rows[id], ovsrpc.Map(o.rows[id])
+		row, diff := o.rows[id], ovsdb.Map(o.rows[id])
 		if update.Row() != nil {
 			diff = update.Row().VIPs
 		} else {

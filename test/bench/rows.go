@@ -10,9 +10,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -26,9 +26,9 @@ func mostPorts(endpoints int) int { return lb.MaxEntries / (endpoints + lb.Front
 func costliest(nodes int) []workload {
 	ports := min(lb.MaxFrontends, lb.MaxVariables/nodes)
 	endpoints := mostEndpoints(ports)
-	keyedPorts := min(ports, plan.MaxKeysPerOwner/plan.MaxKeysPerFrontend)
+	keyedPorts := min(ports, ovn.MaxKeysPerOwner/ovn.MaxKeysPerFrontend)
 	// Under local first, a node with an endpoint also takes about five keys to leave it out of the others' list.
-	keyedNodes := min(plan.MaxKeysPerFrontend/6, plan.MaxBackendsPerOwner/plan.MaxKeysPerOwner)
+	keyedNodes := min(ovn.MaxKeysPerFrontend/6, ovn.MaxBackendsPerOwner/ovn.MaxKeysPerOwner)
 	all := []workload{
 		{name: "plain", ports: lb.MaxFrontends, endpoints: mostEndpoints(lb.MaxFrontends)},
 		{name: "affinity", ports: lb.MaxAffinityEntries / 1000, endpoints: 1000, affinity: true},
@@ -37,15 +37,15 @@ func costliest(nodes int) []workload {
 		{name: "first-keyed", ports: keyedPorts, endpoints: keyedNodes, local: true, spread: keyedNodes},
 		// This has too many keys, and so falls back to lists.
 		{name: "first-past-keys", ports: 4 * keyedPorts, endpoints: keyedNodes, local: true, spread: keyedNodes},
-		{name: "first-variable", ports: ports, endpoints: endpoints, local: true, spread: plan.MaxKeysPerFrontend, crowded: 1},
+		{name: "first-variable", ports: ports, endpoints: endpoints, local: true, spread: ovn.MaxKeysPerFrontend, crowded: 1},
 		{name: "first-everywhere", ports: ports, endpoints: endpoints, local: true},
 		// These are the largest that keep prefer_local_backend, on an OVN that has it.
 		{name: "native-flows", ports: ports, endpoints: lb.MaxNativeFlows / ports, local: true},
 		{name: "native-wide", ports: max(1, lb.MaxNativePairs/nodes/nodes), endpoints: nodes, local: true},
 		{name: "native-deep", ports: 1, endpoints: int(math.Sqrt(lb.MaxNativePairs)), local: true, spread: 1, crowded: 2},
-		{name: "only-keyed", ports: keyedPorts, endpoints: endpoints, local: true, strict: true, spread: plan.MaxKeysPerFrontend - 1},
-		{name: "only-past-keys", ports: 4 * keyedPorts, endpoints: endpoints, local: true, strict: true, spread: plan.MaxKeysPerFrontend - 1},
-		{name: "only-variable", ports: ports, endpoints: endpoints, local: true, strict: true, spread: plan.MaxKeysPerFrontend + 1},
+		{name: "only-keyed", ports: keyedPorts, endpoints: endpoints, local: true, strict: true, spread: ovn.MaxKeysPerFrontend - 1},
+		{name: "only-past-keys", ports: 4 * keyedPorts, endpoints: endpoints, local: true, strict: true, spread: ovn.MaxKeysPerFrontend - 1},
+		{name: "only-variable", ports: ports, endpoints: endpoints, local: true, strict: true, spread: ovn.MaxKeysPerFrontend + 1},
 		{name: "only-deep", ports: mostPorts(lb.MaxEndpoints), endpoints: lb.MaxEndpoints, local: true, strict: true, spread: 1},
 		{name: "zone-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+1)), hints: zoneHints},
 		{name: "node-hints", ports: ports, endpoints: min(endpoints, lb.MaxListedEntries/ports/(zones+2)), hints: nodeHints},

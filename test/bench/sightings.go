@@ -13,14 +13,14 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
 // lookout tells when some text reaches a database. Unlike an observer, it finds
 // a backend under any key and in any variable, and it keeps no copy of them.
 type lookout struct {
-	conn   *ovsrpc.Conn
+	conn   *ovsdb.Conn
 	wanted atomic.Pointer[wish]
 }
 
@@ -29,7 +29,7 @@ type wish struct {
 	seen chan time.Time
 }
 
-func newLookout(database, address string, columns ovsrpc.Columns) *lookout {
+func newLookout(database, address string, columns ovsdb.Columns) *lookout {
 	o := &lookout{conn: connect(database, address)}
 	check(o.conn.Monitor(context.Background(), columns, func(data jsontext.Value) error {
 		w := o.wanted.Load()
@@ -43,7 +43,7 @@ func newLookout(database, address string, columns ovsrpc.Columns) *lookout {
 
 // lookForBackends watches every column that can hold a backend.
 func lookForBackends(database, address string) *lookout {
-	return newLookout(database, address, ovsrpc.Columns{"Load_Balancer": {"vips"}, "Chassis_Template_Var": {"variables"}})
+	return newLookout(database, address, ovsdb.Columns{"Load_Balancer": {"vips"}, "Chassis_Template_Var": {"variables"}})
 }
 
 // expect starts to look for text, in place of any other. The function that it returns waits for the time of its arrival.

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 

@@ -13,10 +13,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ovn-kubernetes/libovsdb/ovsdb"
+	libovsdb "github.com/ovn-kubernetes/libovsdb/ovsdb"
 
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -175,12 +175,12 @@ func reset(l *lab.Lab) error {
 	return errors.Join(l.Northd.Restart(), node.VSwitchd.Start(), node.OVNController.Start(), l.Sync())
 }
 
-func write(l *lab.Lab, operations []ovsdb.Operation) error {
-	endpoints, err := ovsrpc.ParseEndpoints(l.NBSocket)
+func write(l *lab.Lab, operations []libovsdb.Operation) error {
+	endpoints, err := ovsdb.ParseEndpoints(l.NBSocket)
 	if err != nil {
 		return err
 	}
-	client := &ovsrpc.Client{Database: northbound.Database, Endpoints: endpoints, Timeouts: ovsrpc.DefaultTimeouts()}
+	client := &ovsdb.Client{Database: northbound.Database, Endpoints: endpoints, Timeouts: ovsdb.DefaultTimeouts()}
 	conn, err := client.Connect(context.Background())
 	if err != nil {
 		return err

@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ovn-kubernetes/libovsdb/ovsdb"
+	libovsdb "github.com/ovn-kubernetes/libovsdb/ovsdb"
 
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
 // firstClosedPort is past port 80, on which a pod would answer.
@@ -89,9 +89,9 @@ func (s shape) entries(at place) (vips map[string]string, variables []map[string
 	return vips, variables
 }
 
-func (s shape) operations(at place) (operations []ovsdb.Operation) {
-	insert := func(table, id string, row ovsdb.Row) {
-		operations = append(operations, ovsdb.Operation{Op: ovsdb.OperationInsert, Table: table, UUIDName: id, Row: row})
+func (s shape) operations(at place) (operations []libovsdb.Operation) {
+	insert := func(table, id string, row libovsdb.Row) {
+		operations = append(operations, libovsdb.Operation{Op: libovsdb.OperationInsert, Table: table, UUIDName: id, Row: row})
 	}
 	vips, variables := s.entries(at)
 	for node, own := range variables {
@@ -99,10 +99,10 @@ func (s shape) operations(at place) (operations []ovsdb.Operation) {
 		if node > 0 {
 			chassis = fmt.Sprintf("absent-%d", node)
 		}
-		insert("Chassis_Template_Var", "", ovsdb.Row{"chassis": chassis, "variables": ovsrpc.EncodeMap(own)})
+		insert("Chassis_Template_Var", "", libovsdb.Row{"chassis": chassis, "variables": ovsdb.EncodeMap(own)})
 	}
 
-	options, row := map[string]string{}, ovsdb.Row{"name": s.name, "protocol": "tcp", "vips": ovsrpc.EncodeMap(vips)}
+	options, row := map[string]string{}, libovsdb.Row{"name": s.name, "protocol": "tcp", "vips": ovsdb.EncodeMap(vips)}
 	switch s.kind {
 	case "hash":
 		row["selection_fields"] = "ip_src"
@@ -117,20 +117,20 @@ func (s shape) operations(at place) (operations []ovsdb.Operation) {
 		var checks []any
 		for vip := range vips {
 			id := fmt.Sprintf("check%d", len(checks))
-			insert("Load_Balancer_Health_Check", id, ovsdb.Row{"vip": vip})
-			checks = append(checks, ovsrpc.Encoded{"named-uuid", id})
+			insert("Load_Balancer_Health_Check", id, libovsdb.Row{"vip": vip})
+			checks = append(checks, ovsdb.Encoded{"named-uuid", id})
 		}
-		insert("Load_Balancer", "", ovsdb.Row{
-			"name": s.name + "/probe", "protocol": "tcp", "vips": row["vips"], "health_check": ovsrpc.Encoded{"set", checks},
-			"ip_port_mappings": ovsrpc.EncodeMap(map[string]string{bracketed(at.backend): at.port + ":" + bracketed(at.probeSource)}),
+		insert("Load_Balancer", "", libovsdb.Row{
+			"name": s.name + "/probe", "protocol": "tcp", "vips": row["vips"], "health_check": ovsdb.Encoded{"set", checks},
+			"ip_port_mappings": ovsdb.EncodeMap(map[string]string{bracketed(at.backend): at.port + ":" + bracketed(at.probeSource)}),
 		})
 	}
-	row["options"] = ovsrpc.EncodeMap(options)
+	row["options"] = ovsdb.EncodeMap(options)
 	insert("Load_Balancer", "row", row)
 	for _, name := range at.switches {
-		operations = append(operations, ovsdb.Operation{
-			Op: ovsdb.OperationUpdate, Table: "Logical_Switch", Where: []ovsdb.Condition{ovsdb.NewCondition("name", ovsdb.ConditionEqual, name)},
-			Row: ovsdb.Row{"load_balancer": ovsrpc.Encoded{"named-uuid", "row"}},
+		operations = append(operations, libovsdb.Operation{
+			Op: libovsdb.OperationUpdate, Table: "Logical_Switch", Where: []libovsdb.Condition{libovsdb.NewCondition("name", libovsdb.ConditionEqual, name)},
+			Row: libovsdb.Row{"load_balancer": ovsdb.Encoded{"named-uuid", "row"}},
 		})
 	}
 	return operations

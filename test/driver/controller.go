@@ -10,19 +10,16 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/controller"
-	"github.com/ovnlb/ovnlb/pkg/decide"
-	"github.com/ovnlb/ovnlb/pkg/headless"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/source"
-	"github.com/ovnlb/ovnlb/pkg/southbound"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
 )
 
 // maxSteps is how many batches one Sync may take before the rows count as never settling.
@@ -37,26 +34,26 @@ type T interface {
 
 // Controller is a controller.Loop and all around it.
 type Controller struct {
-	Cluster *source.Cluster
+	Cluster *cluster.State
 	Session *northbound.Session
 	// Decisions holds the last Decision that was written for each owner.
-	Decisions map[lb.Owner]decide.Decision
+	Decisions map[lb.Owner]ovn.Decision
 	// OnDecision, if it is set, sees every Decision before it is written.
-	OnDecision func(*decide.Decision)
+	OnDecision func(*ovn.Decision)
 	// OnRuleWork, if it is set, plays the API server: it is given the writes that a rule's generated objects need.
-	OnRuleWork func(upkeep.RuleWork)
+	OnRuleWork func(rules.RuleWork)
 
 	t       T
 	server  Server
-	options object.Options
-	rows    plan.Options
+	options cluster.Options
+	rows    ovn.Options
 	south   *southboundView
-	conn    *ovsrpc.Conn
+	conn    *ovsdb.Conn
 	loop    *controller.Loop
 }
 
 // Start empties the database, and returns a Controller that has no objects.
-func (s Server) Start(t T, objects object.Options, rows plan.Options) *Controller {
+func (s Server) Start(t T, objects cluster.Options, rows ovn.Options) *Controller {
 	c := &Controller{t: t, server: s, options: objects, rows: rows, south: &southboundView{}}
 	c.Restart(nil)
 	t.Cleanup(c.stop)
@@ -78,7 +75,7 @@ func (c *Controller) stop() {
 }
 
 // Restart replaces the loop by a new one, which has listed some objects and knows nothing else.
-func (c *Controller) Restart(objects []object.Object) {
+func (c *Controller) Restart(objects []cluster.Object) {
 	c.stop()
 	var loop atomic.Pointer[controller.Loop]
 	var err error
@@ -88,7 +85,7 @@ func (c *Controller) Restart(objects []object.Object) {
 		}
 	})
 	c.must(err)
-	c.Cluster, c.Decisions = source.NewCluster(c.options), map[lb.Owner]decide.Decision{}
+	c.Cluster, c.Decisions = cluster.NewState(c.options), map[lb.Owner]ovn.Decision{}
 	c.loop = controller.NewLoop(controller.LoopConfig{
 		Store: kube.NewStore(c.Cluster, nil), Database: c.Session, Southbound: c.south, Options: c.rows,
 		Reporter: reporter{c}, Addresses: &resolve.AddressIndex{},
@@ -100,20 +97,20 @@ func (c *Controller) Restart(objects []object.Object) {
 }
 
 // Put adds or replaces an object, as a watch does.
-func (c *Controller) Put(o object.Object) {
-	if subnet, isSubnet := o.(*object.Subnet); isSubnet {
+func (c *Controller) Put(o cluster.Object) {
+	if subnet, isSubnet := o.(*cluster.Subnet); isSubnet {
 		c.playKubeOVN(subnet)
 	}
-	c.loop.Store.Update(kube.Cause{}, func(objects *source.Cluster, impact *source.Impact) { objects.Put(o, impact) })
+	c.loop.Store.Update(kube.Cause{}, func(objects *cluster.State, impact *cluster.Impact) { objects.Put(o, impact) })
 }
 
 // Delete removes an object.
-func (c *Controller) Delete(o object.Object) {
-	c.loop.Store.Update(kube.Cause{}, func(objects *source.Cluster, impact *source.Impact) { objects.Delete(o.Kind(), o.Key(), impact) })
+func (c *Controller) Delete(o cluster.Object) {
+	c.loop.Store.Update(kube.Cause{}, func(objects *cluster.State, impact *cluster.Impact) { objects.Delete(o.Kind(), o.Key(), impact) })
 }
 
 // Observe takes in what the southbound database says now. The caller must not change its maps afterwards.
-func (c *Controller) Observe(observed lb.Observed, features plan.Features) {
+func (c *Controller) Observe(observed lb.Observed, features ovn.Features) {
 	before := *c.south
 	*c.south = southboundView{observed, features}
 	changed := southbound.Changed{Features: features != before.features || observed.State != before.State}
@@ -159,9 +156,9 @@ func (c *Controller) Settle() (waited bool) {
 }
 
 // Inputs returns what the next Decision would depend on.
-func (c *Controller) Inputs() decide.Inputs {
+func (c *Controller) Inputs() ovn.Inputs {
 	resolver := resolve.Resolver{Read: resolve.Unlocked(c.Cluster), Addresses: c.loop.Addresses, Observations: c.south}
-	return decide.Inputs{Resolver: resolver, Database: c.Session, Features: c.south.features, Options: c.rows}
+	return ovn.Inputs{Resolver: resolver, Database: c.Session, Features: c.south.features, Options: c.rows}
 }
 
 // Owners returns, sorted, every owner that exists or has something stored.
@@ -173,26 +170,26 @@ func (c *Controller) Owners() []lb.Owner {
 
 type southboundView struct {
 	lb.Observed
-	features plan.Features
+	features ovn.Features
 }
 
-func (s *southboundView) Features() plan.Features { return s.features }
-func (*southboundView) Holds(string) bool         { return true }
+func (s *southboundView) Features() ovn.Features { return s.features }
+func (*southboundView) Holds(string) bool        { return true }
 
 // reporter hands the loop's reports to the test.
 type reporter struct{ c *Controller }
 
-func (r reporter) Decided(d *decide.Decision) {
+func (r reporter) Decided(d *ovn.Decision) {
 	if r.c.OnDecision != nil {
 		r.c.OnDecision(d)
 	}
 }
 
-func (r reporter) Synced(d *decide.Decision, failure error) {
+func (r reporter) Synced(d *ovn.Decision, failure error) {
 	r.c.must(failure)
 	r.c.Decisions[d.Owner] = *d
 	if r.c.OnRuleWork != nil && d.Owner.Kind.IsRule() {
-		r.c.OnRuleWork(upkeep.ForRule(r.c.Cluster, &d.Result))
+		r.c.OnRuleWork(rules.ForRule(r.c.Cluster, &d.Result))
 	}
 }
 
@@ -202,9 +199,9 @@ func (reporter) VipsChanged()                    {}
 func (reporter) SetRouterMACs(map[string]lb.MAC) {}
 
 // Objects returns what an API server would store for a rule's writes, and what it would delete.
-func Objects(work upkeep.RuleWork) (puts, deletes []runtime.Object) {
+func Objects(work rules.RuleWork) (puts, deletes []runtime.Object) {
 	for _, stale := range work.Stale {
-		deletes = append(deletes, stale, &headless.EndpointsObject{ObjectMeta: stale.ObjectMeta})
+		deletes = append(deletes, stale, &cluster.EndpointsObject{ObjectMeta: stale.ObjectMeta})
 	}
 	if work.Service != nil {
 		puts = append(puts, work.Service)

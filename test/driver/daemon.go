@@ -4,11 +4,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ovnlb/ovnlb/pkg/flow"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
+	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // Bridge is the name of every node's one provider bridge, which is for the provider network "physical".
@@ -17,19 +16,19 @@ const Bridge = "br-physical"
 // Daemon is one node's planner and the flows on its bridge.
 type Daemon struct {
 	// Plan is what the bridge holds.
-	Plan flow.Plan
+	Plan underlay.Plan
 
 	node    string
-	options object.Options
-	cluster *source.Cluster
-	planner *flow.Planner
-	changes flow.Changes
+	options cluster.Options
+	cluster *cluster.State
+	planner *underlay.Planner
+	changes underlay.Changes
 	adopted bool
 }
 
 // NewDaemon returns a Daemon that has no objects, on an empty bridge. options are the controller's.
-func NewDaemon(node string, options object.Options) *Daemon {
-	d := &Daemon{node: node, options: object.Options{
+func NewDaemon(node string, options cluster.Options) *Daemon {
+	d := &Daemon{node: node, options: cluster.Options{
 		DefaultVPC: options.DefaultVPC, NodeSwitch: options.NodeSwitch, SecondaryNetwork: options.SecondaryNetwork, SteeringOnly: true,
 	}}
 	d.Restart(nil)
@@ -37,24 +36,24 @@ func NewDaemon(node string, options object.Options) *Daemon {
 }
 
 // Restart replaces the planner by a new one, which has listed some objects. The flows stay.
-func (d *Daemon) Restart(objects []object.Object) {
-	d.cluster = source.NewCluster(d.options)
+func (d *Daemon) Restart(objects []cluster.Object) {
+	d.cluster = cluster.NewState(d.options)
 	for _, o := range objects {
 		d.cluster.Put(o, nil)
 	}
-	d.planner, d.changes, d.adopted = flow.NewPlanner(d.node, resolve.Unlocked(d.cluster)), flow.Changes{All: true}, false
+	d.planner, d.changes, d.adopted = underlay.NewPlanner(d.node, resolve.Unlocked(d.cluster)), underlay.Changes{All: true}, false
 }
 
 // Put adds or replaces an object, as a watch does.
-func (d *Daemon) Put(o object.Object) {
-	var impact source.Impact
+func (d *Daemon) Put(o cluster.Object) {
+	var impact cluster.Impact
 	d.cluster.Put(o, &impact)
 	d.changes.Add(&impact)
 }
 
 // Delete removes an object.
-func (d *Daemon) Delete(o object.Object) {
-	var impact source.Impact
+func (d *Daemon) Delete(o cluster.Object) {
+	var impact cluster.Impact
 	d.cluster.Delete(o.Kind(), o.Key(), &impact)
 	d.changes.Add(&impact)
 }
@@ -62,14 +61,14 @@ func (d *Daemon) Delete(o object.Object) {
 // Sync brings the flows up to date. The bridge has a MAC that ends in number, its uplink
 // on port 1, and a patch port for each Subnet from port 10 on.
 func (d *Daemon) Sync(number byte) {
-	bridge := flow.Bridge{Name: Bridge, Uplinks: []int{1}, Patches: map[string]int{}, MACs: []lb.MAC{{2, 0, 0, 0, 0, number}}}
+	bridge := underlay.Bridge{Name: Bridge, Uplinks: []int{1}, Patches: map[string]int{}, MACs: []lb.MAC{{2, 0, 0, 0, 0, number}}}
 	for i, subnet := range slices.Sorted(maps.Keys(d.cluster.Switches())) {
 		bridge.Patches[subnet] = 10 + i
 	}
-	host := flow.Host{Node: d.node, Providers: map[string]flow.Bridge{"physical": bridge}}
+	host := underlay.Host{Node: d.node, Providers: map[string]underlay.Bridge{"physical": bridge}}
 	d.planner.Update(d.changes)
 	if !d.adopted && d.planner.Adopt(host, Bridge, d.Plan.Tables[Bridge]) {
-		d.planner.Update(flow.Changes{All: true})
+		d.planner.Update(underlay.Changes{All: true})
 	}
-	d.Plan, d.changes, d.adopted = d.planner.Plan(host), flow.Changes{}, true
+	d.Plan, d.changes, d.adopted = d.planner.Plan(host), underlay.Changes{}, true
 }

@@ -7,12 +7,12 @@ import (
 	"os"
 
 	"github.com/go-logr/logr"
-	"github.com/ovn-kubernetes/libovsdb/ovsdb"
+	libovsdb "github.com/ovn-kubernetes/libovsdb/ovsdb"
 	"k8s.io/klog/v2"
 
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -37,9 +37,9 @@ func Serve(run func(Server) int) int {
 }
 
 // Open starts a session. The caller must close the connection.
-func (s Server) Open(ctx context.Context, touched func(northbound.Touched)) (*northbound.Session, *ovsrpc.Conn, error) {
-	client := ovsrpc.Client{
-		Database: northbound.Database, Timeouts: ovsrpc.DefaultTimeouts(), Endpoints: []ovsrpc.Endpoint{{Scheme: ovsrpc.Unix, Address: s.socket}},
+func (s Server) Open(ctx context.Context, touched func(northbound.Touched)) (*northbound.Session, *ovsdb.Conn, error) {
+	client := ovsdb.Client{
+		Database: northbound.Database, Timeouts: ovsdb.DefaultTimeouts(), Endpoints: []ovsdb.Endpoint{{Scheme: ovsdb.Unix, Address: s.socket}},
 	}
 	conn, err := client.Connect(ctx)
 	if err != nil {
@@ -53,22 +53,22 @@ func (s Server) Open(ctx context.Context, touched func(northbound.Touched)) (*no
 func (c *Controller) Wipe() { c.empty("Load_Balancer", "Chassis_Template_Var") }
 
 func (c *Controller) empty(tables ...string) {
-	var operations []ovsdb.Operation
+	var operations []libovsdb.Operation
 	for _, table := range tables {
-		everyRow := ovsdb.NewCondition("_uuid", ovsdb.ConditionNotEqual, ovsrpc.EncodeUUID(ovsrpc.UUID{}))
-		operations = append(operations, ovsdb.Operation{Op: ovsdb.OperationDelete, Table: table, Where: []ovsdb.Condition{everyRow}})
+		everyRow := libovsdb.NewCondition("_uuid", libovsdb.ConditionNotEqual, ovsdb.EncodeUUID(ovsdb.UUID{}))
+		operations = append(operations, libovsdb.Operation{Op: libovsdb.OperationDelete, Table: table, Where: []libovsdb.Condition{everyRow}})
 	}
 	c.must(c.conn.Transact(c.t.Context(), operations...))
 }
 
 // playKubeOVN gives a Subnet its switch, and its VPC a router. Neither is ever deleted.
-func (c *Controller) playKubeOVN(subnet *object.Subnet) {
-	var operations []ovsdb.Operation
+func (c *Controller) playKubeOVN(subnet *cluster.Subnet) {
+	var operations []libovsdb.Operation
 	if _, exists := c.Session.Switches()[subnet.Name]; !exists && subnet.HasSwitch {
-		operations = append(operations, ovsdb.Operation{Op: ovsdb.OperationInsert, Table: "Logical_Switch", Row: ovsdb.Row{"name": subnet.Name}})
+		operations = append(operations, libovsdb.Operation{Op: libovsdb.OperationInsert, Table: "Logical_Switch", Row: libovsdb.Row{"name": subnet.Name}})
 	}
 	if vpc := cmp.Or(subnet.VPC, c.options.DefaultVPC); !c.Session.HasRouter(vpc) {
-		operations = append(operations, ovsdb.Operation{Op: ovsdb.OperationInsert, Table: "Logical_Router", Row: ovsdb.Row{"name": vpc}})
+		operations = append(operations, libovsdb.Operation{Op: libovsdb.OperationInsert, Table: "Logical_Router", Row: libovsdb.Row{"name": vpc}})
 	}
 	if len(operations) > 0 {
 		c.must(c.conn.Transact(c.t.Context(), operations...))

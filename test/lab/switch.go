@@ -5,7 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/ovnlb/ovnlb/pkg/bridge"
+	"github.com/ovnlb/ovnlb/pkg/node/ovs"
 )
 
 // Switch is one machine's Open vSwitch.
@@ -60,7 +60,7 @@ func (s *Switch) OFCtl(args ...string) (string, error) { return s.run("ovs-ofctl
 
 // AppCtl sends ovs-vswitchd a command of ovs-appctl's. It starts no process, which would be slow in a guest.
 func (s *Switch) AppCtl(command string, args ...string) (string, error) {
-	return bridge.Control{RunDir: s.RunDir}.Run(context.Background(), command, args...)
+	return ovs.Control{RunDir: s.RunDir}.Run(context.Background(), command, args...)
 }
 
 func datapathType() string {

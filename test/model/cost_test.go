@@ -10,12 +10,10 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/ovnlb/ovnlb/pkg/decide"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/source"
 )
 
 // Nothing here is timed. Work is counted in allocations and in calls to the Index,
@@ -66,7 +64,7 @@ func (m *meter) measure(f func()) work {
 
 // countingIndex counts each lookup, and each object that Each yields.
 type countingIndex struct {
-	object.Index
+	cluster.Index
 	*meter
 }
 
@@ -75,80 +73,80 @@ func counted[T any](m *meter, result T) T {
 	return result
 }
 
-func (c countingIndex) Lookup(kind object.Kind, name object.Name) object.Object {
+func (c countingIndex) Lookup(kind cluster.Kind, name cluster.Name) cluster.Object {
 	return counted(c.meter, c.Index.Lookup(kind, name))
 }
 
-func (c countingIndex) Each(kind object.Kind) iter.Seq[object.Object] {
+func (c countingIndex) Each(kind cluster.Kind) iter.Seq[cluster.Object] {
 	c.calls += uint64(c.Count(kind))
 	return c.Index.Each(kind)
 }
 
-func (c countingIndex) ClaimsOn(address lb.Address) []object.Claim {
+func (c countingIndex) ClaimsOn(address lb.Address) []cluster.Claim {
 	return counted(c.meter, c.Index.ClaimsOn(address))
 }
 
-func (c countingIndex) ClusterIPOwner(ip netip.Addr) *object.Service {
+func (c countingIndex) ClusterIPOwner(ip netip.Addr) *cluster.Service {
 	return counted(c.meter, c.Index.ClusterIPOwner(ip))
 }
 
-func (c countingIndex) SlicesOf(service object.Name) object.SliceSet {
+func (c countingIndex) SlicesOf(service cluster.Name) cluster.SliceSet {
 	return counted(c.meter, c.Index.SlicesOf(service))
 }
 
-func (c countingIndex) PortsAt(ip netip.Addr) []*object.SwitchPort {
+func (c countingIndex) PortsAt(ip netip.Addr) []*cluster.SwitchPort {
 	return counted(c.meter, c.Index.PortsAt(ip))
 }
 
-func (c countingIndex) SubnetsAt(ip netip.Addr) []*object.Subnet {
+func (c countingIndex) SubnetsAt(ip netip.Addr) []*cluster.Subnet {
 	return counted(c.meter, c.Index.SubnetsAt(ip))
 }
 
-func (c countingIndex) VPCOf(s *object.Subnet) string { return counted(c.meter, c.Index.VPCOf(s)) }
+func (c countingIndex) VPCOf(s *cluster.Subnet) string { return counted(c.meter, c.Index.VPCOf(s)) }
 
 func (c countingIndex) NodeAt(ip netip.Addr) string { return counted(c.meter, c.Index.NodeAt(ip)) }
 
 func (c countingIndex) Switches() map[string]string { return counted(c.meter, c.Index.Switches()) }
 
-// Stored implements decide.Database.
-func (p plans) Stored(owner lb.Owner) plan.Plan { return p[owner] }
+// Stored implements ovn.Database.
+func (p plans) Stored(owner lb.Owner) ovn.Plan { return p[owner] }
 
 // program returns the objects of a shape, and a World in which its rows have been written.
-func (s shape) program() (*source.Cluster, decide.Inputs) {
-	objects, rows := flags{ExternalIPs: true, Mode: plan.Auto}.options()
-	c, stored := source.NewCluster(objects), plans{}
+func (s shape) program() (*cluster.State, ovn.Inputs) {
+	objects, rows := flags{ExternalIPs: true, Mode: ovn.Auto}.options()
+	c, stored := cluster.NewState(objects), plans{}
 	for _, o := range s.network() {
-		c.Put(object.Convert(o), nil)
+		c.Put(cluster.Convert(o), nil)
 	}
 	last := s.Counts[manyServices] - 1
 	for i := range last + 1 {
-		c.Put(object.Convert(s.service(i, s.Refused == "all" || s.Refused == "others" && i < last)), nil)
+		c.Put(cluster.Convert(s.service(i, s.Refused == "all" || s.Refused == "others" && i < last)), nil)
 		for part := range s.Counts[manySlices] {
 			slice, pods := s.slice(i, part)
 			for _, o := range append(pods, slice) {
-				c.Put(object.Convert(o), nil)
+				c.Put(cluster.Convert(o), nil)
 			}
 		}
 	}
 	resolver := resolve.Resolver{Read: resolve.Unlocked(c), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}}
-	world := decide.Inputs{Resolver: resolver, Database: stored, Options: rows}
+	world := ovn.Inputs{Resolver: resolver, Database: stored, Options: rows}
 	for owner := range c.Owners() {
 		d := world.Decide(owner)
 		world.Addresses.Update(&d.Result)
 		stored[owner] = d.Plan
 	}
 	for i := 0; s.Refused == "later" && i < last; i++ {
-		c.Put(object.Convert(s.service(i, true)), nil)
+		c.Put(cluster.Convert(s.service(i, true)), nil)
 	}
 	return c, world
 }
 
 // cost measures the edit of a shape. The deciding code sees the Index through wrap.
-func (s shape) cost(wrap func(object.Index) object.Index) (cost, error) {
+func (s shape) cost(wrap func(cluster.Index) cluster.Index) (cost, error) {
 	objects, world := s.program()
 	var c cost
-	var impact source.Impact
-	m, edited := &meter{}, object.Convert(s.edit())
+	var impact cluster.Impact
+	m, edited := &meter{}, cluster.Convert(s.edit())
 	c.Put = m.measure(func() { objects.Put(edited, &impact) })
 	if len(impact.Owners) == 0 {
 		return cost{}, fmt.Errorf("the edit of a %s affects no owner", s.Edit)
@@ -158,7 +156,7 @@ func (s shape) cost(wrap func(object.Index) object.Index) (cost, error) {
 	c.Put.Calls = uint64(len(owners))
 
 	index := wrap(countingIndex{objects, m})
-	world.Read = func(read func(object.Index)) { c.Read = c.Read.max(m.measure(func() { read(index) })) }
+	world.Read = func(read func(cluster.Index)) { c.Read = c.Read.max(m.measure(func() { read(index) })) }
 	// The edited owner is the weakest claimant, and its first rival the strongest.
 	for _, owner := range owners[:min(2, len(owners))] {
 		c.Decide = c.Decide.max(m.measure(func() { world.Decide(owner) }))
@@ -167,7 +165,7 @@ func (s shape) cost(wrap func(object.Index) object.Index) (cost, error) {
 }
 
 // fastGrowth describes the part of an edit whose cost grows faster than the input, or returns "".
-func (s shape) fastGrowth(wrap func(object.Index) object.Index) (string, error) {
+func (s shape) fastGrowth(wrap func(cluster.Index) cluster.Index) (string, error) {
 	small, err := s.cost(wrap)
 	if err != nil {
 		return "", err
@@ -188,7 +186,7 @@ func (s shape) fastGrowth(wrap func(object.Index) object.Index) (string, error) 
 	return fmt.Sprintf("%s outgrows %d times the %v:\nsmall %+v\nlarge %+v", part, growth, s.Growing, small, large), err
 }
 
-func asItIs(index object.Index) object.Index { return index }
+func asItIs(index cluster.Index) cluster.Index { return index }
 
 func TestCostGrowsNoFasterThanTheInput(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -201,11 +199,11 @@ func TestCostGrowsNoFasterThanTheInput(t *testing.T) {
 }
 
 // scanningIndex finds the ports at an address by a pass over all, as a careless change might.
-type scanningIndex struct{ object.Index }
+type scanningIndex struct{ cluster.Index }
 
-func (s scanningIndex) PortsAt(ip netip.Addr) []*object.SwitchPort {
-	var found []*object.SwitchPort
-	for port := range object.All[*object.SwitchPort](s.Index) {
+func (s scanningIndex) PortsAt(ip netip.Addr) []*cluster.SwitchPort {
+	var found []*cluster.SwitchPort
+	for port := range cluster.All[*cluster.SwitchPort](s.Index) {
 		if port.IPs[0] == ip {
 			found = append(found, port)
 		}
@@ -215,22 +213,22 @@ func (s scanningIndex) PortsAt(ip netip.Addr) []*object.SwitchPort {
 
 // copyingIndex makes no more calls than it should, but copies all claims to an address for each of them.
 type copyingIndex struct {
-	object.Index
-	kept *[]object.Claim
+	cluster.Index
+	kept *[]cluster.Claim
 }
 
-func (c copyingIndex) ClaimsOn(address lb.Address) []object.Claim {
+func (c copyingIndex) ClaimsOn(address lb.Address) []cluster.Claim {
 	claims := c.Index.ClaimsOn(address)
 	for range claims {
-		*c.kept = append([]object.Claim(nil), claims...)
+		*c.kept = append([]cluster.Claim(nil), claims...)
 	}
 	return claims
 }
 
 func TestAPlantedQuadraticCostIsFound(t *testing.T) {
-	for growing, plant := range map[dimension]func(object.Index) object.Index{
-		manyEndpoints: func(index object.Index) object.Index { return scanningIndex{index} },
-		manyServices:  func(index object.Index) object.Index { return copyingIndex{Index: index, kept: new([]object.Claim)} },
+	for growing, plant := range map[dimension]func(cluster.Index) cluster.Index{
+		manyEndpoints: func(index cluster.Index) cluster.Index { return scanningIndex{index} },
+		manyServices:  func(index cluster.Index) cluster.Index { return copyingIndex{Index: index, kept: new([]cluster.Claim)} },
 	} {
 		s := shape{Growing: []dimension{growing}, SharedIPs: true, Backends: "pods", Edit: "Service"}
 		s.Counts = map[dimension]int{manyServices: 2, manyPorts: 1, manyIPs: 1, manySlices: 1, manyEndpoints: 1}

@@ -13,10 +13,10 @@ import (
 	"k8s.io/utils/ptr"
 	"pgregory.net/rapid"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	flowpkg "github.com/ovnlb/ovnlb/pkg/flow"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	flowpkg "github.com/ovnlb/ovnlb/pkg/node/underlay"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/test/driver"
 )
 
@@ -105,7 +105,7 @@ func (p *planner) checkRowsAreCurrent(t *rapid.T, seen tally) {
 	stored := p.stored()
 	for _, node := range all[*corev1.Node](p.world) {
 		for to, flows := range newDatapath(stored, p.ovn.Build, nil, p.world.chassisOf(node.Name)).flows {
-			for _, f := range where(flows, func(f flow) bool { return !isProbeRow(f.row) && f.owner != plan.ClusterOwner() }) {
+			for _, f := range where(flows, func(f flow) bool { return !isProbeRow(f.row) && f.owner != ovn.ClusterOwner() }) {
 				p.checkKeyIsCurrent(t, to, f, seen)
 			}
 		}
@@ -117,7 +117,7 @@ func (p *planner) checkKeyIsCurrent(t *rapid.T, to destination, f flow, seen tal
 	if s, isService := owner.(*corev1.Service); owner == nil || isService && !ownsIP(s, to.addr.Addr()) {
 		t.Fatalf("%s serves %s, which is no longer its own", f.row.Name, to.addr)
 	}
-	current := p.world.currentBackends(f.owner, f.row.ExternalIDs[plan.KeyVPC], seen)
+	current := p.world.currentBackends(f.owner, f.row.ExternalIDs[ovn.KeyVPC], seen)
 	for backend := range strings.FieldsFuncSeq(f.expanded, func(r rune) bool { return r == ',' }) {
 		if current[netip.MustParseAddrPort(backend).Addr().String()] == nil {
 			t.Fatalf("%s sends %s to %s, and its owner's backends are %v", f.row.Name, to.addr, backend, current)

@@ -8,10 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
-type plans map[lb.Owner]plan.Plan
+type plans map[lb.Owner]ovn.Plan
 
 // datapath is one chassis' reading of the rows.
 type datapath struct {
@@ -24,14 +24,14 @@ type datapath struct {
 // flow is one key of a row, as far as this chassis can expand it.
 type flow struct {
 	owner lb.Owner
-	row   *plan.Row
+	row   *ovn.Row
 	// list is the key's value as it is stored, and expanded as it is here.
 	key, list, expanded string
 }
 
 func newDatapath(stored plans, b build, bindings map[string]string, chassis string) datapath {
 	d := datapath{build: b, chassis: chassis, bindings: bindings, flows: map[destination][]flow{}}
-	lookups := make([]map[plan.Variable]string, 0, len(stored))
+	lookups := make([]map[ovn.Variable]string, 0, len(stored))
 	for _, p := range stored {
 		if len(p.Variables) > 0 {
 			lookups = append(lookups, p.Variables)
@@ -39,7 +39,7 @@ func newDatapath(stored plans, b build, bindings map[string]string, chassis stri
 	}
 	lookup := func(name string) (string, bool) {
 		for _, variables := range lookups {
-			if value, defined := variables[plan.Variable{Chassis: chassis, Name: name}]; defined {
+			if value, defined := variables[ovn.Variable{Chassis: chassis, Name: name}]; defined {
 				return value, true
 			}
 		}
@@ -61,7 +61,7 @@ func newDatapath(stored plans, b build, bindings map[string]string, chassis stri
 }
 
 // read expands one key. It does not exist on a chassis that lacks any of its variables.
-func read(row *plan.Row, key, list string, lookup func(string) (string, bool)) (vip netip.AddrPort, backends string, exists bool) {
+func read(row *ovn.Row, key, list string, lookup func(string) (string, bool)) (vip netip.AddrPort, backends string, exists bool) {
 	if row.Options["template"] != "true" {
 		vip, err := netip.ParseAddrPort(key)
 		return vip, list, err == nil
@@ -172,7 +172,7 @@ func (d datapath) balance(f flow, to destination) outcome {
 	return outcome{anyOf(backends), sticks(f.row, to.addr.Addr())}
 }
 
-func sticks(row *plan.Row, vip netip.Addr) bool {
+func sticks(row *ovn.Row, vip netip.Addr) bool {
 	if row.Options["affinity_timeout"] != "" {
 		return row.Options["template"] != "true"
 	}
@@ -182,10 +182,10 @@ func sticks(row *plan.Row, vip netip.Addr) bool {
 	return slices.Contains(row.SelectionFields, "ip_src")
 }
 
-func isProbeRow(row *plan.Row) bool { return len(row.Checks) > 0 }
+func isProbeRow(row *ovn.Row) bool { return len(row.Checks) > 0 }
 
 // lists reports whether an owner's rows or variables name a backend's address.
-func lists(p plan.Plan, ip string) bool {
+func lists(p ovn.Plan, ip string) bool {
 	has := func(list string) bool {
 		return strings.Contains(","+list, ","+ip+":") || strings.Contains(list, "["+ip+"]")
 	}

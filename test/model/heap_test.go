@@ -5,27 +5,27 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // The second half of the changes must leave nothing behind. The first lets maps and buffers reach their sizes.
 func TestTheHeapLevelsOff(t *testing.T) {
 	const services, changes, slack = 50, 20_000, 128 << 10
-	objects, rows := flags{Mode: plan.Auto}.options()
+	objects, rows := flags{Mode: ovn.Auto}.options()
 	c := server.Start(t, objects, rows)
 	s := shape{Counts: map[dimension]int{manyPorts: 1, manySlices: 1, manyEndpoints: 2}, Backends: "pods"}
 	for _, o := range s.network() {
-		c.Put(object.Convert(o))
+		c.Put(cluster.Convert(o))
 	}
 	// Each change replaces the oldest Service by one with a new name, address and pods.
-	var present [][]object.Object
+	var present [][]cluster.Object
 	churn := func(from, to int) uint64 {
 		for i := from; i < to; i++ {
 			slice, pods := s.slice(i, 0)
-			var added []object.Object
+			var added []cluster.Object
 			for _, o := range append(pods, slice, s.service(i, i%7 == 0)) {
-				added = append(added, object.Convert(o))
+				added = append(added, cluster.Convert(o))
 				c.Put(added[len(added)-1])
 			}
 			present = append(present, added)

@@ -10,9 +10,9 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // destination is what a client connects to.
@@ -37,7 +37,7 @@ func anyOf(backends []string) verdict {
 // flags are the controller's settings.
 type flags struct {
 	PreferLocal, Strict, ExternalIPs bool
-	Mode                             plan.Mode
+	Mode                             ovn.Mode
 }
 
 type policy int

@@ -7,9 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // build is a kind of OVN.
@@ -27,8 +27,8 @@ const (
 
 func (b build) prefersLocal() bool { return b == patched || b == garbling || b == markless }
 
-// ovn is what the running OVN does, and where it has the ports.
-type ovn struct {
+// runningOVN is what the running OVN does, and where it has the ports.
+type runningOVN struct {
 	Build build
 	// Blind means that the controller does not read the southbound database.
 	Blind bool
@@ -37,10 +37,10 @@ type ovn struct {
 	Failing []lb.Target
 }
 
-func drawOVN(t *rapid.T, f flags) ovn {
-	o := ovn{Build: pick(t, "build", patched, newest, stock, garbling, markless), Blind: oneIn(t, 6, "blind"), Moved: map[string]string{}}
+func drawOVN(t *rapid.T, f flags) runningOVN {
+	o := runningOVN{Build: pick(t, "build", patched, newest, stock, garbling, markless), Blind: oneIn(t, 6, "blind"), Moved: map[string]string{}}
 	// With --locality=native the operator vouches for all that the controller cannot see.
-	if f.Mode == plan.Native && (o.Blind || !o.Build.prefersLocal()) {
+	if f.Mode == ovn.Native && (o.Blind || !o.Build.prefersLocal()) {
 		o.Build = patched
 	}
 	if o.Blind {
@@ -60,7 +60,7 @@ func drawOVN(t *rapid.T, f flags) ovn {
 }
 
 // bindings returns the chassis of every port. A port outlives its IP object.
-func (o ovn) bindings(w world) map[string]string {
+func (o runningOVN) bindings(w world) map[string]string {
 	bound := map[string]string{}
 	bind := func(port, node string) {
 		if moved, found := o.Moved[port]; found {
@@ -85,9 +85,9 @@ func (w world) chassisOf(node string) string {
 }
 
 // seen returns what the controller reads from the southbound database.
-func (o ovn) seen(w world) (lb.Observed, plan.Features) {
+func (o runningOVN) seen(w world) (lb.Observed, ovn.Features) {
 	if o.Blind {
-		return lb.Observed{}, plan.Features{}
+		return lb.Observed{}, ovn.Features{}
 	}
 	observed := lb.Observed{State: lb.HealthLive, Bindings: o.bindings(w), Results: map[lb.Target]lb.CheckResult{}}
 	for _, p := range slices.Concat(overlayPods[:2], tenantPods[:2]) {
@@ -97,13 +97,13 @@ func (o ovn) seen(w world) (lb.Observed, plan.Features) {
 	for _, target := range o.Failing {
 		observed.Results[target] = lb.Fails
 	}
-	honoured := plan.ByFamily{IPv4: plan.Supported, IPv6: plan.Supported}
-	abilities := plan.Features{Watched: true, PreferLocal: plan.ByFamily{IPv4: plan.Ignored, IPv6: plan.Ignored}, Marker: plan.Ignored}
+	honoured := ovn.ByFamily{IPv4: ovn.Supported, IPv6: ovn.Supported}
+	abilities := ovn.Features{Watched: true, PreferLocal: ovn.ByFamily{IPv4: ovn.Ignored, IPv6: ovn.Ignored}, Marker: ovn.Ignored}
 	switch o.Build {
 	case patched:
-		abilities.PreferLocal, abilities.Marker = honoured, plan.Supported
+		abilities.PreferLocal, abilities.Marker = honoured, ovn.Supported
 	case garbling:
-		abilities.PreferLocal, abilities.Marker = plan.ByFamily{IPv4: plan.Supported, IPv6: plan.Broken}, plan.Supported
+		abilities.PreferLocal, abilities.Marker = ovn.ByFamily{IPv4: ovn.Supported, IPv6: ovn.Broken}, ovn.Supported
 	case markless:
 		abilities.PreferLocal = honoured
 	case newest:

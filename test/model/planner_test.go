@@ -11,10 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"pgregory.net/rapid"
 
-	"github.com/ovnlb/ovnlb/pkg/decide"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/test/driver"
 )
 
@@ -25,21 +24,21 @@ type planner struct {
 	flags   flags
 	makers  []maker
 	world   world
-	ovn     ovn
+	ovn     runningOVN
 	memory  memory
 	// wiped and restarted say what has happened since the last sync. Together they lose what refused owners had.
 	wiped, restarted bool
 }
 
-func (f flags) options() (object.Options, plan.Options) {
-	options := object.Options{
+func (f flags) options() (cluster.Options, ovn.Options) {
+	options := cluster.Options{
 		PreferLocal: f.PreferLocal, StrictInternalTrafficPolicy: f.Strict, ExternalIPs: f.ExternalIPs, DefaultVPC: defaultVPC, NodeSwitch: "join",
 	}
 	for _, text := range serviceRanges {
 		options.ServiceRanges = append(options.ServiceRanges, netip.MustParsePrefix(text))
 	}
-	check := plan.CheckOptions{Interval: time.Second, Timeout: time.Second, SuccessCount: 1, FailureCount: 1}
-	return options, plan.Options{Mode: f.Mode, HashIPv6: true, Check: check}
+	check := ovn.CheckOptions{Interval: time.Second, Timeout: time.Second, SuccessCount: 1, FailureCount: 1}
+	return options, ovn.Options{Mode: f.Mode, HashIPv6: true, Check: check}
 }
 
 // drawPlanner returns a controller that has listed a cluster's objects, and has yet to sync.
@@ -53,8 +52,8 @@ func drawPlanner(t *rapid.T, f flags, makers []maker) *planner {
 func (p *planner) start(t *rapid.T, order []string) {
 	objects, rows := p.flags.options()
 	p.Controller = server.Start(t, objects, rows)
-	p.OnDecision = func(d *decide.Decision) { checkInterim(t, d) }
-	p.OnRuleWork = func(work upkeep.RuleWork) {
+	p.OnDecision = func(d *ovn.Decision) { checkInterim(t, d) }
+	p.OnRuleWork = func(work rules.RuleWork) {
 		puts, deletes := driver.Objects(work)
 		for _, o := range deletes {
 			p.delete(generatedKey(o))
@@ -69,7 +68,7 @@ func (p *planner) start(t *rapid.T, order []string) {
 }
 
 func generatedKey(o runtime.Object) string {
-	parsed := object.Convert(o)
+	parsed := cluster.Convert(o)
 	return parsed.Kind().String() + "/" + parsed.Key().Name
 }
 
@@ -83,9 +82,9 @@ func (p *planner) restart(order []string) {
 
 func (p *planner) put(key string, o runtime.Object) {
 	p.world[key] = o
-	p.Put(object.Convert(o))
+	p.Put(cluster.Convert(o))
 	for _, d := range p.daemons {
-		d.Put(object.Convert(o))
+		d.Put(cluster.Convert(o))
 	}
 }
 
@@ -93,7 +92,7 @@ func (p *planner) delete(key string) {
 	if p.world[key] == nil {
 		return
 	}
-	gone := object.Convert(p.world[key])
+	gone := cluster.Convert(p.world[key])
 	delete(p.world, key)
 	p.Delete(gone)
 	for _, d := range p.daemons {
@@ -101,16 +100,16 @@ func (p *planner) delete(key string) {
 	}
 }
 
-func (w world) parsed(keys []string) []object.Object {
-	var objects []object.Object
+func (w world) parsed(keys []string) []cluster.Object {
+	var objects []cluster.Object
 	for _, key := range keys {
-		objects = append(objects, object.Convert(w[key]))
+		objects = append(objects, cluster.Convert(w[key]))
 	}
 	return objects
 }
 
 // checkInterim holds a Meanwhile plan to its purpose, which is to spare northd a recompute.
-func checkInterim(t *rapid.T, d *decide.Decision) {
+func checkInterim(t *rapid.T, d *ovn.Decision) {
 	if d.Interim == nil {
 		return
 	}
@@ -131,7 +130,7 @@ func (p *planner) stored() plans {
 	return stored
 }
 
-func describe(p plan.Plan) string {
+func describe(p ovn.Plan) string {
 	text := ""
 	for _, row := range p.Rows {
 		text += fmt.Sprintf("%.2000s\n", fmt.Sprintf("%+v", *row))
@@ -187,9 +186,9 @@ func (p *planner) happen(t *rapid.T) {
 }
 
 // same reports whether two Plans have the same rows and variables.
-func same(a, b plan.Plan) bool {
-	return maps.Equal(a.Variables, b.Variables) && slices.EqualFunc(a.Rows, b.Rows, func(x, y *plan.Row) bool {
+func same(a, b ovn.Plan) bool {
+	return maps.Equal(a.Variables, b.Variables) && slices.EqualFunc(a.Rows, b.Rows, func(x, y *ovn.Row) bool {
 		attachedAlike := x.Group == y.Group && x.Switch == y.Switch && x.Router == y.Router && slices.Equal(x.Switches, y.Switches)
-		return x.Name == y.Name && attachedAlike && len(plan.ChangedColumns(x, y)) == 0
+		return x.Name == y.Name && attachedAlike && len(ovn.ChangedColumns(x, y)) == 0
 	})
 }

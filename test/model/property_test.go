@@ -15,11 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"pgregory.net/rapid"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
-	"github.com/ovnlb/ovnlb/pkg/source"
 	"github.com/ovnlb/ovnlb/test/driver"
 )
 
@@ -66,7 +66,7 @@ func runAgainstTheModel(t *rapid.T, p *planner, syncs int, destinations []destin
 		p.check(t, destinations, seen)
 		for owner, stored := range p.memory.stored {
 			for _, row := range stored.Rows {
-				if shape, _ := row.Shape(); owner != plan.ClusterOwner() {
+				if shape, _ := row.Shape(); owner != ovn.ClusterOwner() {
 					seen[shape.Info().Suffix]++
 				}
 			}
@@ -108,7 +108,7 @@ func steeredCase(seen tally) func(*rapid.T) {
 
 func wideCase(seen tally) func(*rapid.T) {
 	return func(t *rapid.T) {
-		f := flags{PreferLocal: oneIn(t, 2, "prefer local"), Mode: pick(t, "mode", plan.Template, plan.Auto)}
+		f := flags{PreferLocal: oneIn(t, 2, "prefer local"), Mode: pick(t, "mode", ovn.Template, ovn.Auto)}
 		runAgainstTheModel(t, drawPlanner(t, f, wide()), 2, wideDestinations(), seen)
 	}
 }
@@ -199,13 +199,13 @@ func TestEventsEndWhereAFullSyncWould(t *testing.T) {
 
 // checkNothingIsStale decides every owner from objects that were listed anew.
 func (p *planner) checkNothingIsStale(t *rapid.T) {
-	listed := source.NewCluster(p.Cluster.Options())
+	listed := cluster.NewState(p.Cluster.Options())
 	for _, o := range p.world.parsed(p.world.keys()) {
 		listed.Put(o, nil)
 	}
 	fresh := p.Inputs()
 	fresh.Read = resolve.Unlocked(listed)
-	for _, owner := range append(p.Owners(), plan.ClusterOwner()) {
+	for _, owner := range append(p.Owners(), ovn.ClusterOwner()) {
 		d := fresh.Decide(owner)
 		if change := p.Session.Diff(owner, &d.Plan); !change.Empty() {
 			t.Fatalf("%s, -a full sync +after the events:\n%s", owner, cmp.Diff(d.Plan, d.Stored))

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ovnlb/ovnlb/pkg/northbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsrpc"
+	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -24,10 +24,10 @@ func TestTheClientBacksOffFromAReadOnlyDatabase(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	client := ovsrpc.Client{Database: northbound.Database, Timeouts: ovsrpc.DefaultTimeouts(), Endpoints: []ovsrpc.Endpoint{{Scheme: ovsrpc.Unix, Address: socket}}}
+	client := ovsdb.Client{Database: northbound.Database, Timeouts: ovsdb.DefaultTimeouts(), Endpoints: []ovsdb.Endpoint{{Scheme: ovsdb.Unix, Address: socket}}}
 	var failedAt time.Time
 	var pauses []time.Duration
-	client.Follow(ctx, func(conn *ovsrpc.Conn) error {
+	client.Follow(ctx, func(conn *ovsdb.Conn) error {
 		if !failedAt.IsZero() {
 			pauses = append(pauses, time.Since(failedAt))
 		}

@@ -9,12 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"pgregory.net/rapid"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // wideNodes is enough for a Frontend to need more keys than it may have.
-const wideNodes = plan.MaxKeysPerFrontend + 24
+const wideNodes = ovn.MaxKeysPerFrontend + 24
 
 // wide makes a large cluster with one Service, whose backends are on a few nodes or on nearly all.
 func wide() []maker {

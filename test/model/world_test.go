@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // world is a cluster's API objects, by kind and name. The pools that they are drawn from are
@@ -139,7 +139,7 @@ func oneIn(t *rapid.T, n int, label string) bool {
 func drawFlags(t *rapid.T) flags {
 	return flags{
 		PreferLocal: oneIn(t, 2, "prefer local"), Strict: oneIn(t, 3, "strict"),
-		ExternalIPs: !oneIn(t, 5, "no external IPs"), Mode: pick(t, "mode", plan.Auto, plan.Auto, plan.Template, plan.Native),
+		ExternalIPs: !oneIn(t, 5, "no external IPs"), Mode: pick(t, "mode", ovn.Auto, ovn.Auto, ovn.Template, ovn.Native),
 	}
 }
 

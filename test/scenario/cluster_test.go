@@ -10,32 +10,32 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
-	"github.com/ovnlb/ovnlb/pkg/config"
-	"github.com/ovnlb/ovnlb/pkg/kube"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
-	"github.com/ovnlb/ovnlb/pkg/plan"
-	"github.com/ovnlb/ovnlb/pkg/upkeep"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/program/config"
 	"github.com/ovnlb/ovnlb/test/driver"
 )
 
 var (
-	honoured = plan.ByFamily{IPv4: plan.Supported, IPv6: plan.Supported}
-	ignored  = plan.ByFamily{IPv4: plan.Ignored, IPv6: plan.Ignored}
+	honoured = ovn.ByFamily{IPv4: ovn.Supported, IPv6: ovn.Supported}
+	ignored  = ovn.ByFamily{IPv4: ovn.Ignored, IPv6: ovn.Ignored}
 
 	// builds holds what the canary rows show of each build of OVN.
-	builds = map[string]plan.Features{
+	builds = map[string]ovn.Features{
 		"away":           {},
-		"stock-25.03":    {Watched: true, PreferLocal: ignored, Marker: plan.Ignored},
-		"kube-ovn-25.03": {Watched: true, PreferLocal: honoured, Marker: plan.Supported},
-		"26.03":          {Watched: true, NewChassis: true, PreferLocal: ignored, Distributed: honoured, Marker: plan.Ignored},
+		"stock-25.03":    {Watched: true, PreferLocal: ignored, Marker: ovn.Ignored},
+		"kube-ovn-25.03": {Watched: true, PreferLocal: honoured, Marker: ovn.Supported},
+		"26.03":          {Watched: true, NewChassis: true, PreferLocal: ignored, Distributed: honoured, Marker: ovn.Ignored},
 	}
 )
 
-// cluster is the state that the steps change.
-type cluster struct {
+// stage is the state that the steps change.
+type stage struct {
 	t       *testing.T
-	objects []object.Object
+	objects []cluster.Object
 	// build is empty if the controller has no southbound database.
 	build      string
 	results    map[lb.Target]lb.CheckResult
@@ -43,25 +43,25 @@ type cluster struct {
 	daemons    map[string]*driver.Daemon
 }
 
-func newCluster(t *testing.T, flags []string) *cluster {
+func newStage(t *testing.T, flags []string) *stage {
 	settings := config.DefaultController(func(string) string { return "" })
 	args := append([]string{"--ovn-nb-addr=unix:nb", "--service-cluster-ip-range=192.0.2.0/24"}, flags...)
 	_, err := config.Load(settings, args, os.Stdout)
 	must(t, err)
-	c := &cluster{t: t, controller: server.Start(t, settings.SourceOptions(), settings.PlanOptions(true)), daemons: map[string]*driver.Daemon{}}
-	c.controller.OnRuleWork = func(work upkeep.RuleWork) {
+	c := &stage{t: t, controller: server.Start(t, settings.SourceOptions(), settings.PlanOptions(true)), daemons: map[string]*driver.Daemon{}}
+	c.controller.OnRuleWork = func(work rules.RuleWork) {
 		puts, deletes := driver.Objects(work)
 		for _, o := range deletes {
-			c.delete(object.Convert(o))
+			c.delete(cluster.Convert(o))
 		}
 		for _, o := range puts {
-			c.put(object.Convert(o))
+			c.put(cluster.Convert(o))
 		}
 	}
 	return c
 }
 
-func (c *cluster) put(o object.Object) {
+func (c *stage) put(o cluster.Object) {
 	c.objects = append(c.without(o), o)
 	c.controller.Put(o)
 	for _, daemon := range c.daemons {
@@ -69,7 +69,7 @@ func (c *cluster) put(o object.Object) {
 	}
 }
 
-func (c *cluster) delete(o object.Object) {
+func (c *stage) delete(o cluster.Object) {
 	c.objects = c.without(o)
 	c.controller.Delete(o)
 	for _, daemon := range c.daemons {
@@ -77,7 +77,7 @@ func (c *cluster) delete(o object.Object) {
 	}
 }
 
-func (c *cluster) take(step, text string) {
+func (c *stage) take(step, text string) {
 	switch step {
 	case "objects.yaml":
 		base, err := os.ReadFile("testdata/cluster.yaml")
@@ -118,28 +118,28 @@ func (c *cluster) take(step, text string) {
 	}
 }
 
-func (c *cluster) without(o object.Object) []object.Object {
-	return slices.DeleteFunc(c.objects, func(other object.Object) bool { return other.Kind() == o.Kind() && other.Key() == o.Key() })
+func (c *stage) without(o cluster.Object) []cluster.Object {
+	return slices.DeleteFunc(c.objects, func(other cluster.Object) bool { return other.Kind() == o.Kind() && other.Key() == o.Key() })
 }
 
-func (c *cluster) parse(documents string) []object.Object {
+func (c *stage) parse(documents string) []cluster.Object {
 	scheme, err := kube.NewScheme()
 	must(c.t, err)
 	decoder := serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDeserializer()
-	var objects []object.Object
+	var objects []cluster.Object
 	for document := range strings.SplitSeq(documents, "---\n") {
 		// The comment keeps a document in YAML's flow style from being taken for JSON.
 		decoded, _, err := decoder.Decode([]byte("#\n"+document), nil, nil)
 		if err != nil {
 			c.t.Fatalf("%v in:\n%s", err, document)
 		}
-		objects = append(objects, object.Convert(decoded))
+		objects = append(objects, cluster.Convert(decoded))
 	}
 	return objects
 }
 
 // settle lets the controller and the daemons do all that they have to.
-func (c *cluster) settle() {
+func (c *stage) settle() {
 	c.controller.Observe(c.observed(), builds[c.build])
 	c.controller.Settle()
 	for i, node := range c.controller.Cluster.Nodes() {
@@ -152,7 +152,7 @@ func (c *cluster) settle() {
 }
 
 // observed binds every port where its IP object says.
-func (c *cluster) observed() lb.Observed {
+func (c *stage) observed() lb.Observed {
 	switch c.build {
 	case "":
 		return lb.Observed{}
@@ -163,7 +163,7 @@ func (c *cluster) observed() lb.Observed {
 	for _, site := range c.controller.Cluster.Topology().All {
 		observed.Bindings[lb.JoinPort(site.Name)] = site.ChassisID
 	}
-	for port := range object.All[*object.SwitchPort](c.controller.Cluster) {
+	for port := range cluster.All[*cluster.SwitchPort](c.controller.Cluster) {
 		observed.Bindings[port.Name] = observed.Bindings[lb.JoinPort(port.Node)]
 	}
 	return observed

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/test/driver"
 )
 
@@ -48,7 +48,7 @@ func changes(before, after []line) string {
 func renderRows(c *driver.Controller) page {
 	var p page
 	for _, owner := range c.Owners() {
-		if _, isGenerated := lb.RuleBehind(owner.Name); owner == plan.ClusterOwner() || isGenerated && len(c.Decisions[owner].Frontends) == 0 {
+		if _, isGenerated := lb.RuleBehind(owner.Name); owner == ovn.ClusterOwner() || isGenerated && len(c.Decisions[owner].Frontends) == 0 {
 			continue
 		}
 		d, name := c.Decisions[owner], owner.String()
@@ -75,11 +75,11 @@ func renderRows(c *driver.Controller) page {
 	return p
 }
 
-func compareVariables(a, b plan.Variable) int {
+func compareVariables(a, b ovn.Variable) int {
 	return cmp.Or(cmp.Compare(a.Chassis, b.Chassis), cmp.Compare(a.Name, b.Name))
 }
 
-func (p *page) addRow(owner lb.Owner, vpc string, row *plan.Row) {
+func (p *page) addRow(owner lb.Owner, vpc string, row *ovn.Row) {
 	column := func(name string, values map[string]string) {
 		for _, key := range slices.Sorted(maps.Keys(values)) {
 			p.addf(row.Name, "    %s %s=%q", name, key, values[key])
@@ -93,7 +93,7 @@ func (p *page) addRow(owner lb.Owner, vpc string, row *plan.Row) {
 	column("option", row.Options)
 	column("mapping", row.Mappings)
 	others := maps.Clone(row.ExternalIDs)
-	for key, want := range map[string]string{plan.KeyOwner: owner.String(), plan.KeyFormat: "2", plan.KeyVPC: vpc} {
+	for key, want := range map[string]string{ovn.KeyOwner: owner.String(), ovn.KeyFormat: "2", ovn.KeyVPC: vpc} {
 		if others[key] != want {
 			p.addf(row.Name, "    lacks the mark %s", key)
 		}

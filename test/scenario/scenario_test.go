@@ -74,7 +74,7 @@ func play(t *testing.T, sections []txtar.File) []txtar.File {
 		played = append(played, sections[0])
 		sections = sections[1:]
 	}
-	c := newCluster(t, flags)
+	c := newStage(t, flags)
 	shown := map[string][]line{}
 	for _, section := range sections {
 		step, _, _ := strings.Cut(section.Name, " ")

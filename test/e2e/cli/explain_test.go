@@ -9,7 +9,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/ovnlb/ovnlb/pkg/explain"
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
 	h "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )

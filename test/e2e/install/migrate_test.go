@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -37,8 +37,8 @@ var (
 
 func ingressIP() netip.Addr { return underlay.Pool(0).V4() }
 
-// cluster is one that Kube-OVN balances, to begin with.
-type cluster struct {
+// migration is one that Kube-OVN balances, to begin with.
+type migration struct {
 	kubeOVN
 	clusterIP netip.Addr
 	// optedOut is a pod in a Subnet that is not to be balanced.
@@ -46,7 +46,7 @@ type cluster struct {
 }
 
 func migrationSpecs() {
-	var c cluster
+	var c migration
 	BeforeAll(func(ctx context.Context) { c.setUp(ctx) })
 
 	It("is stopped by a rule that ovnlb would refuse, and not by what the move mends", func() {
@@ -109,7 +109,7 @@ func migrationSpecs() {
 	})
 }
 
-func (c *cluster) setUp(ctx context.Context) {
+func (c *migration) setUp(ctx context.Context) {
 	underlay = Must(l.AddSubnet(lab.SubnetSpec{Name: "underlay", CIDR: "198.51.100.0/24", Provider: "provider", U2O: true, EnableExternalLBAddress: true}))
 	Must(l.AddSubnet(lab.SubnetSpec{Name: "opted-out", CIDR: "10.20.0.0/24"}))
 	// One backend, on the announcing node, needs no prefer_local_backend.
@@ -140,7 +140,7 @@ func (c *cluster) setUp(ctx context.Context) {
 		c.optOutHolds())
 }
 
-func (c *cluster) steadyTraffic() *traffic {
+func (c *migration) steadyTraffic() *traffic {
 	GinkgoHelper()
 	t := newTraffic()
 	t.add(client.Host, append(Port80(lab.Addrs{c.clusterIP}, lab.TCP, lab.UDP), lab.To(lab.TCP, ruleVIP, 80)), web...)
@@ -149,7 +149,7 @@ func (c *cluster) steadyTraffic() *traffic {
 }
 
 // upgrade changes the version that the Deployment names, and that the played controller acts as.
-func (c *cluster) upgrade(ctx context.Context, version string) {
+func (c *migration) upgrade(ctx context.Context, version string) {
 	GinkgoHelper()
 	if c.version == version {
 		return
@@ -184,7 +184,7 @@ func startMove(step string) *lab.Process {
 var moves int
 
 // awaitOutput plays the kubelet and kube-ovn-cni until a move has printed something.
-func (c *cluster) awaitOutput(ctx context.Context, move *lab.Process, text string) {
+func (c *migration) awaitOutput(ctx context.Context, move *lab.Process, text string) {
 	GinkgoHelper()
 	Eventually(func() string {
 		kubelet.sync()
@@ -202,7 +202,7 @@ func collectionFlag(deletes bool) string {
 	return "\n"
 }
 
-func (c *cluster) moveToOvnlb(ctx context.Context, t *traffic) {
+func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 	GinkgoHelper()
 	turnOff := "--set func.ENABLE_LB=false" + collectionFlag(c.is("v1.14"))
 	Expect(shell(commandsOf("preview")[0])).To(And(ContainSubstring("0 blockers"), ContainSubstring(turnOff), HaveSuffix("(dry run).")))
@@ -241,7 +241,7 @@ func (c *cluster) moveToOvnlb(ctx context.Context, t *traffic) {
 	Verify(c.optOutHolds())
 }
 
-func (c *cluster) moveBack(ctx context.Context, t *traffic) {
+func (c *migration) moveBack(ctx context.Context, t *traffic) {
 	GinkgoHelper()
 	move := startMove("migrate-back")
 	// On v1.14 the move to ovnlb has left collection off.
@@ -267,11 +267,11 @@ func (c *cluster) moveBack(ctx context.Context, t *traffic) {
 	Verify(c.optOutHolds())
 }
 
-func (c *cluster) optOutHolds() Check {
+func (c *migration) optOutHolds() Check {
 	return From(c.optedOut.Host, Port80(lab.Addrs{c.clusterIP})).Misses(web...)
 }
 
-func (c *cluster) awaitOvnlb() {
+func (c *migration) awaitOvnlb() {
 	GinkgoHelper()
 	l.AwaitAddresses(ServiceOwner("web"), lab.Addrs{c.clusterIP}, web...)
 	l.AwaitAddresses(RuleOwner("moved"), lab.Addrs{ruleVIP}, web...)
@@ -280,7 +280,7 @@ func (c *cluster) awaitOvnlb() {
 }
 
 // awaitRows waits until Kube-OVN's rows list the VIPs.
-func (c *cluster) awaitRows() {
+func (c *migration) awaitRows() {
 	GinkgoHelper()
 	await := func(service string, protocol corev1.Protocol, vip netip.Addr) {
 		Eventually(l.NBCtl).WithArguments("get", "Load_Balancer", c.rowFor(service, protocol).name, "vips").Should(ContainSubstring(`"%s:80"`, vip))
@@ -293,7 +293,7 @@ func (c *cluster) awaitRows() {
 }
 
 // awaitFlows waits until Kube-OVN's daemons steer the MetalLB address.
-func (c *cluster) awaitFlows(ctx context.Context) {
+func (c *migration) awaitFlows(ctx context.Context) {
 	GinkgoHelper()
 	c.noticeUpdates(ctx)
 	Eventually(shopService).WithArguments(ctx).Should(HaveField("Annotations", HaveKey(annotationFromSubnet)))

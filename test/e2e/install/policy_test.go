@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
-	"github.com/ovnlb/ovnlb/pkg/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/object"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -70,7 +70,7 @@ func problemsOf(given *unstructured.Unstructured) lb.Problems {
 	GinkgoHelper()
 	var rule apis.SwitchLBRule
 	Do(runtime.DefaultUnstructuredConverter.FromUnstructured(given.Object, &rule))
-	converted, ok := object.Convert(&rule).(*object.Rule)
+	converted, ok := cluster.Convert(&rule).(*cluster.Rule)
 	Expect(ok).To(BeTrue())
 	return converted.Problems
 }

@@ -8,7 +8,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/ovnlb/ovnlb/pkg/plan"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -121,7 +121,7 @@ var _ = Describe("Locality follows", func() {
 	It("a VM of a Service that has backends on so many nodes that each gets its list in a variable", func() {
 		use("--locality=" + Template)
 		var manifests, endpoints []string
-		for i := range plan.MaxKeysPerFrontend + 1 {
+		for i := range ovn.MaxKeysPerFrontend + 1 {
 			name := fmt.Sprint("far-", i)
 			manifests = append(manifests, absentNode(name))
 			endpoints = append(endpoints, Endpoint(netip.AddrFrom4([4]byte{10, 16, 200, byte(1 + i)}), "nodeName: "+name))

@@ -13,8 +13,8 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/ovnlb/ovnlb/pkg/bridge"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/node/ovs"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -82,8 +82,8 @@ var _ = Describe("The daemon", Ordered, ContinueOnFailure, func() {
 		ended := make(chan struct{})
 		go func() {
 			defer close(ended)
-			monitor := bridge.Monitor{Changed: func(string) { looks.Add(1) }, Missed: func() { looks.Add(1) }}
-			bridge.Flows{RunDir: node.RunDir}.Follow(watch, provider.Bridge, monitor)
+			monitor := ovs.Monitor{Changed: func(string) { looks.Add(1) }, Missed: func() { looks.Add(1) }}
+			ovs.Flows{RunDir: node.RunDir}.Follow(watch, provider.Bridge, monitor)
 		}()
 		Eventually(looks.Load).ShouldNot(BeZero())
 

@@ -1,0 +1,156 @@
+package explain
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// maxLooks bounds each kind of look. Every one runs a program in a pod, and ovn-trace reads the whole southbound database.
+const maxLooks = 24
+
+// Inquiry is what only the nodes and OVN's tracer can tell. The caller fills in the results, and then calls Weigh.
+type Inquiry struct {
+	Bridges   []*Bridge
+	Tables    []*Table
+	Traces    []*Trace
+	Listeners []*Listener
+
+	question Question
+}
+
+// Bridge asks whether a node's provider bridge lets an address into OVN.
+type Bridge struct {
+	Node string
+	// Vlan is the name of the Vlan object, which names the provider network.
+	Vlan    string
+	Address lb.Address
+
+	LetsIn bool
+	Err    error
+}
+
+// Inquire returns what is left to look at after Explain, and notes in r what cannot be looked at.
+func (reader *Reader) Inquire(q Question, r *Report) *Inquiry {
+	in := &Inquiry{question: q}
+	if r.Broken != nil {
+		for _, step := range []Check{CheckFlows, CheckPipeline, CheckListener} {
+			r.skip(step, "it comes after the fault")
+		}
+		return in
+	}
+	if q.From == nil || q.From.Port == nil && !q.From.Outside {
+		r.skip(CheckFlows, needsClient)
+		r.skip(CheckPipeline, needsClient)
+	}
+	for i := range r.Frontends {
+		f := &r.Frontends[i]
+		if f.planned == nil {
+			r.skip(CheckPipeline, "%s is kept from before", f.Address)
+			continue
+		}
+		reader.inquireOfNodes(in, f, r)
+		reader.inquireOfTracer(in, f, r)
+		reader.inquireOfBackends(in, f, r)
+	}
+	in.Bridges = bounded(in.Bridges, r, CheckFlows)
+	in.Tables = bounded(in.Tables, r, CheckFlows)
+	in.Traces = bounded(in.Traces, r, CheckPipeline)
+	in.Listeners = bounded(in.Listeners, r, CheckListener)
+	return in
+}
+
+const needsClient = "name a client with --from pod/NAME or --from outside"
+
+func bounded[T any](looks []T, r *Report, step Check) []T {
+	if len(looks) > maxLooks {
+		r.skip(step, "only %d of %d were looked at; ask about one IP:PORT", maxLooks, len(looks))
+	}
+	return looks[:min(len(looks), maxLooks)]
+}
+
+func (reader *Reader) inquireOfNodes(in *Inquiry, f *Frontend, r *Report) {
+	q, steering := &in.question, f.planned.Steering
+	var nodes []string
+	switch {
+	case q.From.isInside() && q.From.Port == nil:
+	case q.From.isInside() && steering != nil && steering.Announcer != "" && steering.Subnet == q.From.Subnet:
+		nodes = []string{steering.Announcer}
+	case q.From.isInside():
+		nodes = []string{q.From.Node.Name}
+	case steering != nil:
+		nodes = q.Announcing[f.address.Addr()].Nodes
+		if len(nodes) == 0 {
+			r.skip(CheckFlows, "the announcing node is not known")
+		}
+		vlan := cluster.Get[*cluster.Subnet](reader.Cluster, cluster.Name{Name: steering.Subnet}).Vlan
+		for _, node := range nodes {
+			in.Bridges = append(in.Bridges, &Bridge{Node: node, Vlan: vlan, Address: f.address})
+		}
+	}
+	for _, path := range f.Paths {
+		for _, node := range nodes {
+			if path.Outcome == Forwarded && (q.From.isInside() || slices.Contains(path.Nodes, node)) {
+				in.Tables = append(in.Tables, &Table{Node: node, Address: f.address, want: path.Backends})
+			}
+		}
+	}
+}
+
+func (reader *Reader) inquireOfBackends(in *Inquiry, f *Frontend, r *Report) {
+	for _, e := range f.reached() {
+		port := cluster.Get[*cluster.SwitchPort](reader.Cluster, cluster.Name{Name: e.Port})
+		backend := lb.Address{AddrPort: e.Backend, Protocol: f.address.Protocol}
+		switch {
+		case port == nil || e.Node == "":
+			r.skip(CheckListener, "%s is not a pod of Kube-OVN's", e.Backend.Addr())
+		case port.VM:
+			r.skip(CheckListener, "%s is a virtual machine", e.Backend.Addr())
+		case backend.Protocol == lb.SCTP:
+			r.skip(CheckListener, "SCTP sockets are not read")
+		case !slices.ContainsFunc(in.Listeners, func(l *Listener) bool { return l.backend == backend }):
+			in.Listeners = append(in.Listeners, &Listener{Node: e.Node, Port: e.Port, pod: port.Pod, backend: backend})
+		}
+	}
+}
+
+// Weigh adds the results to r, in the order in which a packet meets them.
+func (in *Inquiry) Weigh(r *Report) {
+	for _, b := range in.Bridges {
+		b.weigh(r, in.question.Findings)
+	}
+	for _, t := range in.Tables {
+		t.weigh(r)
+	}
+	for _, t := range in.Traces {
+		t.weigh(r)
+	}
+	for _, l := range in.Listeners {
+		l.weigh(r, in.question.Selection)
+	}
+}
+
+func (b *Bridge) weigh(r *Report, findings []doctor.Finding) {
+	at := slices.IndexFunc(findings, func(f doctor.Finding) bool { return f.Check == doctor.NodeDaemon && slices.Contains(f.Nodes, b.Node) })
+	switch {
+	case b.LetsIn:
+	case at >= 0:
+		r.Also = slices.DeleteFunc(r.Also, func(f Fault) bool { return f.Fix == findings[at].Fix })
+		r.fail(findings[at].Fix, "%s announces %s, but it has no ready daemon, and no flow was found that lets the address in", b.Node, b.Address)
+	case b.Err != nil:
+		r.skip(CheckFlows, "%v", b.Err)
+	default:
+		r.fail("The log of ovnlb-daemon on that node says what it lacks.", "%s announces %s, but no flow on its provider bridge lets the address in", b.Node, b.Address)
+	}
+}
+
+func addressOfFamily(ips []netip.Addr, like netip.Addr) netip.Addr {
+	at := slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Is4() == like.Is4() })
+	if at < 0 {
+		return netip.Addr{}
+	}
+	return ips[at]
+}

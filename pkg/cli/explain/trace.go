@@ -1,0 +1,125 @@
+package explain
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Trace asks ovn-trace about one packet.
+//
+// The tracer knows no node, and so no template variable and no local backend. The rows
+// have said already which backends a client gets. So a connection is traced in legs: to the
+// VIP, for the ACLs that come before the balancer, and then to each backend, for all the rest.
+type Trace struct {
+	Switch, Microflow string
+
+	// Output is what ovn-trace printed, and Policy names what the DroppingACL belongs to.
+	Output, Policy string
+	Err            error
+
+	leg leg
+	// what describes the connection, and port is the backend's logical port.
+	what, port string
+}
+
+type leg uint8
+
+const (
+	toVIP leg = iota
+	toBackend
+	// outOfItself and intoItself are the halves of a pod's connection to itself, between which the VIP becomes the source.
+	outOfItself
+	intoItself
+)
+
+// packet is the first one of a connection, as it enters a switch.
+type packet struct {
+	subnet, port   string
+	fromMAC, toMAC lb.MAC
+	from           netip.Addr
+	to             lb.Address
+}
+
+// strangerMAC stands for a host or a gateway on the wire.
+var strangerMAC = lb.MAC{0x02, 0, 0, 0, 0, 0x01}
+
+func (p packet) trace(leg leg, what, backendPort string) *Trace {
+	ip := "ip6"
+	if p.from.Is4() {
+		ip = "ip4"
+	}
+	microflow := fmt.Sprintf("inport == %q && eth.src == %s && eth.dst == %s && ip.ttl == 64", p.port, p.fromMAC, p.toMAC)
+	microflow += fmt.Sprintf(" && %[1]s.src == %[2]s && %[1]s.dst == %[3]s", ip, p.from, p.to.Addr())
+	microflow += fmt.Sprintf(" && %[1]s.src == 49152 && %[1]s.dst == %[2]d", p.to.Protocol, p.to.Port())
+	return &Trace{Switch: p.subnet, Microflow: microflow, leg: leg, what: what, port: backendPort}
+}
+
+// firstPacket returns what the client sends to a Frontend, if that can be said.
+func (reader *Reader) firstPacket(c *Client, f *lb.Frontend, r *Report) (packet, bool) {
+	p := packet{to: f.Address, fromMAC: strangerMAC, toMAC: strangerMAC}
+	switch {
+	case c.isInside() && c.Port != nil:
+		p.subnet, p.port, p.fromMAC = c.Subnet, c.Port.Name, c.Port.MAC
+		p.from = addressOfFamily(c.Port.IPs, f.Address.Addr())
+	case c.isOutside() && f.Steering != nil && c.Source.IsValid():
+		p.subnet, p.port = f.Steering.Subnet, "localnet."+f.Steering.Subnet
+		p.from = addressOfFamily([]netip.Addr{c.Source}, f.Address.Addr())
+	case c.isOutside() && f.Steering != nil:
+		r.skip(CheckPipeline, "ACLs depend on the source; name one with --from outside/ADDRESS")
+	case c.isOutside():
+		r.skip(CheckPipeline, "a packet from outside is not traced through a router's gateway")
+	}
+	return p, p.from.IsValid()
+}
+
+func (reader *Reader) routerMAC(subnet string) (lb.MAC, bool) {
+	if reader.RouterMAC == nil {
+		return lb.MAC{}, false
+	}
+	mac := reader.RouterMAC(reader.vpcOf(subnet), subnet)
+	return mac, mac != lb.MAC{}
+}
+
+func (reader *Reader) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
+	c := in.question.From
+	first, sends := reader.firstPacket(c, f.planned, r)
+	if !sends {
+		return
+	}
+	router, routed := reader.routerMAC(first.subnet)
+	if routed {
+		first.toMAC = router
+	}
+	in.Traces = append(in.Traces, first.trace(toVIP, fmt.Sprintf("connections from %s to %s", first.from, f.Address), ""))
+	for _, e := range f.reached() {
+		next := first
+		next.to.AddrPort = e.Backend
+		what := fmt.Sprintf("connections from %s to the backend %s", first.from, next.to)
+		backend := cluster.Get[*cluster.SwitchPort](reader.Cluster, cluster.Name{Name: e.Port})
+		switch {
+		case backend != nil && backend.Name == first.port:
+			in.Traces = append(in.Traces, next.trace(outOfItself, what, ""), reader.returning(next, f.address.Addr(), backend))
+			continue
+		case routed:
+		case backend != nil && backend.Subnet == first.subnet:
+			next.toMAC = backend.MAC
+		default:
+			r.skip(CheckPipeline, "the way to %s leads through the physical network", e.Backend.Addr())
+			continue
+		}
+		in.Traces = append(in.Traces, next.trace(toBackend, what, e.Port))
+	}
+}
+
+// returning is the second half of a pod's connection to itself. It enters by a port that checks no source.
+func (reader *Reader) returning(p packet, vip netip.Addr, pod *cluster.SwitchPort) *Trace {
+	p.port, p.fromMAC = "localnet."+p.subnet, strangerMAC
+	if router, routed := reader.routerMAC(p.subnet); routed {
+		p.port, p.fromMAC = p.subnet+"-"+reader.vpcOf(p.subnet), router
+	}
+	p.from, p.toMAC = vip, pod.MAC
+	return p.trace(intoItself, fmt.Sprintf("the pod's connections to itself, which have the VIP %s as their source", vip), pod.Name)
+}

@@ -1,0 +1,12 @@
+package live
+
+import (
+	"os"
+	"testing"
+
+	. "github.com/onsi/gomega"
+)
+
+func TestTheCleanupPatchIsTheOneThatIsShipped(t *testing.T) {
+	NewWithT(t).Expect(os.ReadFile("../../../yamls/cleanup-patch.yaml")).To(MatchYAML(cleanupPatch))
+}

@@ -1,0 +1,128 @@
+package live
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+)
+
+// Lease is the controllers' Lease.
+type Lease struct {
+	// Object is nil if there is none.
+	Object *coordinationv1.Lease
+	// Leader is empty unless a controller keeps renewing it.
+	Leader string
+}
+
+// Version returns the leader's, or "" if there is no leader or it does not say.
+func (l Lease) Version() string {
+	if l.Leader == "" {
+		return ""
+	}
+	return strings.ReplaceAll(l.Object.Labels[apis.LabelVersion], "_", "+")
+}
+
+// Lease reads the Lease. One that looks expired is read again after two
+// renewals' time, since this machine's clock may be ahead.
+func (f *Finder) Lease(ctx context.Context, c *Controller) (Lease, error) {
+	election := c.Settings.LeaderElection
+	leases := f.Kube.CoordinationV1().Leases(election.ResourceNamespace)
+	first, err := leases.Get(ctx, election.ResourceName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return Lease{}, nil
+	}
+	if err != nil {
+		return Lease{}, err
+	}
+	spec := first.Spec
+	if spec.HolderIdentity == nil || *spec.HolderIdentity == "" {
+		return Lease{Object: first}, nil
+	}
+	held := Lease{first, *spec.HolderIdentity}
+	if spec.RenewTime != nil && spec.LeaseDurationSeconds != nil && time.Since(spec.RenewTime.Time) < time.Duration(*spec.LeaseDurationSeconds)*time.Second {
+		return held, nil
+	}
+	select {
+	case <-ctx.Done():
+		return Lease{}, ctx.Err()
+	case <-time.After(2 * election.RetryPeriod.Duration):
+	}
+	second, err := leases.Get(ctx, election.ResourceName, metav1.GetOptions{})
+	if err != nil || second.ResourceVersion == first.ResourceVersion {
+		return Lease{Object: first}, err
+	}
+	return held, nil
+}
+
+// Workloads returns the state of ovnlb's programs.
+func (f *Finder) Workloads(ctx context.Context, c *Controller) (*doctor.Workloads, error) {
+	w := &doctor.Workloads{Daemons: map[string]bool{}}
+	if c.Settings.LeaderElection.LeaderElect {
+		lease, err := f.Lease(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		w.Leading = lease.Leader != ""
+	} else {
+		w.Leading = c.Deployment != nil && c.Deployment.Status.ReadyReplicas > 0
+	}
+	pods, err := f.Kube.CoreV1().Pods(f.Namespace).List(ctx, metav1.ListOptions{LabelSelector: daemonLabels})
+	if err != nil {
+		return nil, err
+	}
+	for i := range pods.Items {
+		pod := &pods.Items[i]
+		w.Daemons[pod.Spec.NodeName] = w.Daemons[pod.Spec.NodeName] || slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		})
+	}
+	return w, nil
+}
+
+// list takes a resource that the server does not have for an empty one.
+func (f *Finder) list(ctx context.Context, resource schema.GroupVersionResource) ([]unstructured.Unstructured, error) {
+	list, err := f.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// Names returns the names of Kube-OVN's objects of one resource.
+func (f *Finder) Names(ctx context.Context, plural string) ([]string, error) {
+	items, err := f.list(ctx, apis.KubeOVN.WithResource(plural))
+	var names []string
+	for _, item := range items {
+		names = append(names, item.GetName())
+	}
+	return names, err
+}
+
+// Leftovers returns the Services for which Kube-OVN's daemon keeps flows.
+func (f *Finder) Leftovers(ctx context.Context) ([]string, error) {
+	list, err := f.Kube.CoreV1().Services("").List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for i := range list.Items {
+		if s := &list.Items[i]; s.Annotations[doctor.AnnotationLeftover] != "" {
+			names = append(names, s.Namespace+"/"+s.Name)
+		}
+	}
+	return names, nil
+}

@@ -1,0 +1,196 @@
+package cluster
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Impact collects what changes to a Cluster may have affected.
+type Impact struct {
+	// Owners have had a change to their own objects, or to their backends.
+	Owners []lb.Owner
+	// Claims are the addresses that changed specs asked for, before or after. Whoever else wants one may now win it or lose it.
+	Claims []lb.Address
+	// Everything covers every owner and the switches' attachments.
+	Everything bool
+	// NodesChanged covers the owners that Cluster.NodeDependent returns.
+	NodesChanged bool
+	// VipsChanged is set if a Vip came, went or changed.
+	VipsChanged bool
+	// Addresses are those of changed ports and nodes. Under Options.SteeringOnly they stand in for the owners that use them.
+	Addresses []netip.Addr
+
+	noted map[lb.Owner]bool
+}
+
+// IsEmpty reports whether nothing is affected.
+func (i *Impact) IsEmpty() bool {
+	return len(i.Owners)+len(i.Addresses) == 0 && !i.Everything && !i.NodesChanged && !i.VipsChanged
+}
+
+func (i *Impact) note(owners ...lb.Owner) {
+	if i.noted == nil {
+		i.noted = map[lb.Owner]bool{}
+	}
+	for _, owner := range owners {
+		if !i.noted[owner] {
+			i.noted[owner] = true
+			i.Owners = append(i.Owners, owner)
+		}
+	}
+}
+
+// noteRuleBehind notes the rule whose generated Service would have a name, if there can be one.
+func (i *Impact) noteRuleBehind(service string) {
+	if rule, named := lb.RuleBehind(service); named {
+		i.note(rule)
+	}
+}
+
+// affect notes the owners that depend on an object.
+func (c *State) affect(o Object, impact *Impact) {
+	if impact == nil {
+		return
+	}
+	switch o := o.(type) {
+	case Claimant:
+		c.affectClaimant(o, impact)
+	case *Slice:
+		c.affectSlice(o, impact)
+	case *SwitchPort:
+		c.affectBackend(o, impact)
+	case *EIP:
+		c.affectEIP(o.Name, impact)
+	case *DNAT:
+		c.affectEIP(o.EIP, impact)
+	case *Pool:
+		impact.Everything = impact.Everything || o.Subnet != ""
+	case *Node:
+		c.affectAddresses(o.IPs, impact)
+		impact.NodesChanged = true
+	case *Vip:
+		// Any Vip may hold the name that another Subnet's probe Vip needs.
+		impact.VipsChanged = true
+		c.affectVip(o, impact)
+	case *Announcement:
+		if o.Service.Name != "" {
+			impact.note(lb.ServiceOwner(o.Service.Namespace, o.Service.Name))
+		}
+	case *RuleEndpoints:
+		impact.noteRuleBehind(o.Name)
+	default:
+		impact.Everything = true
+	}
+}
+
+func (c *State) affectClaimant(o Claimant, impact *Impact) {
+	request := o.Request()
+	impact.note(request.Owner)
+	for address := range request.Addresses() {
+		impact.Claims = append(impact.Claims, address)
+	}
+	if rule := request.Rule; rule != nil && rule.Gateway != nil && rule.Gateway.EIP != "" {
+		c.affectEIP(rule.Gateway.EIP, impact)
+	}
+	for _, vip := range request.VIPs {
+		if vip.Origin == lb.ClusterIP {
+			impact.note(c.claimantsAt[vip.IP]...)
+		}
+	}
+	if request.Service != nil {
+		impact.noteRuleBehind(request.Name)
+	}
+}
+
+func (c *State) affectSlice(s *Slice, impact *Impact) {
+	c.affectUsers(s, impact)
+	if s.ServiceName() == APIServerService() {
+		for _, m := range s.Endpoints {
+			impact.note(c.claimantsAt[m.IP]...)
+		}
+	}
+}
+
+// affectUsers notes the owners that take their backends from a slice.
+func (c *State) affectUsers(s *Slice, impact *Impact) {
+	if s.Service == "" {
+		return
+	}
+	impact.note(lb.ServiceOwner(s.Namespace, s.Service))
+	impact.noteRuleBehind(s.Service)
+}
+
+func (c *State) affectVip(v *Vip, impact *Impact) {
+	c.affectAddresses(v.IPs, impact)
+	if v.AnswersForRule || v.Generated || slices.Contains(ProbeVipNames(v.Subnet), v.Name) {
+		c.AffectRules(impact)
+	}
+}
+
+// affectAddresses notes the owners that have one of ips as a backend or as a VIP.
+func (c *State) affectAddresses(ips []netip.Addr, impact *Impact) {
+	if c.options.SteeringOnly {
+		impact.Addresses = append(impact.Addresses, ips...)
+		return
+	}
+	for _, ip := range ips {
+		for _, s := range c.slicesAt[ip] {
+			c.affectUsers(s, impact)
+		}
+		for _, r := range c.rulesAt[ip] {
+			impact.note(r.Owner())
+		}
+		for _, list := range c.listsAt[ip] {
+			impact.noteRuleBehind(list.Name)
+		}
+		impact.note(c.claimantsAt[ip]...)
+	}
+}
+
+// affectBackend notes the owners that use a port's addresses, or its pod.
+func (c *State) affectBackend(p *SwitchPort, impact *Impact) {
+	c.affectAddresses(p.IPs, impact)
+	for _, s := range c.slicesWith[WorkloadOf(p.Namespace, p.Pod)] {
+		c.affectUsers(s, impact)
+	}
+}
+
+// AffectPort notes the owners that have a logical port as a backend.
+func (c *State) AffectPort(name string, impact *Impact) {
+	if p := Get[*SwitchPort](c, Name{Name: name}); p != nil {
+		c.affectBackend(p, impact)
+	}
+	node, isNodes := strings.CutPrefix(name, lb.JoinPort(""))
+	if isNodes && c.Lookup(KindNode, Name{Name: node}) != nil {
+		impact.NodesChanged = true
+	}
+}
+
+// AffectRules notes every rule.
+func (c *State) AffectRules(impact *Impact) {
+	for ownerKind := range lb.OwnerKinds() {
+		if !ownerKind.IsRule() {
+			continue
+		}
+		kind, _ := KindOf(ownerKind)
+		for name := range c.objects[kind] {
+			impact.note(lb.Owner{Kind: ownerKind, Namespace: name.Namespace, Name: name.Name})
+		}
+	}
+}
+
+// NodeDependent returns the owners whose rows can depend on the set of nodes.
+func (c *State) NodeDependent() []lb.Owner {
+	var rules Impact
+	c.AffectRules(&rules)
+	owners := rules.Owners
+	for s := range All[*Service](c) {
+		if s.InternalLocal || s.ExternalLocal || s.WantsHints || c.SlicesOf(s.Key()).Size.Hints > 0 {
+			owners = append(owners, s.Owner())
+		}
+	}
+	return owners
+}

@@ -1,0 +1,117 @@
+package cluster
+
+import (
+	"iter"
+	"net/netip"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Options are the settings that decide what an owner gets.
+type Options struct {
+	PreferLocal                 bool
+	StrictInternalTrafficPolicy bool
+	ExternalIPs                 bool
+	DefaultVPC                  string
+	NodeSwitch                  string
+	// ServiceRanges add to the cluster's ServiceCIDR objects.
+	ServiceRanges []netip.Prefix
+	// APIServer is the address at which the controller reaches the API server, if it is given as one.
+	APIServer netip.Addr
+	// SecondaryNetwork means that another CNI gives the pods their primary addresses.
+	SecondaryNetwork bool
+	// SteeringOnly saves memory where only flows are planned. Services without an
+	// ingress IP are not kept, and endpoints are not indexed by address.
+	SteeringOnly bool
+}
+
+// Index is a cluster's objects, as those who decide look them up. source.Cluster
+// implements it. Callers must not change the slices that it returns.
+type Index interface {
+	Options() Options
+	// Lookup returns nil for an object that does not exist.
+	Lookup(Kind, Name) Object
+	Each(Kind) iter.Seq[Object]
+	Count(Kind) int
+
+	// ClaimsOn returns the claims to an address, the strongest first.
+	ClaimsOn(lb.Address) []Claim
+	// ClusterIPOwner returns the Service that has a cluster IP, or nil.
+	ClusterIPOwner(netip.Addr) *Service
+	SlicesOf(service Name) SliceSet
+	// ServicesOf returns the Services, in any namespace, that are named as a rule's would be.
+	ServicesOf(rule lb.Owner) []*Service
+	AnnouncementsOf(service Name) []*Announcement
+
+	// RulesOf and DNATsOf return the RouterLBRules and, by name, the OvnDnatRules that name an OvnEip.
+	RulesOf(eip string) []*Rule
+	DNATsOf(eip string) []*DNAT
+	EIPsAt(netip.Addr) []*EIP
+
+	// PortsOf returns the ports of a pod or VM, by name. It has none without Options.SecondaryNetwork.
+	PortsOf(workload Name) []*SwitchPort
+	// PortsAt and SubnetsAt return their objects by name.
+	PortsAt(netip.Addr) []*SwitchPort
+	SubnetsAt(netip.Addr) []*Subnet
+	// VPCOf returns "" for a Subnet that is refused.
+	VPCOf(*Subnet) string
+	// NodeAt returns the name of the node that has an address, or "".
+	NodeAt(netip.Addr) string
+	Topology() *lb.Topology
+	// Switches returns the VPC of each logical switch that should balance.
+	Switches() map[string]string
+}
+
+// Get returns the object of a type and name, or nil.
+func Get[T Object](index Index, name Name) T {
+	var none T
+	found, _ := index.Lookup(none.Kind(), name).(T)
+	return found
+}
+
+// All yields the objects of a type, in no order.
+func All[T Object](index Index) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		var none T
+		for o := range index.Each(none.Kind()) {
+			if !yield(o.(T)) {
+				return
+			}
+		}
+	}
+}
+
+// RequestOf returns what an owner asks for, if it exists.
+func RequestOf(index Index, owner lb.Owner) (Request, bool) {
+	kind, known := KindOf(owner.Kind)
+	if !known {
+		return Request{}, false
+	}
+	claimant, exists := index.Lookup(kind, Name{Namespace: owner.Namespace, Name: owner.Name}).(Claimant)
+	if !exists {
+		return Request{}, false
+	}
+	return claimant.Request(), true
+}
+
+// Requests yields what every owner asks for, in no order.
+func Requests(index Index) iter.Seq[Request] {
+	return func(yield func(Request) bool) {
+		for ownerKind := range lb.OwnerKinds() {
+			kind, _ := KindOf(ownerKind)
+			for o := range index.Each(kind) {
+				if !yield(o.(Claimant).Request()) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// ServiceOf returns the Service that has the name of a rule's, or nil.
+func ServiceOf(index Index, r *Rule) *RuleService {
+	if s := Get[*Service](index, r.ServiceName()); s != nil {
+		return s.ForRule
+	}
+	return nil
+}

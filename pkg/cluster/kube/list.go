@@ -1,0 +1,90 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+)
+
+// ErrNotServed means that the API server does not have an optional resource.
+var ErrNotServed = errors.New("the API server does not have this resource")
+
+const (
+	// pageSize bounds the API server's work for one request. Here a page is never held whole.
+	pageSize    = 500
+	pageTimeout = 2 * time.Minute
+)
+
+// List returns every object of a Resource, and the version to watch from. It
+// reads the latest state, so that a lagging API server cannot turn time back.
+func (c *Client) List(ctx context.Context, r Resource) ([]cluster.Object, string, error) {
+	objects, version, err := c.list(ctx, r)
+	if !r.isAbsent(err) {
+		return objects, version, err
+	}
+	// Taking a resource for absent deletes rows, and a server that is starting may not have it yet.
+	ready := c.groups[corev1.SchemeGroupVersion].Get().AbsPath("/readyz").Do(ctx).Error()
+	if ready != nil && !apierrors.IsForbidden(ready) {
+		return nil, "", fmt.Errorf("list %s: the API server is not ready", r.Plural)
+	}
+	objects, version, err = c.list(ctx, r)
+	if r.isAbsent(err) {
+		return nil, "", ErrNotServed
+	}
+	return objects, version, err
+}
+
+// isAbsent reports whether err says that the server does not have an optional resource.
+// One that may not be listed is not absent: its objects are unknown, and may well exist.
+func (r Resource) isAbsent(err error) bool { return r.Without != "" && apierrors.IsNotFound(err) }
+
+func (c *Client) list(ctx context.Context, r Resource) ([]cluster.Object, string, error) {
+	var objects []cluster.Object
+	add := func(in runtime.Object) {
+		objects = append(objects, cluster.Convert(in))
+	}
+	for next := ""; ; {
+		page, err := c.readPage(ctx, r, next, add)
+		if err != nil {
+			return nil, "", fmt.Errorf("list %s: %w", r.Plural, err)
+		}
+		next = page.Continue
+		if next == "" {
+			return objects, page.ResourceVersion, nil
+		}
+	}
+}
+
+func (c *Client) readPage(ctx context.Context, r Resource, next string, add func(runtime.Object)) (metav1.ListMeta, error) {
+	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+	defer cancel()
+	request := c.selected(r).Param("limit", strconv.Itoa(pageSize))
+	if next != "" {
+		request.Param("continue", next)
+	}
+	body, err := request.Stream(ctx)
+	if err != nil {
+		return metav1.ListMeta{}, err
+	}
+	defer body.Close() //nolint:errcheck // It has been read, or has failed.
+	return decodePage(body, r.empty, add)
+}
+
+func (c *Client) selected(r Resource) *rest.Request {
+	request := c.Request(http.MethodGet, r)
+	if r.Selector != "" {
+		request.Param("labelSelector", r.Selector)
+	}
+	return request
+}

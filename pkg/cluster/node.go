@@ -1,0 +1,43 @@
+package cluster
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Node is a Kubernetes Node, without anything that a heartbeat changes.
+type Node struct {
+	lb.Node
+	IPs []netip.Addr
+}
+
+func newNode(in *corev1.Node) *Node {
+	n := &Node{Node: lb.Node{
+		Name:      shared(in.Name),
+		Zone:      shared(in.Labels[corev1.LabelTopologyZone]),
+		ChassisID: strings.TrimSpace(in.Annotations[apis.AnnotationChassis]),
+	}}
+	// OVSDB answers a NUL by closing the connection, which would stop the writes of every owner.
+	if strings.ContainsRune(n.ChassisID, 0) {
+		n.ChassisID = ""
+	}
+	for _, address := range in.Status.Addresses {
+		if ip, err := lb.ParseIP(address.Address); err == nil {
+			n.IPs = append(n.IPs, ip)
+		}
+	}
+	slices.SortFunc(n.IPs, netip.Addr.Compare)
+	return n
+}
+
+// Kind implements Object.
+func (*Node) Kind() Kind { return KindNode }
+
+// Key implements Object.
+func (n *Node) Key() Name { return Name{Name: n.Name} }

@@ -1,0 +1,96 @@
+package cluster
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Batch is a part of a replacement that nobody may see half done.
+type Batch struct {
+	Deletes, Puts []Object
+	// endpoints counts those of the slices among them.
+	endpoints int
+}
+
+// These bound a Step, and leave room to replace all the slices of a Service of lb.MaxEndpoints.
+const (
+	maxBatchObjects   = 500
+	maxBatchEndpoints = 4 * lb.MaxEndpoints
+)
+
+// Batches returns the way from one list of a kind to another. It needs no Cluster, and so no lock.
+//
+// Between two Steps nothing is missing that both lists provide: the slices of a Service
+// change together, since endpoints move between them, and other objects go only after the new ones have come.
+func Batches(old, listed []Object) []Batch {
+	gone := make(map[Name]Object, len(old))
+	for _, o := range old {
+		gone[o.Key()] = o
+	}
+	var batches []Batch
+	batchOfService := map[Name]int{}
+	batchFor := func(o Object) *Batch {
+		if slice, isSlice := o.(*Slice); isSlice {
+			at, begun := batchOfService[slice.ServiceName()]
+			if begun && len(batches[at].Puts)+len(batches[at].Deletes) < maxBatchObjects && batches[at].endpoints < maxBatchEndpoints {
+				batches[at].endpoints += len(slice.Endpoints)
+				return &batches[at]
+			}
+			batchOfService[slice.ServiceName()] = len(batches)
+		}
+		batches = append(batches, Batch{})
+		return &batches[len(batches)-1]
+	}
+	for _, o := range listed {
+		if !reflect.DeepEqual(gone[o.Key()], o) {
+			batch := batchFor(o)
+			batch.Puts = append(batch.Puts, o)
+		}
+		delete(gone, o.Key())
+	}
+	for _, o := range gone {
+		batch := batchFor(o)
+		batch.Deletes = append(batch.Deletes, o)
+	}
+	return batches
+}
+
+// Apply carries out a Step.
+func (c *State) Apply(batch Batch, impact *Impact) {
+	for _, o := range batch.Deletes {
+		c.Delete(o.Kind(), o.Key(), impact)
+	}
+	for _, o := range batch.Puts {
+		c.Put(o, impact)
+	}
+}
+
+// Replace makes objects the only ones of their kind.
+func (c *State) Replace(kind Kind, objects []Object, impact *Impact) {
+	for _, batch := range Batches(slices.Collect(c.Each(kind)), objects) {
+		c.Apply(batch, impact)
+	}
+	impact.Listed(kind)
+}
+
+// Listed notes that a kind has been read anew. It works on a nil pointer.
+//
+// If someone undid a write of ovnlb's while the watch was down, the new list
+// equals the old one. So every owner is checked after a list of a kind that ovnlb writes.
+func (i *Impact) Listed(kind Kind) {
+	if i != nil && isWritten(kind) {
+		i.Everything = true
+		i.VipsChanged = true
+	}
+}
+
+func isWritten(kind Kind) bool {
+	for owner := range lb.OwnerKinds() {
+		if ownerKind, _ := KindOf(owner); ownerKind == kind {
+			return true
+		}
+	}
+	return kind == KindRuleEndpoints || kind == KindVip || kind == KindSubnet
+}

@@ -1,0 +1,146 @@
+package cluster
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Slice is an EndpointSlice.
+type Slice struct {
+	Namespace, Name string
+	Service         string
+	// ServiceUID is set if Kubernetes made the slice for a selector.
+	ServiceUID types.UID
+	Ports      []ServicePort
+	// Endpoints are sorted, so that reordering a slice changes nothing.
+	Endpoints []Endpoint
+	Problems  lb.Problems
+}
+
+// Endpoint is one endpoint of a Slice, or one of a rule's own.
+type Endpoint struct {
+	IP    netip.Addr
+	State lb.State
+	Node  string
+	// Pod is the targetRef, if it names a pod of the slice's own namespace.
+	Pod   string
+	Hints *lb.Hints
+}
+
+func newSlice(in *discoveryv1.EndpointSlice) *Slice {
+	s := &Slice{Namespace: shared(in.Namespace), Name: in.Name, Service: in.Labels[discoveryv1.LabelServiceName]}
+	if s.Service == "" || in.AddressType == discoveryv1.AddressTypeFQDN {
+		return s
+	}
+	if strings.HasPrefix(s.Name, s.Service) {
+		s.Service = s.Name[:len(s.Service)] // The two strings now share their bytes.
+	}
+	if ref := metav1.GetControllerOfNoCopy(in); ref != nil && ref.Kind == "Service" && ref.Name == s.Service {
+		s.ServiceUID = ref.UID
+	}
+	for _, port := range in.Ports {
+		protocol, err := lb.ParseProtocol(string(valueOr(port.Protocol, "")))
+		if number, ok := portNumber(int64(valueOr(port.Port, 0))); ok && err == nil {
+			// The API server defaults a missing name to the empty one.
+			s.Ports = append(s.Ports, ServicePort{shared(valueOr(port.Name, "")), number, protocol})
+		}
+	}
+	slices.SortFunc(s.Ports, func(a, b ServicePort) int { return cmp.Compare(a.Name, b.Name) })
+	s.Endpoints = make([]Endpoint, 0, len(in.Endpoints))
+	for i := range in.Endpoints {
+		e := &in.Endpoints[i]
+		if len(e.Addresses) == 0 {
+			continue
+		}
+		ip, err := lb.ParseIP(e.Addresses[0])
+		if err != nil {
+			s.Problems.Addf(lb.InvalidSpec, "EndpointSlice %s: endpoints.addresses: %v", s.Name, err)
+			continue
+		}
+		m := Endpoint{IP: ip, State: stateOf(e.Conditions), Node: shared(valueOr(e.NodeName, "")), Hints: hintsOf(e.Hints)}
+		if ref := e.TargetRef; ref != nil && cmp.Or(ref.Kind, "Pod") == "Pod" && cmp.Or(ref.Namespace, s.Namespace) == s.Namespace {
+			m.Pod = ref.Name
+		}
+		s.Endpoints = append(s.Endpoints, m)
+	}
+	slices.SortFunc(s.Endpoints, func(a, b Endpoint) int {
+		return cmp.Or(a.IP.Compare(b.IP), cmp.Compare(a.State, b.State), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Pod, b.Pod), compareHints(a.Hints, b.Hints))
+	})
+	packPods(s.Endpoints)
+	return s
+}
+
+// packPods moves the pods' names into one allocation. Each of them would
+// otherwise keep alive the garbage that was decoded beside it.
+func packPods(endpoints []Endpoint) {
+	names := make([]string, len(endpoints))
+	for i := range endpoints {
+		names[i] = endpoints[i].Pod
+	}
+	packed := strings.Join(names, "")
+	for i, name := range names {
+		endpoints[i].Pod, packed = packed[:len(name)], packed[len(name):]
+	}
+}
+
+func stateOf(c discoveryv1.EndpointConditions) lb.State {
+	switch {
+	case valueOr(c.Ready, true):
+		return lb.Ready
+	case valueOr(c.Serving, true) && valueOr(c.Terminating, false):
+		return lb.Draining
+	}
+	return lb.NotReady
+}
+
+func hintsOf(in *discoveryv1.EndpointHints) *lb.Hints {
+	if in == nil || len(in.ForNodes)+len(in.ForZones) == 0 {
+		return nil
+	}
+	hints := &lb.Hints{}
+	for _, node := range in.ForNodes {
+		hints.Nodes = append(hints.Nodes, shared(node.Name))
+	}
+	for _, zone := range in.ForZones {
+		hints.Zones = append(hints.Zones, shared(zone.Name))
+	}
+	return hints
+}
+
+func compareHints(a, b *lb.Hints) int {
+	x, y := valueOr(a, lb.Hints{}), valueOr(b, lb.Hints{})
+	return cmp.Or(slices.Compare(x.Nodes, y.Nodes), slices.Compare(x.Zones, y.Zones))
+}
+
+func valueOr[T any](p *T, fallback T) T {
+	if p == nil {
+		return fallback
+	}
+	return *p
+}
+
+// Target returns the slice's number for a Service port.
+func (s *Slice) Target(port ServicePort) (uint16, bool) {
+	at, found := slices.BinarySearchFunc(s.Ports, port.Name, func(p ServicePort, name string) int { return cmp.Compare(p.Name, name) })
+	if !found || s.Ports[at].Protocol != port.Protocol {
+		return 0, false
+	}
+	return s.Ports[at].Number, true
+}
+
+// Kind implements Object.
+func (*Slice) Kind() Kind { return KindSlice }
+
+// Key implements Object.
+func (s *Slice) Key() Name { return Name{Namespace: s.Namespace, Name: s.Name} }
+
+// ServiceName names the Service that the slice belongs to.
+func (s *Slice) ServiceName() Name { return Name{Namespace: s.Namespace, Name: s.Service} }

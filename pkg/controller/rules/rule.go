@@ -1,0 +1,71 @@
+// Package rules decides what ovnlb writes to Kubernetes: the objects that it
+// generates, and the status of rules. It is pure.
+package rules
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
+)
+
+// RuleWork is the writes that a rule's generated objects need. A refused rule needs none.
+type RuleWork struct {
+	// Rule is nil if the rule is gone.
+	Rule *cluster.Rule
+	// Stale are the generated Services of a rule that is gone, is replaced or has moved to another namespace.
+	Stale []*corev1.Service
+	// Service is set if it must be created or updated. Have is the one to update.
+	Service *corev1.Service
+	Have    *cluster.RuleService
+	// Endpoints is set if they must be written.
+	Endpoints *cluster.EndpointsObject
+}
+
+// ForRule compares a rule's generated objects with what they should be.
+func ForRule(index cluster.Index, result *resolve.Result) RuleWork {
+	owner, work := result.Owner, RuleWork{Rule: result.Rule}
+	// A rule whose address has been taken away needs its Service no more.
+	idle := work.Rule == nil || owner.Kind.Info().BorrowsAddress && len(work.Rule.VIPs)+len(result.Frontends) == 0
+	if result.Refused && !idle {
+		// The generated objects hold the last accepted spec.
+		return work
+	}
+	for _, s := range index.ServicesOf(owner) {
+		if s.ForRule.Generated() && (idle || s.Namespace != work.Rule.BackendNamespace) {
+			work.Stale = append(work.Stale, s.ForRule.Object)
+		}
+	}
+	if idle {
+		return work
+	}
+
+	spec := work.Rule.Headless()
+	if owner.Kind == lb.Rule && len(cluster.SteeredAround(index, work.Rule.VIPs)) > 0 {
+		spec.Annotations[apis.AnnotationVPC] = result.VPC
+	}
+	work.Have = cluster.ServiceOf(index, work.Rule)
+	switch {
+	case work.Have == nil:
+		work.Service = spec.Service(nil)
+	case !work.Have.Serves(work.Rule):
+		return work
+	case work.Have.LeftBehind(work.Rule):
+		// If it were adopted, its slices would pass for this rule's until Kubernetes had rewritten them.
+		work.Stale = append(work.Stale, work.Have.Object)
+		return work
+	default:
+		want := spec.Service(work.Have.Object)
+		if !equality.Semantic.DeepEqual(want, work.Have.Object) {
+			work.Service = want
+		}
+	}
+	endpoints := spec.ListedEndpoints()
+	if endpoints != nil && !cluster.Get[*cluster.RuleEndpoints](index, spec.Name).Matches(endpoints) {
+		work.Endpoints = endpoints
+	}
+	return work
+}

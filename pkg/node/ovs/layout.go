@@ -1,0 +1,189 @@
+package ovs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/ovnlb/ovnlb/pkg/node/underlay"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
+)
+
+// Database is the name of Open vSwitch's schema.
+const Database = "Open_vSwitch"
+
+// columns are those of every monitored table.
+type columns struct {
+	Name        *string               `json:"name"`
+	Type        *string               `json:"type"`
+	Number      ovsdb.Set[int]        `json:"ofport"`
+	Datapath    *string               `json:"datapath_type"`
+	Tag         ovsdb.Set[int]        `json:"tag"`
+	ExternalIDs ovsdb.Map             `json:"external_ids"`
+	Ports       ovsdb.Set[ovsdb.UUID] `json:"ports"`
+	Interfaces  ovsdb.Set[ovsdb.UUID] `json:"interfaces"`
+}
+
+// record is a row of any of those tables.
+type record struct {
+	name, kind  string
+	number, tag int
+	externalIDs map[string]string
+	children    []ovsdb.UUID
+}
+
+// Layout is a copy of the bridges and ports in the local OVSDB.
+type Layout struct {
+	mu     sync.Mutex
+	tables map[string]map[ovsdb.UUID]record
+}
+
+// WatchLayout loads the Layout, and calls changed after each update until conn ends.
+func WatchLayout(ctx context.Context, conn *ovsdb.Conn, changed func()) (*Layout, error) {
+	l := &Layout{tables: map[string]map[ovsdb.UUID]record{}}
+	err := conn.Monitor(ctx, ovsdb.Columns{
+		"Open_vSwitch": {"external_ids"},
+		"Bridge":       {"name", "ports", "external_ids", "datapath_type"},
+		"Port":         {"name", "interfaces", "external_ids", "tag"},
+		"Interface":    {"name", "type", "ofport"},
+	}, func(data jsontext.Value) error {
+		defer changed()
+		return l.apply(data)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Layout) apply(data jsontext.Value) error {
+	tables, err := ovsdb.Decode[map[string]ovsdb.Table[columns]](data)
+	if err != nil {
+		return fmt.Errorf("read the switch's update: %w", err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for name, table := range tables {
+		if l.tables[name] == nil {
+			l.tables[name] = map[ovsdb.UUID]record{}
+		}
+		for id, update := range table {
+			in := update.Row()
+			if in == nil {
+				delete(l.tables[name], id)
+				continue
+			}
+			r := l.tables[name][id]
+			ovsdb.Assign(&r.name, in.Name)
+			ovsdb.Assign(&r.kind, in.Type)
+			ovsdb.Assign(&r.kind, in.Datapath)
+			in.Number.Assign(&r.number)
+			in.Tag.Assign(&r.tag)
+			r.externalIDs = in.ExternalIDs.Patched(r.externalIDs)
+			r.children = in.Interfaces.Toggled(in.Ports.Toggled(r.children))
+			l.tables[name][id] = r
+		}
+	}
+	return nil
+}
+
+// Integration is ovn-controller's own bridge.
+type Integration struct {
+	Name string
+	// Datapath is as the commands of dpctl name it.
+	Datapath string
+}
+
+// Integration returns the zero value while there is no such bridge.
+func (l *Layout) Integration() Integration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, b := range l.tables["Bridge"] {
+		if b.name == l.integration() {
+			kind := cmp.Or(b.kind, "system")
+			return Integration{Name: b.name, Datapath: kind + "@ovs-" + kind}
+		}
+	}
+	return Integration{}
+}
+
+func (l *Layout) integration() string { return cmp.Or(l.setting("ovn-bridge"), "br-int") }
+
+// Bridges returns the names of the bridges that may hold our flows: all but
+// ovn-controller's own, whose flows it alone manages.
+func (l *Layout) Bridges() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var names []string
+	for _, b := range l.tables["Bridge"] {
+		if b.name != l.integration() {
+			names = append(names, b.name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (l *Layout) setting(key string) string {
+	for _, root := range l.tables["Open_vSwitch"] {
+		return root.externalIDs[key]
+	}
+	return ""
+}
+
+// Providers returns the bridge of each provider network. It goes by
+// ovn-bridge-mappings, which stays right when link names are exchanged.
+func (l *Layout) Providers(links Links) map[string]underlay.Bridge {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	providers := map[string]underlay.Bridge{}
+	for mapping := range strings.SplitSeq(l.setting("ovn-bridge-mappings"), ",") {
+		provider, name, _ := strings.Cut(strings.TrimSpace(mapping), ":")
+		for _, b := range l.tables["Bridge"] {
+			if b.name == name {
+				providers[provider] = l.describe(b, links)
+			}
+		}
+	}
+	return providers
+}
+
+func (l *Layout) describe(b record, links Links) underlay.Bridge {
+	out := underlay.Bridge{Name: b.name, Patches: map[string]int{}}
+	var internal []string
+	var marked, unmarked []int
+	for _, portID := range b.children {
+		port := l.tables["Port"][portID]
+		for _, id := range port.children {
+			switch iface := l.tables["Interface"][id]; {
+			case iface.kind == "internal":
+				internal = append(internal, iface.name)
+				if iface.number > 0 {
+					out.Internal = append(out.Internal, underlay.InternalPort{Number: iface.number, Tag: uint16(port.tag), MACs: links.macsOn([]string{iface.name})})
+				}
+			case iface.number <= 0:
+			case iface.kind == "patch":
+				if subnet, ok := strings.CutPrefix(port.externalIDs["ovn-localnet-port"], "localnet."); ok {
+					out.Patches[subnet] = iface.number
+				}
+			case port.externalIDs["vendor"] == "kube-ovn":
+				marked = append(marked, iface.number)
+			default:
+				unmarked = append(unmarked, iface.number)
+			}
+		}
+	}
+	// Kube-OVN marks the uplink that it adds. With the userspace datapath it adds none.
+	if out.Uplinks = marked; len(marked) == 0 {
+		out.Uplinks = unmarked
+	}
+	slices.Sort(out.Uplinks)
+	slices.SortFunc(out.Internal, func(a, b underlay.InternalPort) int { return cmp.Compare(a.Number, b.Number) })
+	out.MACs = links.macsOn(internal)
+	return out
+}

@@ -1,0 +1,190 @@
+package underlay
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Kube-OVN's daemon has its own flows at 10000 and deletes any at 10001. It also rewrites ours
+// every 15 s. It exits on an action that it cannot parse, and leaves out a match that it does
+// not know, such as nw_frag. So use no match or action here that it does not know.
+const (
+	priorityAddress = "priority=10002"
+	priorityDrop    = "priority=10003"
+	priorityAdmit   = "priority=10004"
+
+	actionDrop   = "drop"
+	actionLocal  = "LOCAL"
+	actionReturn = "IN_PORT"
+	actionUntag  = "strip_vlan"
+	actionSetMAC = "mod_dl_dst:"
+	// actionReassemble commits nothing, so the zone only keeps these fragments apart from others.
+	actionReassemble = "ct(table=0,zone=65011)"
+)
+
+// placeholderMAC belongs to no port. Kube-OVN's northd sets the backend's after the DNAT.
+var placeholderMAC = lb.MAC{0, 0, 0, 1, 0, 1}
+
+// segment is one VLAN of one bridge.
+type segment struct {
+	Bridge
+	network
+	table Table
+}
+
+// add makes a flow on each uplink.
+func (seg segment) add(actions Actions, priority string, fields ...string) {
+	for _, uplink := range seg.Uplinks {
+		seg.table[newMatch(slices.Concat(fields, []string{priority, vlanMatch(seg.vlan), fmt.Sprintf("in_port=%d", uplink)})...)] = actions
+	}
+}
+
+// admit passes on the frames for an address that are sent to one of the host's MACs, from the sources that it allows.
+func (seg segment) admit(e entry, own lb.MAC, actions Actions) {
+	sources := e.sources
+	if len(sources) == 0 {
+		sources = []netip.Prefix{{}}
+	}
+	for _, from := range sources {
+		seg.add(actions, priorityAdmit, slices.Concat(portMatch(e.address), sourceMatch(from), macMatch(own))...)
+	}
+}
+
+// reassemble has conntrack put an IP's fragments together. The bridge sees no port in a
+// fragment, so only the whole datagram can meet the flows of its own Service.
+func (seg segment) reassemble(ip netip.Addr) {
+	seg.add(actionReassemble, priorityAddress, append(ipMatch(ip), "ct_state=-trk")...)
+}
+
+// guardFragments keeps out of OVN the fragments that come back from conntrack as they were.
+// Those of the userspace datapath do, and OVN would reassemble them past the source ranges.
+func (seg segment) guardFragments(address lb.Address) {
+	ip := address.Addr()
+	kinds := [][]string{portMatch(fragmentsOf(address))}
+	if ip.Is6() {
+		// Only an IPv6 datagram's first fragment shows its protocol.
+		kinds = append(kinds, append(ipMatch(ip), "nw_proto=44"))
+	}
+	for _, kind := range kinds {
+		fields := slices.Concat(kind, []string{"ct_state=+trk"})
+		seg.add(actionDrop, priorityDrop, fields...)
+		for _, own := range seg.MACs {
+			seg.add(seg.toHost(seg.vlan.ID, own), priorityAdmit, slices.Concat(fields, macMatch(own))...)
+		}
+	}
+}
+
+// fragmentsOf returns what the bridge takes an address's fragments for.
+func fragmentsOf(address lb.Address) lb.Address {
+	return lb.Address{AddrPort: netip.AddrPortFrom(address.Addr(), 0), Protocol: address.Protocol}
+}
+
+// passTooBig lets path MTU discovery work. The error may be about a connection
+// of the host's to the same IP, so both get it, and conntrack tells whose it is.
+func (seg segment) passTooBig(ip netip.Addr, own lb.MAC, enter Actions) {
+	fields := []string{"icmp", "icmp_type=3", "icmp_code=4", destination(ip)}
+	if ip.Is6() {
+		fields = []string{"icmp6", "icmp_type=2", destination(ip)}
+	}
+	actions := enter + Actions(","+actionSetMAC+own.String()+",") + seg.toHost(seg.vlan.ID, own)
+	seg.add(actions, priorityAdmit, slices.Concat(fields, macMatch(own))...)
+}
+
+// turnBack serves the Subnet's own pods on the announcing node. They send to the host's MAC, which
+// OVN leaves in place on a switch with a router port, so the translated frame comes out of the patch port.
+func (seg segment) turnBack(backend local) {
+	patch, patched := seg.Patches[seg.subnet.Name]
+	hasRouterPort := seg.subnet.U2O || seg.subnet.LogicalGateway
+	if !seg.subnet.Marker || !hasRouterPort || !patched || backend.mac == (lb.MAC{}) {
+		return
+	}
+	fields := append(ipMatch(backend.ip), priorityAdmit, fmt.Sprintf("in_port=%d", patch), vlanMatch(seg.vlan))
+	for _, own := range seg.MACs {
+		seg.table[newMatch(slices.Concat(fields, macMatch(own))...)] = returnTo(backend.mac)
+	}
+}
+
+func returnTo(mac lb.MAC) Actions { return Actions(actionSetMAC + mac.String() + "," + actionReturn) }
+
+// sign adds the flow that signatureOf describes.
+func (seg segment) sign(ip netip.Addr, uid string) {
+	if uid != "" {
+		seg.table[newMatch(append(ipMatch(ip), priorityAddress, "metadata="+signatureOf(uid))...)] = actionDrop
+	}
+}
+
+// entryMAC is the destination MAC with which a frame gets to its backend. On a
+// switch with a router port it is the router that delivers after the DNAT.
+func entryMAC(s *cluster.Subnet) lb.MAC {
+	switch {
+	case s.LogicalGateway:
+		return s.GatewayMAC
+	case s.U2OMAC != lb.MAC{}:
+		return s.U2OMAC
+	}
+	return placeholderMAC
+}
+
+func vlanMatch(vlan *cluster.Vlan) string {
+	if vlan.ID == 0 {
+		return "vlan_tci=0x0000/0x0fff" // A tag that only carries a priority counts as no tag.
+	}
+	return fmt.Sprintf("dl_vlan=%d", vlan.ID)
+}
+
+func macMatch(mac lb.MAC) []string { return []string{"dl_dst=" + mac.String()} }
+
+func destination(ip netip.Addr) string {
+	if ip.Is4() {
+		return "nw_dst=" + ip.String()
+	}
+	return "ipv6_dst=" + ip.String()
+}
+
+func ipMatch(ip netip.Addr) []string {
+	if ip.Is4() {
+		return []string{"ip", destination(ip)}
+	}
+	return []string{"ipv6", destination(ip)}
+}
+
+func portMatch(to lb.Address) []string {
+	protocol := to.Protocol.String()
+	if to.Addr().Is6() {
+		protocol += "6"
+	}
+	return []string{protocol, destination(to.Addr()), fmt.Sprintf("tp_dst=%d", to.Port())}
+}
+
+// sourceMatch matches a range, or anything for the zero Prefix.
+func sourceMatch(from netip.Prefix) []string {
+	if !from.IsValid() {
+		return nil
+	}
+	key, value := "ipv6_src=", from.String()
+	if from.Addr().Is4() {
+		key = "nw_src="
+	}
+	if from.IsSingleIP() {
+		value = from.Addr().String()
+	}
+	return []string{key + value}
+}
+
+// LetsIn reports whether a bridge's flows take some outside traffic for an address into OVN.
+func (t Table) LetsIn(address lb.Address) bool {
+	wanted := append(portMatch(address), priorityAdmit)
+	for match, actions := range t {
+		fields := strings.Split(string(match), ",")
+		lacks := slices.ContainsFunc(wanted, func(field string) bool { return !slices.Contains(fields, field) })
+		if !lacks && strings.HasPrefix(string(actions), actionSetMAC) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,145 @@
+package underlay
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Plan is the flows of a node, or those of them that are for one destination.
+type Plan struct {
+	// Tables has an entry for each provider bridge.
+	Tables map[string]Table
+	// Notes say what keeps an IP from being steered here. They are sorted.
+	Notes []string
+}
+
+func emptyPlan(host Host) Plan {
+	out := Plan{Tables: map[string]Table{}}
+	for _, bridge := range host.Providers {
+		out.Tables[bridge.Name] = Table{}
+	}
+	return out
+}
+
+// Plan returns all the flows that the last Update calls for on a node's bridges.
+func (p *Planner) Plan(host Host) Plan {
+	out := emptyPlan(host)
+	for ip := range p.concerned {
+		p.addFlowsTo(&out, host, ip)
+	}
+	slices.Sort(out.Notes)
+	return out
+}
+
+// PlanAt returns the part of Plan whose destination is one IP. Every flow has exactly one.
+func (p *Planner) PlanAt(host Host, ip netip.Addr) Plan {
+	out := emptyPlan(host)
+	p.addFlowsTo(&out, host, ip)
+	slices.Sort(out.Notes)
+	return out
+}
+
+// Destinations returns, in no order, the IPs that may have flows.
+func (p *Planner) Destinations() []netip.Addr { return slices.Collect(maps.Keys(p.concerned)) }
+
+func (p *Planner) addFlowsTo(out *Plan, host Host, ip netip.Addr) {
+	for _, owner := range p.concerned[ip] {
+		s := p.services[owner]
+		for _, e := range s.entries {
+			if seg, found := out.segmentFor(host, s.networks[e.subnet], ip, e.address.Addr()); found {
+				out.serve(seg, e)
+				seg.sign(ip, s.uid)
+			}
+		}
+		for _, backend := range s.locals {
+			if seg, found := out.segmentFor(host, s.networks[backend.subnet], ip, backend.ip); found {
+				seg.turnBack(backend)
+			}
+		}
+		for _, e := range s.guards {
+			// A guard would open an address that is another owner's to the host.
+			if seg, found := out.segmentFor(host, s.networks[e.subnet], ip, e.address.Addr()); found && !p.isAnothers(e.address, seg.vpc) {
+				out.serve(seg, e)
+			}
+		}
+	}
+}
+
+// isAnothers reports whether a rule has an address in a VPC, or another Service steers it.
+func (p *Planner) isAnothers(address lb.Address, vpc string) bool {
+	return slices.ContainsFunc(p.resolver.Addresses.Serving(address), func(owner lb.Owner) bool {
+		if s := p.services[owner]; s != nil {
+			return slices.ContainsFunc(s.entries, func(e entry) bool { return e.address == address })
+		}
+		return owner.Kind.IsRule() && p.rules[owner].VPC == vpc
+	})
+}
+
+// serve adds the flows of one address.
+func (p *Plan) serve(seg segment, e entry) {
+	ip := e.address.Addr()
+	// Flooded, or sent to a pod's MAC, a frame would reach OVN's balancer unchecked.
+	seg.add(actionDrop, priorityDrop, portMatch(e.address)...)
+	seg.reassemble(ip)
+	if e.restricted {
+		seg.guardFragments(e.address)
+	}
+	enter, enters := Actions(""), false
+	if e.path == intoOVN {
+		enter, enters = p.entryTo(seg)
+	}
+	for _, own := range seg.MACs {
+		switch {
+		case enters:
+			seg.admit(e, own, enter)
+			seg.passTooBig(ip, own, enter)
+		case e.path == toHost:
+			seg.admit(e, own, seg.toHost(seg.vlan.ID, own))
+		case len(e.sources) > 0:
+			// These change no frame's fate. They record the ranges, which a restarted daemon needs if the Service is refused.
+			seg.admit(e, own, actionDrop)
+		}
+	}
+}
+
+// entryTo returns the actions that take a frame into a Subnet's switch, or notes why there are none.
+func (p *Plan) entryTo(seg segment) (Actions, bool) {
+	patch, patched := seg.Patches[seg.subnet.Name]
+	mac := entryMAC(seg.subnet)
+	switch {
+	case !patched:
+		p.notef("Subnet %s has a backend here but no patch port on %s yet", seg.subnet.Name, seg.Name)
+		return "", false
+	case mac == lb.MAC{}:
+		p.notef("the MAC of the router port of Subnet %s is not known yet", seg.subnet.Name)
+		return "", false
+	}
+	return Actions(fmt.Sprintf("%s%s,output:%d", actionSetMAC, mac, patch)), true
+}
+
+func (p *Plan) notef(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !slices.Contains(p.Notes, note) {
+		p.Notes = append(p.Notes, note)
+	}
+}
+
+// segmentFor returns where the flows for an IP go, if it is the wanted one and this node has its network.
+func (p *Plan) segmentFor(host Host, n network, wanted, ip netip.Addr) (segment, bool) {
+	if ip != wanted || n.subnet == nil {
+		return segment{}, false
+	}
+	if n.vlan == nil {
+		p.notef("Subnet %s names the Vlan %q, which does not exist", n.subnet.Name, n.subnet.Vlan)
+		return segment{}, false
+	}
+	bridge, ok := host.Providers[n.vlan.Provider]
+	if !ok || len(bridge.Uplinks) == 0 {
+		p.notef("this node has no bridge with an uplink for the provider network %q of Subnet %s", n.vlan.Provider, n.subnet.Name)
+		return segment{}, false
+	}
+	return segment{Bridge: bridge, network: n, table: p.Tables[bridge.Name]}, true
+}

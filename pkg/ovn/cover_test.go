@@ -1,0 +1,80 @@
+package ovn
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+func TestExactlyOneKeyOfACoverExpandsOnEachOtherSite(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		// Few distinct hashes make sites that no range can tell apart.
+		hashes := rapid.OneOf(rapid.Uint32(), rapid.SampledFrom([]uint32{0, 1, 1 << 31, 1<<32 - 1}))
+		var members, exceptions []lb.Chassis
+		for i, hash := range rapid.SliceOfN(hashes, 1, 60).Draw(t, "hashes") {
+			members = append(members, lb.Chassis{Node: lb.Node{Name: fmt.Sprint("n-", i), ChassisID: fmt.Sprint(i)}, Hash: hash})
+		}
+		slices.SortFunc(members, lb.Chassis.Compare)
+		for _, chassis := range members {
+			if rapid.IntRange(0, 3).Draw(t, "excepted") == 0 {
+				exceptions = append(exceptions, chassis)
+			}
+		}
+		variables := Environment{Options: Options{Mode: Template}, Topology: &lb.Topology{All: members}}.RenderCluster("vpc", &Plan{}).Plan.Variables
+		suffixes := cover(members, exceptions)
+		for _, chassis := range members {
+			expanded, want := 0, 1
+			for _, suffix := range suffixes {
+				if _, set := variables[Variable{chassis.ChassisID, strings.TrimPrefix(suffix, "^")}]; set || suffix == "" {
+					expanded++
+				}
+			}
+			if slices.Contains(exceptions, chassis) {
+				want = 0
+			}
+			if expanded != want {
+				t.Fatalf("%d of %v expand on %+v, want %d", expanded, suffixes, chassis, want)
+			}
+		}
+	})
+}
+
+func TestSitesOfDifferentNamesNeverShareAVariable(t *testing.T) {
+	valid := regexp.MustCompile(`^[a-z][A-Za-z0-9_.]*$`)
+	seen := map[string]string{}
+	for _, zone := range []string{"", "a-b", "a_b", "A-b", "a.b", "615f62", "é", "a^b:"} {
+		name := markerVariable(letterZone, zone)
+		owner, _ := VariableOwner(name)
+		if other, taken := seen[name]; taken || !valid.MatchString(name) || owner != ClusterOwner() {
+			t.Errorf("the zone %q has the variable %s of %v, and so has %q", zone, name, owner, other)
+		}
+		seen[name] = zone
+	}
+}
+
+func TestKeysOfEveryFormatLeadBackToTheirAddress(t *testing.T) {
+	const hex = "20010db8000000000000000000000001"
+	for key, want := range map[string]string{
+		"192.0.2.1:80":                                  "192.0.2.1:80",
+		"[2001:db8::1]:80":                              "[2001:db8::1]:80",
+		"192.0.2.1:80^ovnlb.z.a^ovnlb.h.01":             "192.0.2.1:80",
+		"^ovnlb.r.my_rule." + hex + "_a:80^ovnlb.n.n_1": "[2001:db8::1]:80",
+		"^ovnlb.s.ns.web.tcp80_" + hex + "_v:80":        "[2001:db8::1]:80",
+		"^ovnlb.s.ns.web.udp53_c0000201_d:53":           "192.0.2.1:53",
+	} {
+		if got, ok := KeyAddress(key); !ok || got.String() != want {
+			t.Errorf("%s leads to %s, want %s", key, got, want)
+		}
+	}
+	for _, key := range []string{"", "^", "^theirs:80", "^a_zz_v:80", "192.0.2.1"} {
+		if got, ok := KeyAddress(key); ok {
+			t.Errorf("%q was taken for %s", key, got)
+		}
+	}
+}

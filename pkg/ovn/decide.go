@@ -1,0 +1,88 @@
+package ovn
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
+)
+
+// Database is what is stored. northbound.Mirror implements it.
+type Database interface {
+	Stored(lb.Owner) Plan
+}
+
+// Inputs is all that a Decision depends on.
+type Inputs struct {
+	resolve.Resolver
+	Database Database
+	Features Features
+	Options  Options
+}
+
+// Decision is all that one owner should have in the northbound database, and why.
+type Decision struct {
+	resolve.Result
+	// Stored is what the database held, and Rendered is what it should hold.
+	Stored Plan
+	Rendered
+}
+
+// Decide resolves an owner and renders the Result. For one that does not exist, that gives nothing.
+func (in Inputs) Decide(owner lb.Owner) Decision {
+	d := Decision{Stored: in.Database.Stored(owner)}
+	backendIPs := sync.OnceValue(d.Stored.BackendIPs)
+	stored := resolve.Stored{Unhealthy: d.Stored.Unhealthy(), Serves: func(ip netip.Addr) bool { return backendIPs()[ip] }}
+	if NewerFormatOf(d.Stored.Rows) != "" {
+		stored.Newer = new(ServedBy(d.Stored.Rows))
+	}
+	d.Result = in.Resolve(owner, stored)
+
+	env := Environment{Options: in.Options, Features: in.Features, Topology: d.Topology, Observations: in.Observations}
+	switch {
+	case stored.Newer != nil:
+		d.Plan = d.Stored
+	case owner == ClusterOwner():
+		var vpc string
+		in.Read(func(index cluster.Index) { vpc = index.Options().DefaultVPC })
+		d.Rendered = env.RenderCluster(vpc, &d.Stored)
+	default:
+		d.Rendered = env.Render(&d.Balancer, &d.Stored)
+	}
+	return d
+}
+
+// NeededProbes returns, sorted, the Subnets that need a probe Vip for the rows that are stored, or for those that will be.
+func (d *Decision) NeededProbes() []string {
+	subnets := slices.Concat(d.ProbeSubnets, ProbeSubnets(d.Stored.Rows))
+	slices.Sort(subnets)
+	return slices.Compact(subnets)
+}
+
+// Choices returns how each kind of locality is rendered, and why.
+func (in Inputs) Choices() []Choice { return Choices(in.Options.Mode, in.Features) }
+
+// Serving reports whether the owner is accepted and has an address.
+func (d *Decision) Serving() bool { return !d.Balancer.Refused && len(d.Balancer.Frontends) > 0 }
+
+// Attachments returns what the switches should have. spare is for Attachments.
+func (in Inputs) Attachments(spare func(chassis string) bool) Attachments {
+	want := Attachments{Probed: map[string]bool{}}
+	var topology *lb.Topology
+	in.Read(func(index cluster.Index) {
+		want.VPCs, topology = index.Switches(), index.Topology()
+		for vip := range cluster.All[*cluster.Vip](index) {
+			if vip.Generated && cluster.ProbeVip(index, vip.Subnet) == vip {
+				want.Probed[vip.Subnet] = true
+			}
+		}
+	})
+	want.Spare = func(chassis string) bool {
+		_, inUse := topology.WithID(chassis)
+		return inUse || spare(chassis)
+	}
+	return want
+}

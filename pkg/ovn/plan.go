@@ -1,0 +1,246 @@
+package ovn
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Options are the settings that decide what rows look like.
+type Options struct {
+	Mode Mode
+	// HashIPv6 says that the schema allows ipv6_src in selection_fields.
+	HashIPv6 bool
+	Check    CheckOptions
+}
+
+// CheckOptions time the health checks. OVN counts in whole seconds.
+type CheckOptions struct {
+	Interval, Timeout          time.Duration
+	SuccessCount, FailureCount int
+}
+
+// Environment is all that rows depend on besides their owner.
+type Environment struct {
+	Options
+	Features     Features
+	Topology     *lb.Topology
+	Observations lb.Observations
+	// renderings is set while the southbound database is away. See asStored.
+	renderings map[lb.Address]Rendering
+}
+
+// Rendered is what an owner should have in the northbound database.
+type Rendered struct {
+	Plan Plan
+	// Interim is set if Plan makes northd recompute everything and can wait.
+	// It keeps the stored variables and probe rows, and still gives every node its backends.
+	Interim *Plan
+	// Uses has an entry for each Frontend whose backends may differ by node.
+	Uses []Use
+}
+
+// Use is the Rendering that one Frontend got.
+type Use struct {
+	Address lb.Address `json:"address"`
+	Choice
+}
+
+// Render plans an owner's rows.
+func (env Environment) Render(b *lb.Balancer, stored *Plan) Rendered {
+	if env.Observations.Health() == lb.HealthStale {
+		env = env.asStored(b, stored.Rows)
+	}
+	final := env.newPlanner(b)
+	final.serveAll()
+	final.probeAll()
+	rendered := Rendered{Plan: final.finish(stored.Rows), Uses: final.uses}
+
+	probes := probeRows(stored.Rows)
+	if sameRows(probes, probeRows(rendered.Plan.Rows)) && maps.Equal(stored.Variables, rendered.Plan.Variables) {
+		return rendered
+	}
+	interim := env.newPlanner(b)
+	interim.stored = stored
+	interim.serveAll()
+	if interim.cannotWait {
+		return rendered
+	}
+	interim.out.Rows = append(interim.out.Rows, probes...)
+	interim.out.Variables = stored.Variables
+	rendered.Interim = new(interim.finish(stored.Rows))
+	return rendered
+}
+
+// planner gathers the rows of one owner.
+type planner struct {
+	Environment
+	*lb.Balancer
+	// stored is set while planning for the meanwhile, when its variables must do.
+	stored *Plan
+	// cannotWait means that the stored variables will not do for some address.
+	cannotWait bool
+
+	// provided is the last IPv6 VIP that provideAddress has seen. The ports of one VIP follow each other.
+	provided netip.Addr
+	// lacksAddress means that the stored variables lack an IPv6 VIP on some site.
+	lacksAddress bool
+	// fallbacks holds, for each family, the last variable that listKeys made for the nodes without a list.
+	fallbacks map[Family]sharedFallback
+	// variablesOf holds the owner's own variables that each address uses.
+	variablesOf map[lb.Address][]string
+
+	rows map[string]*Row
+	out  Plan
+	uses []Use
+}
+
+func (env Environment) newPlanner(b *lb.Balancer) *planner {
+	return &planner{Environment: env, Balancer: b, rows: map[string]*Row{}, fallbacks: map[Family]sharedFallback{}}
+}
+
+func (p *planner) finish(stored []*Row) Plan {
+	rows := make([]*Row, 0, len(p.rows))
+	for _, row := range p.rows {
+		if row.PrefersLocal() {
+			p.stampPlacement(row)
+		}
+		slices.SortFunc(row.Checks, func(a, b Check) int { return cmp.Compare(a.VIP, b.VIP) })
+		rows = append(rows, row)
+	}
+	rows = p.divideRows(rows, stored)
+	p.recordUnhealthy(rows)
+	p.out.Rows = append(rows, p.out.Rows...)
+	sortRows(p.out.Rows)
+	return p.out
+}
+
+// frontend is a Frontend on its way into the rows of some switches.
+type frontend struct {
+	*lb.Frontend
+	selector lb.Selector
+	scope    scope
+	choice   Choice
+}
+
+func (f *frontend) vip() string { return f.Address.AddrPort.String() }
+
+func (p *planner) serveAll() {
+	for i := 0; i < len(p.Frontends) && !p.cannotWait; i++ {
+		p.serve(&p.Frontends[i])
+	}
+}
+
+// serve puts a Frontend in the cheapest kind of row that gives every node exactly its backends.
+func (p *planner) serve(in *lb.Frontend) {
+	f := &frontend{Frontend: in, selector: lb.NewSelector(in)}
+	if f.Locality == lb.Anywhere && !f.MayBeHinted && !f.selector.DependsOnNode() {
+		backends, _ := f.selector.For(lb.Node{})
+		p.servePlainly(f, backends)
+		return
+	}
+	// The variable is there before it is needed, so that no endpoint change has to write it.
+	p.provideAddress(f.Address.Addr())
+	f.choice = choose(p.Mode, p.Features, behaviourOf(f.Locality), familyOf(f.Address.Addr()))
+	p.keepRendering(f)
+	if f.Steering != nil && f.Steering.Restricted {
+		// On other switches the row would let pods round the source ranges.
+		f.scope.only = f.Steering.Subnet
+	}
+	// With a marker for a node that has no backend, no node would balance the VIP.
+	if f.Steering != nil && f.selector.HasLocal(f.Steering.Announcer) {
+		p.serveAnnounced(f)
+	} else {
+		p.serveByNode(f)
+	}
+	p.uses = append(p.uses, Use{f.Address, f.choice})
+}
+
+func (p *planner) serveByNode(f *frontend) {
+	if f.choice.Rendering == RenderNative && !p.affordsNative(len(f.selector.Distinct()), len(f.Endpoints)) {
+		f.choice.Rendering, f.choice.Why = RenderKeyed, WhyCostly
+	}
+	var served bool
+	switch f.choice.Rendering {
+	case RenderNative:
+		served = p.serveNatively(f)
+	case RenderDistributed:
+		served = p.serveDistributed(f)
+	default:
+		p.serveByKeys(f)
+		return
+	}
+	if !served {
+		f.choice.Rendering, f.choice.Why = RenderKeyed, WhyInexact
+		p.serveByKeys(f)
+	}
+}
+
+// servePlainly gives all nodes the same backends. With none, connections are refused.
+func (p *planner) servePlainly(f *frontend, backends []netip.AddrPort) {
+	shape := ShapePlain
+	// A Frontend with locality keeps its hash, so that clients stay put when the nodes stop agreeing.
+	if p.Affinity > 0 && (p.HashAffinity || f.selector.DependsOnNode()) {
+		shape = ShapeHashed
+	}
+	p.row(f, shape).VIPs[f.vip()] = join(backends)
+}
+
+// row returns the row that a Frontend belongs in, making it if need be.
+func (p *planner) row(f *frontend, shape Shape) *Row {
+	name := p.rowName(f, shape)
+	row := p.rows[name]
+	if row == nil {
+		row = &Row{
+			Name: name, Protocol: f.Address.Protocol, VIPs: map[string]string{}, Switch: f.scope.only, Switches: f.scope.others,
+			Options: shape.options(f.Address.Protocol, familyOf(f.Address.Addr())), ExternalIDs: p.record(),
+		}
+		if f.scope.suffix() == "" && shape != ShapeProbe {
+			row.Group = GroupName(p.VPC)
+		}
+		if p.OnRouter && shape != ShapeProbe {
+			row.Router = p.VPC
+		}
+		p.rows[name] = row
+	}
+	switch {
+	case p.Affinity == 0 || !shapes[shape].forwards:
+	case shape == ShapePlain:
+		row.Options[optionAffinity] = seconds(p.Affinity)
+	default:
+		// OVN's affinity flows outrank its local ones and do not work with templates.
+		row.SelectionFields = p.hashFields(row.SelectionFields, f.Address.Addr())
+	}
+	return row
+}
+
+func (p *planner) rowName(f *frontend, shape Shape) string {
+	return rowPrefix(p.Owner, f.Address.Protocol) + shape.suffix(familyOf(f.Address.Addr())) + f.scope.suffix()
+}
+
+// hashFields returns sorted selection_fields that also tell the clients of vip
+// apart. ip_src alone hashes all IPv6 clients alike; before ipv6_src, the next
+// best is their MAC.
+func (p *planner) hashFields(fields []string, vip netip.Addr) []string {
+	switch {
+	case vip.Is6() && p.HashIPv6:
+		return []string{"ip_src", "ipv6_src"}
+	case vip.Is6():
+		return []string{"eth_src", "ip_src"}
+	case fields == nil:
+		return []string{"ip_src"}
+	}
+	return fields
+}
+
+func seconds(d time.Duration) string { return strconv.Itoa(int(d / time.Second)) }
+
+// sameBackends is quick for the slices that a Selector shares between nodes.
+func sameBackends(a, b []netip.AddrPort) bool {
+	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0] || slices.Equal(a, b))
+}

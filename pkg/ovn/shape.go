@@ -1,0 +1,162 @@
+package ovn
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// Shape is a kind of row. Frontends share a row if they have the same Shape, protocol and attachment.
+type Shape uint8
+
+// The shapes.
+const (
+	ShapePlain Shape = iota
+	ShapeHashed
+	ShapeLocal
+	ShapeAnnounced
+	ShapeDistributed
+	ShapeKeyed
+	ShapeLists
+	ShapeDrop
+	ShapeListsDrop
+	ShapeProbe
+)
+
+// ShapeInfo is how the rows of one Shape are written, and what they mean.
+type ShapeInfo struct {
+	// Suffix follows the protocol in the row's name. A template row adds its family.
+	Suffix  string
+	Meaning string
+	// Rendering is empty if the row gives all nodes the same.
+	Rendering Rendering
+	// option is set to "true" on the row.
+	option string
+	// forwards is false for a row that passes no traffic on.
+	forwards bool
+}
+
+const (
+	optionPreferLocal = "prefer_local_backend"
+	optionDistributed = "distributed"
+	optionTemplate    = "template"
+	optionAffinity    = "affinity_timeout"
+)
+
+var shapes = []ShapeInfo{
+	ShapePlain:  {Meaning: "the same backends for every node", forwards: true},
+	ShapeHashed: {Suffix: "/hashed", Meaning: "the same backends for every node, chosen by the client's address", forwards: true},
+	ShapeLocal: {
+		Suffix: "/local", Meaning: "northd prefers each node's own backends",
+		Rendering: RenderNative, option: optionPreferLocal, forwards: true,
+	},
+	ShapeAnnounced: {
+		Suffix: "/announced", Meaning: "only the announcing node balances",
+		Rendering: RenderNative, option: optionPreferLocal, forwards: true,
+	},
+	ShapeDistributed: {
+		Suffix: "/distributed", Meaning: "each node keeps its own backends, or drops",
+		Rendering: RenderDistributed, option: optionDistributed, forwards: true,
+	},
+	ShapeKeyed: {
+		Suffix: "/keyed", Meaning: "each list has a key that only its nodes can expand",
+		Rendering: RenderKeyed, option: optionTemplate, forwards: true,
+	},
+	ShapeLists: {
+		Suffix: "/nodes", Meaning: "each node's list is in a variable",
+		Rendering: RenderLists, option: optionTemplate, forwards: true,
+	},
+	ShapeDrop: {Suffix: "/drop", Meaning: "drops on the nodes where no other row forwards"},
+	// Only format 1 has this shape.
+	ShapeListsDrop: {Suffix: "/nodes-drop", Meaning: "drops on the nodes that have its variable", Rendering: RenderLists, option: optionTemplate},
+	ShapeProbe:     {Suffix: "/probe", Meaning: "carries health checks, and no traffic"},
+}
+
+// Info returns the Shape's entry in the table.
+func (s Shape) Info() ShapeInfo { return shapes[s] }
+
+func (s Shape) suffix(family Family) string {
+	if shapes[s].option == optionTemplate {
+		return shapes[s].Suffix + "-" + string(family)
+	}
+	return shapes[s].Suffix
+}
+
+// options returns what every row of the Shape has.
+func (s Shape) options(protocol lb.Protocol, family Family) map[string]string {
+	options := map[string]string{}
+	info := shapes[s]
+	if info.option != "" {
+		options[info.option] = "true"
+	}
+	if info.option == optionTemplate {
+		options["address-family"] = string(family)
+	}
+	if info.forwards {
+		options["reject"] = "true"
+	}
+	if info.forwards && protocol == lb.UDP {
+		// Without it a client with a fixed source port stays on a backend that is gone.
+		options["ct_flush"] = "true"
+	}
+	return options
+}
+
+// Shape reads a row's Shape back from its name. It fails for a row that ovnlb did not name.
+func (r *Row) Shape() (Shape, bool) {
+	owner, _ := lb.ParseOwner(r.ExternalIDs[KeyOwner])
+	suffix, ours := strings.CutPrefix(r.Name, rowPrefix(owner, r.Protocol))
+	if at := strings.IndexAny(suffix, partMark+onlySwitch+exceptSwitch); at >= 0 {
+		suffix = suffix[:at]
+	}
+	for i := range shapes {
+		if s := Shape(i); ours && (suffix == s.suffix(IPv4) || suffix == s.suffix(IPv6)) {
+			return s, true
+		}
+	}
+	return 0, false
+}
+
+func rowPrefix(owner lb.Owner, protocol lb.Protocol) string {
+	return "ovnlb/" + owner.String() + "/" + protocol.String()
+}
+
+// The name of a row that is not in its VPC's group ends with one of these, and a switch's name.
+const (
+	onlySwitch   = "@"
+	exceptSwitch = "!"
+)
+
+// BelongsOn reports whether a row's name says that it may belong on a switch.
+func BelongsOn(rowName, switchName string) bool {
+	return strings.HasSuffix(rowName, onlySwitch+switchName) || strings.Contains(rowName, exceptSwitch)
+}
+
+// SetSwitches records the switches that hold a stored row, in the field that its name calls for.
+func (r *Row) SetSwitches(names []string) {
+	slices.Sort(names)
+	switch {
+	case len(names) == 0:
+	case strings.Contains(r.Name, exceptSwitch):
+		r.Switches = names
+	default:
+		r.Switch = names[len(names)-1]
+	}
+}
+
+// scope is the switches that a row is for. The zero value is all those of the VPC.
+type scope struct {
+	only, except string
+	others       []string
+}
+
+func (s scope) suffix() string {
+	switch {
+	case s.only != "":
+		return onlySwitch + s.only
+	case s.except != "":
+		return exceptSwitch + s.except
+	}
+	return ""
+}

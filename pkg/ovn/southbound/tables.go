@@ -1,0 +1,230 @@
+package southbound
+
+import (
+	"fmt"
+	"iter"
+
+	"github.com/go-json-experiment/json/jsontext"
+	libovsdb "github.com/ovn-kubernetes/libovsdb/ovsdb"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/ovsdb"
+)
+
+const (
+	tableMonitor  = "Service_Monitor"
+	tableBinding  = "Port_Binding"
+	tableChassis  = "Chassis"
+	tableTemplate = "Chassis_Template_Var"
+	tableFlow     = "Logical_Flow"
+)
+
+// keyOfNewChassis is in the other_config of every chassis of OVN 26.03, and of none of 25.03.
+// No chassis announces the option distributed itself.
+const keyOfNewChassis = "ovn-evpn-local-ip"
+
+// monitored takes only the canaries' flows, and only the template rows that are empty.
+func monitored() (ovsdb.Columns, ovsdb.Where) {
+	columns := ovsdb.Columns{
+		tableMonitor:  {"ip", "port", "logical_port", "protocol", "status"},
+		tableBinding:  {"logical_port", "chassis"},
+		tableChassis:  {"name", "other_config"},
+		tableTemplate: {"chassis"},
+		tableFlow:     {"match", "actions"},
+	}
+	return columns, ovsdb.Where{
+		tableTemplate: libovsdb.NewCondition("variables", libovsdb.ConditionEqual, ovsdb.EncodeMap(nil)),
+		tableFlow:     libovsdb.NewCondition("external_ids", libovsdb.ConditionIncludes, ovsdb.EncodeMap(map[string]string{"stage-hint": ovn.CanaryHint})),
+	}
+}
+
+// update is a dump or a notification.
+type update struct {
+	Monitors ovsdb.Table[monitorColumns] `json:"Service_Monitor"`
+	Bindings ovsdb.Table[struct {
+		Port    *string               `json:"logical_port"`
+		Chassis ovsdb.Set[ovsdb.UUID] `json:"chassis"`
+	}] `json:"Port_Binding"`
+	Chassis ovsdb.Table[struct {
+		Name   *string   `json:"name"`
+		Config ovsdb.Map `json:"other_config"`
+	}] `json:"Chassis"`
+	Templates ovsdb.Table[struct {
+		Chassis *string `json:"chassis"`
+	}] `json:"Chassis_Template_Var"`
+	Flows ovsdb.Table[struct {
+		Match   *string `json:"match"`
+		Actions *string `json:"actions"`
+	}] `json:"Logical_Flow"`
+}
+
+type chassis struct {
+	name   string
+	config map[string]string
+}
+
+// tables is what one connection has read.
+type tables struct {
+	monitors  map[ovsdb.UUID]monitor
+	portNames map[ovsdb.UUID]string
+	chassis   map[ovsdb.UUID]chassis
+	emptied   map[ovsdb.UUID]string
+	flows     map[ovsdb.UUID]ovn.LogicalFlow
+
+	results map[lb.Target]lb.CheckResult
+	// ports holds the chassis of each port, which is zero while it is bound nowhere.
+	ports map[string]ovsdb.UUID
+}
+
+func newTables() *tables {
+	return &tables{
+		monitors: map[ovsdb.UUID]monitor{}, portNames: map[ovsdb.UUID]string{}, chassis: map[ovsdb.UUID]chassis{},
+		emptied: map[ovsdb.UUID]string{}, flows: map[ovsdb.UUID]ovn.LogicalFlow{},
+		results: map[lb.Target]lb.CheckResult{}, ports: map[string]ovsdb.UUID{},
+	}
+}
+
+func decode(data jsontext.Value) (*update, error) {
+	in, err := ovsdb.Decode[update](data)
+	if err != nil {
+		return nil, fmt.Errorf("read the southbound database's update: %w", err)
+	}
+	return &in, nil
+}
+
+// deletionsFirst yields a table's rows, which are nil if deleted. A new row may take over the name of a deleted one.
+func deletionsFirst[R any](table ovsdb.Table[R]) iter.Seq2[ovsdb.UUID, *R] {
+	return func(yield func(ovsdb.UUID, *R) bool) {
+		for _, deleted := range []bool{true, false} {
+			for id, row := range table {
+				if (row.Row() == nil) == deleted && !yield(id, row.Row()) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// apply returns the ports whose binding or health may have changed.
+func (t *tables) apply(in *update) (ports []string) {
+	t.applyChassis(in)
+	t.applyFlows(in)
+	return append(t.applyBindings(in), t.applyMonitors(in)...)
+}
+
+func (t *tables) applyChassis(in *update) {
+	for id, row := range deletionsFirst(in.Chassis) {
+		if row == nil {
+			delete(t.chassis, id)
+			continue
+		}
+		c := t.chassis[id]
+		ovsdb.Assign(&c.name, row.Name)
+		c.config = row.Config.Patched(c.config)
+		t.chassis[id] = c
+	}
+	for id, row := range deletionsFirst(in.Templates) {
+		if row == nil {
+			delete(t.emptied, id)
+		} else if row.Chassis != nil {
+			t.emptied[id] = *row.Chassis
+		}
+	}
+}
+
+func (t *tables) applyFlows(in *update) {
+	for id, row := range deletionsFirst(in.Flows) {
+		if row == nil {
+			delete(t.flows, id)
+			continue
+		}
+		flow := t.flows[id]
+		ovsdb.Assign(&flow.Match, row.Match)
+		ovsdb.Assign(&flow.Actions, row.Actions)
+		t.flows[id] = flow
+	}
+}
+
+func (t *tables) applyBindings(in *update) (ports []string) {
+	for id, row := range deletionsFirst(in.Bindings) {
+		name, known := t.portNames[id]
+		var bound ovsdb.UUID
+		if known {
+			bound = t.ports[name]
+			delete(t.ports, name)
+			delete(t.portNames, id)
+		}
+		if row != nil {
+			ovsdb.Assign(&name, row.Port)
+			row.Chassis.Assign(&bound)
+			t.portNames[id], t.ports[name] = name, bound
+		}
+		ports = append(ports, name)
+	}
+	return ports
+}
+
+func (t *tables) applyMonitors(in *update) (ports []string) {
+	for id, row := range deletionsFirst(in.Monitors) {
+		m := t.monitors[id]
+		if target, valid := m.target(); valid {
+			delete(t.results, target)
+		}
+		delete(t.monitors, id)
+		if row != nil {
+			m.apply(row)
+			// After 26.03, OVN starts a monitor as offline. That is no result yet.
+			m.unproven = m.status == statusOffline && (m.unproven || in.Monitors[id].Insert != nil)
+			t.setMonitor(id, m)
+		}
+		ports = append(ports, m.portName)
+	}
+	return ports
+}
+
+func (t *tables) setMonitor(id ovsdb.UUID, m monitor) {
+	t.monitors[id] = m
+	if target, valid := m.target(); valid {
+		t.results[target] = m.result()
+	}
+}
+
+func (t *tables) binding(port string) lb.Binding {
+	id, known := t.ports[port]
+	return lb.Binding{Known: known, ChassisID: t.chassis[id].name}
+}
+
+// portsUnlike returns the ports about which two connections' tables disagree.
+func (t *tables) portsUnlike(other *tables) []string {
+	var ports []string
+	for _, side := range []*tables{t, other} {
+		for port := range side.ports {
+			if t.binding(port) != other.binding(port) {
+				ports = append(ports, port)
+			}
+		}
+		for target := range side.results {
+			if t.results[target] != other.results[target] {
+				ports = append(ports, target.Port)
+			}
+		}
+	}
+	return ports
+}
+
+// newChassis reports whether there are chassis, and all are new enough for distributed rows.
+func (t *tables) newChassis() bool {
+	found := false
+	for _, c := range t.chassis {
+		// These stand for machines that run no ovn-controller of this cluster.
+		if c.config["is-remote"] == "true" || c.config["is-vtep"] == "true" {
+			continue
+		}
+		if _, isNew := c.config[keyOfNewChassis]; !isNew {
+			return false
+		}
+		found = true
+	}
+	return found
+}
