@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
 )
@@ -88,7 +89,7 @@ func (s *snapshot) readSpeakers(ctx context.Context, facts *doctor.Facts) (err e
 // facts gathers all that the doctor goes by.
 func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 	facts, unread := s.trafficFacts(ctx)
-	if facts.Features.PreferLocal.IPv4 == ovn.Unproven && facts.Mode == ovn.Native && unread[doctor.NorthdLocality] == "" {
+	if facts.Features.PreferLocal.IPv4 == ovn.Unproven && facts.Mode == lb.ModeNative && unread[doctor.NorthdLocality] == "" {
 		unread.note(errors.New("what northd does with prefer_local_backend is not known yet: it has answered no canary row"), doctor.NorthdLocality)
 	}
 	var err error

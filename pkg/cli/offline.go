@@ -34,14 +34,14 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	if err != nil {
 		return err
 	}
-	s := newState(cluster.NewState(settings.SourceOptions()), northbound.NewMirror(), settings.PlanOptions(true))
+	s := newState(cluster.NewState(settings.ClusterOptions()), northbound.NewMirror(), settings.RenderOptions(true))
 	s.inputs.Observations = ovn.AssumeHealthy{Index: s.cluster}
 	positions, hasSlices := a.load(s.cluster, objects)
 	// Files seldom hold the pods that would tell an owner's VPC, so it is the default one unless something says otherwise.
 	for _, owner := range s.owners() {
 		s.inputs.Addresses.Restore(owner, lb.Served{VPC: settings.ClusterRouter, Assumed: true})
 	}
-	if settings.Locality == ovn.Auto && s.hasLocality() {
+	if settings.Locality == lb.ModeAuto && s.hasLocality() {
 		a.notef("locality is planned as keyed rows, which work on any OVN; a cluster may use an option of its OVN instead")
 	}
 

@@ -90,7 +90,7 @@ func (a *app) planCluster(ctx context.Context, namespace string) error {
 		return err
 	}
 	v := s.preview(namespace, common, reader)
-	if s.inputs.Options.Mode == ovn.Auto && s.inputs.Features.Pending() && !s.presumed {
+	if s.inputs.Options.Mode == lb.ModeAuto && s.inputs.Features.Pending() && !s.presumed {
 		a.notef("northd has not been asked yet what it can do, so locality is planned as keyed rows; clients get the same from any rendering")
 	}
 	return foundIf(len(v.Changes) > 0, a.print(v, func(p *page) { p.preview(v, a.output == "wide") }))

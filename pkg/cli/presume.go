@@ -13,7 +13,7 @@ func (s *state) presume() {
 }
 
 // inferFeatures returns Abilities under which the controller would have written these rows.
-func inferFeatures(mode ovn.Mode, rows []*ovn.Row) ovn.Features {
+func inferFeatures(mode lb.Mode, rows []*ovn.Row) ovn.Features {
 	features := ovn.Features{Watched: true, NewChassis: true, Marker: ovn.Ignored}
 	for _, row := range rows {
 		switch {
@@ -28,7 +28,7 @@ func inferFeatures(mode ovn.Mode, rows []*ovn.Row) ovn.Features {
 		}
 	}
 	// Under native, only a northd that garbles IPv6 keeps that family out of the local rows.
-	if mode == ovn.Native && features.PreferLocal == (ovn.ByFamily{IPv4: ovn.Supported}) {
+	if mode == lb.ModeNative && features.PreferLocal == (ovn.ByFamily{IPv4: ovn.Supported}) {
 		features.PreferLocal.IPv6 = ovn.Broken
 	}
 	return features

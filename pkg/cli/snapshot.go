@@ -54,7 +54,7 @@ func (a *app) open(ctx context.Context) (*snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	state := cluster.NewState(s.controller.Settings.SourceOptions())
+	state := cluster.NewState(s.controller.Settings.ClusterOptions())
 	err = readCluster(ctx, finder, state)
 	if err == nil {
 		s.session, err = northbound.Open(ctx, s.north, nil)
@@ -63,7 +63,7 @@ func (a *app) open(ctx context.Context) (*snapshot, error) {
 		s.close()
 		return nil, err
 	}
-	s.state = newState(state, s.session.Mirror, s.controller.Settings.PlanOptions(s.session.HashIPv6))
+	s.state = newState(state, s.session.Mirror, s.controller.Settings.RenderOptions(s.session.HashIPv6))
 	// Other timings change only the probe rows, whose writes are all paced.
 	s.paced = !slices.ContainsFunc(a.overrides(), func(flag string) bool { return strings.HasPrefix(flag, "--health-check-") })
 	return s, nil

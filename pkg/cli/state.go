@@ -27,7 +27,7 @@ type state struct {
 }
 
 // newState is that of a controller without the southbound database.
-func newState(objects *cluster.State, mirror *northbound.Mirror, options ovn.Options) state {
+func newState(objects *cluster.State, mirror *northbound.Mirror, options lb.RenderOptions) state {
 	resolver := resolve.Resolver{Read: resolve.Unlocked(objects), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}}
 	for _, owner := range mirror.Owners() {
 		if served := mirror.Served(owner); served.VPC != "" {

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/ovnlb/ovnlb/pkg/controller/leader"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
@@ -40,8 +41,8 @@ func (l *Loop) commit(ctx context.Context, jobs []*job) {
 }
 
 func (l *Loop) transact(ctx context.Context, jobs []*job) error {
-	if l.term.expired() {
-		return errDeposed
+	if l.term.Expired() {
+		return leader.ErrDeposed
 	}
 	changes := make([]northbound.Change, 0, len(jobs))
 	owners := make(map[lb.Owner]bool, len(jobs))

@@ -12,11 +12,16 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/controller/events"
+	"github.com/ovnlb/ovnlb/pkg/controller/leader"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
+	"github.com/ovnlb/ovnlb/pkg/controller/vpcdns"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
@@ -51,7 +56,7 @@ func New(settings *config.Controller, api *rest.Config, registry prometheus.Regi
 	if err != nil {
 		return nil, err
 	}
-	options := settings.SourceOptions()
+	options := settings.ClusterOptions()
 	options.APIServer = addressOf(api)
 	stuck := 2 * time.Duration(settings.OVN.Timeout+30) * time.Second
 	c := &Controller{
@@ -97,10 +102,11 @@ func (c *Controller) Run(ctx context.Context) error {
 	}
 	group.Go(func() { c.followNorthbound(ctx) })
 	group.Go(func() { c.followSouthbound(ctx) })
-	events, stopEvents, err := newRecorder(c.api)
+	core, err := typedcorev1.NewForConfig(c.api)
 	if err != nil {
-		return err
+		return fmt.Errorf("set up Events: %w", err)
 	}
+	eventQueue, stopEvents := events.StartQueue(func(namespace string) events.Client { return core.Events(namespace) })
 	defer stopEvents()
 
 	// A replica that could not write yet must not keep the Lease from one that can.
@@ -113,8 +119,8 @@ func (c *Controller) Run(ctx context.Context) error {
 	}
 	klog.InfoS("Caches synced")
 	connected := func(ctx context.Context) bool { return c.session.await(ctx, isOpen) != nil }
-	return campaign(ctx, c.settings, c.api, connected, func(ctx context.Context, term *term) {
-		c.lead(ctx, term, newReporter(events, c.metrics))
+	return leader.Campaign(ctx, c.settings, c.api, connected, func(ctx context.Context, term *leader.Term) {
+		c.lead(ctx, term, eventQueue)
 	})
 }
 
@@ -139,19 +145,22 @@ func (c *Controller) followNorthbound(ctx context.Context) {
 }
 
 // lead writes through one session after another until the term ends.
-func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
+func (c *Controller) lead(ctx context.Context, term *leader.Term, eventQueue *events.Queue) {
 	c.metrics.leader.Set(1)
 	defer c.metrics.leader.Set(0)
-	defer reporter.reset()
+	reporter := events.NewReporter(eventQueue, c.metrics.problems)
+	defer reporter.Reset()
 	addresses := &resolve.AddressIndex{}
-	objects := newObjectWriter(c.client, c.store, reporter)
+	objects := rules.NewWriter(c.client, c.store, reporter)
 	var group sync.WaitGroup
 	defer group.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	group.Go(func() { objects.run(ctx) })
+	group.Go(func() { objects.Run(ctx) })
 	group.Go(func() { c.examine(ctx, addresses) })
-	group.Go(func() { c.keepVpcDNS(ctx, reporter.events) })
+	if namespace := c.settings.VpcDNSNamespace; namespace != "" {
+		group.Go(func() { vpcdns.Run(ctx, c.api, namespace, c.store, eventQueue) })
+	}
 
 	for {
 		session := c.nextSession(ctx)
@@ -159,7 +168,7 @@ func (c *Controller) lead(ctx context.Context, term *term, reporter *reporter) {
 			return
 		}
 		loop := NewLoop(LoopConfig{
-			Store: c.store, Database: session, Southbound: c.south, Options: c.settings.PlanOptions(session.HashIPv6),
+			Store: c.store, Database: session, Southbound: c.south, Options: c.settings.RenderOptions(session.HashIPv6),
 			Reporter: objects, Addresses: addresses,
 		})
 		loop.term, loop.metrics, loop.watchdog = term, c.metrics, &c.watchdog

@@ -18,11 +18,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/record"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/controller/events"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
@@ -174,20 +175,22 @@ func (f *fakeDatabase) count() (all, recomputes int) {
 type rig struct {
 	*fakeDatabase
 	store  *kube.Store
-	events *record.FakeRecorder
+	events *sentEvents
 }
 
 func newRig(t *testing.T, nodes int) *rig {
 	store := kube.NewStore(cluster.NewState(cluster.Options{DefaultVPC: "ovn-cluster", ExternalIPs: true}), nil)
-	r := &rig{fakeDatabase: &fakeDatabase{plans: map[lb.Owner]ovn.Plan{}}, store: store, events: record.NewFakeRecorder(1000)}
+	r := &rig{fakeDatabase: &fakeDatabase{plans: map[lb.Owner]ovn.Plan{}}, store: store, events: &sentEvents{Events: make(chan string, 1000)}}
 	for i := range nodes {
 		name := fmt.Sprint("n", i)
 		r.put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{apis.AnnotationChassis: "chassis-" + name}}})
 	}
-	objects := newObjectWriter(nil, store, newReporter(r.events, newMetrics(nil)))
-	t.Cleanup(objects.queue.ShutDown)
+	queue, stop := events.StartQueue(func(string) events.Client { return r.events })
+	t.Cleanup(stop)
+	objects := rules.NewWriter(nil, store, events.NewReporter(queue, newMetrics(nil).problems))
+	t.Cleanup(objects.Close)
 	loop := NewLoop(LoopConfig{
-		Store: store, Database: r.fakeDatabase, Southbound: noSouthbound{}, Options: ovn.Options{Mode: ovn.Auto},
+		Store: store, Database: r.fakeDatabase, Southbound: noSouthbound{}, Options: lb.RenderOptions{Mode: lb.ModeAuto},
 		Reporter: objects, Addresses: &resolve.AddressIndex{},
 	})
 	t.Cleanup(loop.Close)
@@ -239,4 +242,19 @@ func endpoints(name, first string, nodes int) *discoveryv1.EndpointSlice {
 		ip = ip.Next()
 	}
 	return slice
+}
+
+// sentEvents takes the place of the API server, and keeps the reason of each new Event.
+type sentEvents struct {
+	Events chan string
+}
+
+func (s *sentEvents) Create(_ context.Context, e *corev1.Event, _ metav1.CreateOptions) (*corev1.Event, error) {
+	s.Events <- e.Reason
+	return e, nil
+}
+
+func (s *sentEvents) Patch(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (*corev1.Event, error) {
+	s.Events <- "a repeat"
+	return &corev1.Event{}, nil
 }

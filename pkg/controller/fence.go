@@ -20,7 +20,7 @@ const (
 
 // fence tries once to become the database's writer. It pauses where trying again at once would be of no use.
 func (l *Loop) fence(ctx context.Context) {
-	if l.term.expired() {
+	if l.term.Expired() {
 		pause(ctx, fencePause) // The elector is about to renew the Lease or end the term.
 		return
 	}
@@ -39,7 +39,7 @@ func (l *Loop) fence(ctx context.Context) {
 
 // takeOver writes our token, and then checks every owner: someone else may have written in between.
 func (l *Loop) takeOver(ctx context.Context) error {
-	err := l.Database.Fence(ctx, l.term.identity, l.term.confirm)
+	err := l.Database.Fence(ctx, l.term.Identity, l.term.Confirm)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/controller/events"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
@@ -38,7 +39,7 @@ type examiner struct {
 func (c *Controller) examine(ctx context.Context, addresses *resolve.AddressIndex) {
 	e := &examiner{Controller: c}
 	defer e.count(nil)
-	for delay := settleTime; ; delay = examineInterval {
+	for delay := events.SettleTime; ; delay = examineInterval {
 		select {
 		case <-ctx.Done():
 			return

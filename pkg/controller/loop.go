@@ -13,6 +13,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/controller/leader"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
@@ -59,7 +60,7 @@ type LoopConfig struct {
 	Store      *kube.Store
 	Database   Database
 	Southbound Southbound
-	Options    ovn.Options
+	Options    lb.RenderOptions
 	Reporter   Reporter
 	// Addresses lets an owner keep its VPC, and a refused one its addresses, when the database is wiped.
 	Addresses *resolve.AddressIndex
@@ -69,7 +70,7 @@ type LoopConfig struct {
 // compares them with the database, commits the difference and reports. Others only add to its queue.
 type Loop struct {
 	LoopConfig
-	term     *term
+	term     *leader.Term
 	metrics  *metrics
 	watchdog *serve.Watchdog
 
@@ -90,7 +91,7 @@ type Loop struct {
 // The caller must pass on the databases' notifications, to NoteNorthbound and NoteSouthbound.
 func NewLoop(inputs LoopConfig) *Loop {
 	l := &Loop{
-		LoopConfig: inputs, term: &term{identity: "ovnlb"}, metrics: newMetrics(nil), watchdog: &serve.Watchdog{}, queue: newQueue(),
+		LoopConfig: inputs, term: &leader.Term{Identity: "ovnlb"}, metrics: newMetrics(nil), watchdog: &serve.Watchdog{}, queue: newQueue(),
 		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second),
 	}
 	l.pacer = newPacer(func(owners []lb.Owner) {
@@ -126,7 +127,7 @@ func (l *Loop) Run(ctx context.Context) {
 // Step claims the database if it must, and otherwise syncs one batch. It returns false if there is nothing to do.
 func (l *Loop) Step(ctx context.Context) bool {
 	defer l.watchdog.Idle()
-	if !l.fenced || !l.Database.HoldsFence() || l.term.expired() {
+	if !l.fenced || !l.Database.HoldsFence() || l.term.Expired() {
 		l.fence(ctx)
 		return true
 	}

@@ -8,19 +8,20 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/klog/v2"
 
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // renderings says, in the log and in a metric, how each kind of locality is rendered and why.
 type renderings struct {
-	mode  ovn.Mode
+	mode  lb.Mode
 	gauge *prometheus.GaugeVec
 
 	mu     sync.Mutex
 	logged []ovn.Choice
 }
 
-func newRenderings(registry prometheus.Registerer, mode ovn.Mode) *renderings {
+func newRenderings(registry prometheus.Registerer, mode lb.Mode) *renderings {
 	return &renderings{mode: mode, gauge: promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
 		Name: "ovnlb_rendering", Help: "1 for the rendering that each kind of locality has in each family, with the reason.",
 	}, []string{"behaviour", "family", "rendering", "reason"})}

@@ -37,7 +37,7 @@ func (c *Controller) newSouthbound() Southbound {
 	if c.settings.OVN.SouthboundAddress == "" {
 		return noSouthbound{}
 	}
-	return southbound.NewMirror(c.settings.PlanOptions(false).Check, c.noteSouthbound)
+	return southbound.NewMirror(c.settings.RenderOptions(false).Check, c.noteSouthbound)
 }
 
 // followSouthbound closes southTried at the first outcome. Waiting for that

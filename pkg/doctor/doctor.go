@@ -86,7 +86,7 @@ type Facts struct {
 	// Newer holds the format of each owner whose rows a later release wrote.
 	Newer map[lb.Owner]string
 	// Mode is the controller's. Only a mode that trusts northd can be let down by it.
-	Mode ovn.Mode
+	Mode lb.Mode
 	// Features is what the canary rows show.
 	Features ovn.Features
 	// Chassis holds the names that the southbound database has.

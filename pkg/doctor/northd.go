@@ -12,7 +12,7 @@ import (
 
 // northdLocality finds nothing under the modes that do without an option that northd does not honour.
 func (e *examiner) northdLocality() {
-	if e.Mode == ovn.Auto || e.Mode == ovn.Template {
+	if e.Mode == lb.ModeAuto || e.Mode == lb.ModeTemplate {
 		return
 	}
 	const fix = "Run the controller with --locality=auto, which uses only what OVN is seen to do."

@@ -37,7 +37,7 @@ func canaryVIP(family Family) netip.Addr {
 }
 
 func (env Environment) canaries(vpc string, stored *Plan) []*Row {
-	if env.Mode == Template {
+	if env.Mode == lb.ModeTemplate {
 		return nil
 	}
 	if !env.Features.Watched {

@@ -3,6 +3,8 @@ package ovn
 import (
 	"slices"
 	"testing"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 func TestJudgeReadsWhatEachNorthdWrites(t *testing.T) {
@@ -51,7 +53,7 @@ func TestAutoTakesAnOptionOnlyOnProof(t *testing.T) {
 	for _, support := range []Support{Unproven, Supported, Ignored, Broken} {
 		for _, watched := range []bool{false, true} {
 			both := ByFamily{support, support}
-			for _, choice := range Choices(Auto, Features{Watched: watched, NewChassis: true, PreferLocal: both, Distributed: both}) {
+			for _, choice := range Choices(lb.ModeAuto, Features{Watched: watched, NewChassis: true, PreferLocal: both, Distributed: both}) {
 				proven := watched && support == Supported && choice.Behaviour != Hints
 				if (choice.Rendering != RenderKeyed) != proven || choice.Because() == "" {
 					t.Errorf("with support %d and watched %t: %+v", support, watched, choice)

@@ -6,19 +6,6 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Mode says how locality is rendered.
-type Mode string
-
-// The modes.
-const (
-	// Auto uses what the running OVN is seen to do, and keyed rows in any doubt.
-	Auto Mode = "auto"
-	// Native trusts northd to honour prefer_local_backend, which only Kube-OVN's knows.
-	Native Mode = "native"
-	// Template uses only template rows, which work on any OVN.
-	Template Mode = "template"
-)
-
 // Family is an address family, as OVN spells it.
 type Family string
 
@@ -158,7 +145,7 @@ func (c Choice) Because() string {
 }
 
 // Choices returns the Choice for every Behaviour and Family.
-func Choices(mode Mode, features Features) []Choice {
+func Choices(mode lb.Mode, features Features) []Choice {
 	var choices []Choice
 	for _, behaviour := range []Behaviour{LocalFirst, LocalOnly, Hints} {
 		choices = append(choices, choose(mode, features, behaviour, IPv4), choose(mode, features, behaviour, IPv6))
@@ -167,7 +154,7 @@ func Choices(mode Mode, features Features) []Choice {
 }
 
 // choose takes one of OVN's options only where it is known to be exact.
-func choose(mode Mode, features Features, behaviour Behaviour, family Family) Choice {
+func choose(mode lb.Mode, features Features, behaviour Behaviour, family Family) Choice {
 	choice := Choice{Behaviour: behaviour, Family: family, Rendering: RenderKeyed}
 	option, support := RenderNative, features.PreferLocal.of(family)
 	if behaviour == LocalOnly {
@@ -176,11 +163,11 @@ func choose(mode Mode, features Features, behaviour Behaviour, family Family) Ch
 	switch {
 	case behaviour == Hints:
 		choice.Why = WhyNoOption
-	case mode == Template:
+	case mode == lb.ModeTemplate:
 		choice.Why = WhyConfigured
 	case support == Broken:
 		choice.Why = WhyBroken
-	case mode == Native && behaviour == LocalFirst:
+	case mode == lb.ModeNative && behaviour == LocalFirst:
 		choice.Rendering, choice.Why = RenderNative, WhyConfigured
 	case !features.Watched:
 		choice.Why = WhyNoSouthbound

@@ -26,7 +26,7 @@ func TestExactlyOneKeyOfACoverExpandsOnEachOtherSite(t *testing.T) {
 				exceptions = append(exceptions, chassis)
 			}
 		}
-		variables := Environment{Options: Options{Mode: Template}, Topology: &lb.Topology{All: members}}.RenderCluster("vpc", &Plan{}).Plan.Variables
+		variables := Environment{RenderOptions: lb.RenderOptions{Mode: lb.ModeTemplate}, Topology: &lb.Topology{All: members}}.RenderCluster("vpc", &Plan{}).Plan.Variables
 		suffixes := cover(members, exceptions)
 		for _, chassis := range members {
 			expanded, want := 0, 1

@@ -20,7 +20,7 @@ type Inputs struct {
 	resolve.Resolver
 	Database Database
 	Features Features
-	Options  Options
+	Options  lb.RenderOptions
 }
 
 // Decision is all that one owner should have in the northbound database, and why.
@@ -41,7 +41,7 @@ func (in Inputs) Decide(owner lb.Owner) Decision {
 	}
 	d.Result = in.Resolve(owner, stored)
 
-	env := Environment{Options: in.Options, Features: in.Features, Topology: d.Topology, Observations: in.Observations}
+	env := Environment{RenderOptions: in.Options, Features: in.Features, Topology: d.Topology, Observations: in.Observations}
 	switch {
 	case stored.Newer != nil:
 		d.Plan = d.Stored

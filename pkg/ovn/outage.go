@@ -48,7 +48,7 @@ func (env Environment) asStored(b *lb.Balancer, rows []*Row) Environment {
 // keepRendering overrules the Choice for an address that is stored, if the southbound database is away.
 func (p *planner) keepRendering(f *frontend) {
 	stored, isStored := p.renderings[f.Address]
-	if !isStored || p.Mode == Template {
+	if !isStored || p.Mode == lb.ModeTemplate {
 		return
 	}
 	fits := stored == RenderNative && f.choice.Behaviour == LocalFirst || stored == RenderDistributed && f.choice.Behaviour == LocalOnly

@@ -11,23 +11,9 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Options are the settings that decide what rows look like.
-type Options struct {
-	Mode Mode
-	// HashIPv6 says that the schema allows ipv6_src in selection_fields.
-	HashIPv6 bool
-	Check    CheckOptions
-}
-
-// CheckOptions time the health checks. OVN counts in whole seconds.
-type CheckOptions struct {
-	Interval, Timeout          time.Duration
-	SuccessCount, FailureCount int
-}
-
 // Environment is all that rows depend on besides their owner.
 type Environment struct {
-	Options
+	lb.RenderOptions
 	Features     Features
 	Topology     *lb.Topology
 	Observations lb.Observations

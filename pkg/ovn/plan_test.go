@@ -32,7 +32,7 @@ func TestVariableNamesLeadBackToTheirOwners(t *testing.T) {
 func TestIPv6ClientsHashByMACOnAnOldSchema(t *testing.T) {
 	b, nodes := balancerOf(lb.LocalFirst, 2, 2)
 	b.Affinity, b.Frontends[0].Address.AddrPort = lb.MaxAffinity, netip.MustParseAddrPort("[2001:db8::1]:80")
-	env := Environment{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
+	env := Environment{RenderOptions: lb.RenderOptions{Mode: lb.ModeNative}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
 	if got := fmt.Sprint(env.Render(b, &Plan{}).Plan.Rows[0].SelectionFields); got != "[eth_src ip_src]" {
 		t.Errorf("selection_fields are %s", got)
 	}
@@ -53,7 +53,7 @@ func TestPreferLocalBackendIsUsedOnlyWithinItsBudgets(t *testing.T) {
 			f.Address.AddrPort = netip.AddrPortFrom(f.Address.Addr(), 1000+port)
 			b.Frontends = append(b.Frontends, f)
 		}
-		got := Environment{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{})
+		got := Environment{RenderOptions: lb.RenderOptions{Mode: lb.ModeNative}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{})
 		if len(Addresses(got.Plan.Rows)) != c.ports || got.Plan.Rows[0].PrefersLocal() != c.native {
 			t.Errorf("%+v gets %+v in %s", c, got.Uses[0], got.Plan.Rows[0].Name)
 		}
@@ -64,7 +64,7 @@ func TestTheMarkerIsUsedOnlyWithinTheSameBudget(t *testing.T) {
 	for endpoints, marked := range map[int]bool{1000: true, 1001: false} {
 		b, nodes := balancerOf(lb.Steered, endpoints, 1)
 		b.Frontends[0].Steering = &lb.Steering{Subnet: "lan", Announcer: nodes[0].Name}
-		got := Environment{Options: Options{Mode: Native}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{}).Plan
+		got := Environment{RenderOptions: lb.RenderOptions{Mode: lb.ModeNative}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}.Render(b, &Plan{}).Plan
 		if len(Addresses(got.Rows)) != 1 || slices.ContainsFunc(got.Rows, (*Row).PrefersLocal) != marked {
 			t.Errorf("with %d endpoints, the first of %d rows is %s", endpoints, len(got.Rows), got.Rows[0].Name)
 		}
@@ -86,17 +86,17 @@ func balancerOf(locality lb.Locality, endpoints, nodeCount int) (*lb.Balancer, [
 
 func BenchmarkRender(b *testing.B) {
 	for _, c := range []struct {
-		mode      Mode
+		mode      lb.Mode
 		locality  lb.Locality
 		endpoints int
 	}{
-		{Native, lb.Anywhere, 5}, {Native, lb.Anywhere, 5000}, {Native, lb.LocalFirst, 5}, {Native, lb.LocalFirst, 5000},
-		{Template, lb.LocalFirst, 5}, {Template, lb.LocalFirst, 5000}, {Template, lb.LocalOnly, 5},
+		{lb.ModeNative, lb.Anywhere, 5}, {lb.ModeNative, lb.Anywhere, 5000}, {lb.ModeNative, lb.LocalFirst, 5}, {lb.ModeNative, lb.LocalFirst, 5000},
+		{lb.ModeTemplate, lb.LocalFirst, 5}, {lb.ModeTemplate, lb.LocalFirst, 5000}, {lb.ModeTemplate, lb.LocalOnly, 5},
 	} {
 		b.Run(fmt.Sprintf("%s/%s/%d-endpoints", c.mode, c.locality, c.endpoints), func(b *testing.B) {
 			balancer, nodes := balancerOf(c.locality, c.endpoints, 500)
 			b.ReportAllocs()
-			env := Environment{Options: Options{Mode: c.mode}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
+			env := Environment{RenderOptions: lb.RenderOptions{Mode: c.mode}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
 			stored := env.Render(balancer, &Plan{}).Plan
 			for b.Loop() {
 				if len(env.Render(balancer, &stored).Plan.Rows) == 0 {

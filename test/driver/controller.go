@@ -46,14 +46,14 @@ type Controller struct {
 	t       T
 	server  Server
 	options cluster.Options
-	rows    ovn.Options
+	rows    lb.RenderOptions
 	south   *southboundView
 	conn    *ovsdb.Conn
 	loop    *controller.Loop
 }
 
 // Start empties the database, and returns a Controller that has no objects.
-func (s Server) Start(t T, objects cluster.Options, rows ovn.Options) *Controller {
+func (s Server) Start(t T, objects cluster.Options, rows lb.RenderOptions) *Controller {
 	c := &Controller{t: t, server: s, options: objects, rows: rows, south: &southboundView{}}
 	c.Restart(nil)
 	t.Cleanup(c.stop)

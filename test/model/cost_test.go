@@ -113,7 +113,7 @@ func (p plans) Stored(owner lb.Owner) ovn.Plan { return p[owner] }
 
 // program returns the objects of a shape, and a World in which its rows have been written.
 func (s shape) program() (*cluster.State, ovn.Inputs) {
-	objects, rows := flags{ExternalIPs: true, Mode: ovn.Auto}.options()
+	objects, rows := flags{ExternalIPs: true, Mode: lb.ModeAuto}.options()
 	c, stored := cluster.NewState(objects), plans{}
 	for _, o := range s.network() {
 		c.Put(cluster.Convert(o), nil)

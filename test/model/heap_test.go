@@ -6,13 +6,13 @@ import (
 	"testing"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
-	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 // The second half of the changes must leave nothing behind. The first lets maps and buffers reach their sizes.
 func TestTheHeapLevelsOff(t *testing.T) {
 	const services, changes, slack = 50, 20_000, 128 << 10
-	objects, rows := flags{Mode: ovn.Auto}.options()
+	objects, rows := flags{Mode: lb.ModeAuto}.options()
 	c := server.Start(t, objects, rows)
 	s := shape{Counts: map[dimension]int{manyPorts: 1, manySlices: 1, manyEndpoints: 2}, Backends: "pods"}
 	for _, o := range s.network() {

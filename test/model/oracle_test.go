@@ -12,7 +12,6 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // destination is what a client connects to.
@@ -37,7 +36,7 @@ func anyOf(backends []string) verdict {
 // flags are the controller's settings.
 type flags struct {
 	PreferLocal, Strict, ExternalIPs bool
-	Mode                             ovn.Mode
+	Mode                             lb.Mode
 }
 
 type policy int

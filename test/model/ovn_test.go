@@ -40,7 +40,7 @@ type runningOVN struct {
 func drawOVN(t *rapid.T, f flags) runningOVN {
 	o := runningOVN{Build: pick(t, "build", patched, newest, stock, garbling, markless), Blind: oneIn(t, 6, "blind"), Moved: map[string]string{}}
 	// With --locality=native the operator vouches for all that the controller cannot see.
-	if f.Mode == ovn.Native && (o.Blind || !o.Build.prefersLocal()) {
+	if f.Mode == lb.ModeNative && (o.Blind || !o.Build.prefersLocal()) {
 		o.Build = patched
 	}
 	if o.Blind {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/controller/rules"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/test/driver"
 )
@@ -30,15 +31,15 @@ type planner struct {
 	wiped, restarted bool
 }
 
-func (f flags) options() (cluster.Options, ovn.Options) {
+func (f flags) options() (cluster.Options, lb.RenderOptions) {
 	options := cluster.Options{
 		PreferLocal: f.PreferLocal, StrictInternalTrafficPolicy: f.Strict, ExternalIPs: f.ExternalIPs, DefaultVPC: defaultVPC, NodeSwitch: "join",
 	}
 	for _, text := range serviceRanges {
 		options.ServiceRanges = append(options.ServiceRanges, netip.MustParsePrefix(text))
 	}
-	check := ovn.CheckOptions{Interval: time.Second, Timeout: time.Second, SuccessCount: 1, FailureCount: 1}
-	return options, ovn.Options{Mode: f.Mode, HashIPv6: true, Check: check}
+	check := lb.CheckOptions{Interval: time.Second, Timeout: time.Second, SuccessCount: 1, FailureCount: 1}
+	return options, lb.RenderOptions{Mode: f.Mode, HashIPv6: true, Check: check}
 }
 
 // drawPlanner returns a controller that has listed a cluster's objects, and has yet to sync.

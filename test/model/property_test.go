@@ -108,7 +108,7 @@ func steeredCase(seen tally) func(*rapid.T) {
 
 func wideCase(seen tally) func(*rapid.T) {
 	return func(t *rapid.T) {
-		f := flags{PreferLocal: oneIn(t, 2, "prefer local"), Mode: pick(t, "mode", ovn.Template, ovn.Auto)}
+		f := flags{PreferLocal: oneIn(t, 2, "prefer local"), Mode: pick(t, "mode", lb.ModeTemplate, lb.ModeAuto)}
 		runAgainstTheModel(t, drawPlanner(t, f, wide()), 2, wideDestinations(), seen)
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
-	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 // world is a cluster's API objects, by kind and name. The pools that they are drawn from are
@@ -139,7 +139,7 @@ func oneIn(t *rapid.T, n int, label string) bool {
 func drawFlags(t *rapid.T) flags {
 	return flags{
 		PreferLocal: oneIn(t, 2, "prefer local"), Strict: oneIn(t, 3, "strict"),
-		ExternalIPs: !oneIn(t, 5, "no external IPs"), Mode: pick(t, "mode", ovn.Auto, ovn.Auto, ovn.Template, ovn.Native),
+		ExternalIPs: !oneIn(t, 5, "no external IPs"), Mode: pick(t, "mode", lb.ModeAuto, lb.ModeAuto, lb.ModeTemplate, lb.ModeNative),
 	}
 }
 

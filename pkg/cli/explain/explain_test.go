@@ -50,7 +50,7 @@ func TestRowsSayWhatTheSelectorSays(t *testing.T) {
 		honoured := ovn.ByFamily{IPv4: ovn.Supported, IPv6: ovn.Supported}
 		builds := []ovn.Features{{}, {Watched: true, PreferLocal: honoured}, {Watched: true, NewChassis: true, Distributed: honoured}}
 		reader.Features = rapid.SampledFrom(builds).Draw(t, "OVN")
-		rows := render(reader, b, rapid.SampledFrom([]ovn.Mode{ovn.Auto, ovn.Native, ovn.Template}).Draw(t, "mode"))
+		rows := render(reader, b, rapid.SampledFrom([]lb.Mode{lb.ModeAuto, lb.ModeNative, lb.ModeTemplate}).Draw(t, "mode"))
 		if got := explain.Addresses(&rows); !slices.Equal(got, []lb.Address{f.Address}) {
 			t.Fatalf("the rows serve %v", got)
 		}
@@ -98,7 +98,7 @@ func TestEffects(t *testing.T) {
 		reader, b := newReader(), balancer(lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort(vip)}, Endpoints: endpoints})
 		reader.Foreign = []*ovn.Row{{Name: "cluster-tcp-loadbalancer", Switch: "net", VIPs: map[string]string{vip: "10.0.0.2:80,10.0.0.1:80"}}}
 		c.change(b, reader.Foreign[0])
-		got := reader.Effects(b, &ovn.Plan{}, new(render(reader, b, ovn.Auto)))
+		got := reader.Effects(b, &ovn.Plan{}, new(render(reader, b, lb.ModeAuto)))
 		for _, orphan := range reader.Orphans([]lb.Balancer{*b}) {
 			got = append(got, orphan.Effect)
 		}
@@ -109,9 +109,9 @@ func TestEffects(t *testing.T) {
 }
 
 // render gives the rows and variables that an owner ends with, and gives the nodes their shared variables.
-func render(reader *explain.Reader, b *lb.Balancer, mode ovn.Mode) ovn.Plan {
+func render(reader *explain.Reader, b *lb.Balancer, mode lb.Mode) ovn.Plan {
 	ground := ovn.Environment{
-		Options: ovn.Options{Mode: mode}, Features: reader.Features, Topology: reader.Cluster.Topology(), Observations: ovn.AssumeHealthy{Index: reader.Cluster},
+		RenderOptions: lb.RenderOptions{Mode: mode}, Features: reader.Features, Topology: reader.Cluster.Topology(), Observations: ovn.AssumeHealthy{Index: reader.Cluster},
 	}
 	reader.Shared = ground.RenderCluster(b.VPC, &ovn.Plan{}).Plan.Variables
 	reader.WantShared = reader.Shared

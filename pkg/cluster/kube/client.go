@@ -6,6 +6,8 @@ package kube
 import (
 	"fmt"
 
+	"k8s.io/klog/v2"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -89,4 +91,13 @@ func NewClient(config *rest.Config) (*Client, error) {
 // Request starts a request with an HTTP verb on a Resource.
 func (c *Client) Request(verb string, r Resource) *rest.Request {
 	return c.groups[r.Group].Verb(verb).Resource(r.Plural)
+}
+
+// LogWrite logs a write to the API server that has succeeded, and names the object in the error of one that has not.
+func LogWrite(err error, verb, kind string, ref klog.ObjectRef, cause string) error {
+	if err != nil {
+		return fmt.Errorf("%s %s %s: %w", verb, kind, ref, err)
+	}
+	klog.InfoS("Updated Kubernetes", "change", verb+" "+kind, "object", ref, "cause", cause)
+	return nil
 }

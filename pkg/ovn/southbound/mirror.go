@@ -43,7 +43,7 @@ type Changed struct {
 }
 
 // NewMirror returns a Mirror that knows nothing yet. changed, which may be nil, is called without any lock held.
-func NewMirror(check ovn.CheckOptions, changed func(Changed)) *Mirror {
+func NewMirror(check lb.CheckOptions, changed func(Changed)) *Mirror {
 	if changed == nil {
 		changed = func(Changed) {}
 	}

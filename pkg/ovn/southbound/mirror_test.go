@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 const (
@@ -42,7 +41,7 @@ func connect(m *Mirror, dump ...*update) Changed {
 func TestAMonitorThatStartsOfflineFailsOnlyAfterItsFirstProbes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		told := make(chan Changed, 1)
-		m := NewMirror(ovn.CheckOptions{Interval: 5 * time.Second, Timeout: 20 * time.Second, SuccessCount: 3}, func(c Changed) { told <- c })
+		m := NewMirror(lb.CheckOptions{Interval: 5 * time.Second, Timeout: 20 * time.Second, SuccessCount: 3}, func(c Changed) { told <- c })
 		connect(m)
 		m.apply(row(t, tableMonitor, firstID, `"insert": {`+probed+`, "status": "offline"}`))
 		time.Sleep(34 * time.Second)
@@ -57,7 +56,7 @@ func TestAMonitorThatStartsOfflineFailsOnlyAfterItsFirstProbes(t *testing.T) {
 }
 
 func TestAMonitorThatGoesOfflineFailsAtOnce(t *testing.T) {
-	m := NewMirror(ovn.CheckOptions{Interval: time.Hour, SuccessCount: 1}, nil)
+	m := NewMirror(lb.CheckOptions{Interval: time.Hour, SuccessCount: 1}, nil)
 	connect(m)
 	m.apply(row(t, tableMonitor, firstID, `"insert": {`+probed+`}`))
 	m.apply(row(t, tableMonitor, firstID, `"modify": {"status": "offline"}`))
@@ -67,7 +66,7 @@ func TestAMonitorThatGoesOfflineFailsAtOnce(t *testing.T) {
 }
 
 func TestANewConnectionTellsOnlyWhatDiffers(t *testing.T) {
-	m := NewMirror(ovn.CheckOptions{}, nil)
+	m := NewMirror(lb.CheckOptions{}, nil)
 	chassis := row(t, tableChassis, secondID, `"initial": {"name": "c1"}`)
 	bound := row(t, tableBinding, firstID, `"initial": {"logical_port": "vm", "chassis": ["uuid", "`+secondID+`"]}`)
 	if changed := connect(m, chassis, bound); !changed.Features || m.Binding("vm") != (lb.Binding{Known: true, ChassisID: "c1"}) {
@@ -87,7 +86,7 @@ func TestANewConnectionTellsOnlyWhatDiffers(t *testing.T) {
 }
 
 func TestATemplateRowIsHeldUntilItIsEmptyAndItsChassisHasGone(t *testing.T) {
-	m := NewMirror(ovn.CheckOptions{}, nil)
+	m := NewMirror(lb.CheckOptions{}, nil)
 	chassis, emptied := row(t, tableChassis, firstID, `"initial": {"name": "c1"}`), row(t, tableTemplate, secondID, `"initial": {"chassis": "c1"}`)
 	for _, c := range []struct {
 		dump []*update

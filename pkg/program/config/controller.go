@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
-	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
@@ -20,7 +20,7 @@ type Controller struct {
 	OVN                         OVN            `json:"ovn"`
 	PreferLocal                 bool           `json:"preferLocal"`
 	StrictInternalTrafficPolicy bool           `json:"strictInternalTrafficPolicy"`
-	Locality                    ovn.Mode       `json:"locality"`
+	Locality                    lb.Mode        `json:"locality"`
 	ExternalIPs                 bool           `json:"externalIPs"`
 	ServiceClusterIPRange       string         `json:"serviceClusterIPRange"`
 	VpcDNSNamespace             string         `json:"vpcDNSNamespace"`
@@ -69,7 +69,7 @@ func DefaultController(getenv func(string) string) *Controller {
 			ConnectTimeout:    int(timeouts.Connect.Seconds()),
 			InactivityTimeout: int(timeouts.Inactivity.Seconds()),
 		},
-		Locality:              ovn.Auto,
+		Locality:              lb.ModeAuto,
 		ExternalIPs:           true,
 		ServiceClusterIPRange: "10.96.0.0/12",
 		HealthCheck:           HealthCheck{metav1.Duration{Duration: 5 * time.Second}, metav1.Duration{Duration: 20 * time.Second}, 3, 3},
@@ -168,7 +168,7 @@ func (c *Controller) validate() []error {
 }
 
 func (c *Controller) checkBalancing(m *mistakes) {
-	known := slices.Contains([]ovn.Mode{ovn.Auto, ovn.Native, ovn.Template}, c.Locality)
+	known := slices.Contains([]lb.Mode{lb.ModeAuto, lb.ModeNative, lb.ModeTemplate}, c.Locality)
 	m.unless(known, "locality", "locality", "%q is not auto, native or template", c.Locality)
 	_, err := parseRanges(c.ServiceClusterIPRange)
 	m.add("service-cluster-ip-range", "serviceClusterIPRange", err)
@@ -231,8 +231,8 @@ func (o *OVN) Client(database, address string) *ovsdb.Client {
 	}}
 }
 
-// SourceOptions returns the part of valid settings that package source needs.
-func (c *Controller) SourceOptions() cluster.Options {
+// ClusterOptions returns the part of valid settings that package cluster needs.
+func (c *Controller) ClusterOptions() cluster.Options {
 	ranges, _ := parseRanges(c.ServiceClusterIPRange)
 	return cluster.Options{
 		PreferLocal: c.PreferLocal, StrictInternalTrafficPolicy: c.StrictInternalTrafficPolicy, ExternalIPs: c.ExternalIPs,
@@ -240,10 +240,10 @@ func (c *Controller) SourceOptions() cluster.Options {
 	}
 }
 
-// PlanOptions returns the part that package plan needs.
-func (c *Controller) PlanOptions(hashIPv6 bool) ovn.Options {
+// RenderOptions returns the part that package ovn needs.
+func (c *Controller) RenderOptions(hashIPv6 bool) lb.RenderOptions {
 	h := c.HealthCheck
-	return ovn.Options{Mode: c.Locality, HashIPv6: hashIPv6, Check: ovn.CheckOptions{
+	return lb.RenderOptions{Mode: c.Locality, HashIPv6: hashIPv6, Check: lb.CheckOptions{
 		Interval: h.Interval.Duration, Timeout: h.Timeout.Duration, SuccessCount: h.SuccessCount, FailureCount: h.FailureCount,
 	}}
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 const (
@@ -53,7 +53,7 @@ func TestFlagsOverrideTheFileAndTheFileTheEnvironment(t *testing.T) {
 	mustLoad(t, c, true, "--locality", "native", file, "--enable-ovn-lb-prefer-local=false")
 
 	want := DefaultController(environment("OVN_DB_IPS=192.0.2.1"))
-	want.Locality, want.NodeSwitch, want.LeaderElection.ResourceNamespace = ovn.Native, "from-file", "from-file"
+	want.Locality, want.NodeSwitch, want.LeaderElection.ResourceNamespace = lb.ModeNative, "from-file", "from-file"
 	want.HealthCheck.Interval.Duration = 7 * time.Second
 	if !reflect.DeepEqual(c, want) {
 		t.Errorf("got  %+v\nwant %+v", c, want)

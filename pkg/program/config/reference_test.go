@@ -78,7 +78,7 @@ func TestTheReferenceHasEachVariableReasonAndAnnotation(t *testing.T) {
 	for _, reason := range lb.Reasons() {
 		names = append(names, string(reason))
 	}
-	for _, match := range regexp.MustCompile(`(?:Annotation|Label)\w+ += "(.+)"`).FindAllStringSubmatch(readFileOfRepo(t, "pkg/apis/names.go"), -1) {
+	for _, match := range regexp.MustCompile(`(?:Annotation|Label)\w+ += "(.+)"`).FindAllStringSubmatch(readFileOfRepo(t, "pkg/cluster/apis/names.go"), -1) {
 		names = append(names, match[1])
 	}
 	reference := readFileOfRepo(t, "docs/reference.md")

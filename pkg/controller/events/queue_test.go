@@ -1,4 +1,4 @@
-package controller
+package events
 
 import (
 	"context"
@@ -29,8 +29,8 @@ var (
 
 // eventServer is an API server that knows only Events, and a reporter that sends to it.
 type eventServer struct {
-	*reporter
-	queue *eventQueue
+	*Reporter
+	queue *Queue
 
 	mu     sync.Mutex
 	stored []corev1.Event
@@ -43,10 +43,10 @@ type eventServer struct {
 func withEventServer(t *testing.T, test func(*testing.T, *eventServer)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &eventServer{}
-		queue, stop := startEventQueue(func(string) eventWriter { return s })
+		queue, stop := StartQueue(func(string) Client { return s })
 		defer stop()
 		problems := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "problems"}, []string{"reason"})
-		s.queue, s.reporter = queue, newReporter(queue, &metrics{problems: problems})
+		s.queue, s.Reporter = queue, NewReporter(queue, problems)
 		test(t, s)
 	})
 }
@@ -124,7 +124,7 @@ func (s *eventServer) complain(namespace, name, message string) {
 	if message != "" {
 		problems.Addf(lb.InvalidSpec, "%s", message)
 	}
-	s.report(lb.ServiceOwner(namespace, name), "uid", problems)
+	s.Report(lb.ServiceOwner(namespace, name), "uid", problems)
 }
 
 func (s *eventServer) flood(namespace string, n int) {
@@ -243,13 +243,13 @@ func TestEventOfAProblemThatMustSettleWaits(t *testing.T) {
 	withEventServer(t, func(t *testing.T, s *eventServer) {
 		problems := lb.Problems{{Reason: lb.NoBackends, Message: "empty"}}
 		for _, name := range []string{"lasting", "passing", "replaced"} {
-			s.report(lb.Owner{Kind: lb.Rule, Name: name}, "uid", problems)
+			s.Report(lb.Owner{Kind: lb.Rule, Name: name}, "uid", problems)
 		}
-		s.expect(t, settleTime/2)
-		s.report(lb.Owner{Kind: lb.Rule, Name: "lasting"}, "uid", problems)
-		s.report(lb.Owner{Kind: lb.Rule, Name: "passing"}, "uid", nil)
-		s.report(lb.Owner{Kind: lb.Rule, Name: "replaced"}, "another", problems)
-		s.expect(t, settleTime/2+eventLatency, "default/lasting empty x1")
+		s.expect(t, SettleTime/2)
+		s.Report(lb.Owner{Kind: lb.Rule, Name: "lasting"}, "uid", problems)
+		s.Report(lb.Owner{Kind: lb.Rule, Name: "passing"}, "uid", nil)
+		s.Report(lb.Owner{Kind: lb.Rule, Name: "replaced"}, "another", problems)
+		s.expect(t, SettleTime/2+eventLatency, "default/lasting empty x1")
 		s.expect(t, time.Minute, "default/lasting empty x1", "default/replaced empty x1")
 	})
 }

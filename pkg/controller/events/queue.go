@@ -1,4 +1,4 @@
-package controller
+package events
 
 import (
 	"cmp"
@@ -13,8 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 	recordutil "k8s.io/client-go/tools/record/util"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
@@ -50,16 +48,16 @@ type sentEvent struct {
 	count int32
 }
 
-// eventWriter is the part of a namespace's client that an eventQueue uses.
-type eventWriter interface {
+// Client is the part of a namespace's client that an Queue uses.
+type Client interface {
 	Create(context.Context, *corev1.Event, metav1.CreateOptions) (*corev1.Event, error)
 	Patch(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (*corev1.Event, error)
 }
 
-// eventQueue sends Events. Unlike client-go's broadcaster, it drops none for being many or for an outage of the API server.
+// Queue sends Events. Unlike client-go's broadcaster, it drops none for being many or for an outage of the API server.
 // Namespaces take turns, one Event at a time, so a flood or a failure in one does not hold up the others.
-type eventQueue struct {
-	client func(namespace string) eventWriter
+type Queue struct {
+	client func(namespace string) Client
 	// turns holds each namespace that has a backlog.
 	turns workqueue.TypedRateLimitingInterface[string]
 	// sent maps an event to its sentEvent.
@@ -72,19 +70,10 @@ type eventQueue struct {
 	last     time.Time
 }
 
-// newRecorder starts to send Events, until the function that it returns is called.
-func newRecorder(api *rest.Config) (*eventQueue, func(), error) {
-	client, err := typedcorev1.NewForConfig(api)
-	if err != nil {
-		return nil, nil, fmt.Errorf("set up Events: %w", err)
-	}
-	q, stop := startEventQueue(func(namespace string) eventWriter { return client.Events(namespace) })
-	return q, stop, nil
-}
-
-func startEventQueue(client func(namespace string) eventWriter) (q *eventQueue, stop func()) {
+// StartQueue starts to send Events, until the function that it returns is called.
+func StartQueue(client func(namespace string) Client) (q *Queue, stop func()) {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, 10*time.Second)
-	q = &eventQueue{
+	q = &Queue{
 		client: client, turns: workqueue.NewTypedRateLimitingQueue(backoff), sent: lru.New(eventsRemembered),
 		backlogs: map[string]*list.List{}, waiting: map[event]*list.Element{},
 	}
@@ -101,7 +90,7 @@ func startEventQueue(client func(namespace string) eventWriter) (q *eventQueue, 
 }
 
 // Event queues an Event, unless an equal one is waiting. The object must be a *corev1.ObjectReference.
-func (q *eventQueue) Event(object runtime.Object, eventType, reason, message string) {
+func (q *Queue) Event(object runtime.Object, eventType, reason, message string) {
 	e := event{*object.(*corev1.ObjectReference), eventType, reason, message}
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -123,7 +112,7 @@ func (q *eventQueue) Event(object runtime.Object, eventType, reason, message str
 
 // withdraw says that an event is no longer true. If it is waiting in a long backlog it is dropped,
 // so that a backlog grows with the problems that there are now, and not with those that there have been.
-func (q *eventQueue) withdraw(e event) {
+func (q *Queue) withdraw(e event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.waiting[e] != nil && q.backlogs[e.object.Namespace].Len() > eventBacklog {
@@ -132,14 +121,14 @@ func (q *eventQueue) withdraw(e event) {
 }
 
 // remove needs mu to be held.
-func (q *eventQueue) remove(e event) {
+func (q *Queue) remove(e event) {
 	if element := q.waiting[e]; element != nil {
 		q.backlogs[e.object.Namespace].Remove(element)
 		delete(q.waiting, e)
 	}
 }
 
-func (q *eventQueue) work(ctx context.Context) {
+func (q *Queue) work(ctx context.Context) {
 	for ctx.Err() == nil {
 		namespace, closed := q.turns.Get()
 		if closed {
@@ -151,7 +140,7 @@ func (q *eventQueue) work(ctx context.Context) {
 }
 
 // takeTurn tries to send a namespace's first Event.
-func (q *eventQueue) takeTurn(ctx context.Context, namespace string) {
+func (q *Queue) takeTurn(ctx context.Context, namespace string) {
 	next, found := q.first(namespace)
 	if !found {
 		return
@@ -180,7 +169,7 @@ func (q *eventQueue) takeTurn(ctx context.Context, namespace string) {
 }
 
 // first returns the head of a namespace's backlog, and forgets a namespace that has none.
-func (q *eventQueue) first(namespace string) (next waitingEvent, found bool) {
+func (q *Queue) first(namespace string) (next waitingEvent, found bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if backlog := q.backlogs[namespace]; backlog != nil && backlog.Len() > 0 {
@@ -191,7 +180,7 @@ func (q *eventQueue) first(namespace string) (next waitingEvent, found bool) {
 }
 
 // postpone moves an event behind the others of its namespace, in case the failure is its own.
-func (q *eventQueue) postpone(e event) {
+func (q *Queue) postpone(e event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if element := q.waiting[e]; element != nil {
@@ -206,7 +195,7 @@ func isHopeless(err error) bool {
 }
 
 // send counts a repeat in the object that it already has, or else creates one.
-func (q *eventQueue) send(ctx context.Context, e waitingEvent) error {
+func (q *Queue) send(ctx context.Context, e waitingEvent) error {
 	ctx, cancel := context.WithTimeout(ctx, eventTimeout)
 	defer cancel()
 	namespace := cmp.Or(e.object.Namespace, metav1.NamespaceDefault)

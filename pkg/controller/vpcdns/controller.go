@@ -1,4 +1,4 @@
-package controller
+package vpcdns
 
 import (
 	"context"
@@ -14,71 +14,69 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
-	"github.com/ovnlb/ovnlb/pkg/controller/vpcdns"
+	"github.com/ovnlb/ovnlb/pkg/controller/events"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 const (
+	syncTimeout = 30 * time.Second
 	// dnsPeriod is how soon a failed write is retried, and a change to a Subnet is seen.
 	dnsPeriod = 3 * time.Second
 	// dnsRest keeps a storm of changes to other rules from costing a sync each.
 	dnsRest = 200 * time.Millisecond
 )
 
-// dnsKeeper writes the Deployment and the SwitchLBRule of each VpcDns. The rule is then served like any other.
-type dnsKeeper struct {
+// controller writes the Deployment and the SwitchLBRule of each VpcDns. The rule is then served like any other.
+type controller struct {
 	namespace string
 	store     *kube.Store
-	events    recorder
+	events    *events.Queue
 	wake      chan struct{}
 
-	objects     *follower[apis.VpcDNS]
-	rules       *follower[apis.SwitchLBRule]
-	deployments *follower[appsv1.Deployment]
-	config      *follower[corev1.ConfigMap]
+	objects     *informer[apis.VpcDNS]
+	rules       *informer[apis.SwitchLBRule]
+	deployments *informer[appsv1.Deployment]
+	config      *informer[corev1.ConfigMap]
 	// reported holds the problems that have had their Event.
 	reported map[types.UID]lb.Problems
 }
 
-// keepVpcDNS runs a dnsKeeper until ctx ends, if the settings ask for one.
-func (c *Controller) keepVpcDNS(ctx context.Context, events recorder) {
-	namespace := c.settings.VpcDNSNamespace
-	if namespace == "" {
-		return
-	}
-	client, err := dynamic.NewForConfig(c.api)
+// Run serves the VpcDns objects until ctx ends. Their Deployments and the ConfigMap are in the given namespace.
+func Run(ctx context.Context, api *rest.Config, namespace string, store *kube.Store, queue *events.Queue) {
+	client, err := dynamic.NewForConfig(api)
 	if err != nil {
 		klog.ErrorS(err, "Cannot serve VpcDns")
 		return
 	}
-	k := &dnsKeeper{namespace: namespace, store: c.store, events: events, wake: make(chan struct{}, 1)}
+	k := &controller{namespace: namespace, store: store, events: queue, wake: make(chan struct{}, 1)}
 	deployments := client.Resource(appsv1.SchemeGroupVersion.WithResource("deployments")).Namespace(namespace)
 	configMaps := client.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(namespace)
-	k.objects = newFollower[apis.VpcDNS](vpcdns.Kind, client.Resource(apis.KubeOVN.WithResource("vpc-dnses")), "", k.changed)
-	k.rules = newFollower[apis.SwitchLBRule]("SwitchLBRule", client.Resource(apis.KubeOVN.WithResource("switch-lb-rules")), "", k.changed)
-	k.deployments = newFollower[appsv1.Deployment]("Deployment", deployments, "", k.changed)
-	k.config = newFollower[corev1.ConfigMap]("ConfigMap", configMaps, "metadata.name="+vpcdns.ConfigMap, k.changed)
+	k.objects = newInformer[apis.VpcDNS](Kind, client.Resource(apis.KubeOVN.WithResource("vpc-dnses")), "", k.changed)
+	k.rules = newInformer[apis.SwitchLBRule]("SwitchLBRule", client.Resource(apis.KubeOVN.WithResource("switch-lb-rules")), "", k.changed)
+	k.deployments = newInformer[appsv1.Deployment]("Deployment", deployments, "", k.changed)
+	k.config = newInformer[corev1.ConfigMap]("ConfigMap", configMaps, "metadata.name="+ConfigMap, k.changed)
 	k.run(ctx)
 }
 
-func (k *dnsKeeper) changed() {
+func (k *controller) changed() {
 	select {
 	case k.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (k *dnsKeeper) run(ctx context.Context) {
+func (k *controller) run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	var synced []cache.InformerSynced
-	for _, informer := range []cache.Controller{k.objects.informer, k.rules.informer, k.deployments.informer, k.config.informer} {
+	for _, informer := range []cache.Controller{k.objects.runner, k.rules.runner, k.deployments.runner, k.config.runner} {
 		group.Go(func() { informer.RunWithContext(ctx) })
 		synced = append(synced, informer.HasSynced)
 	}
@@ -96,14 +94,14 @@ func (k *dnsKeeper) run(ctx context.Context) {
 	}
 }
 
-func (k *dnsKeeper) sync(term context.Context) {
-	ctx, cancel := context.WithTimeout(term, objectTimeout)
+func (k *controller) sync(term context.Context) {
+	ctx, cancel := context.WithTimeout(term, syncTimeout)
 	defer cancel()
-	facts := vpcdns.Facts{
-		Namespace: k.namespace, Config: k.config.byName()[vpcdns.ConfigMap],
+	facts := Facts{
+		Namespace: k.namespace, Config: k.config.byName()[ConfigMap],
 		Objects: k.objects.byName(), Deployments: k.deployments.byName(), Rules: k.rules.byName(),
 	}
-	var decision vpcdns.Decision
+	var decision Decision
 	k.store.Read(func(state *cluster.State) {
 		facts.Index = state
 		decision = facts.Decide()
@@ -138,7 +136,7 @@ func isLasting(err error) bool {
 	return err != nil && !lagging
 }
 
-func (k *dnsKeeper) apply(ctx context.Context, work vpcdns.Work) error {
+func (k *controller) apply(ctx context.Context, work Work) error {
 	const cause = "its VpcDns needs it so"
 	err := errors.Join(k.deployments.write(ctx, work.Deployment, cause), k.rules.write(ctx, work.Rule, cause))
 	if err != nil || work.Active == work.Object.Status.Active {
@@ -146,17 +144,17 @@ func (k *dnsKeeper) apply(ctx context.Context, work vpcdns.Work) error {
 	}
 	patch := fmt.Appendf(nil, `{"status": {"active": %t}}`, work.Active)
 	_, err = k.objects.client.Patch(ctx, work.Object.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
-	return logWrite(err, "update", vpcdns.Kind, klog.KObj(work.Object), "its status changed")
+	return kube.LogWrite(err, "update", Kind, klog.KObj(work.Object), "its status changed")
 }
 
-func (k *dnsKeeper) log(work vpcdns.Work) {
+func (k *controller) log(work Work) {
 	dns := work.Object
 	for _, p := range work.Problems {
 		if slices.Contains(k.reported[dns.UID], p) {
 			continue
 		}
-		klog.InfoS("Problem", "owner", vpcdns.Kind+"/"+dns.Name, "reason", p.Reason, "message", p.Message)
-		ref := &corev1.ObjectReference{APIVersion: apis.KubeOVN.String(), Kind: vpcdns.Kind, Name: dns.Name, UID: dns.UID}
+		klog.InfoS("Problem", "owner", Kind+"/"+dns.Name, "reason", p.Reason, "message", p.Message)
+		ref := &corev1.ObjectReference{APIVersion: apis.KubeOVN.String(), Kind: Kind, Name: dns.Name, UID: dns.UID}
 		k.events.Event(ref, corev1.EventTypeWarning, string(p.Reason), p.Message)
 	}
 }

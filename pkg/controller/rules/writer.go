@@ -1,4 +1,4 @@
-package controller
+package rules
 
 import (
 	"context"
@@ -20,7 +20,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
-	"github.com/ovnlb/ovnlb/pkg/controller/rules"
+	"github.com/ovnlb/ovnlb/pkg/controller/events"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
@@ -55,16 +55,16 @@ type outcome struct {
 	uid          types.UID
 	serving      bool
 	problems     lb.Problems
-	work         rules.RuleWork
+	work         RuleWork
 	probeSubnets []string
 }
 
-// objectWriter does all writing to the Kubernetes API, apart from the writer,
+// Writer does all writing to the Kubernetes API, apart from the writer,
 // so that a slow or refusing API server never holds up a row.
-type objectWriter struct {
+type Writer struct {
 	client   *kube.Client
 	store    *kube.Store
-	reporter *reporter
+	reporter *events.Reporter
 	queue    workqueue.TypedRateLimitingInterface[objectKey]
 	// noConditions says, for each kind of rule, whether its schema drops status.conditions.
 	noConditions map[lb.OwnerKind]*atomic.Bool
@@ -80,108 +80,113 @@ type objectWriter struct {
 	reported map[lb.Owner]types.UID
 }
 
-func newObjectWriter(client *kube.Client, store *kube.Store, reporter *reporter) *objectWriter {
+// NewWriter returns a Writer that queues its work until Run is called.
+func NewWriter(client *kube.Client, store *kube.Store, reporter *events.Reporter) *Writer {
 	noConditions := map[lb.OwnerKind]*atomic.Bool{}
 	for kind := range lb.OwnerKinds() {
 		noConditions[kind] = new(atomic.Bool)
 	}
-	return &objectWriter{
+	return &Writer{
 		client: client, store: store, reporter: reporter, noConditions: noConditions,
 		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[objectKey](20*time.Millisecond, longestRetry)),
 		outcomes: map[lb.Owner]outcome{}, probes: map[lb.Owner][]string{}, reported: map[lb.Owner]types.UID{},
 	}
 }
 
-func (o *objectWriter) run(ctx context.Context) {
-	context.AfterFunc(ctx, o.queue.ShutDown)
+// Close drops the work that waits.
+func (w *Writer) Close() { w.queue.ShutDown() }
+
+// Run writes until ctx ends, and then closes the Writer.
+func (w *Writer) Run(ctx context.Context) {
+	context.AfterFunc(ctx, w.Close)
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	for range objectWorkers {
 		workers.Go(func() {
-			for key, closed := o.queue.Get(); !closed; key, closed = o.queue.Get() {
-				o.work(ctx, key)
-				o.queue.Done(key)
+			for key, closed := w.queue.Get(); !closed; key, closed = w.queue.Get() {
+				w.work(ctx, key)
+				w.queue.Done(key)
 			}
 		})
 	}
 }
 
-func (o *objectWriter) work(term context.Context, key objectKey) {
+func (w *Writer) work(term context.Context, key objectKey) {
 	ctx, cancel := context.WithTimeout(term, objectTimeout)
 	defer cancel()
 	var err error
 	switch key.kind {
 	case ruleObjects:
-		err = o.syncRule(ctx, key.rule)
+		err = w.syncRule(ctx, key.rule)
 	case probeVips:
-		err = o.syncProbeVips(ctx)
+		err = w.syncProbeVips(ctx)
 	case subnetMACs:
-		err = o.syncRouterMACs(ctx)
+		err = w.syncRouterMACs(ctx)
 	}
 	if err == nil || term.Err() != nil {
-		o.queue.Forget(key)
+		w.queue.Forget(key)
 		return
 	}
-	if o.queue.NumRequeues(key)%(2*lastingFailures) == lastingFailures {
+	if w.queue.NumRequeues(key)%(2*lastingFailures) == lastingFailures {
 		klog.ErrorS(err, "Cannot write to the API server; retrying")
 	}
-	o.queue.AddRateLimited(key)
+	w.queue.AddRateLimited(key)
 }
 
 // Decided reserves probe addresses before the rows that will use them.
-func (o *objectWriter) Decided(d *ovn.Decision) {
+func (w *Writer) Decided(d *ovn.Decision) {
 	if !d.Owner.Kind.IsRule() {
 		return
 	}
 	rule, subnets := d.Owner, d.NeededProbes()
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.setProbes(rule, slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.probes[rule], subnets)))))
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.setProbes(rule, slices.Compact(slices.Sorted(slices.Values(slices.Concat(w.probes[rule], subnets)))))
 }
 
-func (o *objectWriter) setProbes(rule lb.Owner, subnets []string) {
-	if slices.Equal(o.probes[rule], subnets) {
+func (w *Writer) setProbes(rule lb.Owner, subnets []string) {
+	if slices.Equal(w.probes[rule], subnets) {
 		return
 	}
-	o.probes[rule] = subnets
+	w.probes[rule] = subnets
 	if len(subnets) == 0 {
-		delete(o.probes, rule)
+		delete(w.probes, rule)
 	}
-	o.queue.Add(objectKey{kind: probeVips})
+	w.queue.Add(objectKey{kind: probeVips})
 }
 
 // Synced reports an owner's problems, and queues the writes that a rule needs.
-func (o *objectWriter) Synced(d *ovn.Decision, failure error) {
+func (w *Writer) Synced(d *ovn.Decision, failure error) {
 	result := outcome{uid: types.UID(d.UID), serving: d.Serving() && failure == nil, problems: d.Problems}
 	if failure != nil {
 		result.problems.Addf(lb.WriteFailed, "%v", failure)
 	}
-	o.reporter.report(d.Owner, result.uid, result.problems)
+	w.reporter.Report(d.Owner, result.uid, result.problems)
 	if d.Owner.Kind.IsRule() {
 		result.probeSubnets = d.NeededProbes()
-		o.store.View(func(index cluster.Index) { result.work = rules.ForRule(index, &d.Result) })
-		o.ruleSynced(d.Owner, result)
+		w.store.View(func(index cluster.Index) { result.work = ForRule(index, &d.Result) })
+		w.ruleSynced(d.Owner, result)
 	}
 }
 
 // VipsChanged has the probe Vips checked.
-func (o *objectWriter) VipsChanged() { o.queue.Add(objectKey{kind: probeVips}) }
+func (w *Writer) VipsChanged() { w.queue.Add(objectKey{kind: probeVips}) }
 
-func (o *objectWriter) ruleSynced(rule lb.Owner, result outcome) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	before := o.outcomes[rule]
-	o.outcomes[rule] = result
+func (w *Writer) ruleSynced(rule lb.Owner, result outcome) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	before := w.outcomes[rule]
+	w.outcomes[rule] = result
 	if result.uid == "" {
-		delete(o.reported, rule)
+		delete(w.reported, rule)
 	}
 	if !result.problems.Has(lb.WriteFailed) {
-		o.setProbes(rule, result.probeSubnets)
+		w.setProbes(rule, result.probeSubnets)
 	}
 	// The write of a failure to the rule's status brings the rule here again, which must not cut its wait short.
 	key := objectKey{ruleObjects, rule}
-	if o.queue.NumRequeues(key) < lastingFailures || !before.asksTheSameAs(result) {
-		o.queue.Add(key)
+	if w.queue.NumRequeues(key) < lastingFailures || !before.asksTheSameAs(result) {
+		w.queue.Add(key)
 	}
 }
 
@@ -195,48 +200,48 @@ func (o outcome) asksTheSameAs(other outcome) bool {
 }
 
 // retryNamespace retries at once the rules that have been failing in a namespace where a write has just succeeded.
-func (o *objectWriter) retryNamespace(namespace string) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for rule, result := range o.outcomes {
+func (w *Writer) retryNamespace(namespace string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for rule, result := range w.outcomes {
 		key := objectKey{ruleObjects, rule}
-		if result.work.Rule != nil && result.work.Rule.BackendNamespace == namespace && o.queue.NumRequeues(key) >= lastingFailures {
-			o.queue.Add(key)
+		if result.work.Rule != nil && result.work.Rule.BackendNamespace == namespace && w.queue.NumRequeues(key) >= lastingFailures {
+			w.queue.Add(key)
 		}
 	}
 }
 
 // AllRulesDecided allows probe Vips that no rule needs to be deleted.
-func (o *objectWriter) AllRulesDecided() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if !o.settled {
-		o.settled = true
-		o.queue.Add(objectKey{kind: probeVips})
+func (w *Writer) AllRulesDecided() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.settled {
+		w.settled = true
+		w.queue.Add(objectKey{kind: probeVips})
 	}
 }
 
 // Owners returns the rules that are remembered here, and the owners that have problems.
-func (o *objectWriter) Owners() []lb.Owner {
-	owners := o.reporter.owners()
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return slices.AppendSeq(slices.AppendSeq(owners, maps.Keys(o.outcomes)), maps.Keys(o.probes))
+func (w *Writer) Owners() []lb.Owner {
+	owners := w.reporter.Owners()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.AppendSeq(slices.AppendSeq(owners, maps.Keys(w.outcomes)), maps.Keys(w.probes))
 }
 
-func (o *objectWriter) request(verb string, kind cluster.Kind) *rest.Request {
-	return o.client.Request(verb, kube.ResourceOf(kind))
+func (w *Writer) request(verb string, kind cluster.Kind) *rest.Request {
+	return w.client.Request(verb, kube.ResourceOf(kind))
 }
 
 // patch starts a merge patch, which needs no resource version and so never conflicts.
-func (o *objectWriter) patch(kind cluster.Kind, name string, body map[string]any) *rest.Request {
+func (w *Writer) patch(kind cluster.Kind, name string, body map[string]any) *rest.Request {
 	data, _ := json.Marshal(body) // Maps of strings and API types always encode.
-	return o.request(http.MethodPatch, kind).SetHeader("Content-Type", string(types.MergePatchType)).Name(name).Body(data)
+	return w.request(http.MethodPatch, kind).SetHeader("Content-Type", string(types.MergePatchType)).Name(name).Body(data)
 }
 
 // delete removes an object, unless another of the same name has taken its place.
-func (o *objectWriter) delete(ctx context.Context, kind cluster.Kind, name cluster.Name, uid types.UID) error {
-	err := o.request(http.MethodDelete, kind).NamespaceIfScoped(name.Namespace, name.Namespace != "").Name(name.Name).
+func (w *Writer) delete(ctx context.Context, kind cluster.Kind, name cluster.Name, uid types.UID) error {
+	err := w.request(http.MethodDelete, kind).NamespaceIfScoped(name.Namespace, name.Namespace != "").Name(name.Name).
 		Body(metav1.NewPreconditionDeleteOptions(string(uid))).Do(ctx).Error()
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil

@@ -1,4 +1,5 @@
-package controller
+// Package leader elects the one replica that writes, with a Lease and a heartbeat in the northbound database.
+package leader
 
 import (
 	"context"
@@ -25,18 +26,19 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
-var errDeposed = errors.New("this replica does not hold the Lease")
+// ErrDeposed says that another replica may lead by now.
+var ErrDeposed = errors.New("this replica does not hold the Lease")
 
-// term is one spell as leader.
-type term struct {
-	// identity is this process's name in the Lease and in the northbound token.
-	identity string
+// Term is one spell as leader.
+type Term struct {
+	// Identity is this process's name in the Lease and in the northbound token.
+	Identity string
 	// lease is nil without leader election.
 	lease *lease
 }
 
-// confirm asks the API server whether the term goes on.
-func (t *term) confirm(ctx context.Context) error {
+// Confirm asks the API server whether the term goes on.
+func (t *Term) Confirm(ctx context.Context) error {
 	if t.lease == nil {
 		return nil
 	}
@@ -46,15 +48,15 @@ func (t *term) confirm(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("read the Lease: %w", err)
 	}
-	if current.Spec.HolderIdentity == nil || *current.Spec.HolderIdentity != t.identity {
-		return errDeposed
+	if current.Spec.HolderIdentity == nil || *current.Spec.HolderIdentity != t.Identity {
+		return ErrDeposed
 	}
 	return nil
 }
 
-// expired reports whether a standby may have taken the Lease by now. It covers
+// Expired reports whether a standby may have taken the Lease by now. It covers
 // the time before a successor has put its token in the database.
-func (t *term) expired() bool {
+func (t *Term) Expired() bool {
 	return t.lease != nil && time.Since(*t.lease.renewed.Load()) >= t.lease.settings.LeaseDuration.Truncate(time.Second)
 }
 
@@ -160,15 +162,15 @@ func (l *lease) timed(write func() error) error {
 	return err
 }
 
-// campaign runs lead for each term that this replica wins, until ctx ends.
+// Campaign runs lead for each term that this replica wins, until ctx ends.
 // Losing the Lease does not end the process: the caches stay warm. fit waits
 // until the replica could write, and returns false if ctx ends first.
-func campaign(
-	ctx context.Context, all *config.Controller, api *rest.Config, fit func(context.Context) bool, lead func(context.Context, *term),
+func Campaign(
+	ctx context.Context, all *config.Controller, api *rest.Config, fit func(context.Context) bool, lead func(context.Context, *Term),
 ) error {
 	settings := all.LeaderElection
 	host, _ := os.Hostname() // The suffix alone makes the name unique.
-	t := &term{identity: host + "_" + rand.Text()[:10]}
+	t := &Term{Identity: host + "_" + rand.Text()[:10]}
 	if !settings.LeaderElect {
 		lead(ctx, t)
 		return nil
@@ -179,7 +181,7 @@ func campaign(
 	if err != nil {
 		return fmt.Errorf("set up leader election: %w", err)
 	}
-	beats := newHeartbeat(&all.OVN, t.identity)
+	beats := newHeartbeat(&all.OVN, t.Identity)
 	var beating sync.WaitGroup
 	defer beating.Wait()
 	// The beats go on after ctx has ended, until the Lease is released.
@@ -191,7 +193,7 @@ func campaign(
 		LeaseMeta:  metav1.ObjectMeta{Namespace: settings.ResourceNamespace, Name: settings.ResourceName},
 		Client:     client,
 		Labels:     map[string]string{apis.LabelVersion: versionLabel()},
-		LockConfig: resourcelock.ResourceLockConfig{Identity: t.identity},
+		LockConfig: resourcelock.ResourceLockConfig{Identity: t.Identity},
 	}}
 	for fit(ctx) {
 		if err := t.serve(ctx, lead); err != nil {
@@ -211,7 +213,7 @@ func versionLabel() string {
 }
 
 // serve waits for the Lease and leads once. The Lease is released only after lead has returned.
-func (t *term) serve(ctx context.Context, lead func(context.Context, *term)) error {
+func (t *Term) serve(ctx context.Context, lead func(context.Context, *Term)) error {
 	won := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock:            t.lease,
@@ -238,9 +240,9 @@ func (t *term) serve(ctx context.Context, lead func(context.Context, *term)) err
 	case leading := <-won:
 		leading, cancel := context.WithCancel(leading)
 		detach := context.AfterFunc(ctx, cancel)
-		klog.InfoS("Leading", "holder", t.identity)
+		klog.InfoS("Leading", "holder", t.Identity)
 		lead(leading, t)
-		klog.InfoS("No longer leading", "holder", t.identity)
+		klog.InfoS("No longer leading", "holder", t.Identity)
 		detach()
 		cancel()
 	case <-ctx.Done():

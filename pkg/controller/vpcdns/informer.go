@@ -1,4 +1,4 @@
-package controller
+package vpcdns
 
 import (
 	"context"
@@ -10,20 +10,22 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 )
 
-// follower keeps whole objects of a resource that has few, and writes them. T is their API type.
-type follower[T any] struct {
-	kind     string
-	client   dynamic.ResourceInterface
-	store    cache.Store
-	informer cache.Controller
+// informer keeps whole objects of a resource that has few, and writes them. T is their API type.
+type informer[T any] struct {
+	kind   string
+	client dynamic.ResourceInterface
+	store  cache.Store
+	runner cache.Controller
 }
 
-// newFollower follows the objects that a field selector matches, once its informer runs.
-func newFollower[T any](kind string, client dynamic.ResourceInterface, fields string, changed func()) *follower[T] {
-	f := &follower[T]{kind: kind, client: client}
-	f.store, f.informer = cache.NewInformerWithOptions(cache.InformerOptions{
+// newInformer follows the objects that a field selector matches, once its informer runs.
+func newInformer[T any](kind string, client dynamic.ResourceInterface, fields string, changed func()) *informer[T] {
+	f := &informer[T]{kind: kind, client: client}
+	f.store, f.runner = cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType: &unstructured.Unstructured{},
 		ListerWatcher: &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -53,7 +55,7 @@ func toTyped[T any](in any) (any, error) {
 }
 
 // byName returns the objects, which the caller must not change.
-func (f *follower[T]) byName() map[string]*T {
+func (f *informer[T]) byName() map[string]*T {
 	objects := map[string]*T{}
 	for _, o := range f.store.List() {
 		objects[o.(metav1.Object).GetName()] = o.(*T)
@@ -62,7 +64,7 @@ func (f *follower[T]) byName() map[string]*T {
 }
 
 // write creates an object that has no UID, and updates any other. It does nothing for nil.
-func (f *follower[T]) write(ctx context.Context, want *T, cause string) error {
+func (f *informer[T]) write(ctx context.Context, want *T, cause string) error {
 	if want == nil {
 		return nil
 	}
@@ -73,13 +75,13 @@ func (f *follower[T]) write(ctx context.Context, want *T, cause string) error {
 	raw := &unstructured.Unstructured{Object: fields}
 	if raw.GetUID() == "" {
 		_, err = f.client.Create(ctx, raw, metav1.CreateOptions{})
-		return logWrite(err, "create", f.kind, klog.KObj(raw), cause)
+		return kube.LogWrite(err, "create", f.kind, klog.KObj(raw), cause)
 	}
 	_, err = f.client.Update(ctx, raw, metav1.UpdateOptions{})
-	return logWrite(err, "update", f.kind, klog.KObj(raw), cause)
+	return kube.LogWrite(err, "update", f.kind, klog.KObj(raw), cause)
 }
 
-func (f *follower[T]) delete(ctx context.Context, o metav1.Object, cause string) error {
+func (f *informer[T]) delete(ctx context.Context, o metav1.Object, cause string) error {
 	err := f.client.Delete(ctx, o.GetName(), *metav1.NewPreconditionDeleteOptions(string(o.GetUID())))
-	return logWrite(err, "delete", f.kind, klog.KObj(o), cause)
+	return kube.LogWrite(err, "delete", f.kind, klog.KObj(o), cause)
 }
