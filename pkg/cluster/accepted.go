@@ -22,10 +22,11 @@ func GeneratedFor(index Index, r *Rule) *corev1.Service {
 	return found
 }
 
-// LastAccepted reads a refused rule's earlier spec back from its generated Service, which a refusal leaves as it was.
-// Without that Service, it returns as much of the present spec as could be parsed.
+// LastAccepted reads a refused rule's earlier spec back from its generated Service, which is not updated while the rule
+// is refused. Without that Service, it returns as much of the present spec as could be parsed.
 //
-// The users of the backends' namespace can edit that Service. So its VIPs and its VPC must never let a rule claim anything new.
+// The users of the backends' namespace can edit that Service. So the caller must not let the VIPs or the VPC of the
+// result claim anything new.
 func LastAccepted(index Index, refused *Rule) *Rule {
 	r := *refused
 	r.Problems = nil
@@ -56,7 +57,8 @@ func LastAccepted(index Index, refused *Rule) *Rule {
 	return &r
 }
 
-// stillListed returns the backends that a refused rule last listed, but for those that its present list plainly leaves out.
+// stillListed returns the backends of a refused rule's last accepted spec. If its present spec.endpoints is valid, the
+// backends that have been removed from that are left out.
 func stillListed(index Index, refused *Rule, service Name) []netip.Addr {
 	endpoints := Get[*RuleEndpoints](index, service)
 	if endpoints == nil || endpoints.Rule != refused.UID {

@@ -26,7 +26,7 @@ type Request struct {
 	HashAffinity bool
 	// BackendSubnet is the value of apis.AnnotationBackendSubnet.
 	BackendSubnet string
-	// Refused means that the object cannot be served as written. Its spec then claims nothing.
+	// Refused means that the object cannot be served as written. Addresses then yields nothing.
 	Refused  bool
 	Problems lb.Problems
 	// One of Service and Rule is set.

@@ -14,9 +14,9 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// RuleService is a Service that is named as a rule's would be, whoever made it.
+// RuleService is a Service that has the name of a rule's generated Service, whoever made it.
 type RuleService struct {
-	// Object is whole if the Service is headless, so that an update loses nothing that others put there.
+	// Object is complete if the Service is headless, so that an update keeps the fields that others have set.
 	Object *corev1.Service
 }
 
@@ -72,7 +72,7 @@ func (r *Rule) Headless() *GeneratedSpec {
 	return spec
 }
 
-// RuleEndpoints is what decides whether a rule's Endpoints are up to date.
+// RuleEndpoints holds the fields of a rule's Endpoints that show whether they are up to date.
 type RuleEndpoints struct {
 	Namespace, Name string
 	Rule            types.UID

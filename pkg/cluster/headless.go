@@ -54,7 +54,7 @@ func Family(ip netip.Addr) corev1.IPFamily {
 	return corev1.IPv6Protocol
 }
 
-// Service returns the Service as it should be, given how it is, which may be nil.
+// Service returns the desired Service. have is the existing one, or nil.
 func (s *GeneratedSpec) Service(have *corev1.Service) *corev1.Service {
 	want := &corev1.Service{Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeClusterIP, ClusterIP: corev1.ClusterIPNone}}
 	if have != nil {

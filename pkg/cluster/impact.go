@@ -8,19 +8,21 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Impact collects what changes to a Cluster may have affected.
+// Impact collects what changes to a State may have affected.
 type Impact struct {
 	// Owners have had a change to their own objects, or to their backends.
 	Owners []lb.Owner
-	// Claims are the addresses that changed specs asked for, before or after. Whoever else wants one may now win it or lose it.
+	// Claims are the addresses that the changed specs asked for, before or after the change. Any other owner that wants
+	// one of them may now win it or lose it.
 	Claims []lb.Address
 	// Everything covers every owner and the switches' attachments.
 	Everything bool
-	// NodesChanged covers the owners that Cluster.NodeDependent returns.
+	// NodesChanged covers the owners that State.NodeDependent returns.
 	NodesChanged bool
 	// VipsChanged is set if a Vip came, went or changed.
 	VipsChanged bool
-	// Addresses are those of changed ports and nodes. Under Options.SteeringOnly they stand in for the owners that use them.
+	// Addresses are the IPs of changed ports, nodes and Vips. They are set only under Options.SteeringOnly, where no
+	// index leads from an IP to the owners that use it.
 	Addresses []netip.Addr
 
 	noted map[lb.Owner]bool
@@ -43,7 +45,7 @@ func (i *Impact) note(owners ...lb.Owner) {
 	}
 }
 
-// noteRuleBehind notes the rule whose generated Service would have a name, if there can be one.
+// noteRuleBehind notes the rule whose generated Service would have the given name, if there can be one.
 func (i *Impact) noteRuleBehind(service string) {
 	if rule, named := lb.RuleBehind(service); named {
 		i.note(rule)
@@ -108,8 +110,8 @@ func (c *State) affectClaimant(o Claimant, impact *Impact) {
 func (c *State) affectSlice(s *Slice, impact *Impact) {
 	c.affectUsers(s, impact)
 	if s.ServiceName() == APIServerService() {
-		for _, m := range s.Endpoints {
-			impact.note(c.claimantsAt[m.IP]...)
+		for _, e := range s.Endpoints {
+			impact.note(c.claimantsAt[e.IP]...)
 		}
 	}
 }

@@ -25,8 +25,8 @@ type Options struct {
 	SteeringOnly bool
 }
 
-// Index is a cluster's objects, as those who decide look them up. source.Cluster
-// implements it. Callers must not change the slices that it returns.
+// Index is the read-only view of a cluster's objects. State implements it. Callers must not change
+// the slices that it returns.
 type Index interface {
 	Options() Options
 	// Lookup returns nil for an object that does not exist.
@@ -43,14 +43,14 @@ type Index interface {
 	ServicesOf(rule lb.Owner) []*Service
 	AnnouncementsOf(service Name) []*Announcement
 
-	// RulesOf and DNATsOf return the RouterLBRules and, by name, the OvnDnatRules that name an OvnEip.
+	// RulesOf and DNATsOf return the RouterLBRules and the OvnDnatRules that name an OvnEip. DNATsOf sorts by name.
 	RulesOf(eip string) []*Rule
 	DNATsOf(eip string) []*DNAT
 	EIPsAt(netip.Addr) []*EIP
 
-	// PortsOf returns the ports of a pod or VM, by name. It has none without Options.SecondaryNetwork.
+	// PortsOf returns the ports of a pod or VM, sorted by name. It has none without Options.SecondaryNetwork.
 	PortsOf(workload Name) []*SwitchPort
-	// PortsAt and SubnetsAt return their objects by name.
+	// PortsAt and SubnetsAt return their objects sorted by name.
 	PortsAt(netip.Addr) []*SwitchPort
 	SubnetsAt(netip.Addr) []*Subnet
 	// VPCOf returns "" for a Subnet that is refused.
@@ -108,7 +108,7 @@ func Requests(index Index) iter.Seq[Request] {
 	}
 }
 
-// ServiceOf returns the Service that has the name of a rule's, or nil.
+// ServiceOf returns the Service that has the name of a rule's generated Service, or nil.
 func ServiceOf(index Index, r *Rule) *RuleService {
 	if s := Get[*Service](index, r.ServiceName()); s != nil {
 		return s.ForRule

@@ -79,7 +79,7 @@ func parser[In runtime.Object, Out Object](parse func(In) Out) func(runtime.Obje
 // String is the kind's name in the Kubernetes API.
 func (k Kind) String() string { return kinds[k].name }
 
-// KindOf returns the kind of the objects that are owners of a kind.
+// KindOf returns the Kind of object that corresponds to a kind of owner.
 func KindOf(owner lb.OwnerKind) (Kind, bool) {
 	at := slices.IndexFunc(kinds, func(k kindEntry) bool { return k.owner == owner })
 	return Kind(at), at >= 0 && owner != 0
@@ -103,7 +103,7 @@ func Convert(in runtime.Object) Object {
 	return nil
 }
 
-// Identity tells an owner from an earlier one of the same name, and ranks it by age.
+// Identity distinguishes an owner from an earlier one of the same name, and ranks it by age.
 type Identity struct {
 	Namespace, Name string
 	UID             types.UID

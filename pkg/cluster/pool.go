@@ -12,7 +12,7 @@ import (
 // Pool is one of MetalLB's IPAddressPools.
 type Pool struct {
 	Name Name
-	// Subnet is the underlay on whose wire the addresses arrive. It is empty unless the pool names one.
+	// Subnet is the underlay on which traffic to the addresses arrives. It is empty unless the pool names one.
 	Subnet string
 	Spans  []lb.Span
 }
@@ -50,7 +50,8 @@ func RoutedPoolAt(index Index, ip netip.Addr) *Pool {
 	return found
 }
 
-// UnderlaysFor returns the Subnets on whose wire an ingress IP may arrive: those that hold it, or else the one that its pool names.
+// UnderlaysFor returns the Subnets on which traffic to an ingress IP may arrive. Those are the ones that contain it,
+// unless none of them is an underlay and its pool names a Subnet.
 func UnderlaysFor(index Index, ip netip.Addr) []*Subnet {
 	around := index.SubnetsAt(ip)
 	if slices.ContainsFunc(around, func(s *Subnet) bool { return s.Vlan != "" }) {
@@ -64,7 +65,7 @@ func UnderlaysFor(index Index, ip netip.Addr) []*Subnet {
 	return around
 }
 
-// SteeredAround returns the steerable Subnets on whose wire any of some VIPs may arrive.
+// SteeredAround returns the steerable Subnets on which traffic to any of vips may arrive.
 func SteeredAround(index Index, vips []VIP) []*Subnet {
 	var steered []*Subnet
 	for _, vip := range vips {

@@ -7,23 +7,23 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Batch is a part of a replacement that nobody may see half done.
+// Batch is a part of a relist that must be applied atomically.
 type Batch struct {
 	Deletes, Puts []Object
-	// endpoints counts those of the slices among them.
+	// endpoints counts the endpoints of the batch's slices, after the first slice.
 	endpoints int
 }
 
-// These bound a Step, and leave room to replace all the slices of a Service of lb.MaxEndpoints.
+// These bound a Batch, and leave room to replace all the slices of a Service of lb.MaxEndpoints.
 const (
 	maxBatchObjects   = 500
 	maxBatchEndpoints = 4 * lb.MaxEndpoints
 )
 
-// Batches returns the way from one list of a kind to another. It needs no Cluster, and so no lock.
+// Batches returns the changes that lead from one list of a kind to another. It needs no State, and so no lock.
 //
-// Between two Steps nothing is missing that both lists provide: the slices of a Service
-// change together, since endpoints move between them, and other objects go only after the new ones have come.
+// Between two batches nothing is missing that both lists provide. The slices of a Service change together, since
+// endpoints move between them, and other objects are deleted only after the new ones have been added.
 func Batches(old, listed []Object) []Batch {
 	gone := make(map[Name]Object, len(old))
 	for _, o := range old {
@@ -57,7 +57,7 @@ func Batches(old, listed []Object) []Batch {
 	return batches
 }
 
-// Apply carries out a Step.
+// Apply carries out a Batch.
 func (c *State) Apply(batch Batch, impact *Impact) {
 	for _, o := range batch.Deletes {
 		c.Delete(o.Kind(), o.Key(), impact)
@@ -75,7 +75,7 @@ func (c *State) Replace(kind Kind, objects []Object, impact *Impact) {
 	impact.Listed(kind)
 }
 
-// Listed notes that a kind has been read anew. It works on a nil pointer.
+// Listed notes that a kind has been relisted. It works on a nil pointer.
 //
 // If someone undid a write of ovnlb's while the watch was down, the new list
 // equals the old one. So every owner is checked after a list of a kind that ovnlb writes.

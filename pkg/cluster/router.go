@@ -13,11 +13,11 @@ import (
 
 // Gateway is what a RouterLBRule has beyond a SwitchLBRule.
 type Gateway struct {
-	// EIP is empty if the rule has been told to give up its address.
+	// EIP is empty if spec.ovnEip is, which makes the rule give up its address.
 	EIP string
 	// Subnet is the EIP's. It is set by Joined.
 	Subnet string
-	// written is the rule before Joined, or nil if this is it.
+	// written is the rule as it was parsed. It is nil in a rule that has not been through Joined.
 	written *Rule
 }
 
@@ -31,14 +31,14 @@ func newRouterRule(in *apis.RouterLBRule) *Rule {
 	if vpc == "" || !isName(vpc) {
 		r.invalid("spec.vpc: %.64q is not a VPC's name", in.Spec.VPC)
 	}
-	// From here on the VPC is found as that of a SwitchLBRule with this annotation.
+	// With this annotation, the VPC is found in the same way as a SwitchLBRule's.
 	r.Annotations[apis.AnnotationRouter] = vpc
 	delete(r.Annotations, apis.AnnotationSwitch)
 	r.finish(&apis.RuleSpec{Selector: in.Spec.Selector, Endpoints: in.Spec.Endpoints, SessionAffinity: in.Spec.SessionAffinity, Ports: in.Spec.Ports})
 	return r
 }
 
-// Joined returns a RouterLBRule with the addresses that its OvnEip has now. That is nil if there is none of that name.
+// Joined returns a RouterLBRule with the addresses that its OvnEip has now. eip is nil if that does not exist.
 func (r *Rule) Joined(eip *EIP) *Rule {
 	written := cmp.Or(r.Gateway.written, r)
 	name := written.Gateway.EIP

@@ -58,7 +58,7 @@ func newRule(in *apis.SwitchLBRule) *Rule {
 	return r
 }
 
-// beginRule reads what every kind of rule has before its address.
+// beginRule reads the metadata, the namespace and the status, which every kind of rule has.
 func beginRule(kind lb.OwnerKind, meta *metav1.ObjectMeta, namespace string, status apis.RuleStatus) *Rule {
 	r := &Rule{
 		Identity:         identityOf(meta),

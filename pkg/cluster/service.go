@@ -31,12 +31,12 @@ type Service struct {
 	WantsHints   bool
 	Affinity     time.Duration
 	SourceRanges []netip.Prefix
-	// HasSourceRanges is also set if they are refused.
+	// HasSourceRanges is set even if the ranges are invalid or too many.
 	HasSourceRanges bool
 	BackendSubnet   string
 	// Ignored says why the Service is not balanced, if it is not.
 	Ignored string
-	// ForRule is set if the Service has the name that a rule's would have.
+	// ForRule is set if the Service has the name of a rule's generated Service.
 	ForRule  *RuleService
 	Refused  bool
 	Problems lb.Problems
@@ -208,7 +208,7 @@ func (s *Service) SourcesFor(ip netip.Addr) []netip.Prefix {
 	return ranges
 }
 
-// OriginOf returns the field that has an IP. It takes one that the Service does not have for an external IP, the weakest.
+// OriginOf returns the field that has an IP. For an IP that the Service lacks, it returns the weakest: ExternalIP.
 func (s *Service) OriginOf(ip netip.Addr) lb.Origin {
 	// External IPs come last, and may be many.
 	for _, vip := range s.VIPs {

@@ -33,7 +33,7 @@ type SliceSet struct {
 	Size   Size
 }
 
-// Of leaves out the slices that Kubernetes made for another Service of the same name, and has yet to collect.
+// Of leaves out the slices of another Service of the same name, which Kubernetes has yet to garbage-collect.
 func (s SliceSet) Of(service types.UID) SliceSet {
 	foreign := func(slice *Slice) bool { return slice.ServiceUID != "" && slice.ServiceUID != service }
 	if !slices.ContainsFunc(s.Slices, foreign) {
@@ -55,14 +55,14 @@ func NewSliceSet(all ...*Slice) SliceSet {
 func (s *Slice) Size() Size {
 	var size Size
 	for i := range s.Endpoints {
-		m := &s.Endpoints[i]
-		if m.IP.Is4() {
+		e := &s.Endpoints[i]
+		if e.IP.Is4() {
 			size.IPv4++
 		} else {
 			size.IPv6++
 		}
-		if m.Hints != nil {
-			size.Hints += len(m.Hints.Nodes) + len(m.Hints.Zones)
+		if e.Hints != nil {
+			size.Hints += len(e.Hints.Nodes) + len(e.Hints.Zones)
 		}
 	}
 	return size

@@ -65,11 +65,13 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 			s.Problems.Addf(lb.InvalidSpec, "EndpointSlice %s: endpoints.addresses: %v", s.Name, err)
 			continue
 		}
-		m := Endpoint{IP: ip, State: stateOf(e.Conditions), Node: shared(valueOr(e.NodeName, "")), Hints: hintsOf(e.Hints)}
-		if ref := e.TargetRef; ref != nil && cmp.Or(ref.Kind, "Pod") == "Pod" && cmp.Or(ref.Namespace, s.Namespace) == s.Namespace {
-			m.Pod = ref.Name
+		endpoint := Endpoint{
+			IP: ip, State: stateOf(e.Conditions), Node: shared(valueOr(e.NodeName, "")), Hints: hintsOf(e.Hints),
 		}
-		s.Endpoints = append(s.Endpoints, m)
+		if ref := e.TargetRef; ref != nil && cmp.Or(ref.Kind, "Pod") == "Pod" && cmp.Or(ref.Namespace, s.Namespace) == s.Namespace {
+			endpoint.Pod = ref.Name
+		}
+		s.Endpoints = append(s.Endpoints, endpoint)
 	}
 	slices.SortFunc(s.Endpoints, func(a, b Endpoint) int {
 		return cmp.Or(a.IP.Compare(b.IP), cmp.Compare(a.State, b.State), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Pod, b.Pod), compareHints(a.Hints, b.Hints))

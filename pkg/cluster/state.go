@@ -16,7 +16,7 @@ type State struct {
 	routerIndexes
 }
 
-// NewState returns an empty Cluster.
+// NewState returns an empty State.
 func NewState(options Options) *State {
 	return &State{
 		options: options, objects: map[Kind]map[Name]Object{},
@@ -24,7 +24,7 @@ func NewState(options Options) *State {
 	}
 }
 
-// Options returns the settings that the Cluster was made with.
+// Options returns the settings that the State was made with.
 func (c *State) Options() Options { return c.options }
 
 // Put adds or replaces an object, and notes in impact what that affects. A nil

@@ -18,7 +18,7 @@ type indexes struct {
 	nodesAt     multimap[netip.Addr, *Node]
 	clusterIPs  multimap[netip.Addr, *Service]
 	claimantsAt multimap[netip.Addr, lb.Owner]
-	// listsAt is what rulesAt is for the last accepted specs of refused rules.
+	// listsAt finds rules' generated Endpoints by backend IP. A refused rule takes its backends from them.
 	listsAt       multimap[netip.Addr, *RuleEndpoints]
 	claimsOn      multimap[lb.Address, Claim]
 	announcements multimap[Name, *Announcement]
@@ -28,7 +28,7 @@ type indexes struct {
 	slicesWith multimap[Name, *Slice]
 	subnetsIn  multimap[netip.Prefix, *Subnet]
 
-	// These are made when they are asked for, and are nil after a change to what they hold.
+	// These are computed on demand, and reset to nil when the objects behind them change.
 	nodeList []lb.Node
 	topology *lb.Topology
 	// prefixLengths are those of the keys of subnetsIn.
@@ -121,12 +121,12 @@ func (c *State) indexSlice(s *Slice, present bool) {
 	if len(set.Slices) == 0 {
 		delete(c.slicesOf, service)
 	}
-	for _, m := range s.Endpoints {
+	for _, e := range s.Endpoints {
 		if !c.options.SteeringOnly {
-			c.slicesAt.set(m.IP, s, present)
+			c.slicesAt.set(e.IP, s, present)
 		}
-		if c.options.SecondaryNetwork && m.Pod != "" {
-			c.slicesWith.set(WorkloadOf(s.Namespace, m.Pod), s, present)
+		if c.options.SecondaryNetwork && e.Pod != "" {
+			c.slicesWith.set(WorkloadOf(s.Namespace, e.Pod), s, present)
 		}
 	}
 }
@@ -158,10 +158,10 @@ func (c *State) AnnouncementsOf(service Name) []*Announcement {
 	return c.announcements[service]
 }
 
-// PortsAt returns the ports, of any VPC, that have an address, by name.
+// PortsAt returns the ports, of any VPC, that have an address, sorted by name.
 func (c *State) PortsAt(ip netip.Addr) []*SwitchPort { return c.portsAt[ip] }
 
-// PortsOf returns the ports of a pod or VM, by name.
+// PortsOf returns the ports of a pod or VM, sorted by name.
 func (c *State) PortsOf(workload Name) []*SwitchPort { return c.portsOf[workload] }
 
 // NodeAt returns the name of the node that has an address, or "".
@@ -172,7 +172,7 @@ func (c *State) NodeAt(ip netip.Addr) string {
 	return c.nodesAt[ip][0].Name
 }
 
-// Nodes returns the nodes by name. The caller must not change the result.
+// Nodes returns the nodes, sorted by name. The caller must not change the result.
 func (c *State) Nodes() []lb.Node {
 	if c.nodeList == nil {
 		c.nodeList = []lb.Node{}
@@ -192,7 +192,7 @@ func (c *State) Topology() *lb.Topology {
 	return c.topology
 }
 
-// SubnetsAt returns the Subnets whose ranges hold ip, by name. The caller must not change the result.
+// SubnetsAt returns the Subnets whose ranges hold ip, sorted by name. The caller must not change the result.
 func (c *State) SubnetsAt(ip netip.Addr) []*Subnet {
 	if c.prefixLengths == nil {
 		for prefix := range c.subnetsIn {

@@ -11,10 +11,10 @@ import (
 type routerIndexes struct {
 	rulesOfEIP multimap[string, *Rule]
 	dnatsOfEIP multimap[string, *DNAT]
-	// rulesOfPort is by the OvnEip of the router port that a rule's address needs.
+	// rulesOfPort is keyed by Rule.RouterPort.
 	rulesOfPort multimap[string, *Rule]
 	eipsAt      multimap[netip.Addr, *EIP]
-	// servicesOfEIP holds the rules' Services by the OvnEip of their last accepted spec, which is empty where they do not say.
+	// servicesOfEIP holds the rules' Services by their apis.AnnotationEIP, or under "" if they have none.
 	servicesOfEIP multimap[string, *Service]
 }
 
@@ -22,7 +22,7 @@ func (c *State) join(r *Rule) *Rule {
 	return r.Joined(Get[*EIP](c, Name{Name: r.Gateway.EIP}))
 }
 
-// rejoin follows a change to an OvnEip.
+// rejoin updates the VIPs of the rules that name an OvnEip, after that has changed.
 func (c *State) rejoin(o Object, impact *Impact) {
 	if eip, isEIP := o.(*EIP); isEIP {
 		for _, r := range slices.Clone(c.rulesOfEIP[eip.Name]) {
@@ -49,7 +49,7 @@ func (c *State) affectEIP(name string, impact *Impact) {
 // RulesOf returns the RouterLBRules that name an OvnEip.
 func (c *State) RulesOf(eip string) []*Rule { return c.rulesOfEIP[eip] }
 
-// DNATsOf returns, by name, the OvnDnatRules that name an OvnEip.
+// DNATsOf returns, sorted by name, the OvnDnatRules that name an OvnEip.
 func (c *State) DNATsOf(eip string) []*DNAT { return c.dnatsOfEIP[eip] }
 
 // EIPsAt returns the OvnEips that have an address.

@@ -28,7 +28,7 @@ func (l *Loop) commit(ctx context.Context, jobs []*job) {
 			l.finish(j)
 		}
 	case !refused:
-		// Another writer, or the end of the session. Whoever writes next checks every owner.
+		// We have been fenced off or deposed, or the session has ended. The next takeover resyncs every owner.
 		for _, j := range jobs {
 			l.queue.add(j.task, j.owner)
 		}

@@ -8,8 +8,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// conflicts gathers the addresses that other owners may now win or lose. It is safe for concurrent use.
-// The loop takes them all before each batch, so a storm of edits to owners that want one address shares its passes.
+// conflicts gathers the addresses that other owners may now win or lose. It is safe for concurrent use. The loop takes
+// them all before each batch, so a burst of edits requeues the owners that want one address only once.
 type conflicts struct {
 	mu        sync.Mutex
 	addresses map[lb.Address]bool
@@ -34,7 +34,7 @@ func (c *conflicts) take() []lb.Address {
 	return taken
 }
 
-// wakeConflicts queues all who want one of those addresses.
+// wakeConflicts queues every owner that claims or serves one of the gathered addresses.
 func (l *Loop) wakeConflicts() {
 	if addresses := l.conflicts.take(); len(addresses) > 0 {
 		l.queue.add(task{lane: bulk, cause: causeConflict}, l.resolver().Wanting(addresses)...)

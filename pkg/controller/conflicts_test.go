@@ -21,8 +21,8 @@ import (
 // The stronger claim is an ingress IP that is left to the host, so none of the moving owner's rows has the address.
 func TestAnAddressIsFreeOnceTheStrongerClaimantLeavesTheVPC(t *testing.T) {
 	for name, c := range map[string]struct{ clusterIP, shared, sources, weakIP, backend, subnet string }{
-		"it has rows":                {"192.0.2.1", "203.0.113.1", "198.51.100.0/24", "192.0.2.2", "10.0.0.1", "10.0.0.0/24"},
-		"its rows wait for the turn": {"2001:db8::1", "2001:db8:113::1", "2001:db8:100::/48", "2001:db8::2", "fd00::1", "fd00::/64"},
+		"it has rows":                 {"192.0.2.1", "203.0.113.1", "198.51.100.0/24", "192.0.2.2", "10.0.0.1", "10.0.0.0/24"},
+		"its rows wait for the pacer": {"2001:db8::1", "2001:db8:113::1", "2001:db8:100::/48", "2001:db8::2", "fd00::1", "fd00::/64"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -34,11 +34,12 @@ func TestAnAddressIsFreeOnceTheStrongerClaimantLeavesTheVPC(t *testing.T) {
 				r := newRig(t, 2)
 				r.put(&apis.Subnet{ObjectMeta: metav1.ObjectMeta{Name: "tenant"}, Spec: apis.SubnetSpec{VPC: "tenant", CIDRBlock: c.subnet}})
 				r.put(strong, endpoints("strong", c.backend, 1), weak)
-				if holders := r.serving(shared); len(holders) != 0 {
-					t.Fatalf("the host's address is held by %v", holders)
+				if owners := r.serving(shared); len(owners) != 0 {
+					t.Fatalf("the host's address is served by %v", owners)
 				}
 
-				// An empty slice has the weaker claimant decided first, while the other is still on record in the default VPC.
+				// An empty slice queues the weaker claimant first, while the other is still
+				// recorded in the default VPC.
 				r.put(endpoints("weak", c.backend, 0), &apis.IP{
 					ObjectMeta: metav1.ObjectMeta{Name: "pod.default"},
 					Spec:       apis.IPSpec{PodName: "pod", Namespace: "default", NodeName: "n0", Subnet: "tenant", IPAddress: c.backend},
@@ -47,8 +48,8 @@ func TestAnAddressIsFreeOnceTheStrongerClaimantLeavesTheVPC(t *testing.T) {
 				if vpc := r.Served(lb.ServiceOwner("default", "strong")).VPC; vpc != "tenant" {
 					t.Fatalf("the stronger claimant is in VPC %q", vpc)
 				}
-				if holders := r.serving(shared); !slices.Equal(holders, []lb.Owner{lb.ServiceOwner("default", "weak")}) {
-					t.Errorf("the address is held by %v, want the weaker claimant", holders)
+				if owners := r.serving(shared); !slices.Equal(owners, []lb.Owner{lb.ServiceOwner("default", "weak")}) {
+					t.Errorf("the address is served by %v, want the weaker claimant", owners)
 				}
 			})
 		})
@@ -70,24 +71,24 @@ func (r *rig) served(name string) int {
 
 func TestAnAddressThatManyClaimPassesToTheNextInLine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const rivals = 30
+		const claimants = 30
 		r := newRig(t, 1)
 		external := func(spec *corev1.ServiceSpec) { spec.ExternalIPs = []string{"203.0.113.1"} }
-		for i := range rivals {
+		for i := range claimants {
 			r.put(service(fmt.Sprintf("s%02d", i), fmt.Sprint("192.0.2.", 1+i), external))
 		}
 		time.Sleep(time.Second)
 		for i := range 3 {
-			leader, next := fmt.Sprintf("s%02d", i), fmt.Sprintf("s%02d", i+1)
-			r.put(service(leader, fmt.Sprint("192.0.2.", 1+i)))
-			if r.served(leader) != 1 || r.served(next) != 2 {
-				t.Fatalf("%s serves %d addresses, and %s %d", leader, r.served(leader), next, r.served(next))
+			winner, next := fmt.Sprintf("s%02d", i), fmt.Sprintf("s%02d", i+1)
+			r.put(service(winner, fmt.Sprint("192.0.2.", 1+i)))
+			if r.served(winner) != 1 || r.served(next) != 2 {
+				t.Fatalf("%s serves %d addresses, and %s %d", winner, r.served(winner), next, r.served(next))
 			}
 		}
 
 		r.put(service("a", "192.0.2.100", external))
 		if r.served("a") != 2 || r.served("s03") != 1 {
-			t.Errorf("a senior claimant serves %d addresses, and the last holder %d", r.served("a"), r.served("s03"))
+			t.Errorf("a senior claimant serves %d addresses, and the previous winner %d", r.served("a"), r.served("s03"))
 		}
 
 		// An ingress IP that is left to the host wins without a row.
@@ -98,7 +99,7 @@ func TestAnAddressThatManyClaimPassesToTheNextInLine(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.put(restricted)
 		if r.served("lb") != 1 || r.served("a") != 1 {
-			t.Errorf("the load balancer serves %d addresses, and the last holder %d", r.served("lb"), r.served("a"))
+			t.Errorf("the load balancer serves %d addresses, and the previous winner %d", r.served("lb"), r.served("a"))
 		}
 	})
 }

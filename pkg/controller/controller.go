@@ -109,7 +109,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	eventQueue, stopEvents := events.StartQueue(func(namespace string) events.Client { return core.Events(namespace) })
 	defer stopEvents()
 
-	// A replica that could not write yet must not keep the Lease from one that can.
+	// A replica that cannot write yet must not keep the Lease from one that can.
 	for _, ready := range []<-chan struct{}{c.store.Synced(), c.southTried} {
 		select {
 		case <-ready:
@@ -187,8 +187,8 @@ func (c *Controller) runLoop(ctx context.Context, loop *Loop, session *northboun
 	loop.Run(ctx)
 }
 
-// nextSession returns nil to end the term. That includes a long wait: a standby
-// may reach the database that this replica cannot.
+// nextSession waits for a northbound session, and returns nil to end the term. It gives up after one Lease duration,
+// because a standby may reach the database that this replica cannot.
 func (c *Controller) nextSession(ctx context.Context) *northbound.Session {
 	if election := c.settings.LeaderElection; election.LeaderElect {
 		var cancel context.CancelFunc

@@ -2,12 +2,12 @@ package controller
 
 import "cmp"
 
-// fairList is first in, first out for each tenant, and the tenants take turns.
-// So a tenant with many changes delays another's by one task at most.
+// fairList is first in, first out for each tenant, and round robin across tenants. So a tenant with many changes delays
+// another's by one task at most.
 type fairList struct {
 	tasks map[string][]*task
-	// turns holds the tenants that have tasks, the next one first.
-	turns []string
+	// order holds the tenants that have tasks, the next one first.
+	order []string
 }
 
 func (l *fairList) push(t *task) {
@@ -16,18 +16,18 @@ func (l *fairList) push(t *task) {
 	}
 	tenant := cmp.Or(t.tenant, t.owner.Namespace)
 	if len(l.tasks[tenant]) == 0 {
-		l.turns = append(l.turns, tenant)
+		l.order = append(l.order, tenant)
 	}
 	l.tasks[tenant] = append(l.tasks[tenant], t)
 }
 
-// pop returns the next task of the tenant whose turn it is, or nil if the list is empty.
+// pop returns the first task of the next tenant, or nil if the list is empty.
 func (l *fairList) pop() *task {
-	if len(l.turns) == 0 {
+	if len(l.order) == 0 {
 		return nil
 	}
-	tenant := l.turns[0]
-	l.turns = l.turns[1:]
+	tenant := l.order[0]
+	l.order = l.order[1:]
 	waiting := l.tasks[tenant]
 	first := waiting[0]
 	waiting[0] = nil
@@ -35,7 +35,7 @@ func (l *fairList) pop() *task {
 		delete(l.tasks, tenant)
 	} else {
 		l.tasks[tenant] = waiting[1:]
-		l.turns = append(l.turns, tenant)
+		l.order = append(l.order, tenant)
 	}
 	return first
 }

@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// verdictWait is how long a first start waits for northd to answer the canaries.
-	// Without an answer the rows are keyed, which is right on any OVN.
-	verdictWait = time.Second
-	fencePause  = 250 * time.Millisecond
+	// featuresWait is how long a first start waits for northd to write the canaries' flows. Without them the rows are
+	// keyed, which is right on any OVN.
+	featuresWait = time.Second
+	fencePause   = 250 * time.Millisecond
 )
 
-// fence tries once to become the database's writer. It pauses where trying again at once would be of no use.
+// fence tries once to become the database's writer. It pauses when an immediate retry would be of no use.
 func (l *Loop) fence(ctx context.Context) {
 	if l.term.Expired() {
 		pause(ctx, fencePause) // The elector is about to renew the Lease or end the term.
@@ -37,7 +37,7 @@ func (l *Loop) fence(ctx context.Context) {
 	}
 }
 
-// takeOver writes our token, and then checks every owner: someone else may have written in between.
+// takeOver writes our token, and then resyncs every owner: someone else may have written in between.
 func (l *Loop) takeOver(ctx context.Context) error {
 	err := l.Database.Fence(ctx, l.term.Identity, l.term.Confirm)
 	if err != nil {
@@ -67,8 +67,8 @@ func pause(ctx context.Context, length time.Duration) {
 	}
 }
 
-// writeSharedRows writes what all owners share, and gives northd a moment to show what it can
-// do. Otherwise a first start would write every local owner twice.
+// writeSharedRows writes what all owners share, and waits briefly for the canaries to show OVN's features. Otherwise a
+// first start would write every owner with locality twice.
 func (l *Loop) writeSharedRows(ctx context.Context) {
 	l.syncAttachments(ctx, task{owner: attachments, lane: urgent, cause: causeFullSync})
 	j := l.decide(task{owner: ovn.ClusterOwner(), lane: urgent, cause: causeFullSync})
@@ -79,5 +79,5 @@ func (l *Loop) writeSharedRows(ctx context.Context) {
 		return
 	}
 	answered := func(context.Context) (bool, error) { return !l.Southbound.Features().Pending(), nil }
-	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, verdictWait, true, answered) // Running out of time is an answer too.
+	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, featuresWait, true, answered) // A timeout is harmless.
 }

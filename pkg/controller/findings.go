@@ -57,13 +57,13 @@ func (e *examiner) findings(session *northbound.Session, addresses *resolve.Addr
 		Mode: e.settings.Locality, Features: e.south.Features(),
 	}
 	gatherFacts(&facts, resolve.Resolver{Read: e.store.View, Addresses: addresses, Observations: e.south})
-	// The problems of single objects have their Events.
+	// The problems of individual objects are left out, because they are already reported as Events.
 	checks := doctor.ControllerChecks()
 	return slices.DeleteFunc(doctor.Examine(&facts), func(f doctor.Finding) bool { return !slices.Contains(checks, f.Check) })
 }
 
-// gatherFacts gives facts a Cluster of their own, so that the checks hold no lock. The
-// store is locked once to list the objects, and then for one owner at a time.
+// gatherFacts gives facts a cluster.State of their own, so that the checks hold no lock. The store is locked once to
+// list the objects, and then for one owner at a time.
 func gatherFacts(facts *doctor.Facts, resolver resolve.Resolver) {
 	var options cluster.Options
 	var objects []cluster.Object

@@ -42,7 +42,8 @@ type Database interface {
 
 // Reporter carries out in Kubernetes what a Loop decides. None of its methods may block.
 type Reporter interface {
-	// Decided comes before a Decision is written, and Synced afterwards. failure is set if the database keeps refusing it.
+	// Decided is called before a Decision is written, and Synced afterwards. failure is set if the database
+	// keeps refusing the write.
 	Decided(*ovn.Decision)
 	Synced(d *ovn.Decision, failure error)
 	// AllRulesDecided says that every rule has been decided since the Loop took the database over.
@@ -51,11 +52,11 @@ type Reporter interface {
 	VipsChanged()
 	// SetRouterMACs is given the Subnets whose annotation is wrong.
 	SetRouterMACs(wrong map[string]lb.MAC)
-	// Owners returns those that it still has something about. They may have gone while there was no Loop.
+	// Owners returns the owners that it keeps state for. They may have been deleted while no Loop was running.
 	Owners() []lb.Owner
 }
 
-// LoopConfig are what a Loop works with. All but the Database outlast it.
+// LoopConfig holds a Loop's dependencies. All but the Database outlive the Loop.
 type LoopConfig struct {
 	Store      *kube.Store
 	Database   Database
@@ -80,18 +81,19 @@ type Loop struct {
 	backoff   workqueue.TypedRateLimiter[lb.Owner]
 	// writing holds the owners of the transaction in flight.
 	writing atomic.Pointer[map[lb.Owner]bool]
-	// fenced is set by the Loop's first claim. The session may still hold the token of
-	// an earlier term, but nobody has kept track of what changed since that one ended.
+	// fenced is set once this Loop has fenced the database. The session may still hold the token of an earlier term,
+	// but changes since then were not queued, so a new Loop always fences and resyncs.
 	fenced bool
-	// undecided holds the rules that have yet to be decided since the last claim.
+	// undecided holds the rules that have yet to be decided since the database was last fenced.
 	undecided map[lb.Owner]bool
 }
 
 // NewLoop returns a Loop that leads without an election, and listens to the Store until Close.
 // The caller must pass on the databases' notifications, to NoteNorthbound and NoteSouthbound.
-func NewLoop(inputs LoopConfig) *Loop {
+func NewLoop(config LoopConfig) *Loop {
 	l := &Loop{
-		LoopConfig: inputs, term: &leader.Term{Identity: "ovnlb"}, metrics: newMetrics(nil), watchdog: &serve.Watchdog{}, queue: newQueue(),
+		LoopConfig: config, term: &leader.Term{Identity: "ovnlb"}, metrics: newMetrics(nil),
+		watchdog: &serve.Watchdog{}, queue: newQueue(),
 		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second),
 	}
 	l.pacer = newPacer(func(owners []lb.Owner) {
@@ -124,7 +126,7 @@ func (l *Loop) Run(ctx context.Context) {
 	}
 }
 
-// Step claims the database if it must, and otherwise syncs one batch. It returns false if there is nothing to do.
+// Step fences the database if it must, and otherwise syncs one batch. It returns false if there is nothing to do.
 func (l *Loop) Step(ctx context.Context) bool {
 	defer l.watchdog.Idle()
 	if !l.fenced || !l.Database.HoldsFence() || l.term.Expired() {
@@ -140,10 +142,10 @@ func (l *Loop) Step(ctx context.Context) bool {
 	return found
 }
 
-// ReleasePaced queues the writes that wait for the pacer, whatever its rate limit says. It reports whether there were any.
+// ReleasePaced queues the owners that the pacer holds, ignoring its rate limit. It reports whether there were any.
 func (l *Loop) ReleasePaced() bool { return l.pacer.releaseAll() }
 
-// enqueueAll covers what the cluster wants, what the database has and what has been reported on.
+// enqueueAll queues a full resync: every owner that the cluster, the database, Addresses or the Reporter knows.
 func (l *Loop) enqueueAll() []lb.Owner {
 	var owners []lb.Owner
 	l.Store.Read(func(c *cluster.State) { owners = slices.Collect(c.Owners()) })
@@ -177,7 +179,8 @@ func (l *Loop) enqueue(c *cluster.State, impact *cluster.Impact, cause kube.Caus
 	}
 }
 
-// tenantOf says whose turn an owner's change takes. A rule has no namespace, so it goes by its backends' and by its VPC.
+// tenantOf returns an owner's key for round robin in the queue. A rule has no namespace, so its key is its
+// backends' namespace and its VPC.
 func (l *Loop) tenantOf(c *cluster.State, owner lb.Owner) string {
 	request, _ := cluster.RequestOf(c, owner)
 	if request.Rule == nil {
@@ -186,12 +189,12 @@ func (l *Loop) tenantOf(c *cluster.State, owner lb.Owner) string {
 	return request.Rule.BackendNamespace + "/" + cmp.Or(l.Addresses.Served(owner).VPC, request.Rule.Annotations[apis.AnnotationRouter])
 }
 
-// NoteNorthbound hears of every change to the database, on the session's goroutine.
+// NoteNorthbound must be called for every change to the database. It runs on the session's goroutine.
 func (l *Loop) NoteNorthbound(touched northbound.Touched) {
 	if touched.Compiled != 0 {
 		l.pacer.reached(stamp{touched.Compiled, time.Now()})
 	}
-	// The news of our own write may carry someone else's with it, so it is checked too, but in no hurry.
+	// The notification of our own write may include someone else's, so those owners are verified, at low priority.
 	verify := task{lane: bulk, cause: causeVerify}
 	repair := task{lane: urgent, cause: causeRepair, repair: true}
 	writing := *cmp.Or(l.writing.Load(), new(map[lb.Owner]bool))
@@ -209,14 +212,14 @@ func (l *Loop) NoteNorthbound(touched northbound.Touched) {
 		repairs = append(repairs, attachments)
 	default:
 		l.queue.add(task{lane: urgent, cause: causeVerify}, attachments)
-		// A write to a group or a chassis' row that has just gone succeeds, and leaves no news.
+		// A write to a group or a chassis' row that has just gone succeeds, and causes no notification.
 		l.queue.add(verify, slices.Collect(maps.Keys(writing))...)
 	}
 	// Even with no owners this wakes the loop, which then sees whether the token is still ours.
 	l.queue.add(repair, repairs...)
 }
 
-// NoteSouthbound hears of every change to the southbound database.
+// NoteSouthbound must be called for every change to the southbound database.
 func (l *Loop) NoteSouthbound(changed southbound.Changed) {
 	if changed.Features {
 		l.Store.Update(*causeFeatures, func(_ *cluster.State, impact *cluster.Impact) {
@@ -228,7 +231,7 @@ func (l *Loop) NoteSouthbound(changed southbound.Changed) {
 	if changed.Chassis {
 		l.queue.add(task{lane: bulk, cause: causeChassis}, attachments)
 	}
-	// A whole cluster's ports come at once when the database is refilled, so the store is locked for some at a time.
+	// Every port changes at once when northd rebuilds the database, so the store is locked for one chunk at a time.
 	const atOnce = 500
 	for ports := range slices.Chunk(changed.Ports, atOnce) {
 		l.Store.Update(*causePort, func(c *cluster.State, impact *cluster.Impact) {

@@ -129,7 +129,7 @@ func TestAnOwnerThatTheDatabaseRefusesHoldsUpNoOtherAndIsRetried(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		if len(r.events.Events) != 1 || !strings.Contains(<-r.events.Events, "WriteFailed") {
-			t.Error("the failure was not told exactly once")
+			t.Error("the failure was not reported exactly once")
 		}
 		locked(r.fakeDatabase, func() bool {
 			r.refuses = lb.Owner{}
@@ -163,7 +163,7 @@ func TestAnAddressIsFreeOnceItsRefusedOwnerIsReplaced(t *testing.T) {
 		shared := lb.Address{AddrPort: netip.MustParseAddrPort("203.0.113.1:80")}
 		external := func(spec *corev1.ServiceSpec) { spec.ExternalIPs = []string{"203.0.113.1"} }
 		mistyped := func(spec *corev1.ServiceSpec) { spec.LoadBalancerSourceRanges = []string{"nonsense"} }
-		expectHolder := func(name string) {
+		expectServedBy := func(name string) {
 			t.Helper()
 			if got := r.serving(shared); !slices.Equal(got, []lb.Owner{lb.ServiceOwner("default", name)}) {
 				t.Fatalf("the address is held by %v, want %s", got, name)
@@ -171,12 +171,12 @@ func TestAnAddressIsFreeOnceItsRefusedOwnerIsReplaced(t *testing.T) {
 		}
 		r.put(service("first", "192.0.2.1", external), service("second", "192.0.2.2", external))
 		r.put(service("first", "192.0.2.1", external, mistyped))
-		expectHolder("first")
+		expectServedBy("first")
 
 		successor := service("first", "192.0.2.1", external, mistyped)
 		successor.UID = "another"
 		r.put(successor)
-		expectHolder("second")
+		expectServedBy("second")
 	})
 }
 
@@ -194,7 +194,7 @@ func TestAffinityIsAHashOnceOneFrontendHasTooManyEndpoints(t *testing.T) {
 			}
 		}
 		if len(r.events.Events) != 1 || !strings.Contains(<-r.events.Events, "AffinityHashed") {
-			t.Error("the hash was not told exactly once")
+			t.Error("the hash was not reported exactly once")
 		}
 	})
 }

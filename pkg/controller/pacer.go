@@ -12,31 +12,32 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// A write to a template variable or to a row with health checks makes northd recompute
-// everything, and then once more when it hears of its own southbound write. Such writes
-// gather and go together, at intervals that follow what a recompute costs in this cluster.
+// A write to a template variable or to a row with health checks makes northd recompute everything, and then once more
+// when it sees its own southbound write. Such writes are batched and rate-limited, at an interval that follows what a
+// recompute costs in this cluster.
 const (
-	// recomputeSpacing is the interval between turns, in recomputes. With up to four
-	// recomputes a turn, that takes a tenth of northd's time.
+	// recomputeSpacing is the interval between rate-limit tokens, as a multiple of a recompute's cost. With up to four
+	// recomputes for a token, these writes take a tenth of northd's time.
 	recomputeSpacing = 40
 	recomputeBurst   = 3
-	// shortestWait lets what was written for the meanwhile reach the nodes before northd gets busy.
+	// shortestWait lets the interim plan reach the nodes before northd gets busy.
 	shortestWait = 500 * time.Millisecond
 	longestWait  = 5 * time.Minute
 	// firstCost is assumed until a recompute has been timed.
 	firstCost = 25 * time.Millisecond
-	// costGrowth keeps a northd that was away for a while from passing for a slow one.
+	// costGrowth is the most by which one sample can multiply the cost, so an outage of northd
+	// is not taken for slowness.
 	costGrowth = 8
 )
 
-// pacer holds owners until they may make northd recompute. It is safe for concurrent use.
+// pacer rate-limits the owners whose writes make northd recompute. It is safe for concurrent use.
 type pacer struct {
 	release func([]lb.Owner)
 
 	mu      sync.Mutex
 	limiter *rate.Limiter
 	held    map[lb.Owner]bool
-	// timer is set while a turn is due.
+	// timer is set while a tick is scheduled.
 	timer *time.Timer
 
 	cost, lastSample time.Duration
@@ -51,9 +52,9 @@ type stamp struct {
 }
 
 func newPacer(release func([]lb.Owner)) *pacer {
-	turns := rate.Every(spacing(firstCost))
+	limit := rate.Every(spacing(firstCost))
 	return &pacer{
-		release: release, limiter: rate.NewLimiter(turns, recomputeBurst), held: map[lb.Owner]bool{}, cost: firstCost,
+		release: release, limiter: rate.NewLimiter(limit, recomputeBurst), held: map[lb.Owner]bool{}, cost: firstCost,
 	}
 }
 
@@ -61,7 +62,7 @@ func spacing(cost time.Duration) time.Duration {
 	return min(max(recomputeSpacing*cost, shortestWait), longestWait)
 }
 
-// hold keeps an owner for the next turn.
+// hold keeps an owner until the rate limit allows the next release.
 func (p *pacer) hold(owner lb.Owner) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -71,14 +72,15 @@ func (p *pacer) hold(owner lb.Owner) {
 	}
 }
 
-// forget is for an owner that no longer needs a turn.
+// forget drops an owner that no longer has a write waiting.
 func (p *pacer) forget(owner lb.Owner) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.held, owner)
 }
 
-// tick releases the owners if the rate limit allows. It polls in place of reserving, so that a new estimate of the cost counts at once.
+// tick releases the owners if the rate limit allows. It polls instead of reserving a token, so that a new estimate of
+// the cost takes effect at once.
 func (p *pacer) tick() {
 	p.mu.Lock()
 	mustWait := len(p.held) > 0 && !p.limiter.Allow()
@@ -109,7 +111,7 @@ func (p *pacer) stop() {
 	clear(p.held)
 }
 
-// charge counts a recompute that could not wait against those that can.
+// charge spends a token, if there is one, for a recompute that bypassed the rate limit.
 func (p *pacer) charge() { p.limiter.Allow() }
 
 // isTiming reports whether northd has yet to finish the recompute that is being timed.
@@ -127,7 +129,7 @@ func (p *pacer) written(write stamp) {
 	p.sample()
 }
 
-// reached hears that northd has caught up with a sequence number. That may come before written.
+// reached records that northd has caught up with a sequence number. That may come before written.
 func (p *pacer) reached(compiled stamp) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -139,7 +141,7 @@ func (p *pacer) reached(compiled stamp) {
 	p.sample()
 }
 
-// sample takes the lesser of the last two times, since northd may also have been busy with the work of others.
+// sample updates the cost. It takes the lesser of the last two times, since northd may have had other work too.
 func (p *pacer) sample() {
 	if p.timed.sequence == 0 || p.compiled.sequence < p.timed.sequence {
 		return

@@ -12,7 +12,7 @@ import (
 // attachments is the queue's key for the groups and the switches that hold them.
 var attachments = lb.Owner{}
 
-// lane is how soon an owner is synced. The lanes take turns, one batch each.
+// lane is the priority of a task. A batch comes from one lane, which nextLane chooses.
 type lane uint8
 
 const (
@@ -29,9 +29,9 @@ const (
 type task struct {
 	owner lb.Owner
 	lane  lane
-	// tenant is whose turn the task takes in its lane. If it is empty, that is the owner's namespace.
+	// tenant is the task's key for round robin within its lane. If it is empty, the owner's namespace is used.
 	tenant string
-	// cause is for the log alone, since a task that stands for several has only one of theirs.
+	// cause is only for the log, because merged tasks keep just one of their causes.
 	cause *kube.Cause
 	// repair is set if someone else changed the owner's part of the database.
 	repair bool
@@ -122,7 +122,7 @@ func (q *queue) leave(t *task) {
 	}
 }
 
-// nextLane gives every other batch to the urgent lane. The two others share the rest.
+// nextLane gives every other batch to the urgent lane. In the batches between, paced goes before bulk.
 func (q *queue) nextLane() (lane, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -51,7 +51,7 @@ func TestAChangeOvertakesABulkPass(t *testing.T) {
 	}
 }
 
-func TestNamespacesTakeTurnsAfterTheCluster(t *testing.T) {
+func TestNamespacesAreTakenRoundRobinAfterTheCluster(t *testing.T) {
 	q := newQueue()
 	flood, other := servicesIn("flood", 100), lb.ServiceOwner("other", "web")
 	q.add(task{lane: urgent}, flood...)
@@ -73,7 +73,7 @@ func TestOurOwnWriteIsNotARepair(t *testing.T) {
 	}
 }
 
-func TestTheRulesOfEachVPCTakeTurns(t *testing.T) {
+func TestTheRulesOfEachVPCAreTakenRoundRobin(t *testing.T) {
 	store := kube.NewStore(cluster.NewState(cluster.Options{}), nil)
 	loop := NewLoop(LoopConfig{Store: store, Addresses: &resolve.AddressIndex{}})
 	put := func(name, vpc string) lb.Owner {

@@ -12,7 +12,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
-// renderings says, in the log and in a metric, how each kind of locality is rendered and why.
+// renderings reports, in the log and in a metric, how each kind of locality is rendered and why.
 type renderings struct {
 	mode  lb.Mode
 	gauge *prometheus.GaugeVec

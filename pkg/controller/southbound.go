@@ -13,8 +13,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
-// southboundGrace is how long what the southbound database last said still stands.
-// An election or a restart is over sooner, and so changes no row and no status.
+// southboundGrace is how long the southbound cache is still used after the connection is lost. An election or a restart
+// is over sooner, and so changes no row and no status.
 const southboundGrace = 15 * time.Second
 
 // Southbound is what the controller knows of the southbound database.
@@ -30,7 +30,7 @@ type noSouthbound struct{ lb.Observed }
 
 func (noSouthbound) Features() ovn.Features { return ovn.Features{} }
 
-// Holds cannot tell, and an empty row does no harm.
+// Holds always returns true: the answer is unknown, and an empty row does no harm.
 func (noSouthbound) Holds(string) bool { return true }
 
 func (c *Controller) newSouthbound() Southbound {
@@ -40,8 +40,8 @@ func (c *Controller) newSouthbound() Southbound {
 	return southbound.NewMirror(c.settings.RenderOptions(false).Check, c.noteSouthbound)
 }
 
-// followSouthbound closes southTried at the first outcome. Waiting for that
-// keeps a restart from rewriting every local owner for lack of a verdict.
+// followSouthbound closes southTried when the first connection succeeds or fails. Waiting for that keeps a restart from
+// rewriting every owner with locality only because OVN's features are not known yet.
 func (c *Controller) followSouthbound(ctx context.Context) {
 	tried := sync.OnceFunc(func() {
 		c.renderings.log(c.south.Features())
@@ -53,7 +53,7 @@ func (c *Controller) followSouthbound(ctx context.Context) {
 		tried()
 		return
 	}
-	// stopGrace returns once the mirror can no longer be made to forget.
+	// stopGrace cancels the pending mirror.Forget, or waits for it if it has begun.
 	stopGrace := func() {}
 	defer func() { stopGrace() }()
 	client := c.settings.OVN.Client(southbound.Database, c.settings.OVN.SouthboundAddress)

@@ -19,7 +19,7 @@ import (
 type batchLimit struct {
 	owners   int
 	deciding time.Duration
-	// bytes may be passed by one owner alone.
+	// bytes is checked between owners, so the last owner of a batch may exceed it.
 	bytes int
 }
 
@@ -30,7 +30,7 @@ var batchLimits = [laneCount]batchLimit{
 	urgent: {owners: 2000, deciding: 50 * time.Millisecond, bytes: 1 << 20},
 }
 
-// job is a task, what was decided for it, and the writes that this takes.
+// job is a task, what was decided for it, and the writes that are needed.
 type job struct {
 	task
 	decision ovn.Decision
@@ -69,7 +69,7 @@ func (l *Loop) sync(ctx context.Context, from lane) {
 			break
 		}
 		if inBatch[t.owner] {
-			// It has changed again, and can be compared with the database only once this batch is in.
+			// It has changed again, and can be compared with the database only after this batch has committed.
 			l.queue.add(t, t.owner)
 			break
 		}
@@ -123,7 +123,7 @@ func (l *Loop) decide(t task) *job {
 	return j
 }
 
-// finish records that the database is as a job wants it.
+// finish runs once the database matches a job. It queues what remains of the work, and reports the result.
 func (l *Loop) finish(j *job) {
 	l.backoff.Forget(j.owner)
 	if j.partial {
@@ -141,7 +141,7 @@ func (l *Loop) finish(j *job) {
 	l.report(j, nil)
 }
 
-// fail has a job retried, later each time.
+// fail retries a job with exponential backoff, and reports the failure if it repeats.
 func (l *Loop) fail(j *job, err error) {
 	retry := j.task
 	time.AfterFunc(l.backoff.When(j.owner), func() { l.queue.add(retry, retry.owner) })

@@ -26,8 +26,8 @@ type Balancer struct {
 	LeftOut []LeftOut
 	// ProbeSubnets need a source address for the owner's health checks.
 	ProbeSubnets []string
-	// Unhealthy lists the backends that a health check or an unbound port took out.
-	// The rows remember them, for when the southbound database cannot.
+	// Unhealthy lists the backends that a health check or an unbound port took out. They are stored in the rows, so
+	// that they stay out while the southbound database has no result for them.
 	Unhealthy []Target
 	// Refused marks an object that cannot be served as written. Its Frontends are those that it
 	// last had, so that a typing mistake is not an outage. Their backends are the current ones.
@@ -79,8 +79,8 @@ type Frontend struct {
 	Locality Locality
 	// MayBeHinted means that topology hints apply, even if no endpoint has one now.
 	MayBeHinted bool
-	// Endpoints are sorted by backend, then best copy first, with one copy for
-	// each backend and node. Unusable ones are kept so that they can be explained.
+	// Endpoints are sorted by backend, then by State. A backend that several slices list appears once for each node
+	// that they name. Unusable endpoints are kept so that they can be explained.
 	Endpoints []Endpoint
 	// Steering is set if Locality is Steered.
 	Steering *Steering
@@ -96,7 +96,7 @@ type Steering struct {
 	Announcer string
 	// OtherSwitches are the VPC's other balancing switches, sorted. It is set with Announcer.
 	OtherSwitches []string
-	// Electable are the nodes that MetalLB may have announce the address, sorted: those with any serving endpoint.
+	// Electable are the nodes that MetalLB may elect as announcer, sorted: those with any serving endpoint.
 	Electable []string
 }
 

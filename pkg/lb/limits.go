@@ -12,7 +12,8 @@ const (
 	MaxSourceRules = 20_000
 )
 
-// These are the budgets of one owner, which the growth of a cluster can pass. The owner is then served in a cheaper way.
+// These are one owner's budgets. A growing cluster can exceed them with no change to the spec, so an owner past a
+// budget is not refused, but served in a cheaper way.
 const (
 	// MaxEndpoints counts the endpoints of one address family. Past it, only some of them are used.
 	MaxEndpoints = 10_000
@@ -30,15 +31,15 @@ const (
 	// MaxAffinityEntries counts Frontends times endpoints under affinity_timeout, for
 	// which northd writes flows for every backend. Past it, affinity becomes a hash.
 	MaxAffinityEntries = 5_000
-	// MaxNativeFlows counts Frontends times nodes with a backend, each of which is a flow under
-	// prefer_local_backend. Past it, the rows are templates.
+	// MaxNativeFlows counts Frontends times nodes with a backend, each of which is a flow under prefer_local_backend.
+	// Past it, the rows are keyed templates.
 	MaxNativeFlows = 10_000
 	// MaxNativePairs counts Frontends times the square of the endpoints there. northd copies a node's
 	// list for each backend that it adds, in every recompute: 10,000 on one node take it 7 s.
 	MaxNativePairs = 1_000_000
-	// MaxAffinityEndpoints counts those of one Frontend, whose flows northd must write all at once.
+	// MaxAffinityEndpoints counts one Frontend's endpoints, whose affinity flows northd must write all at once.
 	MaxAffinityEndpoints = 1_000
-	// MaxAffinityFlows counts the entries times the VPC's switches, as ovn-controller pays for them.
+	// MaxAffinityFlows counts affinity entries times the VPC's switches, which sets ovn-controller's cost.
 	MaxAffinityFlows = 60_000
 	// MaxProbes counts a rule's backends times its ports. Past it, none is health-checked.
 	MaxProbes = 10_000

@@ -7,9 +7,9 @@ type Mode string
 
 // The modes.
 const (
-	// ModeAuto uses what the running OVN is seen to do, and keyed rows in any doubt.
+	// ModeAuto uses the options that the running OVN is seen to support, and otherwise keyed rows.
 	ModeAuto Mode = "auto"
-	// ModeNative trusts northd to honour prefer_local_backend, which only Kube-OVN's knows.
+	// ModeNative assumes that northd supports prefer_local_backend, as only Kube-OVN's build does.
 	ModeNative Mode = "native"
 	// ModeTemplate uses only template rows, which work on any OVN.
 	ModeTemplate Mode = "template"

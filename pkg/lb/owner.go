@@ -29,9 +29,9 @@ type KindInfo struct {
 	// ServicePrefix begins the name of the headless Service that ovnlb makes for
 	// each owner of the kind. Kinds that have one are called rules.
 	ServicePrefix string
-	// VIPAnnotation holds the rule's addresses on that Service, and TheirAnnotation does on one that Kube-OVN made.
+	// VIPAnnotation holds the rule's VIPs on that Service. Kube-OVN puts them in TheirAnnotation.
 	VIPAnnotation, TheirAnnotation string
-	// VPCField is where a user names the rule's VPC, as a message puts it.
+	// VPCField is the field in which a user names the rule's VPC, worded for use in messages.
 	VPCField string
 	// OnRouter means that the VPC's router balances too. It does so on the gateway's node, so locality has no meaning.
 	OnRouter bool
@@ -71,8 +71,8 @@ func OwnerKinds() iter.Seq2[OwnerKind, *KindInfo] {
 	}
 }
 
-// Info returns the kind's entry in the table, which the caller must not change.
-// A kind that has no entry does not pass for any other.
+// Info returns the kind's entry in the table, which the caller must not change. An unknown kind gets a placeholder,
+// never another kind's entry.
 func (k OwnerKind) Info() *KindInfo {
 	if int(k) >= len(ownerKinds) {
 		return &ownerKinds[0]
@@ -97,7 +97,7 @@ func ServiceOwner(namespace, name string) Owner {
 	return Owner{Kind: Service, Namespace: namespace, Name: name}
 }
 
-// RuleBehind returns the rule whose generated Service would have a name.
+// RuleBehind returns the rule whose generated Service would have the given name.
 func RuleBehind(service string) (Owner, bool) {
 	for kind, info := range OwnerKinds() {
 		name, found := strings.CutPrefix(service, info.ServicePrefix)

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Served is what an owner is known to serve: what was last decided for it, or what its stored rows or flows say.
+// Served is what an owner is known to serve: what was last decided for it, or what its rows or flows hold.
 type Served struct {
 	// UID is empty in rows of format 1, which are taken to be the present owner's.
 	UID string
@@ -45,7 +45,7 @@ type Health uint8
 const (
 	// HealthOff means that no southbound database is configured.
 	HealthOff Health = iota
-	// HealthStale means that it has been away for a while, and the last results stand.
+	// HealthStale means that it has been unreachable for a while, so the results stored in the rows still apply.
 	HealthStale
 	HealthLive
 )

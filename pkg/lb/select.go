@@ -70,7 +70,7 @@ func NewSelector(f *Frontend) Selector {
 			}
 		}
 		if i > 0 && f.Endpoints[i-1].Backend == e.Backend {
-			continue // A lesser copy counts on its own node only.
+			continue // A duplicate of a backend counts only as local to its own node.
 		}
 		switch e.State {
 		case Ready:

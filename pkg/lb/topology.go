@@ -7,19 +7,19 @@ import (
 	"slices"
 )
 
-// Chassis is a node that has a chassis, and can therefore be given backends of its own.
+// Chassis is a node that is registered with OVN, and can therefore be given backends of its own.
 type Chassis struct {
 	Node
 	// Hash depends on the node's name alone, so other nodes can come and go.
 	Hash uint32
 }
 
-// Topology is the sites of a cluster, arranged so that sets of them can be
-// named without a pass over all. It never changes once made.
+// Topology holds a cluster's chassis, ordered by hash so that a set of them can be named by hash prefixes.
+// It never changes once made.
 type Topology struct {
 	// All are sorted by hash, and so is each of Zones.
 	All []Chassis
-	// Zones has the sites that are in no zone under the empty name.
+	// Zones has the chassis that are in no zone under the empty name.
 	Zones        map[string][]Chassis
 	byName, byID map[string]Chassis
 }
@@ -44,19 +44,19 @@ func NewTopology(nodes []Node) *Topology {
 	return t
 }
 
-// OfNode returns a node's site, if it has a chassis.
+// OfNode returns a node's chassis, if it has one.
 func (t *Topology) OfNode(node string) (Chassis, bool) {
 	chassis, found := t.byName[node]
 	return chassis, found
 }
 
-// WithID returns the site that a chassis is, if a node names it.
+// WithID returns the chassis that has an ID, if a node names it.
 func (t *Topology) WithID(id string) (Chassis, bool) {
 	chassis, found := t.byID[id]
 	return chassis, found
 }
 
-// Compare orders sites by hash and name.
-func (s Chassis) Compare(other Chassis) int {
-	return cmp.Or(cmp.Compare(s.Hash, other.Hash), cmp.Compare(s.Name, other.Name))
+// Compare orders chassis by hash and name.
+func (c Chassis) Compare(other Chassis) int {
+	return cmp.Or(cmp.Compare(c.Hash, other.Hash), cmp.Compare(c.Name, other.Name))
 }

@@ -6,11 +6,11 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// serveAnnounced has only the announcing node balance an address on its Subnet's
-// switch. Pods of that Subnet on other nodes then reach it over the wire, as outside hosts do.
+// serveAnnounced has only the announcing node balance an address on its Subnet's switch. Pods of that Subnet on other
+// nodes then reach it over the underlay, as outside hosts do.
 func (p *planner) serveAnnounced(f *frontend) {
 	if _, hasChassis := p.Topology.OfNode(f.Steering.Announcer); !hasChassis {
-		// MetalLB's record can outlive the Node. A mark for it would leave no node to balance the address.
+		// MetalLB's record can outlive the Node. A marker for it would leave no node to balance the address.
 		p.serveByNode(f)
 		return
 	}
@@ -28,13 +28,13 @@ func (p *planner) serveAnnounced(f *frontend) {
 	}
 	p.addKeys(&onSubnet, []key{{suffix: "^" + markerVariable(letterNode, f.Steering.Announcer), backends: own}})
 	if !f.Steering.Restricted {
-		// Even on no switch, this row tells ServedBy that the address is not restricted.
+		// Even if it is attached to no switch, this row shows ServedBy that the address is not restricted.
 		f.scope = scope{except: f.Steering.Subnet, others: f.Steering.OtherSwitches}
 		p.serveByNode(f)
 	}
 }
 
-// markNatively uses Kube-OVN's marker, and returns false where northd does not know it or it would cost too much.
+// markNatively uses Kube-OVN's marker, and returns false if northd does not support it or it would cost too much.
 func (p *planner) markNatively(f *frontend, own []netip.AddrPort) bool {
 	if f.choice.Rendering != RenderNative || p.Features.Marker == Ignored || !p.affordsNative(1, len(own)) {
 		return false

@@ -18,7 +18,7 @@ import (
 // those digits, so the southbound server can pick them out for us.
 const CanaryHint = "6f766e6c"
 
-// The ports of the canaries' VIPs say which question a flow answers.
+// The port of a canary's VIP identifies the feature that its flows test.
 const (
 	portPreferLocal = 1
 	portMarker      = 2
@@ -26,7 +26,7 @@ const (
 	portBackend     = 9
 )
 
-// canaryBackends is more than one so that a node can fail without changing a verdict.
+// canaryBackends is more than one so that a node can fail without changing the detected Features.
 const canaryBackends = 3
 
 func canaryVIP(family Family) netip.Addr {
@@ -41,7 +41,7 @@ func (env Environment) canaries(vpc string, stored *Plan) []*Row {
 		return nil
 	}
 	if !env.Features.Watched {
-		// Only an outage keeps the canaries, so that the verdict is there when it ends.
+		// The canaries are kept during a southbound outage, so that the Features are known as soon as it ends.
 		if env.Observations.Health() == lb.HealthOff {
 			return nil
 		}
@@ -99,9 +99,9 @@ var (
 	flowBackends    = regexp.MustCompile(`ct_lb_mark(_local)?\(backends=([^;)]*)`)
 )
 
-// Judge returns the Abilities that the canaries' flows show. A question that has no
-// flow, as while northd fills an emptied database, keeps the answer that it has in a.
-func (a Features) Judge(flows []LogicalFlow) Features {
+// Judge returns the Features that the canaries' flows show. A feature that has no flow, as while northd fills an
+// emptied database, keeps the value that it has in f.
+func (f Features) Judge(flows []LogicalFlow) Features {
 	byVIP := map[netip.AddrPort][]LogicalFlow{}
 	for _, flow := range flows {
 		found := flowDestination.FindStringSubmatch(flow.Match)
@@ -115,25 +115,25 @@ func (a Features) Judge(flows []LogicalFlow) Features {
 			byVIP[vip] = append(byVIP[vip], flow)
 		}
 	}
-	judge := func(verdict *Support, family Family, port uint16, one func(LogicalFlow, Family) Support) {
+	judge := func(feature *Support, family Family, port uint16, one func(LogicalFlow, Family) Support) {
 		found := Unproven
 		for _, flow := range byVIP[netip.AddrPortFrom(canaryVIP(family), port)] {
-			// One wrong flow outweighs any right ones, and one right flow the ordinary one beside it.
+			// Broken overrides all else. Supported overrides Ignored, which the row's ordinary flow always shows.
 			if support := one(flow, family); support == Broken || found == Unproven || found == Ignored {
 				found = support
 			}
 		}
-		*verdict = cmp.Or(found, *verdict)
+		*feature = cmp.Or(found, *feature)
 	}
-	judge(&a.PreferLocal.IPv4, IPv4, portPreferLocal, judgePreferLocal)
-	judge(&a.PreferLocal.IPv6, IPv6, portPreferLocal, judgePreferLocal)
-	judge(&a.Marker, IPv4, portMarker, judgeMarker)
-	judge(&a.Distributed.IPv4, IPv4, portDistributed, judgeDistributed)
-	judge(&a.Distributed.IPv6, IPv6, portDistributed, judgeDistributed)
-	if !a.NewChassis {
-		a.Distributed = ByFamily{}
+	judge(&f.PreferLocal.IPv4, IPv4, portPreferLocal, judgePreferLocal)
+	judge(&f.PreferLocal.IPv6, IPv6, portPreferLocal, judgePreferLocal)
+	judge(&f.Marker, IPv4, portMarker, judgeMarker)
+	judge(&f.Distributed.IPv4, IPv4, portDistributed, judgeDistributed)
+	judge(&f.Distributed.IPv6, IPv6, portDistributed, judgeDistributed)
+	if !f.NewChassis {
+		f.Distributed = ByFamily{}
 	}
-	return a
+	return f
 }
 
 func judgePreferLocal(flow LogicalFlow, family Family) Support {
@@ -143,7 +143,7 @@ func judgePreferLocal(flow LogicalFlow, family Family) Support {
 	return judgeBackends(flow, family)
 }
 
-// judgeMarker looks for the flow with which all nodes but the marked one pass the VIP by.
+// judgeMarker looks for the flow with which all nodes but the marked one skip load balancing for the VIP.
 func judgeMarker(flow LogicalFlow, _ Family) Support {
 	if flow.Actions == "next;" {
 		return Supported

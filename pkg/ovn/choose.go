@@ -78,7 +78,7 @@ func (b ByFamily) of(family Family) Support {
 	return b.IPv4
 }
 
-// Features is what the running OVN was seen to do. With the zero value, nothing was seen.
+// Features describes what the running OVN was seen to support. The zero value means that nothing is known.
 type Features struct {
 	// Watched means that the southbound database is being read.
 	Watched bool
@@ -89,9 +89,9 @@ type Features struct {
 	Marker Support
 }
 
-// Pending reports whether a canary row has been asked for, and northd has yet to answer.
-func (a Features) Pending() bool {
-	return a.Watched && (a.PreferLocal.IPv4 == Unproven || a.NewChassis && a.Distributed.IPv4 == Unproven)
+// Pending reports whether the southbound database is being read, and does not show the canaries' flows yet.
+func (f Features) Pending() bool {
+	return f.Watched && (f.PreferLocal.IPv4 == Unproven || f.NewChassis && f.Distributed.IPv4 == Unproven)
 }
 
 // Why is the reason for a Rendering. It is a metric label.

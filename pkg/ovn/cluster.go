@@ -2,8 +2,8 @@ package ovn
 
 import "github.com/ovnlb/ovnlb/pkg/lb"
 
-// ClusterOwner owns what all owners share: the variables that name sites, and the
-// canary rows. No namespace can have its name.
+// ClusterOwner owns what all owners share: the variables that select chassis, and the canary rows. No
+// namespace can have its name.
 func ClusterOwner() lb.Owner { return lb.ServiceOwner("_ovnlb", "cluster") }
 
 // RenderCluster plans what ClusterOwner has. The canaries go in the group of vpc.
@@ -16,15 +16,15 @@ func (env Environment) RenderCluster(vpc string, stored *Plan) Rendered {
 			want.Variables[Variable{chassis.ChassisID, hashVariable(chassis.Hash, bits)}] = ""
 		}
 	}
-	if !onlyLeftovers(stored.Variables, want.Variables, env.Topology) {
+	if !differsOnlyByRemovedChassis(stored.Variables, want.Variables, env.Topology) {
 		return Rendered{Plan: want}
 	}
 	return Rendered{Plan: want, Interim: &Plan{Rows: want.Rows, Variables: stored.Variables}}
 }
 
-// onlyLeftovers reports whether have differs from want, and only by the variables
-// of chassis that no node has any more. A node that comes or changes cannot wait.
-func onlyLeftovers(have, want map[Variable]string, topology *lb.Topology) bool {
+// differsOnlyByRemovedChassis reports whether have differs from want, and only by the variables of chassis that no node
+// has any more. Removing those can be rate-limited, but a new or changed node needs its variables at once.
+func differsOnlyByRemovedChassis(have, want map[Variable]string, topology *lb.Topology) bool {
 	matched := 0
 	for variable, value := range have {
 		_, wanted := want[variable]

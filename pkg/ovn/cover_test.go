@@ -12,23 +12,23 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-func TestExactlyOneKeyOfACoverExpandsOnEachOtherSite(t *testing.T) {
+func TestExactlyOneKeyOfACoverExpandsOnEachOtherChassis(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		// Few distinct hashes make sites that no range can tell apart.
+		// Repeated hashes make chassis that no hash prefix can separate.
 		hashes := rapid.OneOf(rapid.Uint32(), rapid.SampledFrom([]uint32{0, 1, 1 << 31, 1<<32 - 1}))
-		var members, exceptions []lb.Chassis
+		var all, exceptions []lb.Chassis
 		for i, hash := range rapid.SliceOfN(hashes, 1, 60).Draw(t, "hashes") {
-			members = append(members, lb.Chassis{Node: lb.Node{Name: fmt.Sprint("n-", i), ChassisID: fmt.Sprint(i)}, Hash: hash})
+			all = append(all, lb.Chassis{Node: lb.Node{Name: fmt.Sprint("n-", i), ChassisID: fmt.Sprint(i)}, Hash: hash})
 		}
-		slices.SortFunc(members, lb.Chassis.Compare)
-		for _, chassis := range members {
+		slices.SortFunc(all, lb.Chassis.Compare)
+		for _, chassis := range all {
 			if rapid.IntRange(0, 3).Draw(t, "excepted") == 0 {
 				exceptions = append(exceptions, chassis)
 			}
 		}
-		variables := Environment{RenderOptions: lb.RenderOptions{Mode: lb.ModeTemplate}, Topology: &lb.Topology{All: members}}.RenderCluster("vpc", &Plan{}).Plan.Variables
-		suffixes := cover(members, exceptions)
-		for _, chassis := range members {
+		variables := Environment{RenderOptions: lb.RenderOptions{Mode: lb.ModeTemplate}, Topology: &lb.Topology{All: all}}.RenderCluster("vpc", &Plan{}).Plan.Variables
+		suffixes := cover(all, exceptions)
+		for _, chassis := range all {
 			expanded, want := 0, 1
 			for _, suffix := range suffixes {
 				if _, set := variables[Variable{chassis.ChassisID, strings.TrimPrefix(suffix, "^")}]; set || suffix == "" {
@@ -45,7 +45,7 @@ func TestExactlyOneKeyOfACoverExpandsOnEachOtherSite(t *testing.T) {
 	})
 }
 
-func TestSitesOfDifferentNamesNeverShareAVariable(t *testing.T) {
+func TestZonesOfDifferentNamesNeverShareAVariable(t *testing.T) {
 	valid := regexp.MustCompile(`^[a-z][A-Za-z0-9_.]*$`)
 	seen := map[string]string{}
 	for _, zone := range []string{"", "a-b", "a_b", "A-b", "a.b", "615f62", "é", "a^b:"} {

@@ -10,7 +10,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
 
-// Database is what is stored. northbound.Mirror implements it.
+// Database reads what the northbound database holds for an owner. northbound.Mirror implements it.
 type Database interface {
 	Stored(lb.Owner) Plan
 }
@@ -31,7 +31,7 @@ type Decision struct {
 	Rendered
 }
 
-// Decide resolves an owner and renders the Result. For one that does not exist, that gives nothing.
+// Decide resolves an owner and renders the Result. An owner that does not exist gets an empty Plan.
 func (in Inputs) Decide(owner lb.Owner) Decision {
 	d := Decision{Stored: in.Database.Stored(owner)}
 	backendIPs := sync.OnceValue(d.Stored.BackendIPs)
@@ -55,7 +55,7 @@ func (in Inputs) Decide(owner lb.Owner) Decision {
 	return d
 }
 
-// NeededProbes returns, sorted, the Subnets that need a probe Vip for the rows that are stored, or for those that will be.
+// NeededProbes returns, sorted, the Subnets that need a probe Vip for the stored rows or for the planned ones.
 func (d *Decision) NeededProbes() []string {
 	subnets := slices.Concat(d.ProbeSubnets, ProbeSubnets(d.Stored.Rows))
 	slices.Sort(subnets)
@@ -68,7 +68,8 @@ func (in Inputs) Choices() []Choice { return Choices(in.Options.Mode, in.Feature
 // Serving reports whether the owner is accepted and has an address.
 func (d *Decision) Serving() bool { return !d.Balancer.Refused && len(d.Balancer.Frontends) > 0 }
 
-// Attachments returns what the switches should have. spare is for Attachments.
+// Attachments returns what the switches should have. A chassis keeps its empty template row if a node names it,
+// or if spare returns true.
 func (in Inputs) Attachments(spare func(chassis string) bool) Attachments {
 	want := Attachments{Probed: map[string]bool{}}
 	var topology *lb.Topology

@@ -9,15 +9,14 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// A keyed row is a template whose backends are literal. Each of its keys is the
-// VIP and port, followed by empty variables that exist only on the chassis that
-// the list is for. Other chassis cannot expand the key, and so have no flow for it.
-// Those variables follow the nodes alone, so an endpoint change rewrites only the
-// row, which northd handles without a recompute.
+// A keyed row is a template whose backends are literal. Each of its keys is the VIP and port, followed by empty
+// variables that exist only on the chassis that the list is for. Other chassis cannot expand the key, and so have no
+// flow for it. Those variables depend only on the nodes, so an endpoint change rewrites only the row, which northd
+// handles without a recompute.
 
 // Past either of these, a Frontend's keys cost more than they save, since every chassis parses all of them.
 const (
-	// MaxKeysPerFrontend is never passed in a cluster of that many nodes or fewer.
+	// MaxKeysPerFrontend is never exceeded in a cluster of that many nodes or fewer.
 	MaxKeysPerFrontend = 128
 	// MaxRepeatedBackends counts the backends in the second and later copies of a list.
 	MaxRepeatedBackends = 10_000
@@ -38,21 +37,21 @@ type key struct {
 	variable string
 }
 
-// division is the sites of a cluster, grouped by the backends that they should get.
+// division groups a cluster's chassis by the backends that they should get.
 type division struct {
 	// zones has one entry, with no variable, where zones do not matter.
 	zones []zone
-	// drops means that a site without a list of its own drops.
+	// drops means that a chassis without a list of its own drops the traffic.
 	drops bool
 }
 
-// zone is some sites that share a list, but for the exceptions.
+// zone is a set of chassis that share a list of backends, apart from the exceptions.
 type zone struct {
 	// suffix narrows a key to the zone.
 	suffix   string
 	backends []netip.AddrPort
-	// members and exceptions are in the Topology's order. The first includes the second.
-	members, exceptions []lb.Chassis
+	// all includes exceptions, and both are in the Topology's order.
+	all, exceptions []lb.Chassis
 }
 
 func (p *planner) divide(f *frontend) division {
@@ -64,10 +63,10 @@ func (p *planner) divide(f *frontend) division {
 		for _, name := range slices.Sorted(maps.Keys(p.Topology.Zones)) {
 			backends, _ := f.selector.For(lb.Node{Zone: name})
 			position[name] = len(d.zones)
-			d.zones = append(d.zones, zone{suffix: "^" + markerVariable(letterZone, name), backends: backends, members: p.Topology.Zones[name]})
+			d.zones = append(d.zones, zone{suffix: "^" + markerVariable(letterZone, name), backends: backends, all: p.Topology.Zones[name]})
 		}
 	} else {
-		d.zones = []zone{{backends: shared, members: p.Topology.All}}
+		d.zones = []zone{{backends: shared, all: p.Topology.All}}
 	}
 	for _, chassis := range p.candidates(f) {
 		z := &d.zones[position[chassis.Zone]]
@@ -79,19 +78,19 @@ func (p *planner) divide(f *frontend) division {
 	return d
 }
 
-// candidates returns the sites whose backends may differ from their zone's, in the Topology's order.
+// candidates returns the chassis whose backends may differ from their zone's, in the Topology's order.
 func (p *planner) candidates(f *frontend) []lb.Chassis {
-	var members []lb.Chassis
+	var found []lb.Chassis
 	for _, node := range f.selector.Distinct() {
 		if chassis, hasChassis := p.Topology.OfNode(node); hasChassis {
-			members = append(members, chassis)
+			found = append(found, chassis)
 		}
 	}
-	slices.SortFunc(members, lb.Chassis.Compare)
-	return members
+	slices.SortFunc(found, lb.Chassis.Compare)
+	return found
 }
 
-// agreed returns the backends that every site should get, if they are the same.
+// agreed returns the backends that every chassis should get, if they are the same.
 func (d *division) agreed(f *frontend) ([]netip.AddrPort, bool) {
 	backends, _ := f.selector.For(lb.Node{})
 	for i, z := range d.zones {
@@ -127,7 +126,7 @@ func (p *planner) serveByKeys(f *frontend) {
 	}
 }
 
-// hasExceptions reports whether any site differs from its zone. If none does, variables would save no key.
+// hasExceptions reports whether any chassis differs from its zone. If none does, variables would save no key.
 func (d *division) hasExceptions() bool {
 	return slices.ContainsFunc(d.zones, func(z zone) bool { return len(z.exceptions) > 0 })
 }
@@ -139,17 +138,17 @@ func (d *division) literalKeys(f *frontend) []key {
 		if len(z.backends) == 0 {
 			continue
 		}
-		for _, suffix := range cover(z.members, z.exceptions) {
+		for _, suffix := range cover(z.all, z.exceptions) {
 			keys = append(keys, key{suffix: z.suffix + suffix, backends: z.backends})
 		}
 	}
 	return keys
 }
 
-// ownKeys gives each of sites that forwards a key of its own.
-func ownKeys(f *frontend, members []lb.Chassis) []key {
+// ownKeys returns a key for each of nodes that has backends to forward to.
+func ownKeys(f *frontend, nodes []lb.Chassis) []key {
 	var keys []key
-	for _, chassis := range members {
+	for _, chassis := range nodes {
 		if backends, verdict := f.selector.For(chassis.Node); verdict == lb.Forward {
 			keys = append(keys, key{suffix: "^" + markerVariable(letterNode, chassis.Name), backends: backends})
 		}
@@ -218,7 +217,8 @@ func (p *planner) noteVariables(address lb.Address, variables []string) {
 	p.variablesOf[address] = append(p.variablesOf[address], variables...)
 }
 
-// provideAddress puts an IPv6 VIP in a variable on every site. For the meanwhile, the stored variables must have it.
+// provideAddress puts an IPv6 VIP in a variable on every chassis. The interim plan cannot write variables, so there it
+// only notes whether the stored ones lack the VIP.
 func (p *planner) provideAddress(ip netip.Addr) {
 	if ip.Is4() || ip == p.provided {
 		return

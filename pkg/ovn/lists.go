@@ -6,22 +6,21 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Where keys would cost too much, each site with a list of its own gets that list in
-// a variable, and the others an empty variable that selects their zone's literal list.
-// The variables are only a cache: a site whose stored ones are out of date is cut out
-// of those keys and gets a literal one, so a backend never waits for a variable's write.
+// Where keys would cost too much, each chassis with a list of its own gets that list in a variable, and the others get
+// an empty variable that selects their zone's literal list. The variables are only a cache: a chassis whose stored ones
+// are stale is left out of those keys and gets a literal key, so a backend never waits for a variable's write.
 
-// listKeys notes that the variables cannot wait if, for the meanwhile, too many sites are out of date.
+// listKeys returns a Frontend's keys. In the interim plan, it sets cannotWait if too many chassis are stale.
 func (p *planner) listKeys(f *frontend, d *division) []key {
 	lists := frontendVariable(p.Owner, f.Address, roleBackends)
 	fallback := p.fallbackVariable(f, d)
 	var keys []key
 	staleCount := 0
 	for _, z := range d.zones {
-		// Each of the first two also holds the stale sites, as cover needs.
+		// listed and fallingBack also hold the stale chassis, because cover needs its exceptions in both arguments.
 		var listed, fallingBack, stale []lb.Chassis
 		exceptions := z.exceptions
-		for _, chassis := range z.members {
+		for _, chassis := range z.all {
 			want := listVariables{fallsBack: len(z.backends) > 0}
 			if len(exceptions) > 0 && exceptions[0] == chassis {
 				own, _ := f.selector.For(chassis.Node)
@@ -54,7 +53,7 @@ func (p *planner) listKeys(f *frontend, d *division) []key {
 	return keys
 }
 
-// sharedFallback is the variable of the sites that have no list of their own, and the zones that it was made for.
+// sharedFallback is the variable of the chassis that have no list of their own, and the zones that it was made for.
 type sharedFallback struct {
 	name  string
 	zones []zone
@@ -64,22 +63,22 @@ type sharedFallback struct {
 // backends on the same nodes. They then share one variable, where each would cost one on every node.
 func (p *planner) fallbackVariable(f *frontend, d *division) string {
 	family := familyOf(f.Address.Addr())
-	sameMembers := func(a, b zone) bool {
+	sameChassis := func(a, b zone) bool {
 		return a.suffix == b.suffix && (len(a.backends) == 0) == (len(b.backends) == 0) && slices.Equal(a.exceptions, b.exceptions)
 	}
-	if !slices.EqualFunc(p.fallbacks[family].zones, d.zones, sameMembers) {
+	if !slices.EqualFunc(p.fallbacks[family].zones, d.zones, sameChassis) {
 		p.fallbacks[family] = sharedFallback{frontendVariable(p.Owner, f.Address, roleFallback), d.zones}
 	}
 	return p.fallbacks[family].name
 }
 
-// listVariables is what one site has of a Frontend's two variables.
+// listVariables is what one chassis has of a Frontend's two variables.
 type listVariables struct {
 	list      string
 	fallsBack bool
 }
 
-// planVariables plans a site's variables. For the meanwhile it reports instead whether the stored ones are those.
+// planVariables plans a chassis' variables. In the interim plan, it only reports whether the stored ones equal want.
 func (p *planner) planVariables(chassis lb.Chassis, lists, fallback string, want listVariables) bool {
 	if p.stored != nil {
 		_, fallsBack := p.stored.Variables[Variable{chassis.ChassisID, fallback}]

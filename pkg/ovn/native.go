@@ -54,7 +54,7 @@ func (p *planner) serveNatively(f *frontend) bool {
 	return p.serveMapped(f, ShapeLocal, all, mappings)
 }
 
-// firstCopies returns the best endpoint of each of backends, which are sorted.
+// firstCopies returns, for each of backends, the endpoint with the best State. Both arguments are sorted.
 func firstCopies(endpoints []lb.Endpoint, backends []netip.AddrPort) []*lb.Endpoint {
 	var copies []*lb.Endpoint
 	for i := range endpoints {

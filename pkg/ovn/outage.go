@@ -7,10 +7,10 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// While the southbound database is away, what OVN can do and where its ports are is unknown, which is no
-// reason to rewrite a row. So each address keeps the rendering that it has, and each mapped port counts as bound.
+// While the southbound database is unreachable, OVN's features and port bindings are unknown, which is no reason to
+// rewrite a row. So each address keeps the rendering that it has, and each mapped port counts as bound.
 
-// asStored returns the Ground under which an owner's stored rows were written, as far as they show it.
+// asStored returns the Environment under which an owner's stored rows were written, as far as they show it.
 func (env Environment) asStored(b *lb.Balancer, rows []*Row) Environment {
 	env.renderings, env.Features.Marker = map[lb.Address]Rendering{}, Ignored
 	mapped := map[string]bool{}
@@ -45,7 +45,7 @@ func (env Environment) asStored(b *lb.Balancer, rows []*Row) Environment {
 	return env
 }
 
-// keepRendering overrules the Choice for an address that is stored, if the southbound database is away.
+// keepRendering overrides the Choice for a stored address while the southbound database is unreachable.
 func (p *planner) keepRendering(f *frontend) {
 	stored, isStored := p.renderings[f.Address]
 	if !isStored || p.Mode == lb.ModeTemplate {

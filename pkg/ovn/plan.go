@@ -17,7 +17,7 @@ type Environment struct {
 	Features     Features
 	Topology     *lb.Topology
 	Observations lb.Observations
-	// renderings is set while the southbound database is away. See asStored.
+	// renderings is set while the southbound database is unreachable. See asStored.
 	renderings map[lb.Address]Rendering
 }
 
@@ -67,14 +67,14 @@ func (env Environment) Render(b *lb.Balancer, stored *Plan) Rendered {
 type planner struct {
 	Environment
 	*lb.Balancer
-	// stored is set while planning for the meanwhile, when its variables must do.
+	// stored is set while making the interim plan, which may use only the stored variables.
 	stored *Plan
-	// cannotWait means that the stored variables will not do for some address.
+	// cannotWait means that the stored variables cannot serve some address, so there is no interim plan.
 	cannotWait bool
 
 	// provided is the last IPv6 VIP that provideAddress has seen. The ports of one VIP follow each other.
 	provided netip.Addr
-	// lacksAddress means that the stored variables lack an IPv6 VIP on some site.
+	// lacksAddress means that the stored variables lack an IPv6 VIP on some chassis.
 	lacksAddress bool
 	// fallbacks holds, for each family, the last variable that listKeys made for the nodes without a list.
 	fallbacks map[Family]sharedFallback
@@ -106,7 +106,7 @@ func (p *planner) finish(stored []*Row) Plan {
 	return p.out
 }
 
-// frontend is a Frontend on its way into the rows of some switches.
+// frontend is a Frontend that is being rendered, and the switches that its rows are for.
 type frontend struct {
 	*lb.Frontend
 	selector lb.Selector
@@ -135,7 +135,7 @@ func (p *planner) serve(in *lb.Frontend) {
 	f.choice = choose(p.Mode, p.Features, behaviourOf(f.Locality), familyOf(f.Address.Addr()))
 	p.keepRendering(f)
 	if f.Steering != nil && f.Steering.Restricted {
-		// On other switches the row would let pods round the source ranges.
+		// On other switches the row would let pods bypass the source ranges.
 		f.scope.only = f.Steering.Subnet
 	}
 	// With a marker for a node that has no backend, no node would balance the VIP.

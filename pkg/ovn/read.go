@@ -84,7 +84,7 @@ func (r *Row) addressOf(key string) lb.Address {
 	return lb.Address{AddrPort: vip, Protocol: r.Protocol}
 }
 
-// KeyAddress returns the VIP and port of a key of one of our rows, in any shape and format.
+// KeyAddress returns the VIP and port of a key of one of our rows, whatever its Shape and format version.
 func KeyAddress(key string) (netip.AddrPort, bool) {
 	variable, inVariable := strings.CutPrefix(key, "^")
 	if !inVariable {
@@ -92,8 +92,8 @@ func KeyAddress(key string) (netip.AddrPort, bool) {
 		vip, err := netip.ParseAddrPort(literal)
 		return vip, err == nil
 	}
-	variable, fallback, _ := strings.Cut(variable, ":")
-	portText, _, _ := strings.Cut(fallback, "^")
+	variable, rest, _ := strings.Cut(variable, ":")
+	portText, _, _ := strings.Cut(rest, "^")
 	ip, known := addressIn(variable)
 	port, err := strconv.ParseUint(portText, 10, 16)
 	return netip.AddrPortFrom(ip, uint16(port)), known && err == nil

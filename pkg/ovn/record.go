@@ -49,7 +49,7 @@ func NewerFormatOf(rows []*Row) string {
 func ServedBy(rows []*Row) lb.Served {
 	served := lb.Served{NewerFormat: NewerFormatOf(rows), Addresses: Addresses(rows)}
 	confirmed := false
-	// A probe row's write may have waited, so what it says can be out of date.
+	// Writes to probe rows are rate-limited, so their external_ids can be stale.
 	for _, row := range servingRows(rows) {
 		served.UID = max(served.UID, row.ExternalIDs[keyUID])
 		served.VPC = max(served.VPC, row.ExternalIDs[KeyVPC])
@@ -82,7 +82,7 @@ func (r *Row) confirmsVPC() bool {
 	return false
 }
 
-// recordUnhealthy has the first serving row of the first part remember the backends that were taken out.
+// recordUnhealthy stores the unhealthy backends in the first serving row of the first part.
 func (p *planner) recordUnhealthy(rows []*Row) {
 	if len(p.Unhealthy) == 0 {
 		return
@@ -114,11 +114,11 @@ func (p *Plan) Unhealthy() map[lb.Target]bool {
 	if len(targets) == 0 {
 		return nil
 	}
-	out := map[lb.Target]bool{}
+	unhealthy := map[lb.Target]bool{}
 	for _, target := range targets {
-		out[target] = true
+		unhealthy[target] = true
 	}
-	return out
+	return unhealthy
 }
 
 // unserved returns the backends that a row probes and no row serves. Format 1 has no other record of failures.

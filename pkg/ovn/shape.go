@@ -29,7 +29,7 @@ type ShapeInfo struct {
 	// Suffix follows the protocol in the row's name. A template row adds its family.
 	Suffix  string
 	Meaning string
-	// Rendering is empty if the row gives all nodes the same.
+	// Rendering is empty if the row gives all nodes the same backends.
 	Rendering Rendering
 	// option is set to "true" on the row.
 	option string

@@ -10,8 +10,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Every variable's name begins with variablePrefix and a letter. An owner's
-// variables have the letter of its kind. Those that name sites have the three below.
+// Every variable's name begins with variablePrefix and a letter. An owner's variables have the letter of its kind.
+// Those that select chassis have the three below.
 const (
 	variablePrefix = "ovnlb."
 	letterNode     = "n"
@@ -59,13 +59,13 @@ func addressIn(variable string) (netip.Addr, bool) {
 	return netip.AddrFromSlice(raw)
 }
 
-// markerVariable names the empty variable that exists only on the sites of one node, zone or range of hashes.
+// markerVariable names the empty variable that exists only on the chassis of one node, zone or range of hashes.
 func markerVariable(letter, name string) string {
 	foreign := func(r rune) bool {
 		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '-' && r != '.'
 	}
 	if strings.ContainsFunc(name, foreign) {
-		// A zone may have an underscore, which must not pass for a dash.
+		// A zone may have an underscore, which must not collide with an encoded dash.
 		return variablePrefix + letter + "x." + hex.EncodeToString([]byte(name))
 	}
 	return variablePrefix + letter + "." + strings.ReplaceAll(name, "-", "_")
@@ -73,8 +73,8 @@ func markerVariable(letter, name string) string {
 
 // VariableOwner returns the owner of a template variable, if it is ours.
 func VariableOwner(name string) (lb.Owner, bool) {
-	fallback, ours := strings.CutPrefix(name, variablePrefix)
-	letter, fallback, dotted := strings.Cut(fallback, ".")
+	rest, ours := strings.CutPrefix(name, variablePrefix)
+	letter, rest, dotted := strings.Cut(rest, ".")
 	if !ours || !dotted {
 		return lb.Owner{}, false
 	}
@@ -82,7 +82,7 @@ func VariableOwner(name string) (lb.Owner, bool) {
 	case letterNode, letterZone, letterHash:
 		return ClusterOwner(), true
 	}
-	parts := strings.Split(strings.ReplaceAll(fallback, "_", "-"), ".")
+	parts := strings.Split(strings.ReplaceAll(rest, "_", "-"), ".")
 	for kind, info := range lb.OwnerKinds() {
 		switch {
 		case info.Letter != letter:

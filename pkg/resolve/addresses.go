@@ -10,9 +10,9 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// AddressIndex remembers what each owner serves, and who serves each address. A loop fills it from what is
-// stored, and then gives it every Result. So it outlasts a wipe of the database, and covers owners that have no rows.
-// The zero value is empty. It is safe for concurrent use.
+// AddressIndex caches what each owner serves, and who serves each address. A sync loop fills it from the stored rows or
+// flows, and then updates it with every Result. So it survives a wipe of the database, and covers owners that have no
+// rows. The zero value is empty. It is safe for concurrent use.
 type AddressIndex struct {
 	mu      sync.Mutex
 	entries map[lb.Owner]*entry
@@ -23,16 +23,16 @@ type AddressIndex struct {
 // entry never changes once it is in the index.
 type entry struct {
 	lb.Served
-	// refusedSpec stands for the version of the object that was refused. It is nil if the owner was accepted.
+	// refusedSpec identifies, by pointer, the version of the object that was refused. It is nil for an accepted one.
 	refusedSpec *cluster.Identity
 }
 
-// Restore takes in what an owner's stored rows or flows say, in place of what was known.
+// Restore replaces an owner's entry with what its stored rows or flows say.
 func (x *AddressIndex) Restore(owner lb.Owner, served lb.Served) {
 	x.set(owner, &entry{Served: served})
 }
 
-// Update takes in what has been decided for an owner. The caller must then decide anew those who want the Result's Conflicts.
+// Update records a Result. The caller must then requeue the owners that want its Conflicts; see Resolver.Wanting.
 func (x *AddressIndex) Update(result *Result) { x.set(result.Owner, result.entry) }
 
 // Forget removes an owner.

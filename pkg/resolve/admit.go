@@ -53,7 +53,7 @@ func (r *resolution) admit(s *cluster.Service, vip cluster.VIP) (lb.Frontend, bo
 	return f, admitted
 }
 
-// admitIngress decides about an ingress IP that is nothing else's. subnet is the underlay that holds it, or nil.
+// admitIngress decides about an ingress IP that nothing else owns. subnet is the underlay that holds it, or nil.
 func (r *resolution) admitIngress(s *cluster.Service, vip cluster.VIP, subnet *cluster.Subnet) (lb.Frontend, bool) {
 	f := lb.Frontend{Origin: vip.Origin}
 	sources, restricted := r.sourcesFor(s, vip.IP)
@@ -112,7 +112,7 @@ func (r *resolution) leaveOut(vip cluster.VIP, reason lb.Reason, why string) boo
 	return false
 }
 
-// servedBy names what rightly has a Service's ingress IP and serves it, or returns "".
+// servedBy names the node or pod that owns a Service's ingress IP by design and serves it itself, or returns "".
 func (r *resolution) servedBy(s *cluster.Service, vip cluster.VIP) string {
 	if vip.Origin != lb.IngressIP {
 		return ""
@@ -129,7 +129,7 @@ func (r *resolution) servedBy(s *cluster.Service, vip cluster.VIP) string {
 	return ""
 }
 
-// takenFrom names what an ingress or external IP would be taken from, or returns "".
+// takenFrom names what would lose its traffic if an ingress or external IP were balanced, or returns "".
 func (r *resolution) takenFrom(vip cluster.VIP) string {
 	if node := r.Index.NodeAt(vip.IP); node != "" {
 		return "an address of node " + node
@@ -214,7 +214,7 @@ func (r *resolution) countIn(subnet *cluster.Subnet, vip netip.Addr) (inside, ou
 	return inside, outside
 }
 
-// checkAnswered warns of a rule's VIP that its neighbours would look for by ARP or ND in vain.
+// checkAnswered warns of a rule's VIP that is inside a Subnet, where nothing answers ARP or ND for it.
 func (r *resolution) checkAnswered(ip netip.Addr) {
 	subnet, _ := r.subnetsAround(r.out.VPC, ip)
 	if subnet == nil || r.portAt(ip) != nil {

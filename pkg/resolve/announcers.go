@@ -62,7 +62,7 @@ func (r *resolution) hostObstacle(backends []*backend, around *cluster.Subnet) s
 	return ""
 }
 
-// checkRoutes warns of a Subnet that the nodes route through OVN, although they are on its wire.
+// checkRoutes warns of a Subnet that the nodes route through OVN, although they are attached to its segment.
 func (r *resolution) checkRoutes(subnet *cluster.Subnet) {
 	if nodes := cluster.Misrouting(r.Index, subnet); len(nodes) > 0 {
 		r.out.Problems.Addf(lb.SubnetMisrouted,

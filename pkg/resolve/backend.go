@@ -106,8 +106,8 @@ func (d *draft) markUnplaced(b *backend, why string) {
 	b.state, b.port = lb.Unplaced, nil
 }
 
-// placeElsewhere judges a backend whose port is in another VPC. Only a rule that
-// an administrator has pinned may reach across, to an address that is free in its own.
+// placeElsewhere handles a backend whose port is in another VPC. Only a rule that an administrator has pinned may reach
+// across, to an address that is free in its own.
 func (r *resolution) placeElsewhere(b *backend, pinned bool) {
 	own, _ := r.subnetsAround(r.out.VPC, b.IP)
 	if pinned && own == nil {
@@ -124,7 +124,7 @@ func (r *resolution) placeElsewhere(b *backend, pinned bool) {
 	}
 }
 
-// placeWithoutPort judges a pod whose port cannot be found. It gets no traffic if its address is another port's in this VPC.
+// placeWithoutPort handles a pod whose port is not found. It gets no traffic if another port of this VPC has its IP.
 func (r *resolution) placeWithoutPort(b *backend, mayBeElsewhere bool, why string) {
 	if other := r.portAt(b.IP); other != nil {
 		r.markUnplaced(b, why+", and in VPC "+r.out.VPC+" it is the address of port "+other.Name)
@@ -133,8 +133,8 @@ func (r *resolution) placeWithoutPort(b *backend, mayBeElsewhere bool, why strin
 	}
 }
 
-// settleUncertain lets a pod that may be in another VPC keep the traffic that it has, and gives it none anew.
-// It reads all of the stored rows, and so is no part of Gather.
+// settleUncertain keeps a backend that may be in another VPC only if the stored rows already use it. It reads all of
+// those rows, so it runs after the objects' lock is released.
 func (d *draft) settleUncertain() {
 	for i := range d.backends {
 		switch b := &d.backends[i]; {
@@ -150,7 +150,7 @@ func (d *draft) settleUncertain() {
 // checkExists takes out a listed backend whose address could only be a pod's or a VM's, if none has it.
 func (r *resolution) checkExists(b *backend) {
 	subnet, _ := r.subnetsAround(r.out.VPC, b.IP)
-	// Every node has an IP object. If there is none at all, they cannot be read.
+	// Every node has an IP object. If there is none at all, IP objects are unavailable and prove nothing.
 	if subnet == nil || r.Index.Count(cluster.KindSwitchPort) == 0 || r.portAt(b.IP) != nil {
 		return
 	}

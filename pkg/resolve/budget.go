@@ -7,7 +7,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Nothing that a cluster does by itself refuses an owner. One that has outgrown a budget is served in a cheaper way.
+// The growth of a cluster never gets an owner refused. An owner that outgrows a budget is served in a cheaper way.
 
 // maxCandidates bounds the usable endpoints that limitEndpoints chooses from, and so how long it holds the objects' lock.
 const maxCandidates = 5 * lb.MaxEndpoints
@@ -25,19 +25,19 @@ func (v view) endpointBudget(request *cluster.Request) int {
 	return min(lb.MaxEndpoints, lb.MaxEntries/frontends-lb.FrontendEntries)
 }
 
-// candidate is a usable endpoint, by its slice's place in the set and its own in the slice.
+// candidate locates a usable endpoint: the index of its slice in the set, and its own index in that slice.
 type candidate struct{ slice, endpoint int }
 
-// limitEndpoints returns a set with at most budget endpoints of each family. It leaves out the unusable ones first.
-// Of the rest it takes one from each node in turn, so that no node loses its last local backend while another has two.
-// The order is that of the slices' names, so an endpoint that comes or goes displaces hardly any other.
+// limitEndpoints returns a set with at most budget endpoints of each family. It leaves out the unusable ones first. It
+// takes the rest round robin by node, so that no node loses its last local backend while another has two. The order is
+// that of the slices' names, so an endpoint that comes or goes displaces hardly any other.
 func limitEndpoints(set cluster.SliceSet, budget int, problems *lb.Problems) cluster.SliceSet {
 	if set.Size.Most() <= budget {
 		return set
 	}
 	chosen := make([]*cluster.Slice, len(set.Slices))
 	taken := map[bool]int{}
-	for _, c := range candidatesInTurn(set) {
+	for _, c := range roundRobinCandidates(set) {
 		slice := set.Slices[c.slice]
 		endpoint := slice.Endpoints[c.endpoint]
 		if taken[endpoint.IP.Is4()] == budget {
@@ -58,15 +58,15 @@ func limitEndpoints(set cluster.SliceSet, budget int, problems *lb.Problems) clu
 	return cluster.NewSliceSet(slices.DeleteFunc(chosen, func(slice *cluster.Slice) bool { return slice == nil })...)
 }
 
-// candidatesInTurn returns the first usable endpoint of every node, then the second, and so on. Ready ones go before
-// draining ones. Slices for different ports count apart, so that each port keeps its backends.
-func candidatesInTurn(set cluster.SliceSet) []candidate {
+// roundRobinCandidates returns the first usable endpoint of every node, then the second, and so on. Ready ones go
+// before draining ones. Slices for different ports count separately, so that each port keeps its backends.
+func roundRobinCandidates(set cluster.SliceSet) []candidate {
 	type group struct {
 		node, port string
 		is4        bool
 	}
 	counts, total := map[group]int{}, map[bool]int{}
-	var turns [][]candidate
+	var rounds [][]candidate
 	for _, state := range []lb.State{lb.Ready, lb.Draining} {
 		for i, slice := range set.Slices {
 			var g group
@@ -82,16 +82,16 @@ func candidatesInTurn(set cluster.SliceSet) []candidate {
 					break
 				}
 				g.node, g.is4 = endpoint.Node, endpoint.IP.Is4()
-				if counts[g] == len(turns) {
-					turns = append(turns, nil)
+				if counts[g] == len(rounds) {
+					rounds = append(rounds, nil)
 				}
-				turns[counts[g]] = append(turns[counts[g]], candidate{i, j})
+				rounds[counts[g]] = append(rounds[counts[g]], candidate{i, j})
 				counts[g]++
 				total[g.is4]++
 			}
 		}
 	}
-	return slices.Concat(turns...)
+	return slices.Concat(rounds...)
 }
 
 // limitLocality lets local-first and hinted Frontends use any backend, where a list for each node or zone would cost too much.

@@ -155,7 +155,7 @@ func backendsOf(b lb.Balancer) map[netip.AddrPort]string {
 	return nodes
 }
 
-func TestUnreadyEndpointsNeverCrowdOutAReadyOne(t *testing.T) {
+func TestUnreadyEndpointsNeverDisplaceAReadyOne(t *testing.T) {
 	f := newFixture(cluster.Options{})
 	f.put(service(1))
 	for i := range 100 {

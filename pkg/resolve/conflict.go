@@ -19,7 +19,7 @@ type rank struct {
 	owner   lb.Owner
 }
 
-func (a rank) beats(b rank) bool {
+func (a rank) outranks(b rank) bool {
 	if a.origin == b.origin && a.kept != b.kept {
 		return a.kept
 	}
@@ -51,12 +51,12 @@ func (r *resolution) claimPorts(shape lb.Frontend, ip netip.Addr) {
 	}
 }
 
-// acceptedWinner names the strongest spec that beats a claim to an address, or returns "". An ingress
-// IP that is left to the host still counts, so that an external IP cannot take its traffic.
+// acceptedWinner names the strongest spec that outranks a claim to an address, or returns "". An ingress IP that is
+// left to the host still counts, so that an external IP cannot take its traffic.
 func (r *resolution) acceptedWinner(address lb.Address, own rank) string {
 	for _, claim := range r.Index.ClaimsOn(address) {
 		request := claim.Claimant.Request()
-		if !(rank{claim.Origin, false, request.Created, request.Owner}).beats(own) {
+		if !(rank{claim.Origin, false, request.Created, request.Owner}).outranks(own) {
 			break
 		}
 		if other := r.otherOwner(request.Owner); other.inOurVPC && !other.refused {
@@ -72,7 +72,7 @@ func (r *resolution) refusedWinner(address lb.Address, own rank) string {
 		if owner == r.request.Owner {
 			continue
 		}
-		if other := r.otherOwner(owner); other.inOurVPC && other.refused && other.rankAt(address.Addr()).beats(own) {
+		if other := r.otherOwner(owner); other.inOurVPC && other.refused && other.rankAt(address.Addr()).outranks(own) {
 			return owner.String() + ", which is refused and keeps it"
 		}
 	}
@@ -86,17 +86,17 @@ type otherOwner struct {
 	inOurVPC, refused bool
 }
 
-// otherOwner judges an owner once, however many addresses it has in common with this one.
+// otherOwner inspects an owner once, however many addresses it has in common with this one.
 func (r *resolution) otherOwner(owner lb.Owner) otherOwner {
 	other, known := r.others[owner]
 	if !known {
-		other = r.judge(owner)
+		other = r.inspectOwner(owner)
 		remember(&r.others, owner, other)
 	}
 	return other
 }
 
-func (r *resolution) judge(owner lb.Owner) otherOwner {
+func (r *resolution) inspectOwner(owner lb.Owner) otherOwner {
 	known := r.Addresses.get(owner)
 	if known != nil && known.NewerFormat != "" {
 		return otherOwner{inOurVPC: known.VPC == r.out.VPC, refused: true}
@@ -148,8 +148,8 @@ func (v view) conflicts(owner lb.Owner, request *cluster.Request, served []lb.Ad
 	return found
 }
 
-// Wanting returns the owners that claim or serve any of some addresses. They must be decided anew when an address is among
-// the Claims of an Impact or the Conflicts of a Result. That is the only way in which one owner's conflict wakes another.
+// Wanting returns the owners that claim or serve any of addresses. A sync loop must requeue them for the Claims of each
+// Impact and the Conflicts of each Result, or an address that one owner gives up would not pass to the next.
 func (r Resolver) Wanting(addresses []lb.Address) []lb.Owner {
 	owners := map[lb.Owner]bool{}
 	claimants := map[cluster.Claimant]bool{}

@@ -13,7 +13,7 @@ import (
 // Frontends. It refers only to objects that never change, and so needs no lock.
 type draft struct {
 	request cluster.Request
-	// served is what the owner has had until now, and past what its rows say of its backends.
+	// served is what the owner has served until now, and stored is what its rows say about its backends.
 	served       lb.Served
 	stored       Stored
 	observations lb.Observations

@@ -36,8 +36,8 @@ func (r *resolution) findProbes() {
 	}
 }
 
-// checkHealth takes a rule's endpoint out if it fails its check or does not run.
-// Where the southbound database has no word on it, what the rows remember stands.
+// checkHealth takes a rule's endpoint out if it fails its check or does not run. Where the southbound database has no
+// result for it, the state stored in the rows applies.
 func (d *draft) checkHealth(e *lb.Endpoint, b *backend, protocol lb.Protocol) {
 	if d.request.Rule.HealthChecked() {
 		e.Probe = d.probeOf(b, protocol)
@@ -52,14 +52,15 @@ func (d *draft) checkHealth(e *lb.Endpoint, b *backend, protocol lb.Protocol) {
 	if d.request.Rule.Selector == nil {
 		binding := d.observations.Binding(e.Port)
 		node := d.observations.Binding(lb.JoinPort(b.port.Node))
-		// A database that has the node's own port bound is not being rebuilt, so a port that it lacks does not exist.
+		// If the node's own port is bound, the database is not being rebuilt, so a port that it lacks does not exist.
 		stopped := binding.ChassisID == "" && (binding.Known || node.ChassisID != "")
 		if stopped {
 			d.out.Problems.Addf(lb.BackendGone, "spec.endpoints: %s is not used, because no node runs its port %s", b.IP, e.Port)
 		}
 		if stopped || !binding.Known && wasUnhealthy {
 			e.State = lb.Gone
-			// A node that has yet to bind anything says nothing of its backends, which need not pass a probe to come back.
+			// If the node's own port is unbound too, the backend itself may be healthy. It is then not recorded as
+			// unhealthy, so that it can come back without passing a probe.
 			if unbound := node.Known && node.ChassisID == ""; wasUnhealthy || !unbound {
 				d.out.Unhealthy = append(d.out.Unhealthy, target)
 			}

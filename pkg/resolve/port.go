@@ -85,8 +85,8 @@ func (v view) portIn(vpc string, ports []*cluster.SwitchPort) *cluster.SwitchPor
 // runs reports whether a node is known to have bound a port.
 func (v view) runs(p *cluster.SwitchPort) bool { return v.Observations.Binding(p.Name).ChassisID != "" }
 
-// portAt returns the port that has an address in the owner's VPC, or nil. It remembers the
-// answer where it was costly: slices can repeat an address at which every VPC has a port.
+// portAt returns the port that has an address in the owner's VPC, or nil. It caches the answer where it was costly:
+// slices can repeat an address at which every VPC has a port.
 func (r *resolution) portAt(ip netip.Addr) *cluster.SwitchPort {
 	ports := r.Index.PortsAt(ip)
 	if len(ports) < 2 {

@@ -10,11 +10,11 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// A refusal keeps an owner's spec, and never its backends: a pod's address goes to another pod within seconds.
-// So a refused owner is resolved like any other, from a Request for only the addresses that it already serves.
+// A refused owner keeps its last accepted addresses, but not its backends: a pod's IP goes to another pod within
+// seconds. So it is resolved like any other, from a Request for only the addresses that it already serves.
 
-// Refuses reports whether an owner cannot be served as written, and adds any new cause to problems.
-// It never looks at other owners, so that each of them can ask it about the others.
+// Refuses reports whether an owner cannot be served as written, and adds any new cause to problems. It never looks at
+// other owners, so conflict resolution can call it for any of them without recursion.
 func Refuses(index cluster.Index, request *cluster.Request, problems *lb.Problems) bool {
 	rule := request.Rule
 	return request.Refused || rule != nil && rule.Pinned() && PinnedVPC(index, rule, problems) == ""
@@ -72,7 +72,7 @@ func (r *resolution) keptRule(ips map[netip.Addr]bool, ports map[cluster.Service
 }
 
 // keepsEIP reports whether the OvnEip that a refused RouterLBRule last named still has an IP, and notes it in the rule.
-// Once it has not, Kube-OVN can give the IP to anyone. Format 2 did not record the name, and then any OvnEip will do.
+// Otherwise Kube-OVN can give the IP to anyone. If the rule's Service does not record the name, any OvnEip will do.
 func (r *resolution) keepsEIP(rule *cluster.Rule, ip netip.Addr) bool {
 	for _, eip := range r.Index.EIPsAt(ip) {
 		if rule.Gateway.EIP == "" || rule.Gateway.EIP == eip.Name {

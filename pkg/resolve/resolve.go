@@ -15,9 +15,9 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Resolver is what owners are resolved against.
+// Resolver holds the inputs that owners are resolved against.
 type Resolver struct {
-	// Read lends the objects. It is called once for a Result, for as short a time as can be.
+	// Read gives access to the objects. It may take a lock, so it is called once for a Result, and briefly.
 	Read         Reader
 	Addresses    *AddressIndex
 	Observations lb.Observations
@@ -31,7 +31,7 @@ func Unlocked(index cluster.Index) Reader {
 	return func(read func(cluster.Index)) { read(index) }
 }
 
-// view is a Resolver while it has the objects.
+// view is a Resolver inside a call of Read.
 type view struct {
 	Index        cluster.Index
 	Addresses    *AddressIndex
@@ -48,7 +48,7 @@ type Stored struct {
 	Newer *lb.Served
 }
 
-func (p *Stored) serves(backend netip.Addr) bool { return p.Serves != nil && p.Serves(backend) }
+func (s *Stored) serves(backend netip.Addr) bool { return s.Serves != nil && s.Serves(backend) }
 
 // Result is the whole answer for one owner.
 type Result struct {
@@ -83,7 +83,8 @@ func (r Resolver) Resolve(owner lb.Owner, stored Stored) Result {
 	return result
 }
 
-// concernsOthers reports whether an owner has changed in a way that no Impact tells those who want its addresses.
+// concernsOthers reports whether an owner has changed in a way that matters to the other owners that want its
+// addresses, and that Impact.Claims may not cover.
 func concernsOthers(before, after *entry) bool {
 	if before == nil || after == nil {
 		return before != after
@@ -93,7 +94,7 @@ func concernsOthers(before, after *entry) bool {
 	return moved || gaveUp || before.refusedSpec != after.refusedSpec
 }
 
-// begin gathers the Draft, and returns what the AddressIndex should have for the owner. A Request is zero if the owner is gone.
+// begin fills in the draft, and returns the owner's next AddressIndex entry. request is zero if the owner is gone.
 func (r *resolution) begin(request cluster.Request, before *entry, stored Stored) *entry {
 	exists := request.Identity != nil
 	if exists {
@@ -129,13 +130,13 @@ func (r *resolution) begin(request cluster.Request, before *entry, stored Stored
 	return next
 }
 
-// resolution fills in the Draft of one owner.
+// resolution fills in the draft of one owner.
 type resolution struct {
 	view
 	*draft
-	// others remembers the answers of otherOwner.
+	// others caches the answers of otherOwner.
 	others map[lb.Owner]otherOwner
-	// portsAt remembers the answers of portAt.
+	// portsAt caches the answers of portAt.
 	portsAt map[netip.Addr]*cluster.SwitchPort
 	// reserved holds the addresses of Vips. It is nil until isReserved needs it.
 	reserved map[reservation]bool
@@ -144,11 +145,11 @@ type resolution struct {
 }
 
 // remember adds to a map that may be nil, since most owners need none.
-func remember[K comparable, V any](endpoint *map[K]V, key K, value V) {
-	if *endpoint == nil {
-		*endpoint = map[K]V{}
+func remember[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
 	}
-	(*endpoint)[key] = value
+	(*m)[key] = value
 }
 
 func (r *resolution) gather() {
@@ -209,7 +210,7 @@ func (r *resolution) gatherService(s *cluster.Service) {
 	}
 }
 
-// ruleGatherers has, for each kind of rule, what claims its addresses.
+// ruleGatherers has, for each kind of rule, the function that claims its addresses.
 var ruleGatherers = map[lb.OwnerKind]func(*resolution, *cluster.Rule){
 	lb.Rule:       (*resolution).gatherSwitchRule,
 	lb.RouterRule: (*resolution).gatherRouterRule,
@@ -261,13 +262,13 @@ func (r *resolution) checkService(rule *cluster.Rule) {
 	}
 }
 
-// nameTaken reports whether an unrelated Service has the name of the rule's.
+// nameTaken reports whether an unrelated Service has the name of the rule's generated Service.
 func (v view) nameTaken(rule *cluster.Rule) bool {
 	s := cluster.ServiceOf(v.Index, rule)
 	return s != nil && !s.Serves(rule)
 }
 
-// slicesOf returns an owner's slices. A rule's own list is given as one.
+// slicesOf returns an owner's slices. A rule's spec.endpoints are returned as a single slice.
 func (v view) slicesOf(request *cluster.Request) cluster.SliceSet {
 	switch rule := request.Rule; {
 	case rule == nil:
@@ -295,7 +296,7 @@ func (v view) selectedBy(rule *cluster.Rule) cluster.SliceSet {
 	}
 }
 
-// slicesFor gives all slices of its name to a Service that has no UID, as one from a file may not.
+// slicesFor returns a Service's slices. A Service from a file may have no UID, and then gets all slices of its name.
 func (v view) slicesFor(service cluster.Name, uid types.UID) cluster.SliceSet {
 	set := v.Index.SlicesOf(service)
 	if uid == "" {

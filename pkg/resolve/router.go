@@ -53,7 +53,8 @@ func (r *resolution) winnerOfEIP(rule *cluster.Rule) string {
 	return oldest.Owner().String()
 }
 
-// routerOf returns the VPC on whose router a RouterLBRule has its OvnEip, or wants to have it. For a refused rule that may be "".
+// routerOf returns the VPC on whose router a RouterLBRule has or wants its OvnEip. It is "" for a refused rule that
+// does not serve that OvnEip.
 func (r *resolution) routerOf(rule *cluster.Rule) string {
 	if !Refuses(r.Index, new(rule.Request()), new(lb.Problems)) {
 		return rule.Annotations[apis.AnnotationRouter]

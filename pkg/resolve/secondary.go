@@ -9,7 +9,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Where Kube-OVN is not the primary CNI, an EndpointSlice has the addresses that the other one gave.
+// Where Kube-OVN is not the primary CNI, an EndpointSlice has the addresses that the primary CNI assigned.
 
 // usedEndpoints returns the slices that an owner's backends come from, with the pods' Kube-OVN addresses in them.
 func (v view) usedEndpoints(request *cluster.Request, problems *lb.Problems) cluster.SliceSet {
@@ -63,7 +63,7 @@ func (v view) addressesOf(request *cluster.Request, namespace string, endpoint *
 	return ports[0].IPs
 }
 
-// nearest narrows a pod's ports to those on the wire of an ingress IP, or in the VPC that a rule names, if there are any.
+// nearest narrows a pod's ports to those in an ingress IP's underlay, or in the VPC that a rule names, if any are.
 func (v view) nearest(request *cluster.Request, ports []*cluster.SwitchPort) []*cluster.SwitchPort {
 	if len(ports) == 1 {
 		return ports

@@ -17,9 +17,9 @@ type vpcChoice struct {
 	assumed bool
 }
 
-// locate finds an owner's VPC. It is the first of: a rule's annotations, the
-// backends' VPC, where its rows are, the default. An owner whose VPC has been
-// confirmed leaves it only when every backend is known to be somewhere else.
+// locate finds an owner's VPC. It is the first of: a rule's annotations, the backends' VPC, the VPC that it
+// has had so far, the default. An owner whose VPC has been confirmed leaves it only when every backend is
+// known to be somewhere else.
 func (v view) locate(request *cluster.Request, served lb.Served, problems *lb.Problems) vpcChoice {
 	rule := request.Rule
 	if rule != nil && rule.Pinned() {
@@ -98,15 +98,15 @@ func (v view) evidenceOf(request *cluster.Request, confirmed string) evidence {
 	present := v.rangesOf(confirmed)
 	for _, slice := range v.usedEndpoints(request, new(lb.Problems)).Slices {
 		for i := range slice.Endpoints {
-			v.weigh(&e, slice.Namespace, &slice.Endpoints[i], present)
+			v.addEvidence(&e, slice.Namespace, &slice.Endpoints[i], present)
 		}
 	}
 	return e
 }
 
-// weigh adds what one endpoint says. An address that is merely inside a Subnet
-// never brings an owner into that VPC: anyone who can write an EndpointSlice chooses it.
-func (v view) weigh(e *evidence, namespace string, endpoint *cluster.Endpoint, present *vpcRanges) {
+// addEvidence adds what one endpoint says about the VPC. An address that is merely inside a Subnet never brings an
+// owner into that VPC: anyone who can write an EndpointSlice chooses it.
+func (v view) addEvidence(e *evidence, namespace string, endpoint *cluster.Endpoint, present *vpcRanges) {
 	ports := v.portsOf(namespace, endpoint)
 	if len(ports) == 0 {
 		onHost := v.hostOf(endpoint) != ""
@@ -160,12 +160,12 @@ func (v view) rangesOf(vpc string) *vpcRanges {
 }
 
 // mayHold reports whether a pod of the VPC could have an address. Any could, if the VPC's Subnets are missing.
-func (t *vpcRanges) mayHold(ip netip.Addr) bool {
-	if t.vpc == "" {
+func (r *vpcRanges) mayHold(ip netip.Addr) bool {
+	if r.vpc == "" {
 		return false
 	}
-	own, _ := t.view.subnetsAround(t.vpc, ip)
-	return own != nil || !t.hasSubnets()
+	own, _ := r.view.subnetsAround(r.vpc, ip)
+	return own != nil || !r.hasSubnets()
 }
 
 // insert adds a name to a sorted set.

@@ -47,5 +47,5 @@ const (
 // VipTypeRule is the type of a Vip that answers ARP and ND for a rule's VIP.
 const VipTypeRule = "switch_lb_vip"
 
-// LabelVersion is on the Lease, and holds the version of its leader.
+// LabelVersion is on the Lease, and holds the leader's ovnlb version.
 const LabelVersion = "ovnlb.io/version"

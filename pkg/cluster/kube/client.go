@@ -1,6 +1,5 @@
-// Package kube reads the Kubernetes API into a source.Cluster. It converts each
-// object as it arrives and keeps no copy, and it uses plain REST clients, since
-// a full clientset would cost the daemon a fifth of its memory.
+// Package kube reads the Kubernetes API into a cluster.State. It converts each object as it arrives and keeps no copy,
+// and it uses plain REST clients, since a full clientset would cost the daemon a fifth of its memory.
 package kube
 
 import (
@@ -37,7 +36,7 @@ func LoadConfig(path, userAgent string) (*rest.Config, error) {
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	// Compressing a list takes the API server longer than sending it over a cluster's network.
 	config.DisableCompression = true
-	// The only warning that we draw is that Endpoints are deprecated, on every request.
+	// Our requests cause only one warning, that Endpoints are deprecated, and it would be logged each time.
 	config.WarningHandler = rest.NoWarnings{}
 	return config, nil
 }
@@ -47,7 +46,7 @@ type Client struct {
 	groups map[schema.GroupVersion]*rest.RESTClient
 }
 
-// NewScheme returns a scheme with the types that object.Convert reads.
+// NewScheme returns a scheme with the types that cluster.Convert reads.
 func NewScheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, discoveryv1.AddToScheme, networkingv1.AddToScheme, apis.AddToScheme)
@@ -93,7 +92,7 @@ func (c *Client) Request(verb string, r Resource) *rest.Request {
 	return c.groups[r.Group].Verb(verb).Resource(r.Plural)
 }
 
-// LogWrite logs a write to the API server that has succeeded, and names the object in the error of one that has not.
+// LogWrite logs a successful write to the API server. For a failed one, it adds the object's name to the error.
 func LogWrite(err error, verb, kind string, ref klog.ObjectRef, cause string) error {
 	if err != nil {
 		return fmt.Errorf("%s %s %s: %w", verb, kind, ref, err)

@@ -21,13 +21,13 @@ import (
 var ErrNotServed = errors.New("the API server does not have this resource")
 
 const (
-	// pageSize bounds the API server's work for one request. Here a page is never held whole.
+	// pageSize bounds the API server's work for one request. Our memory does not depend on it; see decodePage.
 	pageSize    = 500
 	pageTimeout = 2 * time.Minute
 )
 
-// List returns every object of a Resource, and the version to watch from. It
-// reads the latest state, so that a lagging API server cannot turn time back.
+// List returns every object of a Resource, and the version to watch from. It reads the latest state, so that a lagging
+// API server cannot roll the cache back.
 func (c *Client) List(ctx context.Context, r Resource) ([]cluster.Object, string, error) {
 	objects, version, err := c.list(ctx, r)
 	if !r.isAbsent(err) {
@@ -45,8 +45,8 @@ func (c *Client) List(ctx context.Context, r Resource) ([]cluster.Object, string
 	return objects, version, err
 }
 
-// isAbsent reports whether err says that the server does not have an optional resource.
-// One that may not be listed is not absent: its objects are unknown, and may well exist.
+// isAbsent reports whether err says that the server does not have an optional resource. A forbidden resource is not
+// absent: its objects are unknown, and may well exist.
 func (r Resource) isAbsent(err error) bool { return r.Without != "" && apierrors.IsNotFound(err) }
 
 func (c *Client) list(ctx context.Context, r Resource) ([]cluster.Object, string, error) {

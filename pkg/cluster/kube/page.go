@@ -26,7 +26,7 @@ func decodePage(body io.Reader, empty runtime.Object, add func(runtime.Object)) 
 	return decodeJSONPage(in, empty, add)
 }
 
-// skipManagedFields passes over the larger half of most custom resources.
+// skipManagedFields avoids decoding managedFields, which are more than half of most custom resources.
 var skipManagedFields = json.WithUnmarshalers(json.UnmarshalFromFunc(func(d *jsontext.Decoder, _ *[]metav1.ManagedFieldsEntry) error {
 	return d.SkipValue()
 }))
@@ -40,7 +40,7 @@ func decodeJSONPage(in io.Reader, empty runtime.Object, add func(runtime.Object)
 	return page.Metadata, err
 }
 
-// jsonItems hands on each element of an array, and keeps none.
+// jsonItems passes each element of an array to add, and keeps none.
 type jsonItems struct {
 	empty runtime.Object
 	add   func(runtime.Object)

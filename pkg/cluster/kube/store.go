@@ -34,7 +34,7 @@ func (c Cause) String() string {
 	return c.Kind.String() + " " + c.Name.String() + " changed"
 }
 
-// Store is a Cluster that watches write and loops read.
+// Store guards a cluster.State with a lock. Watches write it, and sync loops read it.
 type Store struct {
 	mu          sync.Mutex
 	cluster     *cluster.State
@@ -47,7 +47,7 @@ type Store struct {
 	nextList map[cluster.Kind]chan struct{}
 }
 
-// Listener hears what a change affected. It runs with the Store locked, and must only enqueue.
+// Listener is called with what a change affected. It runs with the Store locked, and must only enqueue.
 type Listener func(*cluster.State, *cluster.Impact, Cause)
 
 // NewStore returns a Store that is synced once each of kinds has been listed.
@@ -65,34 +65,34 @@ func (s *Store) Listen(listener Listener) {
 	s.listener = listener
 }
 
-// Read runs f with the Cluster locked. Objects may be kept afterwards: they never change.
+// Read runs f with the State locked. Objects may be kept afterwards: they never change.
 func (s *Store) Read(f func(*cluster.State)) {
 	s.mu.Lock()
 	defer s.unlock(time.Now())
 	f(s.cluster)
 }
 
-// View is Read for those who only look objects up. It is a decide.Reader.
+// View is Read for callers that only look objects up. It is a resolve.Reader.
 func (s *Store) View(f func(cluster.Index)) {
 	s.Read(func(c *cluster.State) { f(c) })
 }
 
 func (s *Store) unlock(locked time.Time) {
-	// Nobody is served before the first lists are in, so their time does not count.
+	// There is no Listener until the first lists are in, and until then the lock delays no sync.
 	if s.listener != nil {
 		s.longestHold = max(s.longestHold, time.Since(locked))
 	}
 	s.mu.Unlock()
 }
 
-// LongestHold returns the longest time for which the Cluster was locked while someone listened.
+// LongestHold returns the longest time for which the State was locked while there was a Listener.
 func (s *Store) LongestHold() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.longestHold
 }
 
-// Update runs f with the Cluster locked, and tells the Listener what it affected.
+// Update runs f with the State locked, and passes what it affected to the Listener.
 func (s *Store) Update(cause Cause, f func(*cluster.State, *cluster.Impact)) {
 	s.mu.Lock()
 	defer s.unlock(time.Now())
@@ -125,8 +125,8 @@ func inChunks[T any](s *Store, cause Cause, items []T, apply func(*cluster.State
 	}
 }
 
-// Synced is closed once every kind has been listed. Until then the Cluster is
-// partial, and acting on it would delete what is still wanted.
+// Synced is closed once every kind has been listed. Until then the State is partial, and acting on it would
+// delete what is still wanted.
 func (s *Store) Synced() <-chan struct{} { return s.synced }
 
 // NextList is closed when a kind is next listed.

@@ -52,16 +52,16 @@ func TestARelistThatChangesEverythingHoldsTheLockBriefly(t *testing.T) {
 		store := NewStore(cluster.NewState(cluster.Options{}), nil)
 		store.replace(t.Context(), cluster.KindService, manyServicesOnPort(80))
 		store.replace(t.Context(), cluster.KindSlice, manySlices(0))
-		told := map[lb.Owner]bool{}
+		notified := map[lb.Owner]bool{}
 		store.Listen(func(_ *cluster.State, impact *cluster.Impact, _ Cause) {
 			for _, owner := range impact.Owners {
-				told[owner] = true
+				notified[owner] = true
 			}
 		})
 		store.replace(t.Context(), cluster.KindService, manyServicesOnPort(81))
 		store.replace(t.Context(), cluster.KindSlice, manySlices(1))
-		if len(told) != manyServices {
-			t.Fatalf("the listener heard of %d Services, want %d", len(told), manyServices)
+		if len(notified) != manyServices {
+			t.Fatalf("the listener heard of %d Services, want %d", len(notified), manyServices)
 		}
 		hold := store.LongestHold()
 		t.Log("the longest hold was", hold)
@@ -76,21 +76,21 @@ func TestARelistThatChangesEverythingHoldsTheLockBriefly(t *testing.T) {
 	t.Errorf("the lock was held for %v", holds)
 }
 
-func TestNoTurnOfARelistLeavesAServiceWithoutItsEndpoints(t *testing.T) {
+func TestARelistNeverLeavesAServiceWithoutItsEndpoints(t *testing.T) {
 	store := NewStore(cluster.NewState(cluster.Options{}), nil)
 	store.replace(t.Context(), cluster.KindSlice, manySlices(0))
-	turns := 0
+	updates := 0
 	store.Listen(func(c *cluster.State, impact *cluster.Impact, _ Cause) {
-		turns++
+		updates++
 		for _, owner := range impact.Owners {
 			set := c.SlicesOf(cluster.Name{Namespace: owner.Namespace, Name: owner.Name})
 			if len(set.Slices) != 1 {
-				t.Fatalf("in turn %d, %s has %d slices", turns, owner, len(set.Slices))
+				t.Fatalf("in update %d, %s has %d slices", updates, owner, len(set.Slices))
 			}
 		}
 	})
 	store.replace(t.Context(), cluster.KindSlice, manySlices(1))
-	if turns < 2 {
-		t.Errorf("the list took %d turns, and so nothing was seen between them", turns)
+	if updates < 2 {
+		t.Errorf("the list took %d updates, and so nothing was seen between them", updates)
 	}
 }

@@ -51,8 +51,8 @@ func (c *Client) Watch(ctx context.Context, r Resource, store *Store) {
 	}
 }
 
-// watcher is both ends of a Reflector. It hands a list straight to the store,
-// converted, and shows the Reflector only its version.
+// watcher is both the ListerWatcher and the store of a Reflector. It puts a list straight into the Store, converted,
+// and gives the Reflector only the resource version.
 type watcher struct {
 	client   *Client
 	resource Resource
@@ -86,7 +86,7 @@ func (w *watcher) ListWithContext(ctx context.Context, _ metav1.ListOptions) (ru
 		klog.InfoS("The API server now has a resource", "resource", name)
 	}
 	if absent && w.absent {
-		w.store.setReachable(ctx, w.resource.Kind, nil) // Asking again is no news, and must cost no sync.
+		w.store.setReachable(ctx, w.resource.Kind, nil) // It is still absent, which must not cause a resync.
 	} else {
 		w.store.replace(ctx, w.resource.Kind, objects)
 	}
@@ -100,7 +100,7 @@ func (w *watcher) WatchWithContext(ctx context.Context, options metav1.ListOptio
 	if options.TimeoutSeconds != nil {
 		request.Param("timeoutSeconds", strconv.FormatInt(*options.TimeoutSeconds, 10))
 	}
-	// Without retries of its own, a request fails in time for the probe to say so.
+	// Without retries of its own, a request fails soon enough for the readiness probe to show it.
 	stream, err := request.MaxRetries(0).Watch(ctx)
 	// client-go turns a timeout or a broken connection into an empty watch and no error.
 	if reflect.TypeOf(stream) == reflect.TypeOf(watch.NewEmptyWatch()) {

@@ -23,7 +23,7 @@ const (
 	eventSource  = "ovnlb-controller"
 	eventWorkers = 4
 	eventTimeout = 10 * time.Second
-	// eventBacklog is how many Events a namespace may have waiting before those of problems that have ended are dropped.
+	// eventBacklog is the length of a namespace's backlog past which the Events of resolved problems are dropped.
 	eventBacklog = 100
 	// eventsRemembered is how many sent Events are remembered, so that a repeat raises a count and makes no new object.
 	eventsRemembered = 4096
@@ -48,18 +48,18 @@ type sentEvent struct {
 	count int32
 }
 
-// Client is the part of a namespace's client that an Queue uses.
+// Client is the part of a namespace's client that a Queue uses.
 type Client interface {
 	Create(context.Context, *corev1.Event, metav1.CreateOptions) (*corev1.Event, error)
 	Patch(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (*corev1.Event, error)
 }
 
-// Queue sends Events. Unlike client-go's broadcaster, it drops none for being many or for an outage of the API server.
-// Namespaces take turns, one Event at a time, so a flood or a failure in one does not hold up the others.
+// Queue sends Events. Unlike client-go's broadcaster, it drops none in a burst or during an outage of the API server.
+// It serves namespaces round robin, one Event each, so a flood or a failure in one does not hold up the others.
 type Queue struct {
 	client func(namespace string) Client
-	// turns holds each namespace that has a backlog.
-	turns workqueue.TypedRateLimitingInterface[string]
+	// namespaces holds each namespace that has a backlog.
+	namespaces workqueue.TypedRateLimitingInterface[string]
 	// sent maps an event to its sentEvent.
 	sent *lru.Cache
 
@@ -74,7 +74,7 @@ type Queue struct {
 func StartQueue(client func(namespace string) Client) (q *Queue, stop func()) {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, 10*time.Second)
 	q = &Queue{
-		client: client, turns: workqueue.NewTypedRateLimitingQueue(backoff), sent: lru.New(eventsRemembered),
+		client: client, namespaces: workqueue.NewTypedRateLimitingQueue(backoff), sent: lru.New(eventsRemembered),
 		backlogs: map[string]*list.List{}, waiting: map[event]*list.Element{},
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -84,7 +84,7 @@ func StartQueue(client func(namespace string) Client) (q *Queue, stop func()) {
 	}
 	return q, func() {
 		cancel()
-		q.turns.ShutDown()
+		q.namespaces.ShutDown()
 		workers.Wait()
 	}
 }
@@ -100,7 +100,7 @@ func (q *Queue) Event(object runtime.Object, eventType, reason, message string) 
 	namespace := e.object.Namespace
 	if q.backlogs[namespace] == nil {
 		q.backlogs[namespace] = list.New()
-		q.turns.Add(namespace)
+		q.namespaces.Add(namespace)
 	}
 	now := time.Now()
 	if !now.After(q.last) {
@@ -130,17 +130,17 @@ func (q *Queue) remove(e event) {
 
 func (q *Queue) work(ctx context.Context) {
 	for ctx.Err() == nil {
-		namespace, closed := q.turns.Get()
+		namespace, closed := q.namespaces.Get()
 		if closed {
 			return
 		}
-		q.takeTurn(ctx, namespace)
-		q.turns.Done(namespace)
+		q.sendNext(ctx, namespace)
+		q.namespaces.Done(namespace)
 	}
 }
 
-// takeTurn tries to send a namespace's first Event.
-func (q *Queue) takeTurn(ctx context.Context, namespace string) {
+// sendNext tries to send a namespace's first Event.
+func (q *Queue) sendNext(ctx context.Context, namespace string) {
 	next, found := q.first(namespace)
 	if !found {
 		return
@@ -150,12 +150,12 @@ func (q *Queue) takeTurn(ctx context.Context, namespace string) {
 		return
 	}
 	object := klog.KRef(namespace, next.object.Name)
-	if err != nil && !isHopeless(err) {
-		if q.turns.NumRequeues(namespace) == 0 {
+	if err != nil && !isPermanent(err) {
+		if q.namespaces.NumRequeues(namespace) == 0 {
 			klog.ErrorS(err, "Cannot send an Event; retrying", "object", object, "reason", next.reason)
 		}
 		q.postpone(next.event)
-		q.turns.AddRateLimited(namespace)
+		q.namespaces.AddRateLimited(namespace)
 		return
 	}
 	if err != nil {
@@ -164,8 +164,8 @@ func (q *Queue) takeTurn(ctx context.Context, namespace string) {
 	q.mu.Lock()
 	q.remove(next.event)
 	q.mu.Unlock()
-	q.turns.Forget(namespace)
-	q.turns.Add(namespace)
+	q.namespaces.Forget(namespace)
+	q.namespaces.Add(namespace)
 }
 
 // first returns the head of a namespace's backlog, and forgets a namespace that has none.
@@ -179,7 +179,7 @@ func (q *Queue) first(namespace string) (next waitingEvent, found bool) {
 	return waitingEvent{}, false
 }
 
-// postpone moves an event behind the others of its namespace, in case the failure is its own.
+// postpone moves an event behind the others of its namespace, in case it alone causes the failure.
 func (q *Queue) postpone(e event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -188,13 +188,13 @@ func (q *Queue) postpone(e event) {
 	}
 }
 
-// isHopeless reports whether no retry can succeed: the Event is malformed, or its namespace is gone or going.
-func isHopeless(err error) bool {
+// isPermanent reports whether no retry can succeed: the Event is malformed, or its namespace is gone or going.
+func isPermanent(err error) bool {
 	return apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) ||
 		apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 }
 
-// send counts a repeat in the object that it already has, or else creates one.
+// send increments the count of an equal Event that was sent earlier, or else creates a new one.
 func (q *Queue) send(ctx context.Context, e waitingEvent) error {
 	ctx, cancel := context.WithTimeout(ctx, eventTimeout)
 	defer cancel()

@@ -1,4 +1,4 @@
-// Package events tells users about problems, in Kubernetes Events, log lines and a gauge.
+// Package events reports problems to users, in Kubernetes Events, log lines and a gauge.
 package events
 
 import (
@@ -16,10 +16,10 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// SettleTime is how long a problem must last to be told, if its reason is in mustSettle.
+// SettleTime is how long a problem must last to be reported, if its reason is in mustSettle.
 const SettleTime = 2 * time.Second
 
-// mustSettle holds the reasons that a sound object can have for a moment, while what it depends on is on its way.
+// mustSettle holds the reasons that a valid object can have briefly, while the objects that it needs are created.
 var mustSettle = map[lb.Reason]bool{
 	lb.UnknownVPC:         true,
 	lb.NoBackends:         true,
@@ -30,7 +30,7 @@ var mustSettle = map[lb.Reason]bool{
 	lb.BackendUnplaced:    true,
 }
 
-// Reporter turns owners' problems into Events, log lines and a gauge. It tells each one once.
+// Reporter turns owners' problems into Events, log lines and a gauge. It reports each one once.
 type Reporter struct {
 	queue    *Queue
 	problems *prometheus.GaugeVec
@@ -40,7 +40,7 @@ type Reporter struct {
 
 type reported struct {
 	uid types.UID
-	// since gives each problem an identity for as long as it lasts.
+	// since holds when each problem began, so that a timer can detect that its problem has ended and come back.
 	since map[lb.Problem]time.Time
 }
 

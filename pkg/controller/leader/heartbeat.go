@@ -16,19 +16,19 @@ import (
 
 const (
 	heartbeatInterval = 250 * time.Millisecond
-	// heartbeatsLate is how many beats a leader must miss for a standby to start watching the Lease closely.
+	// heartbeatsLate is how many heartbeats a leader must miss for a standby to start polling the Lease.
 	heartbeatsLate = 2
 	// heartbeatsDead is how many it must miss to be taken for dead.
 	heartbeatsDead = 6
-	// heartbeatsOfGrace are not counted after a lost connection, since the leader has to find the database again too.
+	// heartbeatsOfGrace are not counted as missed after a lost connection, since the leader must reconnect too.
 	heartbeatsOfGrace = 12
 )
 
-// heartbeat tells a standby that the leader is alive, without the API server and without a transaction.
+// heartbeat shows a standby that the leader is alive, without the API server and without a transaction.
 //
-// Each replica has an OVSDB lock of its own on the northbound leader, and beats by stealing it and letting it go.
-// A standby holds the leader's lock between beats, so the server notifies it of each. Only the first
-// standby in the lock's queue is notified; the others count no missed beats until their turn comes.
+// Each replica has an OVSDB lock of its own on the northbound leader, and sends a heartbeat by stealing and releasing
+// it. A standby holds the leader's lock in between, so the server notifies it of each heartbeat. Only the first standby
+// in the lock's queue is notified; the others count no missed heartbeats until they are first.
 type heartbeat struct {
 	client *ovsdb.Client
 	self   string
@@ -36,10 +36,10 @@ type heartbeat struct {
 	mu sync.Mutex
 	// leader is the replica to listen to, or "".
 	leader string
-	// heard is the replica whose lock this one is first in the queue for, or "".
-	heard string
-	// missedInARow counts this replica's own beats since the last of heard's. Each of them was answered
-	// by the server, so a pause of the server or of this process does not count against the leader.
+	// watching is the replica whose lock this one is first in the queue for, or "".
+	watching string
+	// missedInARow counts this replica's own heartbeats since the watched replica's last one. The server answered each
+	// of them, so a pause of the server or of this process does not count against the leader.
 	missedInARow int
 }
 
@@ -50,7 +50,7 @@ type locker interface {
 	Unlock(ctx context.Context, name string) error
 }
 
-// newHeartbeat uses a connection of its own, so that no beat waits behind a dump or a large transaction.
+// newHeartbeat uses a connection of its own, so that no heartbeat waits behind a dump or a large transaction.
 func newHeartbeat(settings *config.OVN, self string) *heartbeat {
 	client := settings.Client(northbound.Database, settings.NorthboundAddress)
 	client.LeaderOnly = true
@@ -62,7 +62,8 @@ func lockName(replica string) string {
 	return fmt.Sprintf("ovnlb_%x", sum[:16])
 }
 
-// run beats and listens until ctx ends. A standby beats too: it may already hold the Lease while the reply is still on its way.
+// run sends and receives heartbeats until ctx ends. A standby sends them too: it may already hold the Lease while the
+// API server's reply is still on its way.
 func (h *heartbeat) run(ctx context.Context) {
 	h.client.Follow(ctx, func(conn *ovsdb.Conn) error {
 		return h.keep(conn.Context(), conn)
@@ -72,7 +73,7 @@ func (h *heartbeat) run(ctx context.Context) {
 	})
 }
 
-// keep beats and listens on one connection, until that fails.
+// keep sends and receives heartbeats on one connection, until that fails.
 func (h *heartbeat) keep(ctx context.Context, conn locker) error {
 	own, queued := lockName(h.self), ""
 	for {
@@ -105,7 +106,7 @@ func (h *heartbeat) requeue(ctx context.Context, conn locker, from, to string) e
 		}
 	}
 	h.mu.Lock()
-	h.heard = ""
+	h.watching = ""
 	h.mu.Unlock()
 	if to == "" {
 		return nil
@@ -113,9 +114,9 @@ func (h *heartbeat) requeue(ctx context.Context, conn locker, from, to string) e
 	return conn.Lock(ctx, lockName(to), func(held bool) {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		h.heard = to
+		h.watching = to
 		if held {
-			// Getting the lock does not show that the leader is connected, so any grace goes on.
+			// We also get the lock when the leader is gone, so keep the reconnect grace period.
 			h.missedInARow = min(h.missedInARow, 0)
 		} else {
 			h.missedInARow = 0
@@ -132,7 +133,7 @@ func (h *heartbeat) countHeartbeat() {
 func (h *heartbeat) disconnected() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.heard, h.missedInARow = "", -heartbeatsOfGrace
+	h.watching, h.missedInARow = "", -heartbeatsOfGrace
 }
 
 func (h *heartbeat) currentLeader() string {
@@ -141,7 +142,7 @@ func (h *heartbeat) currentLeader() string {
 	return h.leader
 }
 
-// listenTo names the holder of the Lease.
+// listenTo sets the leader whose heartbeats are counted. A replica never listens to itself.
 func (h *heartbeat) listenTo(leader string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -151,11 +152,11 @@ func (h *heartbeat) listenTo(leader string) {
 	}
 }
 
-// missed returns how many beats in a row the holder of the Lease is known to have missed.
+// missed returns how many heartbeats in a row the leader is known to have missed.
 func (h *heartbeat) missed() int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.leader == "" || h.leader != h.heard {
+	if h.leader == "" || h.leader != h.watching {
 		return 0
 	}
 	return max(h.missedInARow, 0)

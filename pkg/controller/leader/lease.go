@@ -29,7 +29,7 @@ import (
 // ErrDeposed says that another replica may lead by now.
 var ErrDeposed = errors.New("this replica does not hold the Lease")
 
-// Term is one spell as leader.
+// Term is one uninterrupted period as leader.
 type Term struct {
 	// Identity is this process's name in the Lease and in the northbound token.
 	Identity string
@@ -37,7 +37,7 @@ type Term struct {
 	lease *lease
 }
 
-// Confirm asks the API server whether the term goes on.
+// Confirm asks the API server whether this replica still holds the Lease.
 func (t *Term) Confirm(ctx context.Context) error {
 	if t.lease == nil {
 		return nil
@@ -60,7 +60,7 @@ func (t *Term) Expired() bool {
 	return t.lease != nil && time.Since(*t.lease.renewed.Load()) >= t.lease.settings.LeaseDuration.Truncate(time.Second)
 }
 
-// lease is a lock that remembers when it was last renewed, and that counts as free once its holder is dead.
+// lease is a lock that remembers when it was last renewed, and that counts as free once the leader is dead.
 type lease struct {
 	resourcelock.Interface
 	settings  config.LeaderElection
@@ -70,7 +70,7 @@ type lease struct {
 
 	// The rest belongs to the running elector's goroutine.
 
-	// lastRead is the Lease as it was last read, and unchangedSince is when it was first read so.
+	// lastRead is the Lease as it was last read, and unchangedSince is when that content was first seen.
 	lastRead       resourcelock.LeaderElectionRecord
 	unchangedSince time.Time
 	// held is set once the elector has written this replica's name.
@@ -79,10 +79,10 @@ type lease struct {
 	stopElector func()
 }
 
-// Get shows the elector a Lease without a holder if the holder is dead. The elector then takes it
-// with the version that was read, which fails if the holder has renewed it after all.
+// Get clears holderIdentity if the leader is dead. The elector then takes the Lease with the resource version that was
+// read, which fails if the leader has renewed it after all.
 func (l *lease) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
-	// The elector's next attempt can be over a second away, so a holder whose beats are late is watched from here.
+	// The elector's next attempt can be over a second away, so poll here while the leader's heartbeats are late.
 	for attempt := 0; ; attempt++ {
 		record, raw, err := l.read(ctx)
 		if err != nil {
@@ -123,8 +123,8 @@ func (l *lease) read(ctx context.Context) (*resourcelock.LeaderElectionRecord, [
 	return record, raw, nil
 }
 
-// leaderIsDead needs both signs of life to have stopped. A slow API server delays
-// only the renewals, and trouble with the database interrupts only the beats.
+// leaderIsDead needs both signs of life to have stopped. A slow API server delays only the renewals, and trouble with
+// the database interrupts only the heartbeats.
 func (l *lease) leaderIsDead() bool {
 	overdue := time.Since(l.unchangedSince) >= l.settings.RetryPeriod.Duration*3/2
 	return !l.held && overdue && l.heartbeat.missed() >= heartbeatsDead
@@ -141,8 +141,8 @@ func (l *lease) Update(ctx context.Context, record resourcelock.LeaderElectionRe
 	return l.timed(func() error { return l.Interface.Update(ctx, record) })
 }
 
-// release makes up for two things that the elector does after a failed renewal. It releases
-// before it ends the term; and it reads the Lease first, but does not look at who holds it by now.
+// release works around two things that the elector does after a failed renewal. It releases the Lease before it ends
+// the term, and it does so without checking that holderIdentity is still ours.
 func (l *lease) release(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	l.renewed.Store(new(time.Time))
 	if l.lastRead.HolderIdentity != l.Identity() {
@@ -162,11 +162,11 @@ func (l *lease) timed(write func() error) error {
 	return err
 }
 
-// Campaign runs lead for each term that this replica wins, until ctx ends.
-// Losing the Lease does not end the process: the caches stay warm. fit waits
-// until the replica could write, and returns false if ctx ends first.
+// Campaign runs lead for each term that this replica wins, until ctx ends. Losing the Lease does not end the process:
+// the caches stay warm. ready waits until the replica could write, and returns false if ctx ends first.
 func Campaign(
-	ctx context.Context, all *config.Controller, api *rest.Config, fit func(context.Context) bool, lead func(context.Context, *Term),
+	ctx context.Context, all *config.Controller, api *rest.Config,
+	ready func(context.Context) bool, lead func(context.Context, *Term),
 ) error {
 	settings := all.LeaderElection
 	host, _ := os.Hostname() // The suffix alone makes the name unique.
@@ -181,21 +181,21 @@ func Campaign(
 	if err != nil {
 		return fmt.Errorf("set up leader election: %w", err)
 	}
-	beats := newHeartbeat(&all.OVN, t.Identity)
-	var beating sync.WaitGroup
-	defer beating.Wait()
-	// The beats go on after ctx has ended, until the Lease is released.
-	alive, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopBeating()
-	beating.Go(func() { beats.run(alive) })
+	heartbeats := newHeartbeat(&all.OVN, t.Identity)
+	var group sync.WaitGroup
+	defer group.Wait()
+	// The heartbeats go on after ctx has ended, until the Lease is released.
+	alive, stopHeartbeats := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopHeartbeats()
+	group.Go(func() { heartbeats.run(alive) })
 
-	t.lease = &lease{settings: settings, client: client, heartbeat: beats, Interface: &resourcelock.LeaseLock{
+	t.lease = &lease{settings: settings, client: client, heartbeat: heartbeats, Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: settings.ResourceNamespace, Name: settings.ResourceName},
 		Client:     client,
 		Labels:     map[string]string{apis.LabelVersion: versionLabel()},
 		LockConfig: resourcelock.ResourceLockConfig{Identity: t.Identity},
 	}}
-	for fit(ctx) {
+	for ready(ctx) {
 		if err := t.serve(ctx, lead); err != nil {
 			return fmt.Errorf("set up leader election: %w", err)
 		}
@@ -203,7 +203,7 @@ func Campaign(
 	return nil
 }
 
-// versionLabel returns the version in a form that the API server accepts, which must never stand in the way of leading.
+// versionLabel returns the version as a valid label value, or "". An invalid one would fail every write of the Lease.
 func versionLabel() string {
 	version := strings.ReplaceAll(serve.Version(), "+", "_")
 	if len(content.IsLabelValue(version)) > 0 {

@@ -1,5 +1,5 @@
-// Package rules decides what ovnlb writes to Kubernetes: the objects that it
-// generates, and the status of rules. It is pure.
+// Package rules maintains the Kubernetes objects that rules need: their Services, Endpoints, status and probe Vips. It
+// also keeps the Subnets' router-mac annotations. Pure functions decide the writes, and a Writer makes them.
 package rules
 
 import (
@@ -54,7 +54,7 @@ func ForRule(index cluster.Index, result *resolve.Result) RuleWork {
 	case !work.Have.Serves(work.Rule):
 		return work
 	case work.Have.LeftBehind(work.Rule):
-		// If it were adopted, its slices would pass for this rule's until Kubernetes had rewritten them.
+		// If it were adopted, its slices would be taken for this rule's until Kubernetes had rewritten them.
 		work.Stale = append(work.Stale, work.Have.Object)
 		return work
 	default:

@@ -18,7 +18,7 @@ const ConditionReady = "Ready"
 
 const reasonProgrammed = "Programmed"
 
-// Readiness judges a rule. Problems that do not stop its traffic go in the message of a true condition.
+// Readiness returns a rule's Ready condition. Problems that do not stop traffic go in the message of a true one.
 func Readiness(serving bool, problems lb.Problems) apis.Condition {
 	var messages []string
 	for _, p := range problems {
@@ -31,7 +31,7 @@ func Readiness(serving bool, problems lb.Problems) apis.Condition {
 	return apis.Condition{Type: ConditionReady, Status: metav1.ConditionTrue, Reason: reasonProgrammed, Message: strings.Join(messages, "; ")}
 }
 
-// obstacle returns the gravest reason for which a rule is not ready.
+// obstacle returns the most serious reason for which a rule is not ready.
 func obstacle(serving bool, problems lb.Problems) (lb.Reason, bool) {
 	for _, reason := range []lb.Reason{
 		lb.InvalidSpec, lb.LimitExceeded, lb.NewerFormat, lb.WriteFailed, lb.ServiceNameTaken,

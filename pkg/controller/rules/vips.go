@@ -7,13 +7,13 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 )
 
-// VipWork is what must be done for each wanted Subnet to have one probe Vip, and no other to.
+// VipWork is the writes that leave each wanted Subnet with one probe Vip, and every other Subnet with none.
 type VipWork struct {
 	Create        []*apis.Vip
 	Adopt, Delete []*cluster.Vip
 }
 
-// ProbeVips deletes nothing unless wanted is complete.
+// ProbeVips compares the probe Vips with the wanted Subnets. It deletes none unless wanted is complete.
 func ProbeVips(index cluster.Index, wanted map[string]bool, complete bool) VipWork {
 	var work VipWork
 	for subnet := range wanted {

@@ -38,7 +38,7 @@ func (w *Writer) syncRule(ctx context.Context, owner lb.Owner) error {
 		w.queue.Forget(objectKey{ruleObjects, owner})
 		w.retryNamespace(rule.BackendNamespace)
 	}
-	// A conflict passes by itself; a missing namespace or a quota does not.
+	// A conflict is resolved by a retry; a missing namespace or an exceeded quota is not.
 	var lasting lb.Problems
 	if err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 		lasting.Addf(lb.WriteFailed, "%.500s", err.Error())

@@ -15,7 +15,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// writeStatus adds to a rule's problems those of writing its objects.
+// writeStatus updates a rule's status. more holds the problems of writing its Service and Endpoints.
 func (w *Writer) writeStatus(ctx context.Context, result outcome, more lb.Problems) error {
 	rule := result.work.Rule
 	ready := Readiness(result.serving, slices.Concat(more, result.problems))

@@ -12,7 +12,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// SetRouterMACs has the annotations of some Subnets corrected.
+// SetRouterMACs queues a correction of the router-mac annotation of each Subnet in wrong.
 func (w *Writer) SetRouterMACs(wrong map[string]lb.MAC) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -21,7 +21,7 @@ func (w *Writer) syncProbeVips(ctx context.Context) error {
 			wanted[subnet] = true
 		}
 	}
-	complete := w.settled
+	complete := w.allDecided
 	w.mu.Unlock()
 	var work VipWork
 	w.store.View(func(index cluster.Index) { work = ProbeVips(index, wanted, complete) })

@@ -28,7 +28,7 @@ import (
 const (
 	objectWorkers = 4
 	objectTimeout = 30 * time.Second
-	// lastingFailures is more than come of our cache lagging behind our own write.
+	// lastingFailures is how many failures in a row are too many to blame on a stale cache.
 	lastingFailures = 4
 	// longestRetry bounds the wait of a write that keeps failing, as into a namespace that is gone.
 	longestRetry = 2 * time.Minute
@@ -49,7 +49,7 @@ type objectKey struct {
 	rule lb.Owner
 }
 
-// outcome is what a sync of an owner came to.
+// outcome is the result of an owner's last sync.
 type outcome struct {
 	// uid is empty if the owner is gone.
 	uid          types.UID
@@ -59,8 +59,8 @@ type outcome struct {
 	probeSubnets []string
 }
 
-// Writer does all writing to the Kubernetes API, apart from the writer,
-// so that a slow or refusing API server never holds up a row.
+// Writer makes the controller's writes for rules to the Kubernetes API. It has a queue and goroutines of its own, so
+// that a slow or failing API server never holds up a row.
 type Writer struct {
 	client   *kube.Client
 	store    *kube.Store
@@ -73,10 +73,10 @@ type Writer struct {
 	outcomes map[lb.Owner]outcome
 	// probes holds the Subnets whose probe Vips each rule uses or is about to.
 	probes map[lb.Owner][]string
-	// settled is set once every rule has been planned, and probes is complete.
-	settled bool
-	macs    map[string]lb.MAC
-	// reported holds the rules whose readiness has had its Event.
+	// allDecided is set once every rule has been decided, which makes probes complete.
+	allDecided bool
+	macs       map[string]lb.MAC
+	// reported holds the UID of each rule whose Ready Event has been sent, and "" for a rule that is not ready.
 	reported map[lb.Owner]types.UID
 }
 
@@ -169,7 +169,7 @@ func (w *Writer) Synced(d *ovn.Decision, failure error) {
 	}
 }
 
-// VipsChanged has the probe Vips checked.
+// VipsChanged queues a sync of the probe Vips.
 func (w *Writer) VipsChanged() { w.queue.Add(objectKey{kind: probeVips}) }
 
 func (w *Writer) ruleSynced(rule lb.Owner, result outcome) {
@@ -183,7 +183,7 @@ func (w *Writer) ruleSynced(rule lb.Owner, result outcome) {
 	if !result.problems.Has(lb.WriteFailed) {
 		w.setProbes(rule, result.probeSubnets)
 	}
-	// The write of a failure to the rule's status brings the rule here again, which must not cut its wait short.
+	// Writing a failure to the rule's status triggers another sync, which must not cut the backoff short.
 	key := objectKey{ruleObjects, rule}
 	if w.queue.NumRequeues(key) < lastingFailures || !before.asksTheSameAs(result) {
 		w.queue.Add(key)
@@ -215,8 +215,8 @@ func (w *Writer) retryNamespace(namespace string) {
 func (w *Writer) AllRulesDecided() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.settled {
-		w.settled = true
+	if !w.allDecided {
+		w.allDecided = true
 		w.queue.Add(objectKey{kind: probeVips})
 	}
 }

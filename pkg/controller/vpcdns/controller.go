@@ -27,10 +27,10 @@ import (
 
 const (
 	syncTimeout = 30 * time.Second
-	// dnsPeriod is how soon a failed write is retried, and a change to a Subnet is seen.
-	dnsPeriod = 3 * time.Second
-	// dnsRest keeps a storm of changes to other rules from costing a sync each.
-	dnsRest = 200 * time.Millisecond
+	// resyncPeriod is how soon a failed write is retried, and a change to a Subnet is seen.
+	resyncPeriod = 3 * time.Second
+	// debounce keeps a burst of changes to unrelated rules from costing a sync each.
+	debounce = 200 * time.Millisecond
 )
 
 // controller writes the Deployment and the SwitchLBRule of each VpcDns. The rule is then served like any other.
@@ -44,7 +44,7 @@ type controller struct {
 	rules       *informer[apis.SwitchLBRule]
 	deployments *informer[appsv1.Deployment]
 	config      *informer[corev1.ConfigMap]
-	// reported holds the problems that have had their Event.
+	// reported holds the problems whose Event has been sent.
 	reported map[types.UID]lb.Problems
 }
 
@@ -55,28 +55,28 @@ func Run(ctx context.Context, api *rest.Config, namespace string, store *kube.St
 		klog.ErrorS(err, "Cannot serve VpcDns")
 		return
 	}
-	k := &controller{namespace: namespace, store: store, events: queue, wake: make(chan struct{}, 1)}
+	c := &controller{namespace: namespace, store: store, events: queue, wake: make(chan struct{}, 1)}
 	deployments := client.Resource(appsv1.SchemeGroupVersion.WithResource("deployments")).Namespace(namespace)
 	configMaps := client.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(namespace)
-	k.objects = newInformer[apis.VpcDNS](Kind, client.Resource(apis.KubeOVN.WithResource("vpc-dnses")), "", k.changed)
-	k.rules = newInformer[apis.SwitchLBRule]("SwitchLBRule", client.Resource(apis.KubeOVN.WithResource("switch-lb-rules")), "", k.changed)
-	k.deployments = newInformer[appsv1.Deployment]("Deployment", deployments, "", k.changed)
-	k.config = newInformer[corev1.ConfigMap]("ConfigMap", configMaps, "metadata.name="+ConfigMap, k.changed)
-	k.run(ctx)
+	c.objects = newInformer[apis.VpcDNS](Kind, client.Resource(apis.KubeOVN.WithResource("vpc-dnses")), "", c.changed)
+	c.rules = newInformer[apis.SwitchLBRule]("SwitchLBRule", client.Resource(apis.KubeOVN.WithResource("switch-lb-rules")), "", c.changed)
+	c.deployments = newInformer[appsv1.Deployment]("Deployment", deployments, "", c.changed)
+	c.config = newInformer[corev1.ConfigMap]("ConfigMap", configMaps, "metadata.name="+ConfigMap, c.changed)
+	c.run(ctx)
 }
 
-func (k *controller) changed() {
+func (c *controller) changed() {
 	select {
-	case k.wake <- struct{}{}:
+	case c.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (k *controller) run(ctx context.Context) {
+func (c *controller) run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	var synced []cache.InformerSynced
-	for _, informer := range []cache.Controller{k.objects.runner, k.rules.runner, k.deployments.runner, k.config.runner} {
+	for _, informer := range []cache.Controller{c.objects.runner, c.rules.runner, c.deployments.runner, c.config.runner} {
 		group.Go(func() { informer.RunWithContext(ctx) })
 		synced = append(synced, informer.HasSynced)
 	}
@@ -84,77 +84,77 @@ func (k *controller) run(ctx context.Context) {
 		return
 	}
 	for ctx.Err() == nil {
-		k.sync(ctx)
+		c.sync(ctx)
 		select {
 		case <-ctx.Done():
-		case <-time.After(dnsPeriod):
-		case <-k.wake:
-			time.Sleep(dnsRest)
+		case <-time.After(resyncPeriod):
+		case <-c.wake:
+			time.Sleep(debounce)
 		}
 	}
 }
 
-func (k *controller) sync(term context.Context) {
+func (c *controller) sync(term context.Context) {
 	ctx, cancel := context.WithTimeout(term, syncTimeout)
 	defer cancel()
 	facts := Facts{
-		Namespace: k.namespace, Config: k.config.byName()[ConfigMap],
-		Objects: k.objects.byName(), Deployments: k.deployments.byName(), Rules: k.rules.byName(),
+		Namespace: c.namespace, Config: c.config.byName()[ConfigMap],
+		Objects: c.objects.byName(), Deployments: c.deployments.byName(), Rules: c.rules.byName(),
 	}
 	var decision Decision
-	k.store.Read(func(state *cluster.State) {
+	c.store.Read(func(state *cluster.State) {
 		facts.Index = state
 		decision = facts.Decide()
 	})
 
 	reported := map[types.UID]lb.Problems{}
 	for _, work := range decision.Work {
-		if err := k.apply(ctx, work); isLasting(err) && term.Err() == nil {
+		if err := c.apply(ctx, work); isLasting(err) && term.Err() == nil {
 			work.Problems.Addf(lb.WriteFailed, "%.500s", err.Error())
 		}
-		k.log(work)
+		c.report(work)
 		reported[work.Object.UID] = work.Problems
 	}
-	k.reported = reported
+	c.reported = reported
 
 	const cause = "its VpcDns is gone or turned off"
 	var errs []error
 	for _, rule := range decision.StaleRules {
-		errs = append(errs, k.rules.delete(ctx, rule, cause))
+		errs = append(errs, c.rules.delete(ctx, rule, cause))
 	}
 	for _, deployment := range decision.StaleDeployments {
-		errs = append(errs, k.deployments.delete(ctx, deployment, cause))
+		errs = append(errs, c.deployments.delete(ctx, deployment, cause))
 	}
 	if err := errors.Join(errs...); isLasting(err) && term.Err() == nil {
 		klog.ErrorS(err, "Cannot write to the API server; retrying")
 	}
 }
 
-// isLasting reports whether an error is more than comes of a cache that lags.
+// isLasting reports whether err is a failure that a stale cache does not explain.
 func isLasting(err error) bool {
 	lagging := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
 	return err != nil && !lagging
 }
 
-func (k *controller) apply(ctx context.Context, work Work) error {
+func (c *controller) apply(ctx context.Context, work Work) error {
 	const cause = "its VpcDns needs it so"
-	err := errors.Join(k.deployments.write(ctx, work.Deployment, cause), k.rules.write(ctx, work.Rule, cause))
+	err := errors.Join(c.deployments.write(ctx, work.Deployment, cause), c.rules.write(ctx, work.Rule, cause))
 	if err != nil || work.Active == work.Object.Status.Active {
 		return err
 	}
 	patch := fmt.Appendf(nil, `{"status": {"active": %t}}`, work.Active)
-	_, err = k.objects.client.Patch(ctx, work.Object.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	_, err = c.objects.client.Patch(ctx, work.Object.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
 	return kube.LogWrite(err, "update", Kind, klog.KObj(work.Object), "its status changed")
 }
 
-func (k *controller) log(work Work) {
+func (c *controller) report(work Work) {
 	dns := work.Object
 	for _, p := range work.Problems {
-		if slices.Contains(k.reported[dns.UID], p) {
+		if slices.Contains(c.reported[dns.UID], p) {
 			continue
 		}
 		klog.InfoS("Problem", "owner", Kind+"/"+dns.Name, "reason", p.Reason, "message", p.Message)
 		ref := &corev1.ObjectReference{APIVersion: apis.KubeOVN.String(), Kind: Kind, Name: dns.Name, UID: dns.UID}
-		k.events.Event(ref, corev1.EventTypeWarning, string(p.Reason), p.Message)
+		c.events.Event(ref, corev1.EventTypeWarning, string(p.Reason), p.Message)
 	}
 }

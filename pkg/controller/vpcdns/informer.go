@@ -14,7 +14,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 )
 
-// informer keeps whole objects of a resource that has few, and writes them. T is their API type.
+// informer caches complete objects of a small resource, and writes them. T is their API type.
 type informer[T any] struct {
 	kind   string
 	client dynamic.ResourceInterface
@@ -22,10 +22,10 @@ type informer[T any] struct {
 	runner cache.Controller
 }
 
-// newInformer follows the objects that a field selector matches, once its informer runs.
+// newInformer watches the objects that a field selector matches, once its runner is started.
 func newInformer[T any](kind string, client dynamic.ResourceInterface, fields string, changed func()) *informer[T] {
-	f := &informer[T]{kind: kind, client: client}
-	f.store, f.runner = cache.NewInformerWithOptions(cache.InformerOptions{
+	i := &informer[T]{kind: kind, client: client}
+	i.store, i.runner = cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType: &unstructured.Unstructured{},
 		ListerWatcher: &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -42,7 +42,7 @@ func newInformer[T any](kind string, client dynamic.ResourceInterface, fields st
 			AddFunc: func(any) { changed() }, UpdateFunc: func(_, _ any) { changed() }, DeleteFunc: func(any) { changed() },
 		},
 	})
-	return f
+	return i
 }
 
 func toTyped[T any](in any) (any, error) {
@@ -55,16 +55,16 @@ func toTyped[T any](in any) (any, error) {
 }
 
 // byName returns the objects, which the caller must not change.
-func (f *informer[T]) byName() map[string]*T {
+func (i *informer[T]) byName() map[string]*T {
 	objects := map[string]*T{}
-	for _, o := range f.store.List() {
+	for _, o := range i.store.List() {
 		objects[o.(metav1.Object).GetName()] = o.(*T)
 	}
 	return objects
 }
 
 // write creates an object that has no UID, and updates any other. It does nothing for nil.
-func (f *informer[T]) write(ctx context.Context, want *T, cause string) error {
+func (i *informer[T]) write(ctx context.Context, want *T, cause string) error {
 	if want == nil {
 		return nil
 	}
@@ -74,14 +74,14 @@ func (f *informer[T]) write(ctx context.Context, want *T, cause string) error {
 	}
 	raw := &unstructured.Unstructured{Object: fields}
 	if raw.GetUID() == "" {
-		_, err = f.client.Create(ctx, raw, metav1.CreateOptions{})
-		return kube.LogWrite(err, "create", f.kind, klog.KObj(raw), cause)
+		_, err = i.client.Create(ctx, raw, metav1.CreateOptions{})
+		return kube.LogWrite(err, "create", i.kind, klog.KObj(raw), cause)
 	}
-	_, err = f.client.Update(ctx, raw, metav1.UpdateOptions{})
-	return kube.LogWrite(err, "update", f.kind, klog.KObj(raw), cause)
+	_, err = i.client.Update(ctx, raw, metav1.UpdateOptions{})
+	return kube.LogWrite(err, "update", i.kind, klog.KObj(raw), cause)
 }
 
-func (f *informer[T]) delete(ctx context.Context, o metav1.Object, cause string) error {
-	err := f.client.Delete(ctx, o.GetName(), *metav1.NewPreconditionDeleteOptions(string(o.GetUID())))
-	return kube.LogWrite(err, "delete", f.kind, klog.KObj(o), cause)
+func (i *informer[T]) delete(ctx context.Context, o metav1.Object, cause string) error {
+	err := i.client.Delete(ctx, o.GetName(), *metav1.NewPreconditionDeleteOptions(string(o.GetUID())))
+	return kube.LogWrite(err, "delete", i.kind, klog.KObj(o), cause)
 }

@@ -80,7 +80,8 @@ func (f *Facts) fillRule(rule *apis.SwitchLBRule, dns *apis.VpcDNS, c *config) {
 	}
 }
 
-// newDeployment has what no setting decides. It is written once, so an adopted Deployment restarts no pod.
+// newDeployment returns the fields that no setting affects. They are written only at creation, so adopting a
+// Deployment restarts no pod.
 func newDeployment(namespace, name string) *appsv1.Deployment {
 	labels := map[string]string{podLabel: name}
 	selector := &metav1.LabelSelector{MatchLabels: labels}

@@ -1,5 +1,5 @@
-// Package vpcdns decides which Deployment and SwitchLBRule each VpcDns should have. They
-// have the names that Kube-OVN gives them, so existing ones are adopted in place. It is pure.
+// Package vpcdns maintains the Deployment and the SwitchLBRule of each VpcDns. They have the names that Kube-OVN gives
+// them, so existing ones are adopted in place. Facts.Decide is pure, and Run makes the writes.
 package vpcdns
 
 import (
@@ -26,7 +26,7 @@ const Kind = "VpcDns"
 
 const namePrefix = "vpc-dns-"
 
-// Facts are what Decide goes by. The maps are by name, and Deployments are those of Namespace.
+// Facts are the inputs of Decide. The maps are by name, and Deployments are those of Namespace.
 type Facts struct {
 	Index     cluster.Index
 	Namespace string
@@ -159,8 +159,8 @@ func (f *Facts) checkSpec(dns *apis.VpcDNS) lb.Problems {
 	if len(problems) > 0 {
 		return problems
 	}
-	if holder := f.activeIn(f.vpcOf(dns.Spec.Subnet)); holder != dns {
-		problems.Addf(lb.AddressConflict, "spec.vpc: VPC %s already has the VpcDns %s", dns.Spec.VPC, holder.Name)
+	if active := f.activeIn(f.vpcOf(dns.Spec.Subnet)); active != dns {
+		problems.Addf(lb.AddressConflict, "spec.vpc: VPC %s already has the VpcDns %s", dns.Spec.VPC, active.Name)
 	}
 	return problems
 }
@@ -194,20 +194,20 @@ func (f *Facts) vpcOf(subnet string) string {
 	return ""
 }
 
-// activeIn returns the one VpcDns that a VPC can have: that whose pods are there, or else the oldest sound one.
+// activeIn returns a VPC's one active VpcDns: the one whose Deployment is in that VPC, or else the oldest valid one.
 func (f *Facts) activeIn(vpc string) *apis.VpcDNS {
-	var present, hopeful []*apis.VpcDNS
+	var present, eligible []*apis.VpcDNS
 	for _, dns := range f.Objects {
 		deployment := f.Deployments[namePrefix+dns.Name]
 		switch {
 		case deployment != nil && f.vpcOf(deployment.Spec.Template.Annotations[apis.AnnotationSwitch]) == vpc:
 			present = append(present, dns)
 		case f.vpcOf(dns.Spec.Subnet) == vpc && len(f.checkFields(dns)) == 0:
-			hopeful = append(hopeful, dns)
+			eligible = append(eligible, dns)
 		}
 	}
 	if len(present) == 0 {
-		present = hopeful
+		present = eligible
 	}
 	return slices.MinFunc(present, func(a, b *apis.VpcDNS) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))

@@ -12,8 +12,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
-// monitored leaves out a switch's ports, which change with every pod. It takes
-// in the rows of others, so that one of ours is not lost along with its mark.
+// monitored leaves out a switch's ports, which change with every pod. It includes other writers' rows, so that one of
+// ours stays visible if its owner key is removed.
 func monitored() ovsdb.Columns {
 	return ovsdb.Columns{
 		tableGlobal:     {"external_ids", "options", "nb_cfg", "sb_cfg"},
@@ -53,7 +53,7 @@ type columns struct {
 	Compiled        *int64            `json:"sb_cfg"`
 }
 
-// Touched says what a notification changed.
+// Touched describes what a notification changed.
 type Touched struct {
 	Owners map[lb.Owner]struct{}
 	// Attachments is set if DiffSwitches, RouterMAC, Foreign or GlobalOptions may have a new answer.
@@ -71,7 +71,7 @@ func (t *Touched) owner(o lb.Owner) {
 	t.Owners[o] = struct{}{}
 }
 
-// Apply takes in a dump or a notification.
+// Apply updates the Mirror from an initial dump or a notification.
 func (m *Mirror) Apply(data jsontext.Value) (Touched, error) {
 	tables, err := ovsdb.Decode[map[string]ovsdb.Table[columns]](data)
 	if err != nil {
@@ -156,7 +156,7 @@ func (m *Mirror) applyRow(id uuid, in *columns, t *Touched) {
 		r.selectionFields = in.SelectionFields.Toggled(r.selectionFields)
 		slices.Sort(r.selectionFields)
 	}
-	// A row that loses its mark stays ours, and gets it back.
+	// A row whose owner key is removed stays ours, so the next sync repairs the key.
 	if owner, marked := lb.ParseOwner(r.externalIDs[ovn.KeyOwner]); marked {
 		r.owner = owner
 	}

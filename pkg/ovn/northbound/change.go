@@ -22,7 +22,7 @@ type Change struct {
 	// DropChassis names empty Chassis_Template_Var rows that we created, and whose node has gone.
 	DropChassis []string
 	ACLs        []ACLChange
-	// BumpNbCfg raises the Sequence, so that Touched.Compiled says when northd has acted on the change.
+	// BumpNbCfg increments nb_cfg, so that Touched.Compiled shows when northd has processed the change.
 	BumpNbCfg bool
 }
 

@@ -81,7 +81,7 @@ func TestDiffUndoesWhatOthersDid(t *testing.T) {
 			if change := m.Diff(nthOwner(0), planOf(0, someBackends)); !change.Empty() {
 				t.Fatalf("a converged owner needs: %s", change.Summary())
 			}
-			if _, told := apply(t, m, c.update).Owners[nthOwner(0)]; !told {
+			if _, notified := apply(t, m, c.update).Owners[nthOwner(0)]; !notified {
 				t.Error("the owner was not named as touched")
 			}
 			if change := m.Diff(nthOwner(0), planOf(0, someBackends)); change.Summary() != c.want {
@@ -91,7 +91,7 @@ func TestDiffUndoesWhatOthersDid(t *testing.T) {
 	}
 }
 
-func TestADeletedChassisRowIsNewsWithoutAVariableOfOurs(t *testing.T) {
+func TestADeletedChassisRowIsReportedEvenWithoutAVariableOfOurs(t *testing.T) {
 	m, id := NewMirror(), nthID(0).String()
 	apply(t, m, object{tableChassis: object{id: object{"insert": object{"chassis": "one"}}}})
 	if touched := apply(t, m, object{tableChassis: object{id: object{"delete": nil}}}); !touched.Attachments {
@@ -108,7 +108,7 @@ func TestACheckStaysOursWhenAForeignRowUsesItToo(t *testing.T) {
 	})
 	apply(t, m, object{tableBalancer: object{nthID(-4).String(): object{"insert": uses}}})
 	touched := apply(t, m, object{tableCheck: object{check.String(): object{"modify": object{"vip": "192.0.2.1:81"}}}})
-	if _, told := touched.Owners[nthOwner(0)]; !told {
+	if _, notified := touched.Owners[nthOwner(0)]; !notified {
 		t.Errorf("got %+v, so the edit would not be repaired", touched)
 	}
 }

@@ -89,7 +89,7 @@ type attachment struct {
 	groups, acls []uuid
 }
 
-// ours reports whether ovnlb decides which of its rows the holder has.
+// ours reports whether ovnlb manages the attachment of its rows here. Only another writer's group is exempt.
 func (a *attachment) ours() bool { return !a.isGroup || ovn.IsGroup(a.name) }
 
 // chassis is a Chassis_Template_Var. Our variables are kept by owner instead.

@@ -57,7 +57,7 @@ func (m *Mirror) appendOperations(operations []libovsdb.Operation, changes []Cha
 	}
 	t.writeLinks()
 	t.writeVariables()
-	// The conditions keep a deletion from taking along what was added meanwhile.
+	// The conditions skip the deletion if someone has added to the group or the chassis' row since we read it.
 	for i := range changes {
 		if name := changes[i].DropGroup; name != "" {
 			t.delete(tableGroup, equals("name", name), equals("load_balancer", ovsdb.EncodeUUIDs(nil)))
@@ -99,8 +99,7 @@ func mutation(table string, id uuid, column string, remove, add ovsdb.Encoded) l
 	}}
 }
 
-// writeRow need not check that an update found its row: if someone deleted it,
-// the notification brings the owner round again.
+// writeRow need not check that an update found its row: if someone deleted it, the notification requeues the owner.
 func (t *transaction) writeRow(change RowChange) {
 	switch {
 	case change.After == nil:
@@ -157,13 +156,13 @@ func (t *transaction) group(name string) uuid {
 }
 
 func (t *transaction) noteLink(l Link) {
-	column, member := linkColumn{tableSwitch, "load_balancer", l.attachmentID}, l.rowID
+	column, ref := linkColumn{tableSwitch, "load_balancer", l.attachmentID}, l.rowID
 	switch {
 	case l.Router != "":
 		column.table = tableRouter
 	case l.Group == "":
 	case l.rowID == uuid{}:
-		column.column, member = "load_balancer_group", t.group(l.Group)
+		column.column, ref = "load_balancer_group", t.group(l.Group)
 	default:
 		column.table, column.id = tableGroup, t.group(l.Group)
 	}
@@ -171,9 +170,9 @@ func (t *transaction) noteLink(l Link) {
 		t.links[column] = &linkEdit{}
 	}
 	if edit := t.links[column]; l.Attach {
-		edit.attach = append(edit.attach, member)
+		edit.attach = append(edit.attach, ref)
 	} else {
-		edit.detach = append(edit.detach, member)
+		edit.detach = append(edit.detach, ref)
 	}
 }
 

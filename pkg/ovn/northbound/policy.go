@@ -33,13 +33,13 @@ func ParentOfACL(ctx context.Context, conn *ovsdb.Conn, hint string, priority in
 	}
 	hasIt := libovsdb.NewCondition("acls", libovsdb.ConditionIncludes, ovsdb.EncodeUUID(acls[at].ID[0]))
 	for _, table := range []string{"Port_Group", "Logical_Switch"} {
-		attachments, err := ovsdb.Select[ACLParent](ctx, conn, table, []string{"name", "external_ids"}, hasIt)
+		parents, err := ovsdb.Select[ACLParent](ctx, conn, table, []string{"name", "external_ids"}, hasIt)
 		if err != nil {
 			return ACLParent{}, fmt.Errorf("read %s: %w", table, err)
 		}
-		if len(attachments) > 0 {
-			attachments[0].IsSwitch = table == "Logical_Switch"
-			return attachments[0], nil
+		if len(parents) > 0 {
+			parents[0].IsSwitch = table == "Logical_Switch"
+			return parents[0], nil
 		}
 	}
 	return ACLParent{}, fmt.Errorf("nothing has the ACL %s", acls[at].ID[0])

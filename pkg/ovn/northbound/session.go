@@ -31,8 +31,8 @@ type Session struct {
 	token    string
 }
 
-// Open loads the database. touched, which may be nil, hears of each later
-// change, including the session's own, and must not block.
+// Open loads the database. touched, which may be nil, is called for each later change, including the
+// session's own, and must not block.
 func Open(ctx context.Context, conn *ovsdb.Conn, touched func(Touched)) (*Session, error) {
 	schema, err := conn.Schema(ctx)
 	if err != nil {
@@ -73,11 +73,10 @@ func (m *Mirror) Token() string {
 // HoldsFence reports whether the session's token is the one in the database.
 func (s *Session) HoldsFence() bool { return s.token != "" && s.Token() == s.token }
 
-// Fence puts a new token in the database, after which no transaction of an
-// earlier session can commit: neither a deposed leader's, nor one of our own
-// whose reply was lost. It reads the old token, asks confirm whether holder
-// still leads, and swaps only if the token is unchanged; so a holder that is
-// paused at any point cannot undo its successor's claim. On ErrFenced, try again.
+// Fence puts a new token in the database, after which no transaction of an earlier session can commit: neither a
+// deposed leader's, nor one of our own whose reply was lost. It reads the old token, asks confirm whether this replica
+// still leads, and swaps only if the token is unchanged. So a leader that is paused at any point cannot overwrite its
+// successor's token. On ErrFenced, try again.
 func (s *Session) Fence(ctx context.Context, leader string, confirm func(context.Context) error) error {
 	s.mu.Lock()
 	id, externalIDs := s.globalID, s.globalIDs
@@ -95,7 +94,7 @@ func (s *Session) Fence(ctx context.Context, leader string, confirm func(context
 		mutation(tableGlobal, id, "external_ids", ovsdb.EncodeStrings([]string{KeyLeader}), mark),
 	}
 	if id == (uuid{}) {
-		// northd has not run yet. The schema allows one row, so only one claim can win.
+		// northd has not run yet. The schema allows one row, so only one writer's insert can succeed.
 		operations = []libovsdb.Operation{{Op: libovsdb.OperationInsert, Table: tableGlobal, Row: libovsdb.Row{"external_ids": mark}}}
 	}
 	if err := s.transact(ctx, operations); err != nil {

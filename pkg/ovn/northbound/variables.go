@@ -111,9 +111,9 @@ func diffVariables(have, want map[ovn.Variable]string) []VariableChange {
 	return changes
 }
 
-// chassisRowID is the same at each creation of a chassis' row. northd copies it to the
-// southbound database, so a row that is made anew is to ovn-controller the row that it knew.
-// It aborts on a new one while it still holds the variables of the old.
+// chassisRowID returns the same UUID each time that a chassis' row is created. northd copies it to the southbound
+// database, so ovn-controller takes a recreated row for the one that it knew. It would abort on a row with a new UUID
+// while it still holds the variables of the old one.
 func chassisRowID(chassis string) uuid {
 	return guuid.NewSHA1(guuid.NameSpaceURL, []byte("ovnlb.io/chassis/"+chassis))
 }

@@ -24,7 +24,7 @@ type monitorColumns struct {
 type monitor struct {
 	ip, portName, protocol, status string
 	port                           uint16
-	// unproven means that it was made offline, and its first probes may still pass.
+	// unproven means that it was created as offline, and its first probes may still pass.
 	unproven bool
 }
 

@@ -18,9 +18,8 @@ import (
 // Database is the name of the southbound schema.
 const Database = "OVN_Southbound"
 
-// Mirror is what the southbound database says about backends and about OVN's abilities.
-// It implements lb.Observations. It outlives connections, so that a brief outage
-// changes nothing. It is safe for concurrent use.
+// Mirror caches what the southbound database says about backends and about OVN's features. It implements
+// lb.Observations. It outlives connections, so that a brief outage changes nothing. It is safe for concurrent use.
 type Mirror struct {
 	// firstProbes is how long a monitor that starts as offline has to come online.
 	firstProbes time.Duration
@@ -32,11 +31,11 @@ type Mirror struct {
 	features ovn.Features
 }
 
-// Changed says what may have a new answer.
+// Changed says which of the Mirror's answers may have changed.
 type Changed struct {
 	// Ports may repeat. Either their binding or a health check of theirs has changed.
 	Ports []string
-	// Features is also set when all that is known comes or goes, which concerns every port.
+	// Features is also set when the whole cache is first loaded or is dropped, which affects every port.
 	Features bool
 	// Chassis is set if Holds may have a new answer.
 	Chassis bool
@@ -70,7 +69,7 @@ func (m *Mirror) Watch(ctx context.Context, conn *ovsdb.Conn) error {
 	})
 }
 
-// Forget is for when the database has been away too long for what it said to be trusted.
+// Forget drops the cache. It is for when the database has been unreachable for too long to trust it.
 func (m *Mirror) Forget() {
 	m.mu.Lock()
 	wasLive := m.live
@@ -86,7 +85,7 @@ func (m *Mirror) replace(next *tables) Changed {
 	defer m.mu.Unlock()
 	changed := Changed{Chassis: true}
 	if m.live {
-		// A monitor keeps the time that it had left to prove itself.
+		// A reconnect must not cut short the time that a new monitor has for its first probes.
 		for id, before := range m.tables.monitors {
 			if now := next.monitors[id]; before.unproven && now.status == statusOffline {
 				now.unproven = true
@@ -96,7 +95,7 @@ func (m *Mirror) replace(next *tables) Changed {
 		changed.Ports = m.tables.portsUnlike(next)
 	}
 	m.tables, m.live = next, true
-	changed.Features = m.judge()
+	changed.Features = m.updateFeatures()
 	return changed
 }
 
@@ -105,7 +104,7 @@ func (m *Mirror) apply(in *update) Changed {
 	defer m.mu.Unlock()
 	changed := Changed{Ports: m.tables.apply(in), Chassis: len(in.Chassis)+len(in.Templates) > 0}
 	if len(in.Chassis)+len(in.Flows) > 0 {
-		changed.Features = m.judge()
+		changed.Features = m.updateFeatures()
 	}
 	var unproven []ovsdb.UUID
 	for id, row := range in.Monitors {
@@ -134,8 +133,8 @@ func (m *Mirror) markFailed(ids []ovsdb.UUID) Changed {
 	return changed
 }
 
-// judge reports whether the Abilities have changed.
-func (m *Mirror) judge() bool {
+// updateFeatures derives the Features from the tables, and reports whether they have changed.
+func (m *Mirror) updateFeatures() bool {
 	before := m.features
 	m.features.Watched, m.features.NewChassis = true, m.tables.newChassis()
 	m.features = m.features.Judge(slices.Collect(maps.Values(m.tables.flows)))

@@ -40,8 +40,8 @@ func connect(m *Mirror, dump ...*update) Changed {
 
 func TestAMonitorThatStartsOfflineFailsOnlyAfterItsFirstProbes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		told := make(chan Changed, 1)
-		m := NewMirror(lb.CheckOptions{Interval: 5 * time.Second, Timeout: 20 * time.Second, SuccessCount: 3}, func(c Changed) { told <- c })
+		reported := make(chan Changed, 1)
+		m := NewMirror(lb.CheckOptions{Interval: 5 * time.Second, Timeout: 20 * time.Second, SuccessCount: 3}, func(c Changed) { reported <- c })
 		connect(m)
 		m.apply(row(t, tableMonitor, firstID, `"insert": {`+probed+`, "status": "offline"}`))
 		time.Sleep(34 * time.Second)
@@ -49,8 +49,8 @@ func TestAMonitorThatStartsOfflineFailsOnlyAfterItsFirstProbes(t *testing.T) {
 		if got := m.Result(target()); got != lb.Unprobed {
 			t.Fatalf("before its probes could pass, its result is %d", got)
 		}
-		if changed := <-told; m.Result(target()) != lb.Fails || !slices.Equal(changed.Ports, []string{"web.default"}) {
-			t.Errorf("afterwards its result is %d, and %+v was told", m.Result(target()), changed)
+		if changed := <-reported; m.Result(target()) != lb.Fails || !slices.Equal(changed.Ports, []string{"web.default"}) {
+			t.Errorf("afterwards its result is %d, and %+v was reported", m.Result(target()), changed)
 		}
 	})
 }
@@ -65,7 +65,7 @@ func TestAMonitorThatGoesOfflineFailsAtOnce(t *testing.T) {
 	}
 }
 
-func TestANewConnectionTellsOnlyWhatDiffers(t *testing.T) {
+func TestANewConnectionReportsOnlyWhatDiffers(t *testing.T) {
 	m := NewMirror(lb.CheckOptions{}, nil)
 	chassis := row(t, tableChassis, secondID, `"initial": {"name": "c1"}`)
 	bound := row(t, tableBinding, firstID, `"initial": {"logical_port": "vm", "chassis": ["uuid", "`+secondID+`"]}`)

@@ -20,8 +20,8 @@ const (
 	tableFlow     = "Logical_Flow"
 )
 
-// keyOfNewChassis is in the other_config of every chassis of OVN 26.03, and of none of 25.03.
-// No chassis announces the option distributed itself.
+// keyOfNewChassis is in the other_config of every chassis of OVN 26.03, and of none of 25.03. It stands in for support
+// of the option "distributed", which no chassis advertises.
 const keyOfNewChassis = "ovn-evpn-local-ip"
 
 // monitored takes only the canaries' flows, and only the template rows that are empty.
