@@ -13,7 +13,7 @@ import (
 )
 
 func main() {
-	// The libraries log what they also return.
+	// client-go logs errors that it also returns, so they would be printed twice.
 	klog.SetLogger(logr.Discard())
 	os.Exit(cli.Main(context.Background(), os.Args, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}))
 }

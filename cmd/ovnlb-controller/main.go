@@ -1,4 +1,4 @@
-// Command ovnlb-controller turns Services, EndpointSlices and SwitchLBRules into OVN load balancers.
+// Command ovnlb-controller turns Services, SwitchLBRules and RouterLBRules into OVN load balancers.
 package main
 
 import (

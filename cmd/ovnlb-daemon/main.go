@@ -1,4 +1,4 @@
-// Command ovnlb-daemon steers MetalLB's VIPs on underlay Subnets to this node's pods.
+// Command ovnlb-daemon steers MetalLB's VIPs on underlay Subnets to this node's pods, and flushes stale UDP entries.
 package main
 
 import (

@@ -48,7 +48,7 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 		return err
 	}
 	defer s.close()
-	lease, err := s.idle(ctx)
+	lease, err := s.checkStopped(ctx)
 	if err != nil && !o.dryRun && !o.force {
 		return fmt.Errorf("%w; nothing was removed (--force goes on regardless)", err)
 	} else if err != nil {
@@ -59,9 +59,9 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 		return err
 	}
 	removal := s.newOVNCleanup()
-	if len(removal.spared) > 0 {
+	if len(removal.preserved) > 0 {
 		a.notef("leaving the rows that a later release of ovnlb wrote, and what they need to serve; use that release to remove them: %s",
-			doctor.Some(removal.sparedNames()))
+			doctor.Some(removal.preservedNames()))
 	}
 	inOVN := removal.lines()
 	lines := slices.Clone(inOVN)
@@ -92,7 +92,7 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 			return err
 		}
 		// The question may have been open for a long time.
-		if _, err := s.idle(ctx); err != nil && !o.force {
+		if _, err := s.checkStopped(ctx); err != nil && !o.force {
 			return fmt.Errorf("%w; nothing was removed", err)
 		}
 	}
@@ -113,8 +113,8 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 	return say("Made " + count(len(lines), "change") + ". Flows stay on each node until \"ovnlb-daemon cleanup\" runs there.")
 }
 
-// idle fails if a controller would put everything back.
-func (s *snapshot) idle(ctx context.Context) (live.Lease, error) {
+// checkStopped returns the Lease, and an error if a controller may be running. It would undo the cleanup.
+func (s *snapshot) checkStopped(ctx context.Context) (live.Lease, error) {
 	lease, err := s.finder.Lease(ctx, s.controller)
 	switch d := s.controller.Deployment; {
 	case err != nil:

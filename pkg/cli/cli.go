@@ -1,5 +1,5 @@
-// Package cli is the commands of kubectl ovnlb. They gather and print; what
-// they say comes from the same pure code that the controller runs.
+// Package cli implements the commands of kubectl ovnlb. They only gather inputs
+// and print. The decisions come from the same pure code that the controller runs.
 package cli
 
 import (
@@ -45,7 +45,7 @@ type app struct {
 	northbound, southbound, tlsDir   string
 	ovnlbNamespace, kubeOVNNamespace string
 	output                           string
-	// noted holds the notes so far, since a command that waits comes upon the same ones again.
+	// noted holds the notes already printed, so that a command that polls does not repeat them.
 	noted sync.Map
 }
 
@@ -96,7 +96,7 @@ Exit status: 0 if all is well, 1 if a difference or a fault was found, 2 if the 
 	flags.StringVar(&a.kubeOVNNamespace, "kube-ovn-namespace", metav1.NamespaceSystem, "The `namespace` that Kube-OVN is installed in.")
 	flags.AddFlagSet(a.settings)
 
-	// As in kubectl, the flags that every command has are listed once, apart.
+	// As in kubectl, the flags that every command has are hidden from --help, and listed by "options".
 	shared := pflag.NewFlagSet("", pflag.ContinueOnError)
 	a.kube.AddFlags(shared)
 	options := fmt.Sprintf("The controller's flags:\n%s\nkubectl's flags:\n%s", a.settings.FlagUsagesWrapped(120), shared.FlagUsagesWrapped(120))
@@ -136,7 +136,7 @@ func (a *app) overrides() []string {
 	return args
 }
 
-// notef goes to standard error, which leaves the output fit for a program.
+// notef prints a note once, on standard error, so that standard output stays machine-readable.
 func (a *app) notef(format string, args ...any) {
 	note := fmt.Sprintf(format, args...)
 	if _, repeated := a.noted.LoadOrStore(note, true); !repeated {

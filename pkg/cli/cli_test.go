@@ -18,7 +18,7 @@ const (
 	rule = `{apiVersion: kubeovn.io/v1, kind: SwitchLBRule, metadata: {name: db}, spec: {vip: 203.0.113.1, endpoints: [10.16.0.9], ports: [{port: 80, targetPort: 8080}]}}`
 )
 
-// None of these may need a cluster: the kubeconfig does not exist.
+// These commands must work without a cluster, so the kubeconfig does not exist.
 func TestOffline(t *testing.T) {
 	for _, c := range []struct {
 		args, input string

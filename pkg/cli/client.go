@@ -13,7 +13,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 )
 
-// clientName is a pod, a node, a host outside, or none of them.
+// clientName is the parsed --from: a pod, a node or a host outside the cluster. It is zero without that flag.
 type clientName struct {
 	node    string
 	pod     cluster.Name
@@ -78,7 +78,7 @@ func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*ex
 }
 
 // portOf chooses among a pod's ports: one in the VIP's VPC, and then the primary one. It returns nil if there is none.
-func (s *state) portOf(pod cluster.Name, primary, vpc string) *cluster.SwitchPort {
+func (s *planner) portOf(pod cluster.Name, primary, vpc string) *cluster.SwitchPort {
 	var best *cluster.SwitchPort
 	bestScore := -1
 	for port := range cluster.All[*cluster.SwitchPort](s.cluster) {
@@ -103,7 +103,7 @@ func (s *state) portOf(pod cluster.Name, primary, vpc string) *cluster.SwitchPor
 }
 
 // vpcOf returns "" for a port whose Subnet is not known.
-func (s *state) vpcOf(port *cluster.SwitchPort) string {
+func (s *planner) vpcOf(port *cluster.SwitchPort) string {
 	if subnet := cluster.Get[*cluster.Subnet](s.cluster, cluster.Name{Name: port.Subnet}); subnet != nil {
 		return s.cluster.VPCOf(subnet)
 	}

@@ -104,7 +104,7 @@ func backendIPs(p *ovn.Plan) []string {
 // shown makes a variable's empty value visible.
 func shown(value string) string { return cmp.Or(value, `""`) }
 
-// commonDiff puts a change of ovn.ClusterOwner in one line, since it has a dozen variables for each node.
+// commonDiff sums up a change of ovn.ClusterOwner in one line, since it has a dozen variables for each node.
 func commonDiff(c *northbound.Change) string {
 	var parts []string
 	rows := map[string]bool{}
@@ -154,7 +154,7 @@ func ruleObjectDiff(work *rules.RuleWork) []string {
 	return diff
 }
 
-// only returns, after a prefix, the lines that others lacks.
+// only returns the lines that are not in others, each with a prefix.
 func only(prefix string, lines, others []string) []string {
 	others = slices.Sorted(slices.Values(others))
 	var out []string
@@ -166,7 +166,7 @@ func only(prefix string, lines, others []string) []string {
 	return out
 }
 
-// rowLines leaves out what the row's name already says, unless it disagrees.
+// rowLines lists a row's columns. It leaves out the owner and protocol if the name has them, and a current format.
 func rowLines(r *ovn.Row) []string {
 	if r == nil {
 		return nil

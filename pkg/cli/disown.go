@@ -40,8 +40,8 @@ func (s *snapshot) target(kind cluster.Kind, name cluster.Name) target {
 	return target{s.finder.Dynamic.Resource(r.Group.WithResource(r.Plural)).Namespace(name.Namespace), name.Name, kind.String() + " " + title}
 }
 
-// objectActions goes by our label and, for a rule's objects, the owner reference
-// too: a label alone is copied along with a manifest.
+// objectActions returns cleanup's writes to Kubernetes. A rule's objects must have the
+// owner reference as well as our label, since a copied manifest has the label too.
 func (s *snapshot) objectActions(ctx context.Context, keep bool, lease live.Lease) ([]objectAction, error) {
 	var steps []objectAction
 	release := func(t target, uid types.UID, keep bool) {
@@ -101,7 +101,7 @@ func (s *snapshot) objectActions(ctx context.Context, keep bool, lease live.Leas
 	return steps, nil
 }
 
-// statusWithoutUs returns a merge patch of a rule's status. Kube-OVN writes no conditions, so Ready is ours.
+// statusWithoutUs returns a merge patch that clears our part of a rule's status. Only ovnlb writes Ready.
 func statusWithoutUs(status apis.RuleStatus, serviceDeleted bool) map[string]any {
 	patch := map[string]any{}
 	others := slices.DeleteFunc(slices.Clone(status.Conditions), func(c apis.Condition) bool { return c.Type == "Ready" })

@@ -55,7 +55,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	return cmd
 }
 
-// trafficFacts gathers what can keep a VIP from answering. Balancers are left to the caller.
+// trafficFacts gathers the facts that can explain why a VIP does not answer. The caller sets Balancers.
 func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) {
 	facts := &doctor.Facts{
 		Cluster: s.cluster, GlobalOptions: s.mirror.GlobalOptions(), Foreign: s.mirror.Foreign(),
@@ -66,7 +66,7 @@ func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) 
 	if s.south == nil {
 		unread.note(err, doctor.NorthdLocality)
 	} else {
-		facts.Features = s.seen.Features()
+		facts.Features = s.southMirror.Features()
 		facts.Chassis, err = southbound.Chassis(ctx, s.south)
 	}
 	unread.note(err, doctor.NodeChassis)
@@ -76,7 +76,7 @@ func (s *snapshot) trafficFacts(ctx context.Context) (*doctor.Facts, unchecked) 
 	return facts, unread
 }
 
-// readSpeakers adds what says who announces an ingress IP.
+// readSpeakers adds MetalLB's pools, and the objects that say which node announces an ingress IP.
 func (s *snapshot) readSpeakers(ctx context.Context, facts *doctor.Facts) (err error) {
 	facts.Pools, err = s.finder.Pools(ctx)
 	if err != nil {
@@ -86,7 +86,7 @@ func (s *snapshot) readSpeakers(ctx context.Context, facts *doctor.Facts) (err e
 	return err
 }
 
-// facts gathers all that the doctor goes by.
+// facts gathers the input of every check.
 func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 	facts, unread := s.trafficFacts(ctx)
 	if facts.Features.PreferLocal.IPv4 == ovn.Unproven && facts.Mode == lb.ModeNative && unread[doctor.NorthdLocality] == "" {

@@ -123,7 +123,7 @@ func (s *snapshot) selection(ctx context.Context, owner lb.Owner) *explain.Selec
 	return &explain.Selection{Service: service, Pods: pods.Items}
 }
 
-// pending summarises the writes that an owner lacks. Those include the node variables, if its keys need one that is not right.
+// pending summarises the writes that an owner still needs, including a stale node variable that its rows use.
 func pending(a, common *assessment) string {
 	if !a.change.Empty() {
 		return a.change.Summary()

@@ -16,13 +16,13 @@ import (
 
 const integrationBridge = "br-int"
 
-// inquire runs the programs that an Inquiry needs, a few at a time. They only read.
+// inquire runs the commands that an Inquiry needs, a few at a time. They are all read-only.
 func (s *snapshot) inquire(ctx context.Context, in *explain.Inquiry) {
 	var group errgroup.Group
 	group.SetLimit(4)
-	start := func(look func()) {
+	start := func(query func()) {
 		group.Go(func() error {
-			look()
+			query()
 			return nil
 		})
 	}
@@ -48,7 +48,7 @@ func (s *snapshot) inquire(ctx context.Context, in *explain.Inquiry) {
 	for _, l := range in.Listeners {
 		start(func() { l.Sockets, l.Err = s.finder.Sockets(ctx, l.Node, l.Port, l.Files()...) })
 	}
-	_ = group.Wait() // Each look keeps its own error.
+	_ = group.Wait() // Each query stores its own error.
 }
 
 func (s *snapshot) letsIn(ctx context.Context, b *explain.Bridge) (bool, error) {
@@ -74,7 +74,7 @@ func (s *snapshot) providerFlows(ctx context.Context, node, vlan string, ip neti
 }
 
 func (s *snapshot) trace(ctx context.Context, t *explain.Trace) {
-	// The tracer takes one state for each visit to conntrack, and calls the rest established.
+	// ovn-trace uses up one --ct for each pass through conntrack, and treats any later pass as established.
 	const visits = 16
 	command := slices.Concat([]string{"ovn-trace", "--no-friendly-names"}, slices.Repeat([]string{"--ct=new"}, visits), []string{"--", t.Switch, t.Microflow})
 	t.Output, t.Err = s.finder.RunInCentral(ctx, command...)

@@ -71,10 +71,10 @@ func (a *app) listCommand() *cobra.Command {
 			}
 			defer s.close()
 			items, switches, vpcs := []listItem{}, s.mirror.Switches(), s.cluster.Switches()
-			loose := map[string]bool{}
+			unattached := map[string]bool{}
 			for name, groups := range switches {
 				if vpc := vpcs[name]; vpc != "" && !slices.Contains(groups, ovn.GroupName(vpc)) {
-					loose[vpc] = true
+					unattached[vpc] = true
 				}
 			}
 			facts := &doctor.Facts{Cluster: s.cluster}
@@ -83,7 +83,7 @@ func (a *app) listCommand() *cobra.Command {
 			}
 			for _, owner := range s.owners() {
 				if all || s.namespaceOf(owner) == namespace {
-					items = append(items, s.items(s.assess(owner), loose, announcing(facts, owner))...)
+					items = append(items, s.items(s.assess(owner), unattached, announcing(facts, owner))...)
 				}
 			}
 			slices.SortStableFunc(items, func(x, y listItem) int { return cmp.Compare(x.Namespace, y.Namespace) })
@@ -100,8 +100,10 @@ func (a *app) listCommand() *cobra.Command {
 	return cmd
 }
 
-// items lists what an owner wants, and what OVN has beyond that. loose holds the VPCs with a switch that lacks its group.
-func (s *state) items(a *assessment, loose map[string]bool, announced map[netip.Addr]doctor.Announcing) []listItem {
+// items lists an owner's VIPs, wanted or stored. unattached holds the VPCs with a switch that lacks its group.
+func (s *planner) items(
+	a *assessment, unattached map[string]bool, announced map[netip.Addr]doctor.Announcing,
+) []listItem {
 	b := &a.Balancer
 	base := listItem{Namespace: s.namespaceOf(b.Owner), Owner: shortName(b.Owner), VPC: cmp.Or(b.VPC, s.mirror.Served(b.Owner).VPC), Backends: []backend{}}
 	for _, p := range b.Problems {
@@ -128,7 +130,7 @@ func (s *state) items(a *assessment, loose map[string]bool, announced map[netip.
 			item.OVN = missing
 		case !a.change.Empty():
 			item.OVN = differs
-		case loose[b.VPC]:
+		case unattached[b.VPC]:
 			item.OVN = detached
 		case b.Refused:
 			item.OVN = kept
@@ -187,7 +189,7 @@ func (p *page) list(items []listItem, namespaces, wide bool) {
 			strings.Join(item.Announcers, ","),
 		})
 	}
-	// A colour takes no room on the screen, so the heading needs one as long as its column's.
+	// tabwriter counts colour codes as width, so the heading of a coloured column needs codes of the same length.
 	rows[0][9] = p.paint(plain, rows[0][9])
 	for i, row := range rows {
 		for j := range row {

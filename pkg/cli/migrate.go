@@ -16,7 +16,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/program/confirm"
 )
 
-// mover leads through one move.
+// mover runs one migration, in either direction.
 type mover struct {
 	*app
 	back, dryRun, yes, force bool
@@ -56,7 +56,7 @@ func (m *mover) run(ctx context.Context) error {
 	if m.back {
 		move = migrate.Back()
 	}
-	first, err := m.look(ctx)
+	first, err := m.observe(ctx)
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (m *mover) run(ctx context.Context) error {
 	var last *migrate.State
 	for i, step := range move.Steps {
 		m.sayf("[%d/%d] %s", i+1, len(move.Steps), step.Title)
-		last, err = m.take(ctx, step)
+		last, err = m.runStep(ctx, step)
 		if err != nil {
 			return fmt.Errorf("step %d: %w; it is safe to run this again", i+1, err)
 		}
@@ -127,14 +127,14 @@ func (m *mover) ask(step migrate.Step, state *migrate.State) {
 	}
 }
 
-// take looks and acts until a step lacks nothing, and returns the last look.
-func (m *mover) take(ctx context.Context, step migrate.Step) (*migrate.State, error) {
+// runStep polls the cluster and acts until a step lacks nothing, and returns the last state.
+func (m *mover) runStep(ctx context.Context, step migrate.Step) (*migrate.State, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, m.timeout, fmt.Errorf("not done after %s", m.timeout))
 	defer cancel()
 	var lacks []string
 	for {
 		began := time.Now()
-		now, err := m.look(ctx)
+		now, err := m.observe(ctx)
 		if err == nil {
 			lacks, err = m.advance(ctx, step, now, lacks)
 			now.close()
@@ -145,10 +145,10 @@ func (m *mover) take(ctx context.Context, step migrate.Step) (*migrate.State, er
 		case apierrors.IsForbidden(err):
 			return nil, err
 		case err != nil && ctx.Err() == nil:
-			// A Helm upgrade of Kube-OVN can take the databases away for a moment.
+			// A Helm upgrade of Kube-OVN can make the databases unreachable for a moment.
 			m.notef("trying again: %v", err)
 		}
-		// A look lists the whole cluster, so a large one is looked at less often.
+		// Each poll lists the whole cluster, so a large one is polled less often.
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
@@ -157,8 +157,8 @@ func (m *mover) take(ctx context.Context, step migrate.Step) (*migrate.State, er
 	}
 }
 
-// advance returns what a step lacks, given what it lacked at the last look, and acts on that.
-func (m *mover) advance(ctx context.Context, step migrate.Step, now *look, before []string) ([]string, error) {
+// advance returns what a step still lacks, and runs its Action if so. before is the result of the previous poll.
+func (m *mover) advance(ctx context.Context, step migrate.Step, now *observation, before []string) ([]string, error) {
 	if step.Lacks == nil {
 		return nil, m.act(ctx, step.Action, now)
 	}

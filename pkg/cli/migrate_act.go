@@ -13,31 +13,35 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 )
 
-// act does a step's writes. Each can be repeated.
-func (m *mover) act(ctx context.Context, action migrate.Action, l *look) error {
+// act makes a step's writes. They are all idempotent.
+func (m *mover) act(ctx context.Context, action migrate.Action, o *observation) error {
 	switch action {
 	case migrate.None:
 	case migrate.AnnotateOptOuts:
-		return each(migrate.OptOutsToAnnotate(l.State), func(subnet string) error { return l.finder.AnnotateOptOut(ctx, subnet) })
+		return each(migrate.OptOutsToAnnotate(o.State), func(subnet string) error {
+			return o.finder.AnnotateOptOut(ctx, subnet)
+		})
 	case migrate.SetEnableLB:
-		return l.setEnableLB(ctx)
+		return o.setEnableLB(ctx)
 	case migrate.AwaitNodes:
-		return m.awaitNodes(ctx, l)
+		return m.awaitNodes(ctx, o)
 	case migrate.DeleteTheirRows:
-		return northbound.DeleteRows(ctx, l.north, l.TheirRows)
+		return northbound.DeleteRows(ctx, o.north, o.TheirRows)
 	case migrate.ClearLeftovers:
-		return l.clearLeftovers(ctx)
+		return o.clearLeftovers(ctx)
 	case migrate.TouchServices:
-		return each(l.Unsteered, func(service cluster.Name) error { return l.finder.Touch(ctx, service.Namespace, service.Name) })
+		return each(o.Unsteered, func(service cluster.Name) error {
+			return o.finder.Touch(ctx, service.Namespace, service.Name)
+		})
 	case migrate.StopOvnlb:
-		return l.finder.Stop(ctx, l.controller)
+		return o.finder.Stop(ctx, o.controller)
 	case migrate.RemoveOurRows:
 		return m.cleanup(ctx, cleanupOptions{yes: true, keepGenerated: true, quiet: true})
 	}
 	return nil
 }
 
-// each goes on after a failure, so that one object holds up no other.
+// each continues after a failure, so that one object does not block the others.
 func each[T any](items []T, do func(T) error) error {
 	var errs []error
 	for _, item := range items {
@@ -46,27 +50,28 @@ func each[T any](items []T, do func(T) error) error {
 	return errors.Join(errs...)
 }
 
-func (l *look) setEnableLB(ctx context.Context) error {
-	wrong := migrate.SubnetsToSet(l.State)
-	return each(l.Subnets, func(subnet migrate.Subnet) error {
+func (o *observation) setEnableLB(ctx context.Context) error {
+	wrong := migrate.SubnetsToSet(o.State)
+	return each(o.Subnets, func(subnet migrate.Subnet) error {
 		if !slices.Contains(wrong, subnet.Name) {
 			return nil
 		}
-		return l.finder.SetEnableLB(ctx, subnet.Name, !subnet.OptedOut)
+		return o.finder.SetEnableLB(ctx, subnet.Name, !subnet.OptedOut)
 	})
 }
 
-func (l *look) clearLeftovers(ctx context.Context) error {
-	services := each(l.Leftovers, func(service string) error {
+func (o *observation) clearLeftovers(ctx context.Context) error {
+	services := each(o.Leftovers, func(service string) error {
 		namespace, name, _ := strings.Cut(service, "/")
-		return l.finder.Unannotate(ctx, namespace, name, doctor.AnnotationLeftover)
+		return o.finder.Unannotate(ctx, namespace, name, doctor.AnnotationLeftover)
 	})
-	return errors.Join(services, each(l.NamingVPCs, func(vpc string) error { return l.finder.ClearRowsOfVPC(ctx, vpc) }))
+	vpcs := each(o.NamingVPCs, func(vpc string) error { return o.finder.ClearRowsOfVPC(ctx, vpc) })
+	return errors.Join(services, vpcs)
 }
 
-func (m *mover) awaitNodes(ctx context.Context, l *look) error {
-	const patience = time.Minute
-	settled, err := northbound.Settle(ctx, l.north, patience)
+func (m *mover) awaitNodes(ctx context.Context, o *observation) error {
+	const timeout = time.Minute
+	settled, err := northbound.Settle(ctx, o.north, timeout)
 	if err != nil || settled {
 		return err
 	}

@@ -34,10 +34,10 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	if err != nil {
 		return err
 	}
-	s := newState(cluster.NewState(settings.ClusterOptions()), northbound.NewMirror(), settings.RenderOptions(true))
+	s := newPlanner(cluster.NewState(settings.ClusterOptions()), northbound.NewMirror(), settings.RenderOptions(true))
 	s.inputs.Observations = ovn.AssumeHealthy{Index: s.cluster}
 	positions, hasSlices := a.load(s.cluster, objects)
-	// Files seldom hold the pods that would tell an owner's VPC, so it is the default one unless something says otherwise.
+	// Files seldom hold the pods that would show an owner's VPC, so start from the default VPC.
 	for _, owner := range s.owners() {
 		s.inputs.Addresses.Restore(owner, lb.Served{VPC: settings.ClusterRouter, Assumed: true})
 	}
@@ -58,7 +58,7 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	return foundIf(found, a.print(v, func(p *page) { p.preview(v, a.output == "wide") }))
 }
 
-func (s *state) hasLocality() bool {
+func (s *planner) hasLocality() bool {
 	return slices.ContainsFunc(s.owners(), func(owner lb.Owner) bool {
 		return slices.ContainsFunc(s.inputs.Decide(owner).Uses, func(use ovn.Use) bool { return use.Why == ovn.WhyNoSouthbound })
 	})
@@ -94,7 +94,7 @@ func (a *app) readManifests(paths []string, recursive bool) ([]manifest.Object, 
 	return reader.Objects, nil
 }
 
-// validate refuses what the API server would, where the planner counts on that.
+// validate repeats those checks of the API server that the rest of the code relies on.
 func validate(object runtime.Object) (path, problem string) {
 	s, ok := object.(*corev1.Service)
 	meta := object.(metav1.Object)
@@ -180,14 +180,14 @@ func grantEIP(eip *apis.OvnEip) {
 	}
 }
 
-// grantVip does the same for a Vip.
+// grantVip gives a Vip the addresses that it asks for, as Kube-OVN would.
 func grantVip(vip *apis.Vip) {
 	if vip.Status == (apis.VipStatus{}) {
 		vip.Status = apis.VipStatus{V4IP: vip.Spec.V4IP, V6IP: vip.Spec.V6IP}
 	}
 }
 
-// inventNodes keeps a Local Service from being planned for a cluster of no nodes.
+// inventNodes adds the nodes that only EndpointSlices name. A Local Service would otherwise be planned for no nodes.
 func inventNodes(state *cluster.State) (invented bool) {
 	for slice := range cluster.All[*cluster.Slice](state) {
 		for _, m := range slice.Endpoints {
@@ -200,7 +200,7 @@ func inventNodes(state *cluster.State) (invented bool) {
 	return invented
 }
 
-// allocate gives a Service the next stand-in of each of its families, if it needs cluster IPs.
+// allocate gives a Service that needs cluster IPs the next placeholder address of each of its families.
 func allocate(spec *corev1.ServiceSpec, last map[corev1.IPFamily]netip.Addr) bool {
 	if spec.ClusterIP != "" || len(spec.ClusterIPs) > 0 || spec.Type == corev1.ServiceTypeExternalName {
 		return false

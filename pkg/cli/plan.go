@@ -19,7 +19,7 @@ import (
 // preview is what the controller would change.
 type preview struct {
 	Changes []changeSet `json:"changes"`
-	// Waiting holds the writes that the controller's pacer holds back. They count as no difference.
+	// Waiting holds the writes that the controller's rate limit defers. They do not count as a difference.
 	Waiting []changeSet `json:"waiting,omitempty"`
 	// Behaviour is what clients would notice.
 	Behaviour []remark `json:"behaviour"`
@@ -43,7 +43,7 @@ type remark struct {
 	Message  string    `json:"message"`
 }
 
-// shared stands for the owner of what belongs to none.
+// shared is printed as the owner of whatever belongs to no Service or rule.
 const shared = "Cluster"
 
 func (a *app) planCommand() *cobra.Command {
@@ -97,7 +97,7 @@ func (a *app) planCluster(ctx context.Context, namespace string) error {
 }
 
 // preview covers one namespace, or everything for "". common is the assessment of ovn.ClusterOwner.
-func (s *state) preview(namespace string, common *assessment, reader *explain.Reader) *preview {
+func (s *planner) preview(namespace string, common *assessment, reader *explain.Reader) *preview {
 	v := &preview{Changes: []changeSet{}, Behaviour: []remark{}, Problems: []remark{}}
 	probed := map[string]bool{}
 	covers := func(owner lb.Owner) bool { return namespace == "" || s.namespaceOf(owner) == namespace }
@@ -133,8 +133,8 @@ func (v *preview) addOwner(a *assessment, reader *explain.Reader) {
 		brief := slices.Concat(ruleObjectDiff(&a.Objects), briefOf(&a.change, &a.Stored, &a.Plan))
 		v.Changes = append(v.Changes, changeSet{owner, diff, brief})
 	}
-	if !a.waiting.Empty() {
-		v.Waiting = append(v.Waiting, changeSet{Owner: owner, Diff: diffOf(&a.waiting)})
+	if !a.deferred.Empty() {
+		v.Waiting = append(v.Waiting, changeSet{Owner: owner, Diff: diffOf(&a.deferred)})
 	}
 	if !a.change.Empty() {
 		for _, effect := range reader.Effects(&a.Balancer, &a.Stored, &a.Plan) {
@@ -146,7 +146,7 @@ func (v *preview) addOwner(a *assessment, reader *explain.Reader) {
 	}
 }
 
-// addNewerRows is for the rows that no Service or rule has a Problem about.
+// addNewerRows reports the rows of a newer format that belong to no known Service or rule.
 func (v *preview) addNewerRows(rows []*ovn.Row) {
 	for _, row := range rows {
 		if format := row.NewerFormat(); format != "" {
@@ -156,13 +156,13 @@ func (v *preview) addNewerRows(rows []*ovn.Row) {
 	}
 }
 
-func (s *state) previewShared(v *preview, common *assessment, probed map[string]bool) {
+func (s *planner) previewShared(v *preview, common *assessment, probed map[string]bool) {
 	var diff, objects []string
 	if !common.change.Empty() {
 		diff = append(diff, commonDiff(&common.change))
 	}
-	if !common.waiting.Empty() {
-		v.Waiting = append(v.Waiting, changeSet{Owner: shared, Diff: []string{commonDiff(&common.waiting)}})
+	if !common.deferred.Empty() {
+		v.Waiting = append(v.Waiting, changeSet{Owner: shared, Diff: []string{commonDiff(&common.deferred)}})
 	}
 	for _, change := range s.switchChanges() {
 		diff = append(diff, diffOf(&change)...)

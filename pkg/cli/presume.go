@@ -5,14 +5,14 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
-// presume stands in for a southbound database that the controller reads and we cannot.
-func (s *state) presume() {
+// presume infers from the stored rows what the controller reads from the southbound database, when we cannot reach it.
+func (s *planner) presume() {
 	s.presumed = true
 	s.inputs.Observations = ovn.AssumeHealthy{Index: s.cluster}
 	s.inputs.Features = inferFeatures(s.inputs.Options.Mode, s.storedRows())
 }
 
-// inferFeatures returns Abilities under which the controller would have written these rows.
+// inferFeatures returns the Features under which the controller would have written these rows.
 func inferFeatures(mode lb.Mode, rows []*ovn.Row) ovn.Features {
 	features := ovn.Features{Watched: true, NewChassis: true, Marker: ovn.Ignored}
 	for _, row := range rows {
@@ -27,7 +27,7 @@ func inferFeatures(mode lb.Mode, rows []*ovn.Row) ovn.Features {
 			features.Marker = ovn.Supported
 		}
 	}
-	// Under native, only a northd that garbles IPv6 keeps that family out of the local rows.
+	// Under native, IPv6 is missing from the prefer_local_backend rows only if northd's support for it is broken.
 	if mode == lb.ModeNative && features.PreferLocal == (ovn.ByFamily{IPv4: ovn.Supported}) {
 		features.PreferLocal.IPv6 = ovn.Broken
 	}
@@ -44,7 +44,7 @@ func markSupported(support *ovn.ByFamily, row *ovn.Row) {
 	}
 }
 
-// unseenPorts is Observations that say nothing of some ports, so what the rows remember of those stands.
+// unseenPorts hides the bindings of some ports, so that the health recorded in the rows applies to their backends.
 type unseenPorts struct {
 	lb.Observations
 	ports map[string]bool

@@ -26,7 +26,7 @@ const (
 	bold   colour = "1"
 )
 
-// page is text on its way to the user.
+// page buffers the text that a command prints.
 type page struct {
 	bytes.Buffer
 	coloured bool
@@ -47,7 +47,7 @@ func (p *page) table(indent string, rows [][]string) {
 	for _, row := range rows {
 		_, _ = io.WriteString(w, indent+strings.Join(row, "\t")+"\n")
 	}
-	_ = w.Flush() // A buffer takes everything.
+	_ = w.Flush() // Writing to a buffer cannot fail.
 }
 
 // print writes value in the format of -o, or else what text puts on the page.
@@ -75,7 +75,7 @@ func (a *app) print(value any, text func(*page)) error {
 	return err
 }
 
-// foundIf turns a successful print into errFound.
+// foundIf returns errFound if something was found and printing it succeeded, and otherwise err.
 func foundIf(found bool, err error) error {
 	if err == nil && found {
 		return errFound

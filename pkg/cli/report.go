@@ -70,23 +70,23 @@ func (p *page) verdict(r *explain.Report) {
 	}
 }
 
-// frontendsInBrief gives one line to the addresses that fare alike.
+// frontendsInBrief prints one line for all the addresses that have the same outcomes.
 func (p *page) frontendsInBrief(frontends []explain.Frontend) {
-	var fates, renderings, unused []string
+	var summaries, renderings, unused []string
 	addresses := map[string][]string{}
 	for _, f := range frontends {
-		fate := fmt.Sprintf("(%s, locality %s): %s", f.Origin, f.Locality, outcomes(f.Paths))
-		if addresses[fate] == nil {
-			fates = append(fates, fate)
+		summary := fmt.Sprintf("(%s, locality %s): %s", f.Origin, f.Locality, outcomes(f.Paths))
+		if addresses[summary] == nil {
+			summaries = append(summaries, summary)
 		}
-		addresses[fate] = append(addresses[fate], f.Address)
+		addresses[summary] = append(addresses[summary], f.Address)
 		if f.Rendering != nil {
 			renderings = append(renderings, fmt.Sprintf("rendering: %s, because %s", f.Rendering.Rendering, f.Rendering.Because))
 		}
 		unused = append(unused, neverReached(f.Paths)...)
 	}
-	for _, fate := range fates {
-		p.linef("  %s %s", doctor.Some(addresses[fate]), fate)
+	for _, summary := range summaries {
+		p.linef("  %s %s", doctor.Some(addresses[summary]), summary)
 	}
 	if len(unused) > 0 {
 		p.linef("  left out: %s", doctor.Some(unused))

@@ -22,14 +22,14 @@ import (
 
 // snapshot is the state of a live cluster, and the connections behind it.
 type snapshot struct {
-	state
+	planner
 	finder     *live.Finder
 	controller *live.Controller
 	session    *northbound.Session
 	north      *ovsdb.Conn
-	// south and seen are nil if the southbound database was not reached. The controller may not read what they show.
-	south *ovsdb.Conn
-	seen  *southbound.Mirror
+	// south and southMirror are nil if the southbound database was not reached. The controller may not use it.
+	south       *ovsdb.Conn
+	southMirror *southbound.Mirror
 }
 
 func (s *snapshot) close() {
@@ -63,8 +63,8 @@ func (a *app) open(ctx context.Context) (*snapshot, error) {
 		s.close()
 		return nil, err
 	}
-	s.state = newState(state, s.session.Mirror, s.controller.Settings.RenderOptions(s.session.HashIPv6))
-	// Other timings change only the probe rows, whose writes are all paced.
+	s.planner = newPlanner(state, s.session.Mirror, s.controller.Settings.RenderOptions(s.session.HashIPv6))
+	// New health-check timings change only probe rows, whose writes are all deferred, and would show no difference.
 	s.paced = !slices.ContainsFunc(a.overrides(), func(flag string) bool { return strings.HasPrefix(flag, "--health-check-") })
 	return s, nil
 }
@@ -91,7 +91,7 @@ func readCluster(ctx context.Context, finder *live.Finder, state *cluster.State)
 	return group.Wait()
 }
 
-// openBoth adds the southbound database, or a note that says what stands in for it.
+// openBoth also reads the southbound database. If that fails, it prints a note that says what is assumed instead.
 func (a *app) openBoth(ctx context.Context) (*snapshot, error) {
 	s, err := a.open(ctx)
 	if err != nil {
@@ -104,7 +104,8 @@ func (a *app) openBoth(ctx context.Context) (*snapshot, error) {
 	}
 	switch watched := s.controllerWatches(); {
 	case watched && err == nil:
-		s.inputs.Observations, s.inputs.Features, s.holds = s.seen, s.seen.Features(), s.seen.Holds
+		s.inputs.Observations, s.inputs.Features = s.southMirror, s.southMirror.Features()
+		s.keepsTemplateRow = s.southMirror.Holds
 	case watched:
 		s.presume()
 		a.notef("taking OVN's abilities and the results of health checks from the stored rows, and every port as bound where its IP object says: %v", err)
@@ -125,12 +126,12 @@ func (s *snapshot) watchSouthbound(ctx context.Context, direct live.Direct) erro
 		conn.Close()
 		return err
 	}
-	s.south, s.seen = conn, mirror
+	s.south, s.southMirror = conn, mirror
 	return nil
 }
 
-// controllerWatches reports whether the controller reads the southbound database. One that is
-// not installed is taken to if we can, or if there are rows that only such a controller writes.
+// controllerWatches reports whether the controller reads the southbound database. With no Deployment
+// to say so, it is assumed to if we can reach that database, or if there are canary or probe rows.
 func (s *snapshot) controllerWatches() bool {
 	if s.controller.Deployment != nil {
 		return s.controller.Settings.OVN.SouthboundAddress != ""
@@ -141,14 +142,14 @@ func (s *snapshot) controllerWatches() bool {
 
 var errNoSouthbound = errors.New("the southbound database was not reached")
 
-// liveReader adds to reader what only the databases can say.
+// liveReader extends reader with the southbound state, and with the template variables that are not ours.
 func (s *snapshot) liveReader(ctx context.Context, common *assessment) (*explain.Reader, error) {
-	w := s.reader(common)
-	if s.seen != nil {
-		w.Features, w.Observations = s.seen.Features(), s.seen
+	reader := s.reader(common)
+	if s.southMirror != nil {
+		reader.Features, reader.Observations = s.southMirror.Features(), s.southMirror
 	}
-	if !slices.ContainsFunc(w.Foreign, (*ovn.Row).IsTemplate) {
-		return w, nil
+	if !slices.ContainsFunc(reader.Foreign, (*ovn.Row).IsTemplate) {
+		return reader, nil
 	}
 	rows, err := ovsdb.Select[struct {
 		Chassis   string    `json:"chassis"`
@@ -157,13 +158,13 @@ func (s *snapshot) liveReader(ctx context.Context, common *assessment) (*explain
 	if err != nil {
 		return nil, fmt.Errorf("read Chassis_Template_Var: %w", err)
 	}
-	w.ForeignVariables = map[ovn.Variable]string{}
+	reader.ForeignVariables = map[ovn.Variable]string{}
 	for _, row := range rows {
 		for name, value := range row.Variables {
 			if _, ours := ovn.VariableOwner(name); !ours {
-				w.ForeignVariables[ovn.Variable{Chassis: row.Chassis, Name: name}] = value
+				reader.ForeignVariables[ovn.Variable{Chassis: row.Chassis, Name: name}] = value
 			}
 		}
 	}
-	return w, nil
+	return reader, nil
 }

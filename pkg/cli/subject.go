@@ -60,7 +60,7 @@ func ownerForms() []string {
 }
 
 // ownerOf returns the owner that is asked about, or zero for an address that none has.
-func (s *state) ownerOf(asked subject, asker clientName) (lb.Owner, error) {
+func (s *planner) ownerOf(asked subject, asker clientName) (lb.Owner, error) {
 	if !asked.address.IsValid() {
 		if _, exists := cluster.RequestOf(s.cluster, asked.owner); !exists {
 			return lb.Owner{}, fmt.Errorf("%s not found", asked.owner)

@@ -12,7 +12,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
 
-// repairTime is ample for a running daemon to put its flows back.
+// repairTime is long enough for a daemon that is still running to restore its flows.
 const repairTime = time.Second
 
 // FindFlows returns our flows on each bridge that has any. It needs no API server.

@@ -1,6 +1,6 @@
-// Package daemon is the loop that keeps one node's provider bridges steering
-// ingress IPs into OVN. It needs neither the controller nor the OVN databases,
-// and its flows stay when it exits.
+// Package daemon runs a node's two loops. One keeps the provider bridges steering
+// ingress IPs into OVN, and the other flushes stale UDP conntrack entries. It needs
+// neither the controller nor the OVN databases, and its flows stay when it exits.
 package daemon
 
 import (
@@ -25,9 +25,9 @@ import (
 )
 
 const (
-	// resyncInterval is a safety net: every input is watched.
+	// resyncInterval is the time between full syncs. They are only a safety net, since every input is watched.
 	resyncInterval = 10 * time.Minute
-	// rescanInterval is how soon a bridge that could not be reached, and is no provider's, is tried again.
+	// rescanInterval is the longest wait before a failed bridge that is not a provider bridge is tried again.
 	rescanInterval = 30 * time.Second
 	retryInterval  = 250 * time.Millisecond
 )
@@ -41,10 +41,10 @@ type Daemon struct {
 	metrics  *metrics
 	ovsdb    serve.Peer
 	watchdog serve.Watchdog
-	// layout is nil while the local OVSDB is away.
+	// layout is nil while there is no connection to the local OVSDB.
 	layout atomic.Pointer[ovs.Layout]
 	wake   chan struct{}
-	// flushesUDP is set if stale UDP flows are looked for.
+	// flushesUDP is set if stale UDP conntrack entries are flushed.
 	flushesUDP bool
 
 	mu      sync.Mutex
@@ -168,7 +168,7 @@ func (d *Daemon) followLayout(ctx context.Context) {
 	}, d.ovsdb.Down)
 }
 
-// followIntegration keeps a sweeper on the integration bridge until ctx ends. That needs no API server.
+// followIntegration runs a flusher on the current integration bridge until ctx ends. It needs no API server.
 func (d *Daemon) followIntegration(ctx context.Context, layout *ovs.Layout, changed <-chan struct{}) {
 	for ctx.Err() == nil {
 		integration := layout.Integration()

@@ -17,18 +17,18 @@ import (
 )
 
 const (
-	// fewQueries is how many IPs or groups are asked for one by one, before one dump of all is cheaper.
+	// fewQueries is how many IPs or groups are dumped one by one. For more, one dump of all is cheaper.
 	fewQueries = 8
-	// maxChangedIPs is how many changes are told apart.
+	// maxChangedIPs bounds flusher.due. Past it, a round checks all IPs.
 	maxChangedIPs = 10_000
-	// quietRounds is how many rounds look at an IP after it has changed, or has had stale entries. The
-	// first can begin while the datapath's cache still has the old backend, and so makes the entry again.
-	quietRounds = 2
-	// maxRounds ends the pursuit of entries that keep coming back.
+	// roundsPerChange is how many rounds check an IP after its flows change. The first may run
+	// while the datapath's cache still has the old backend, which then recreates the flushed entry.
+	roundsPerChange = 2
+	// maxRounds limits the retries for stale entries that keep coming back.
 	maxRounds = 6
-	// restFactor keeps the dumps of a large table to a fifth of ovs-vswitchd's time.
-	restFactor  = 4
-	longestRest = 30 * time.Second
+	// pauseFactor times a dump's duration is the pause after it, so dumps take a fifth of ovs-vswitchd's time.
+	pauseFactor = 4
+	maxPause    = 30 * time.Second
 )
 
 // flusher deletes the conntrack entries that hold UDP clients on a backend which OVN no longer chooses.
@@ -40,90 +40,90 @@ type flusher struct {
 	wake    chan struct{}
 
 	mu sync.Mutex
-	// due holds the IPs to look at. The zero address stands for all.
+	// due holds the IPs that the next round checks. The zero address stands for all.
 	due map[netip.Addr]retries
 }
 
 // retries counts the rounds that an IP has had since it changed, and those that it still needs.
 type retries struct{ had, needs int }
 
-// flushConntrack runs a sweeper on the integration bridge until ctx ends.
+// flushConntrack flushes stale UDP entries whenever the integration bridge's flows change, until ctx ends.
 func (d *Daemon) flushConntrack(ctx context.Context, integration ovs.Integration) {
-	s := &flusher{
+	f := &flusher{
 		flows: ovs.Flows{RunDir: d.runDir}, control: ovs.Control{RunDir: d.runDir, Datapath: integration.Datapath},
 		bridge: integration.Name, metrics: d.metrics, wake: make(chan struct{}, 1), due: map[netip.Addr]retries{},
 	}
 	var group sync.WaitGroup
 	defer group.Wait()
 	group.Go(func() {
-		s.flows.Follow(ctx, s.bridge, ovs.Monitor{
+		f.flows.Follow(ctx, f.bridge, ovs.Monitor{
 			Match: conntrack.NewConnections,
 			Changed: func(line string) {
 				if ip, ok := conntrack.Changed(line); ok {
-					s.schedule(ip, retries{needs: quietRounds})
+					f.schedule(ip, retries{needs: roundsPerChange})
 				}
 			},
-			Missed: func() { s.schedule(netip.Addr{}, retries{needs: quietRounds}) },
+			Missed: func() { f.schedule(netip.Addr{}, retries{needs: roundsPerChange}) },
 		})
 	})
-	s.run(ctx)
+	f.run(ctx)
 }
 
-// schedule has later rounds look at an IP.
-func (s *flusher) schedule(ip netip.Addr, p retries) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.due) >= maxChangedIPs {
+// schedule queues an IP for the next rounds.
+func (f *flusher) schedule(ip netip.Addr, r retries) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.due) >= maxChangedIPs {
 		ip = netip.Addr{}
 	}
-	if known, found := s.due[ip]; found {
-		p = retries{had: min(p.had, known.had), needs: max(p.needs, known.needs)}
+	if known, found := f.due[ip]; found {
+		r = retries{had: min(r.had, known.had), needs: max(r.needs, known.needs)}
 	}
-	s.due[ip] = p
-	signal(s.wake)
+	f.due[ip] = r
+	signal(f.wake)
 }
 
-func (s *flusher) takeDue() map[netip.Addr]retries {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	due := s.due
-	s.due = map[netip.Addr]retries{}
+func (f *flusher) takeDue() map[netip.Addr]retries {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	due := f.due
+	f.due = map[netip.Addr]retries{}
 	return due
 }
 
-func (s *flusher) run(ctx context.Context) {
+func (f *flusher) run(ctx context.Context) {
 	failure := ""
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.wake:
+		case <-f.wake:
 		}
-		rest, err := s.round(ctx)
+		pause, err := f.round(ctx)
 		if err != nil && ctx.Err() == nil {
-			s.metrics.sweepFailures.Inc()
+			f.metrics.flushFailures.Inc()
 			if err.Error() != failure {
 				klog.ErrorS(err, "Cannot look for stale UDP flows; retrying")
 			}
-			failure, rest = err.Error(), time.Second
-			s.schedule(netip.Addr{}, retries{needs: quietRounds})
+			failure, pause = err.Error(), time.Second
+			f.schedule(netip.Addr{}, retries{needs: roundsPerChange})
 		} else {
 			failure = ""
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(rest):
+		case <-time.After(pause):
 		}
 	}
 }
 
-// round looks at the IPs that are due, and returns how long the switch should be left alone.
-func (s *flusher) round(ctx context.Context) (time.Duration, error) {
-	err := s.control.AwaitRevalidation(ctx)
+// round flushes the stale entries of the IPs that are due, and returns how long to pause before the next round.
+func (f *flusher) round(ctx context.Context) (time.Duration, error) {
+	err := f.control.AwaitRevalidation(ctx)
 	if err != nil {
 		return 0, err
 	}
-	due := s.takeDue()
+	due := f.takeDue()
 	if len(due) == 0 {
 		return 0, nil
 	}
@@ -135,40 +135,40 @@ func (s *flusher) round(ctx context.Context) (time.Duration, error) {
 		}
 	}
 	began := time.Now()
-	err = s.control.EachConntrackEntry(ctx, table.Add)
+	err = f.control.EachConntrackEntry(ctx, table.Add)
 	if err != nil {
 		return 0, err
 	}
-	rest := min(restFactor*time.Since(began), longestRest)
+	pause := min(pauseFactor*time.Since(began), maxPause)
 	if table.Overflowed {
 		klog.InfoS("Too many UDP destinations to look at them all; some stale flows may stay")
 	}
-	stale, err := s.findStale(ctx, table)
+	stale, err := f.findStale(ctx, table)
 	if err == nil {
-		err = s.flush(ctx, table, stale)
+		err = f.flush(ctx, table, stale)
 	}
-	s.metrics.sweeps.Inc()
-	for ip, p := range nextRound(due, stale) {
-		s.schedule(ip, p)
+	f.metrics.flushRounds.Inc()
+	for ip, r := range nextRound(due, stale) {
+		f.schedule(ip, r)
 	}
-	return rest, err
+	return pause, err
 }
 
-// nextRound returns the IPs that need another look, after a round that found some Routes stale.
+// nextRound returns the IPs to check again: those that still need a round, and those that had a stale Route.
 func nextRound(due map[netip.Addr]retries, stale []conntrack.Route) map[netip.Addr]retries {
 	next := map[netip.Addr]retries{}
-	for ip, p := range due {
-		next[ip] = retries{had: p.had + 1, needs: p.needs - 1}
+	for ip, r := range due {
+		next[ip] = retries{had: r.had + 1, needs: r.needs - 1}
 	}
 	for _, route := range stale {
 		ip := route.To.Addr()
 		next[ip] = retries{had: due[ip].had + 1, needs: 1}
 	}
-	maps.DeleteFunc(next, func(_ netip.Addr, p retries) bool { return p.needs <= 0 || p.had >= maxRounds })
+	maps.DeleteFunc(next, func(_ netip.Addr, r retries) bool { return r.needs <= 0 || r.had >= maxRounds })
 	return next
 }
 
-func (s *flusher) findStale(ctx context.Context, table *conntrack.Table) ([]conntrack.Route, error) {
+func (f *flusher) findStale(ctx context.Context, table *conntrack.Table) ([]conntrack.Route, error) {
 	var matches []string
 	for _, ip := range table.Destinations() {
 		matches = append(matches, conntrack.NewConnections+","+underlay.Filter(ip))
@@ -177,11 +177,11 @@ func (s *flusher) findStale(ctx context.Context, table *conntrack.Table) ([]conn
 		return nil, nil
 	}
 	pipeline := conntrack.NewPipeline(table)
-	if err := s.flows.EachFlow(ctx, s.bridge, conntrack.Ingress, pipeline.AddIngress); err != nil {
+	if err := f.flows.EachFlow(ctx, f.bridge, conntrack.Ingress, pipeline.AddIngress); err != nil {
 		return nil, err
 	}
 	for _, match := range fewOr(conntrack.NewConnections, matches) {
-		if err := s.flows.EachFlow(ctx, s.bridge, match, pipeline.AddFlow); err != nil {
+		if err := f.flows.EachFlow(ctx, f.bridge, match, pipeline.AddFlow); err != nil {
 			return nil, err
 		}
 	}
@@ -190,7 +190,7 @@ func (s *flusher) findStale(ctx context.Context, table *conntrack.Table) ([]conn
 		groups = append(groups, strconv.FormatUint(group, 10))
 	}
 	for _, group := range fewOr("all", groups) {
-		if err := s.flows.EachGroup(ctx, s.bridge, group, pipeline.AddGroup); err != nil {
+		if err := f.flows.EachGroup(ctx, f.bridge, group, pipeline.AddGroup); err != nil {
 			return nil, err
 		}
 	}
@@ -205,14 +205,14 @@ func fewOr(all string, queries []string) []string {
 	return queries
 }
 
-func (s *flusher) flush(ctx context.Context, table *conntrack.Table, stale []conntrack.Route) error {
+func (f *flusher) flush(ctx context.Context, table *conntrack.Table, stale []conntrack.Route) error {
 	for _, route := range stale {
 		for _, args := range table.FlushArguments(route) {
-			if err := s.control.FlushConntrack(ctx, args); err != nil {
+			if err := f.control.FlushConntrack(ctx, args); err != nil {
 				return fmt.Errorf("flush the flows to %s: %w", route.To, err)
 			}
 		}
-		s.metrics.staleRoutes.Inc()
+		f.metrics.staleRoutes.Inc()
 		klog.V(2).InfoS("Flushed stale UDP flows", "vip", route.To, "backend", route.Backend, "zone", route.Zone)
 	}
 	return nil

@@ -16,7 +16,7 @@ type metrics struct {
 	repairs, dumps    prometheus.Counter
 	flows, problems   prometheus.Gauge
 
-	sweeps, sweepFailures, staleRoutes prometheus.Counter
+	flushRounds, flushFailures, staleRoutes prometheus.Counter
 }
 
 func newMetrics(registry prometheus.Registerer, d *Daemon) *metrics {
@@ -40,9 +40,10 @@ func newMetrics(registry prometheus.Registerer, d *Daemon) *metrics {
 		flows:    gauge("ovnlb_daemon_flows", "Our flows on this node."),
 		problems: gauge("ovnlb_daemon_problems", "Things that keep a Subnet from being steered on this node; the log names them."),
 
-		sweeps:        counter("ovnlb_daemon_udp_sweeps_total", "Comparisons of conntrack with OVN's flows."),
-		sweepFailures: counter("ovnlb_daemon_udp_sweep_failures_total", "Comparisons that could not be finished; the log says why."),
-		staleRoutes:   counter("ovnlb_daemon_udp_flushes_total", "Times that a port's UDP flows to a VIP were taken off a stale backend."),
+		flushRounds: counter("ovnlb_daemon_udp_sweeps_total", "Comparisons of conntrack with OVN's flows."),
+		flushFailures: counter("ovnlb_daemon_udp_sweep_failures_total",
+			"Comparisons that could not be finished; the log says why."),
+		staleRoutes: counter("ovnlb_daemon_udp_flushes_total", "Times that a port's UDP flows to a VIP were taken off a stale backend."),
 	}
 	m.bundles.WithLabelValues("committed")
 	m.bundles.WithLabelValues("failed")

@@ -13,8 +13,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 )
 
-// portWatch follows only the IP objects that the flows depend on. A cluster's
-// others would cost every node their memory and the API server their traffic.
+// portWatch watches only the IP objects of steerable Subnets, which are all that the flows
+// depend on. Watching the others would cost memory on every node, and traffic at the API server.
 type portWatch struct {
 	// subnets are the steerable ones, sorted.
 	subnets []string

@@ -20,7 +20,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
 
-// errWaiting marks a cause that is logged where it arises.
+// errWaiting marks a sync that waits for an input. It is not logged, since the input's own watch logs failures.
 var errWaiting = errors.New("waiting")
 
 // flowTables are the OpenFlow tables of a node's bridges. ovs.Flows implements it.
@@ -37,26 +37,26 @@ type syncer struct {
 	flows      flowTables
 	background *sync.WaitGroup
 	ports      portWatch
-	// portsListed means that the last decisions had all the IP objects that they needed.
+	// portsListed means that the IP objects had been listed at the planner's last Update.
 	portsListed bool
-	// planned is set by the first plan.
+	// planned is set after the planner's first Update.
 	planned bool
 
 	planner *underlay.Planner
 	host    underlay.Host
 	tables  *tables
 	bridges map[string]*bridgeState
-	// work has not reached the bridges yet.
+	// work describes the changes that have not reached the bridges yet, for the log and the latency metric.
 	work pending
 }
 
 // bridgeState is what the loop knows of one bridge.
 type bridgeState struct {
-	// stopMonitor is nil unless the bridge is a provider's.
+	// stopMonitor is nil unless this is a provider bridge.
 	stopMonitor context.CancelFunc
-	// adopted is set once the flows from before this daemon's start have been taken in.
+	// adopted is set once Planner.Adopt has read the flows that an earlier daemon left.
 	adopted bool
-	// synced is set once it has had the right flows.
+	// synced is set after the first successful full sync. Only later differences count as repairs.
 	synced bool
 }
 
@@ -67,7 +67,7 @@ func newSyncer(d *Daemon, flows flowTables, background *sync.WaitGroup) *syncer 
 	}
 }
 
-// sync plans the flows whose inputs have changed, and makes every bridge hold them.
+// sync recomputes the flows whose inputs have changed, and reconciles every bridge with them.
 func (s *syncer) sync(ctx context.Context) error {
 	layout := s.layout.Load()
 	if layout == nil {
@@ -82,7 +82,7 @@ func (s *syncer) sync(ctx context.Context) error {
 
 func (s *syncer) syncHost(ctx context.Context, host underlay.Host, bridges []string) error {
 	began := time.Now()
-	changed, err := s.decide(ctx)
+	changed, err := s.updatePlanner(ctx)
 	if err != nil {
 		return err
 	}
@@ -96,13 +96,13 @@ func (s *syncer) syncHost(ctx context.Context, host underlay.Host, bridges []str
 	for _, name := range bridges {
 		s.watchdog.Busy()
 		own := commands[name]
-		delete(commands, name) // A whole sync makes its own, and need not hold these as well.
+		delete(commands, name) // A full sync computes its own commands, so let these be freed.
 		err := s.syncBridge(ctx, name, own)
 		if err != nil {
 			s.tables.markDirty(name, netip.Addr{})
 		}
-		// A bridge that is not a provider's only has to lose flows, which can wait if it cannot be reached.
-		if err != nil && s.isProviders(name) {
+		// Any other bridge only needs stale flows deleted, so its error does not fail the sync.
+		if err != nil && s.isProviderBridge(name) {
 			errs = append(errs, fmt.Errorf("bridge %s: %w", name, err))
 		}
 	}
@@ -120,24 +120,24 @@ func (s *syncer) syncHost(ctx context.Context, host underlay.Host, bridges []str
 	return nil
 }
 
-// decide hands the news to the planner, and returns the IPs whose flows may differ.
-func (s *syncer) decide(ctx context.Context) ([]netip.Addr, error) {
+// updatePlanner passes the pending changes to the planner, and returns the IPs whose flows may differ.
+func (s *syncer) updatePlanner(ctx context.Context) ([]netip.Addr, error) {
 	s.mu.Lock()
-	news := s.pending
+	changes := s.pending
 	s.pending = &pending{}
 	s.mu.Unlock()
 	if s.work.cause == nil {
-		s.work = *news
+		s.work = *changes
 	}
-	if news.cause == nil && s.portsListed {
+	if changes.cause == nil && s.portsListed {
 		return nil, nil
 	}
 	listed := s.ports.follow(ctx, s.Daemon, s.background)
 	if !listed && !s.planned {
 		return nil, fmt.Errorf("%w for the IP objects", errWaiting)
 	}
-	news.All = news.All || listed && !s.portsListed
-	changed := s.planner.Update(news.Changes)
+	changes.All = changes.All || listed && !s.portsListed
+	changed := s.planner.Update(changes.Changes)
 	s.portsListed, s.planned = listed, true
 	if len(changed) > 0 && s.work.cause == nil {
 		s.work.cause = &kube.Cause{Kind: cluster.KindSwitchPort}
@@ -151,7 +151,7 @@ func (s *syncer) everyDestination() []netip.Addr {
 	return slices.Compact(ips)
 }
 
-// replan plans the flows for some IPs anew, and returns the commands that this takes on each bridge.
+// replan recomputes the flows for some IPs, and returns the commands that apply the difference on each bridge.
 func (s *syncer) replan(ips []netip.Addr) map[string][]string {
 	commands := map[string][]string{}
 	for _, ip := range ips {
@@ -167,7 +167,7 @@ func (s *syncer) replan(ips []netip.Addr) map[string][]string {
 	return commands
 }
 
-func (s *syncer) isProviders(name string) bool {
+func (s *syncer) isProviderBridge(name string) bool {
 	for _, provider := range s.host.Providers {
 		if provider.Name == name {
 			return true
@@ -176,7 +176,7 @@ func (s *syncer) isProviders(name string) bool {
 	return false
 }
 
-// track has each new bridge read, and keeps a monitor on each provider's.
+// track marks each new bridge dirty, and keeps a flow monitor running on each provider bridge.
 func (s *syncer) track(ctx context.Context, bridges []string) {
 	for _, name := range bridges {
 		if s.bridges[name] == nil {
@@ -185,7 +185,7 @@ func (s *syncer) track(ctx context.Context, bridges []string) {
 		}
 	}
 	for name, state := range s.bridges {
-		switch monitored := s.isProviders(name); {
+		switch monitored := s.isProviderBridge(name); {
 		case monitored && state.stopMonitor == nil:
 			state.stopMonitor = s.monitor(ctx, name)
 		case !monitored && state.stopMonitor != nil:
@@ -217,14 +217,14 @@ func (s *syncer) monitor(ctx context.Context, name string) context.CancelFunc {
 	return stop
 }
 
-// markAllDirty has every bridge read back at the next sync.
+// markAllDirty makes the next sync read back every bridge in full.
 func (s *syncer) markAllDirty() {
 	for name := range s.bridges {
 		s.tables.markDirty(name, netip.Addr{})
 	}
 }
 
-// syncBridge runs the commands of a change, and then mends what others may have changed.
+// syncBridge applies the commands of a change, and then repairs the flows that others may have changed.
 func (s *syncer) syncBridge(ctx context.Context, name string, commands []string) error {
 	dirty := s.tables.takeDirty(name)
 	if dirty.all {
@@ -246,7 +246,7 @@ func (s *syncer) syncBridge(ctx context.Context, name string, commands []string)
 	return s.apply(ctx, name, repairs, true)
 }
 
-// syncWhole compares all of a bridge's flows. expected is how many commands the present change should take.
+// syncWhole compares all of a bridge's flows. If that takes other than the expected number of commands, it is a repair.
 func (s *syncer) syncWhole(ctx context.Context, name string, expected int) error {
 	s.metrics.dumps.Inc()
 	have, err := s.flows.Dump(ctx, name)
@@ -263,7 +263,7 @@ func (s *syncer) syncWhole(ctx context.Context, name string, expected int) error
 // adopt lets refused Services keep the flows that they had on a bridge when this daemon started.
 func (s *syncer) adopt(name string, have underlay.Table) {
 	state := s.bridges[name]
-	if state.adopted || !s.isProviders(name) {
+	if state.adopted || !s.isProviderBridge(name) {
 		return
 	}
 	state.adopted = true

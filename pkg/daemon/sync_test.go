@@ -110,7 +110,7 @@ func (n *node) put(manifest string) {
 	n.store.Update(kube.Cause{Kind: o.Kind(), Name: o.Key()}, func(c *cluster.State, impact *cluster.Impact) { c.Put(o, impact) })
 }
 
-// expectCost syncs, and wants the right flows at a cost in flows read and written. A negative number allows any.
+// expectCost syncs, and checks the flows and how many were read and written. A negative count allows any.
 func (n *node) expectCost(what string, dumped, written int) {
 	n.t.Helper()
 	n.bridge.dumped, n.bridge.written = 0, 0
@@ -163,7 +163,7 @@ func TestOnlyWhatOthersChangeIsReadBack(t *testing.T) {
 	}
 }
 
-func TestAFailedBundleIsMadeGood(t *testing.T) {
+func TestAFailedBundleIsRetried(t *testing.T) {
 	n := newNode(t, underlay.Table{}, "")
 	n.put(slice(3, "n2"))
 	n.bridge.failure = errors.New("the switch is away")
@@ -184,16 +184,17 @@ func TestARestartWritesNothingEvenForARefusedService(t *testing.T) {
 	}
 }
 
-func TestStaleEntriesArePursuedButNotForEver(t *testing.T) {
+func TestRetriesOfStaleEntriesAreBounded(t *testing.T) {
 	vip := netip.MustParseAddrPort("192.0.2.1:53")
 	rounds := func(stale ...conntrack.Route) (n int) {
-		due := map[netip.Addr]retries{vip.Addr(): {needs: quietRounds}}
+		due := map[netip.Addr]retries{vip.Addr(): {needs: roundsPerChange}}
 		for ; len(due) > 0 && n < 100; n++ {
 			due = nextRound(due, stale)
 		}
 		return n
 	}
-	if quiet, stubborn := rounds(), rounds(conntrack.Route{To: vip}); quiet != quietRounds || stubborn != maxRounds {
+	quiet, stubborn := rounds(), rounds(conntrack.Route{To: vip})
+	if quiet != roundsPerChange || stubborn != maxRounds {
 		t.Errorf("a quiet address had %d rounds, and a stubborn one %d", quiet, stubborn)
 	}
 }

@@ -9,12 +9,11 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
 
-// maxDirtyIPs is how many IPs of a bridge are read back one by one, before one dump of all is cheaper.
+// maxDirtyIPs is how many IPs of a bridge are read back one by one. For more, one dump of all is cheaper.
 const maxDirtyIPs = 16
 
-// tables holds the flows that the bridges should have, by destination, and where a bridge may
-// differ from that. So neither a change of ours nor one of others costs as much as all flows.
-// It is safe for concurrent use.
+// tables holds the flows that the bridges should have, by destination IP, and the IPs for which a bridge may differ.
+// So the cost of a change or a repair depends on its size, not on the number of flows. It is safe for concurrent use.
 type tables struct {
 	mu    sync.Mutex
 	plans map[netip.Addr]underlay.Plan
@@ -34,7 +33,7 @@ func newTables() *tables {
 	return &tables{plans: map[netip.Addr]underlay.Plan{}, notes: map[string]int{}, dirty: map[string]dirty{}}
 }
 
-// replace sets the flows of one destination. It returns the earlier ones, and the notes that no destination had.
+// replace sets the flows of one destination. It returns the earlier ones, and the notes that are new on this node.
 func (t *tables) replace(ip netip.Addr, next underlay.Plan) (before underlay.Plan, newNotes []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -97,8 +96,8 @@ func (t *tables) of(bridge string) underlay.Table {
 	return all
 }
 
-// noteEvent takes in a line of a bridge's monitor, and reports whether the bridge must be read back.
-// Our own changes, and Kube-OVN's rewriting of the same flows, give no cause.
+// noteEvent parses a line of a bridge's monitor, and reports whether the bridge must be read
+// back. Our own changes do not require that, nor does Kube-OVN's rewriting of the same flows.
 func (t *tables) noteEvent(bridge, line string) bool {
 	event, ok := underlay.ParseEvent(line)
 	if !ok || !event.Departs(t.at(bridge, event.Destination)) {
@@ -108,24 +107,24 @@ func (t *tables) noteEvent(bridge, line string) bool {
 	return true
 }
 
-// markDirty has a bridge's flows for an IP read back, or all of them for the zero address.
+// markDirty makes the next sync read back a bridge's flows for an IP, or all of them for the zero address.
 func (t *tables) markDirty(bridge string, ip netip.Addr) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := t.dirty[bridge]
-	if !s.all && !slices.Contains(s.ips, ip) {
-		s.ips = append(s.ips, ip)
+	d := t.dirty[bridge]
+	if !d.all && !slices.Contains(d.ips, ip) {
+		d.ips = append(d.ips, ip)
 	}
-	if !ip.IsValid() || len(s.ips) > maxDirtyIPs {
-		s = dirty{all: true}
+	if !ip.IsValid() || len(d.ips) > maxDirtyIPs {
+		d = dirty{all: true}
 	}
-	t.dirty[bridge] = s
+	t.dirty[bridge] = d
 }
 
 func (t *tables) takeDirty(bridge string) dirty {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := t.dirty[bridge]
+	d := t.dirty[bridge]
 	delete(t.dirty, bridge)
-	return s
+	return d
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Speakers is what is known of those who announce ingress IPs, besides the cluster's ServiceL2Statuses.
+// Speakers is what is known about the announcers of ingress IPs, besides the cluster's ServiceL2Statuses.
 type Speakers struct {
 	Advertisements []Advertisement
 	// Nodes holds, by Service, the nodes that MetalLB's ServiceBGPStatuses or kube-vip's annotation name.
@@ -40,7 +40,7 @@ type Announcing struct {
 	Nodes []string
 	// Nobody says why no node does.
 	Nobody *Finding
-	// Unknown says why there is no telling.
+	// Unknown says why the announcer cannot be determined.
 	Unknown string
 }
 

@@ -1,5 +1,5 @@
-// Package doctor judges an installation from facts that others have gathered,
-// and gives the fix for each finding. It is pure.
+// Package doctor checks an installation, from facts that the controller or the
+// tool has gathered, and gives the fix for each finding. It is pure.
 package doctor
 
 import (
@@ -74,18 +74,17 @@ type Finding struct {
 	Nodes, Subnets []string   `json:"-"`
 }
 
-// Facts are what Examine goes by. A nil field is one that could not be read,
-// and the checks that need it find nothing.
+// Facts are the input of Examine. A nil field is one that could not be read, and the checks that need it find nothing.
 type Facts struct {
 	Cluster *cluster.State
-	// Balancers must cover each owner that IsExposed; Objects is checked for all that are given.
+	// Balancers must include every owner for which IsExposed is true. The Objects check covers all that are given.
 	Balancers []lb.Balancer
 
 	GlobalOptions map[string]string
 	Foreign       []*ovn.Row
 	// Newer holds the format of each owner whose rows a later release wrote.
 	Newer map[lb.Owner]string
-	// Mode is the controller's. Only a mode that trusts northd can be let down by it.
+	// Mode is the controller's --locality. Only native relies on northd's support without testing it.
 	Mode lb.Mode
 	// Features is what the canary rows show.
 	Features ovn.Features
@@ -127,7 +126,7 @@ func Examine(facts *Facts) []Finding {
 	for _, check := range []func(){
 		e.controller, e.kubeOVNBalancer, e.northdLocality, e.conntrackSkip, e.skippedRanges, e.underlayDNAT, e.pools,
 		e.chassis, e.rowFormat, e.refusedSubnets, e.u2oRoutes, e.daemons, e.collector, e.leftovers, e.unserved, e.objects, e.inSync,
-		e.memory, e.announcers, e.subnetsWithoutUplink, e.vipMACs,
+		e.memory, e.announcers, e.subnetsWithoutVlan, e.vipMACs,
 	} {
 		check()
 	}
@@ -182,7 +181,7 @@ func (e *examiner) objects() {
 		b := &e.Balancers[i]
 		for _, p := range b.Problems {
 			if p.Reason == lb.NewerFormat && e.Newer[b.Owner] != "" || p.Reason == lb.SubnetMisrouted {
-				continue // RowFormat or U2ORoute has it.
+				continue // The RowFormat or the U2ORoute check reports it.
 			}
 			check := Objects
 			if p.Reason == lb.NotSteered {

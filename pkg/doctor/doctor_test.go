@@ -17,8 +17,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
-// sound is an installation with one node and one underlay, and nothing wrong.
-func sound() *doctor.Facts {
+// healthy is an installation with one node and one underlay, and nothing wrong.
+func healthy() *doctor.Facts {
 	c := cluster.NewState(cluster.Options{DefaultVPC: "ovn-cluster"})
 	c.Put(cluster.Convert(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Annotations: map[string]string{apis.AnnotationChassis: "c1"}}}), nil)
 	c.Put(cluster.Convert(&apis.Subnet{ObjectMeta: metav1.ObjectMeta{Name: "wire"}, Spec: apis.SubnetSpec{
@@ -42,7 +42,7 @@ func sound() *doctor.Facts {
 func TestExamine(t *testing.T) {
 	shared := []*ovn.Row{{Name: "vpc-a-tcp-sess-load", Switch: "wire"}}
 	for _, c := range []struct {
-		// want starts the one finding, or is empty for none.
+		// want is the prefix of the only finding, or empty if there must be none.
 		want  string
 		spoil func(*doctor.Facts)
 	}{
@@ -76,7 +76,7 @@ func TestExamine(t *testing.T) {
 			},
 		},
 	} {
-		facts := sound()
+		facts := healthy()
 		c.spoil(facts)
 		var got []string
 		for _, f := range doctor.Examine(facts) {

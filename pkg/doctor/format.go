@@ -9,7 +9,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
-// NewerFormats returns, for Facts.Newer, the format of each of owners whose rows a later release wrote.
+// NewerFormats builds Facts.Newer: the row format of each owner whose rows a later release wrote.
 func NewerFormats(owners []lb.Owner, served func(lb.Owner) lb.Served) map[lb.Owner]string {
 	formats := map[lb.Owner]string{}
 	for _, owner := range owners {
@@ -20,7 +20,7 @@ func NewerFormats(owners []lb.Owner, served func(lb.Owner) lb.Served) map[lb.Own
 	return formats
 }
 
-// NameOf names an owner for a reader, to whom the cluster's own rows are no Service's.
+// NameOf names an owner in a message. The owner of the shared rows and variables is called "the cluster".
 func NameOf(owner lb.Owner) string {
 	if owner == ovn.ClusterOwner() {
 		return "the cluster"
@@ -28,7 +28,7 @@ func NameOf(owner lb.Owner) string {
 	return owner.String()
 }
 
-// rowFormat also looks among the rows of others, where those of an unknown kind of owner are.
+// rowFormat also checks the foreign rows, since a row with an unknown kind of owner counts as foreign.
 func (e *examiner) rowFormat() {
 	names := map[string][]string{}
 	for owner, format := range e.Newer {

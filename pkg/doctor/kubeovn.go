@@ -30,7 +30,7 @@ func (k *KubeOVN) PrefersLocal() bool { return k.on("enable-ovn-lb-prefer-local"
 // Collects reports whether it collects garbage when it starts.
 func (k *KubeOVN) Collects() bool { return k.Flag("gc-interval", "") != "0" }
 
-// Release returns the minor and the patch number of the image's tag, or zeros if that is no version 1.
+// Release returns the minor and the patch number of the image's tag, or zeros if the tag is not v1.x.y.
 func (k *KubeOVN) Release() (minor, patch int) {
 	if found := releaseTag.FindStringSubmatch(k.Image); found != nil {
 		// The pattern admits only short numbers.
@@ -40,8 +40,8 @@ func (k *KubeOVN) Release() (minor, patch int) {
 	return minor, patch
 }
 
-// sparesOthers reports whether it collects only its own rows, even with its balancer on.
-func (k *KubeOVN) sparesOthers() bool {
+// collectsOnlyOwnRows reports whether its garbage collection leaves others' rows alone, even with its balancer on.
+func (k *KubeOVN) collectsOnlyOwnRows() bool {
 	minor, _ := k.Release()
 	return minor >= 17
 }
@@ -75,7 +75,7 @@ var (
 	releaseTag    = regexp.MustCompile(`:v1\.(\d{1,3})\.(\d{1,3})`)
 )
 
-// IsKubeOVNs reports whether a row is one of Kube-OVN's balancer. Its rows for DNAT rules are on routers only.
+// IsKubeOVNs reports whether a row belongs to Kube-OVN's balancer. Its DNAT rows, which are only on routers, do not.
 func IsKubeOVNs(row *ovn.Row) bool {
 	return sharedRowName.MatchString(row.Name) || IsScoped(row) || row.ExternalIDs["vendor"] == "kube-ovn" && row.Switch != ""
 }
@@ -85,7 +85,7 @@ func IsScoped(row *ovn.Row) bool {
 	if row.ExternalIDs["vendor"] != "kube-ovn" {
 		return false
 	}
-	// The keys tell even if the name has been shortened.
+	// These keys identify the row even if its name has been shortened.
 	for key := range row.ExternalIDs {
 		if strings.HasPrefix(key, "kube-ovn.io/lb-owner-") {
 			return true
@@ -94,7 +94,7 @@ func IsScoped(row *ovn.Row) bool {
 	return scopedRowName.MatchString(row.Name)
 }
 
-// kubeOVNBalancer goes by the flag and the rows. The names in a Vpc's status prove nothing: v1.17 blanks them while its balancer is on.
+// kubeOVNBalancer checks the flag and the rows, but not the Vpcs' status, which v1.17 blanks while its balancer is on.
 func (e *examiner) kubeOVNBalancer() {
 	var rows []string
 	scoped := false
@@ -107,7 +107,7 @@ func (e *examiner) kubeOVNBalancer() {
 	const turnOff = "kubectl ovnlb migrate leads you to kube-ovn-controller with --enable-lb=false."
 	on := e.KubeOVN != nil && e.KubeOVN.Balances()
 	switch {
-	case on && (scoped || e.KubeOVN.sparesOthers()):
+	case on && (scoped || e.KubeOVN.collectsOnlyOwnRows()):
 		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's balancer is on: it programs the same VIPs, and either row may take a connection")
 	case on:
 		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's balancer is on: it programs the same VIPs, and its clean-up at each start deletes ovnlb's rows")
@@ -130,7 +130,7 @@ func (e *examiner) collector() {
 	}
 }
 
-// memory finds the releases that queue Service events and, with the balancer off, never take them.
+// memory finds the releases that leak memory: with the balancer off, they queue Service events and never process them.
 func (e *examiner) memory() {
 	if e.KubeOVN == nil || e.KubeOVN.Balances() {
 		return
@@ -149,7 +149,7 @@ func (e *examiner) leftovers() {
 	}
 }
 
-// unserved finds what stops with Kube-OVN's balancer, and that ovnlb has not been told to take over.
+// unserved finds the features that stop with Kube-OVN's balancer, and that ovnlb is not configured to take over.
 func (e *examiner) unserved() {
 	severity, when := Error, "is not served while Kube-OVN's balancer is off"
 	if e.KubeOVN != nil && e.KubeOVN.Balances() {
@@ -161,7 +161,7 @@ func (e *examiner) unserved() {
 	if e.KubeOVN == nil {
 		return
 	}
-	if e.KubeOVN.on("enable-lb-svc", false) && !e.KubeOVN.sparesOthers() {
+	if e.KubeOVN.on("enable-lb-svc", false) && !e.KubeOVN.collectsOnlyOwnRows() {
 		e.add(Unserved, Warning, "Keep --enable-lb-svc set for the Services that have it, and give new ones their addresses through MetalLB.",
 			"under --enable-lb-svc, a new or changed LoadBalancer Service %s; those that exist keep working", when)
 	}

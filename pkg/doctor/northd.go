@@ -10,7 +10,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
-// northdLocality finds nothing under the modes that do without an option that northd does not honour.
+// northdLocality skips the modes auto and template, which never use an option that northd does not support.
 func (e *examiner) northdLocality() {
 	if e.Mode == lb.ModeAuto || e.Mode == lb.ModeTemplate {
 		return
@@ -29,13 +29,13 @@ func (e *examiner) northdLocality() {
 	}
 }
 
-// frontends returns the Frontends that meet a condition, in words, and their owners.
+// frontends returns a description of each VIP that meets a condition, and the owners of those VIPs.
 func (e *examiner) frontends(meets func(*lb.Balancer, netip.Addr) bool) (names []string, owners []lb.Owner) {
 	for i := range e.Balancers {
 		b := &e.Balancers[i]
 		var last netip.Addr
 		for _, f := range b.Frontends {
-			// The ports of one IP follow each other, and have one answer.
+			// The Frontends of one IP are adjacent, and the condition is the same for all of them.
 			ip := f.Address.Addr()
 			if ip != last && meets(b, ip) {
 				names, owners = append(names, ip.String()+" of "+b.Owner.String()), append(owners, b.Owner)

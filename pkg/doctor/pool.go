@@ -64,7 +64,7 @@ func allocatable(s lb.Span, subnet *cluster.Subnet) []lb.Span {
 	return free
 }
 
-// pools also looks at ingress IPs, which is all that the controller sees of a pool.
+// pools finds pool addresses that a pod could get. It also checks ingress IPs, as the controller passes no Pools.
 func (e *examiner) pools() {
 	var ingress []netip.Addr
 	for s := range cluster.All[*cluster.Service](e.Cluster) {
@@ -89,21 +89,22 @@ func (e *examiner) pools() {
 					"%s is not within the excludeIps of Subnet %s, so a pod can be given %s", what, subnet.Name, Some(texts))
 			}
 		}
-		var told, loose []lb.Span
+		var reported, unreported []lb.Span
 		for _, pool := range e.Pools {
-			from := len(told)
+			from := len(reported)
 			for _, text := range pool.Addresses {
 				if s, ok := lb.ParseSpan(text, "-"); ok {
-					told = append(told, allocatable(s, subnet)...)
+					reported = append(reported, allocatable(s, subnet)...)
 				}
 			}
-			report("IPAddressPool "+pool.Name, told[from:])
+			report("IPAddressPool "+pool.Name, reported[from:])
 		}
 		for _, ip := range ingress {
-			if lb.Contains(subnet.Ranges, ip) && !slices.ContainsFunc(told, func(s lb.Span) bool { return s.Contains(ip) }) {
-				loose = append(loose, allocatable(lb.Span{First: ip, Last: ip}, subnet)...)
+			hasIP := func(s lb.Span) bool { return s.Contains(ip) }
+			if lb.Contains(subnet.Ranges, ip) && !slices.ContainsFunc(reported, hasIP) {
+				unreported = append(unreported, allocatable(lb.Span{First: ip, Last: ip}, subnet)...)
 			}
 		}
-		report("an ingress IP", loose)
+		report("an ingress IP", unreported)
 	}
 }

@@ -11,7 +11,7 @@ type Rendering struct {
 // WhyPresumed replaces a reason that only the southbound database could give, where that was not read.
 const WhyPresumed ovn.Why = "presumed"
 
-// Describe words a Choice. presumed says that its Abilities were inferred from the stored rows.
+// Describe adds the reason to a Choice. presumed means that OVN's Features were inferred from the stored rows.
 func Describe(choice ovn.Choice, presumed bool) Rendering {
 	switch choice.Why {
 	case ovn.WhySupported, ovn.WhyIgnored, ovn.WhyBroken, ovn.WhyUnproven, ovn.WhyOldChassis:

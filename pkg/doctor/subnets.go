@@ -16,8 +16,8 @@ func (e *examiner) refusedSubnets() {
 	}
 }
 
-// subnetsWithoutUplink finds the Subnets that ask for outside traffic and have no wire to take it from.
-func (e *examiner) subnetsWithoutUplink() {
+// subnetsWithoutVlan finds the Subnets that have enableExternalLBAddress but are not underlays.
+func (e *examiner) subnetsWithoutVlan() {
 	for subnet := range cluster.All[*cluster.Subnet](e.Cluster) {
 		if !subnet.ExternalAddresses || subnet.Vlan != "" {
 			continue

@@ -15,7 +15,7 @@ import (
 
 // Timeouts bound every wait on a server.
 type Timeouts struct {
-	// Connect covers dialling, TLS and finding out whether the member is usable.
+	// Connect covers dialling, TLS and finding out whether the server is usable.
 	Connect time.Duration
 	// Inactivity is the longest silence.
 	Inactivity time.Duration
@@ -46,8 +46,8 @@ type Client struct {
 	slowDumps atomic.Int32
 }
 
-// Connect tries each member once, starting after the one used last. The
-// connection ends with ctx, or when its member stops being usable.
+// Connect tries each endpoint once, starting after the one used last. The
+// connection ends with ctx, or when its server stops being usable.
 func (c *Client) Connect(ctx context.Context) (*Conn, error) {
 	var errs []error
 	for range c.Endpoints {
@@ -62,8 +62,8 @@ func (c *Client) Connect(ctx context.Context) (*Conn, error) {
 	return nil, errors.Join(errs...)
 }
 
-// Follow runs session on one connection after another until ctx ends. It tells
-// failed why each connection ended or could not be made.
+// Follow runs session on one connection after another, with backoff, until ctx ends.
+// It calls failed with the reason that each connection ended or could not be made.
 func (c *Client) Follow(ctx context.Context, session func(*Conn) error, failed func(error)) {
 	const (
 		shortest, longest = 20 * time.Millisecond, 500 * time.Millisecond
@@ -104,9 +104,9 @@ func (c *Client) connect(ctx context.Context, endpoint Endpoint) (*Conn, error) 
 		return nil, err
 	}
 	conn := newConn(ctx, c, endpoint, socket)
-	member := membership{client: c, databases: map[UUID]*databaseRow{}}
+	status := serverStatus{client: c, databases: map[UUID]*databaseRow{}}
 	columns := Columns{"Database": {"name", "connected", "leader"}}
-	if err := conn.monitor(ctx, c.Timeouts.Connect, "_Server", columns, nil, member.apply); err != nil {
+	if err := conn.monitor(ctx, c.Timeouts.Connect, "_Server", columns, nil, status.apply); err != nil {
 		conn.Close()
 		return nil, err
 	}
@@ -149,43 +149,43 @@ type databaseRow struct {
 	Leader    *bool   `json:"leader"`
 }
 
-// membership follows a server's own account of its databases. A standalone one
-// is both connected and leader.
-type membership struct {
+// serverStatus follows the _Server database, in which a server reports its Raft
+// state. A standalone server is both connected and leader.
+type serverStatus struct {
 	client    *Client
 	databases map[UUID]*databaseRow
 }
 
-func (m *membership) apply(data jsontext.Value) error {
+func (s *serverStatus) apply(data jsontext.Value) error {
 	update, err := Decode[map[string]Table[databaseRow]](data)
 	if err != nil {
 		return err
 	}
 	for id, u := range update["Database"] {
 		if u.Row() == nil {
-			delete(m.databases, id)
+			delete(s.databases, id)
 			continue
 		}
-		if m.databases[id] == nil {
-			m.databases[id] = &databaseRow{new(""), new(false), new(false)}
+		if s.databases[id] == nil {
+			s.databases[id] = &databaseRow{new(""), new(false), new(false)}
 		}
-		row := m.databases[id]
+		row := s.databases[id]
 		Assign(row.Name, u.Row().Name)
 		Assign(row.Connected, u.Row().Connected)
 		Assign(row.Leader, u.Row().Leader)
 	}
-	for _, row := range m.databases {
+	for _, row := range s.databases {
 		switch {
-		case *row.Name != m.client.Database:
+		case *row.Name != s.client.Database:
 			continue
 		case !*row.Connected:
 			return errors.New("this member is cut off from its cluster")
-		case !*row.Leader && m.client.LeaderOnly:
+		case !*row.Leader && s.client.LeaderOnly:
 			return errors.New("this member is not the leader")
 		}
 		return nil
 	}
-	return fmt.Errorf("this server has no %s database", m.client.Database)
+	return fmt.Errorf("this server has no %s database", s.client.Database)
 }
 
 // Assign stores a column's value in to, if the column was sent.

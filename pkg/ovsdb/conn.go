@@ -19,8 +19,8 @@ import (
 // largeMessage is the size past which the read buffer is not kept for reuse.
 const largeMessage = 1 << 20
 
-// Conn is one connection. Any failure ends it for good: after a timeout nobody
-// knows what the server has done, and only a new dump can tell.
+// Conn is one connection. Any failure ends it for good: after a timeout it is
+// unknown what the server has committed, and only a new dump shows that.
 type Conn struct {
 	Endpoint Endpoint
 	database string
@@ -30,8 +30,8 @@ type Conn struct {
 	cancel   context.CancelCauseFunc
 	readDone chan struct{}
 
-	// heard is set by any incoming byte; handling, while a message is being applied.
-	heard, handling, dumping atomic.Bool
+	// received is set by any incoming byte, handling while a Handler runs, and dumping during a monitor's first dump.
+	received, handling, dumping atomic.Bool
 
 	writeMu  sync.Mutex
 	mu       sync.Mutex
@@ -78,8 +78,8 @@ func (c *Conn) Close() {
 	<-c.readDone
 }
 
-// watch ends a connection that has gone silent, after asking it for an echo.
-// It counts ticks, not time, so a pause of this process is not taken for silence.
+// watch is the inactivity probe: it sends an echo on a silent connection, and ends one that stays
+// silent. It counts ticks, not time, so a pause of this process is not mistaken for silence.
 func (c *Conn) watch() {
 	const ticks = 4
 	ticker := time.NewTicker(c.client.Timeouts.Inactivity / ticks)
@@ -91,13 +91,13 @@ func (c *Conn) watch() {
 			return
 		case <-ticker.C:
 		}
-		if silent++; c.heard.Swap(false) || c.handling.Load() {
+		if silent++; c.received.Swap(false) || c.handling.Load() {
 			silent = 0
 		}
 		limit := ticks
 		if c.dumping.Load() {
-			// A server answers nothing while it builds a dump. Waiting longer each
-			// time lets a database of any size load in the end.
+			// A server answers nothing while it builds a dump. Doubling the limit after each
+			// timeout lets a large database load in the end.
 			limit <<= min(c.client.slowDumps.Load(), 6)
 		}
 		switch {
@@ -112,14 +112,14 @@ func (c *Conn) watch() {
 	}
 }
 
-type noticeReader struct {
+type activityReader struct {
 	io.Reader
-	heard *atomic.Bool
+	received *atomic.Bool
 }
 
-func (r noticeReader) Read(p []byte) (int, error) {
+func (r activityReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	r.heard.Store(true)
+	r.received.Store(true)
 	return n, err
 }
 
@@ -143,7 +143,7 @@ func Decode[T any](data jsontext.Value) (T, error) {
 }
 
 func (c *Conn) read() error {
-	var stream io.Reader = noticeReader{c.socket, &c.heard}
+	var stream io.Reader = activityReader{c.socket, &c.received}
 	decoder := jsontext.NewDecoder(stream, jsontext.AllowDuplicateNames(true))
 	for c.ctx.Err() == nil {
 		raw, err := decoder.ReadValue()
@@ -208,7 +208,7 @@ func (c *Conn) dispatch(raw jsontext.Value) error {
 }
 
 func (c *Conn) finish(idText, result, failure jsontext.Value) {
-	id, _ := strconv.ParseUint(string(idText), 10, 64) // An echo's is 0, which no call has.
+	id, _ := strconv.ParseUint(string(idText), 10, 64) // Our echoes have the id 0, which no call has.
 	c.mu.Lock()
 	pending := c.calls[id]
 	delete(c.calls, id)
@@ -234,8 +234,8 @@ func (c *Conn) write(m any) {
 	}
 }
 
-// call sends a request, and has handle read the result on the reading goroutine.
-// A timeout of zero leaves it to watch.
+// call sends a request, and runs handle with the result on the reading goroutine.
+// With a timeout of zero, only the inactivity probe limits the wait.
 func (c *Conn) call(ctx context.Context, timeout time.Duration, method string, params []any, handle Handler) error {
 	pending := &call{handle: handle, done: make(chan error, 1)}
 	c.mu.Lock()
@@ -251,7 +251,7 @@ func (c *Conn) call(ctx context.Context, timeout time.Duration, method string, p
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	// The socket outlives the connection by a moment. The server would act on a request whose answer nobody reads.
+	// The socket closes a moment after the connection ends. The server would still execute a request sent then.
 	if c.ctx.Err() != nil {
 		return context.Cause(c.ctx)
 	}

@@ -53,7 +53,7 @@ func (p peer) introduce(columns string) {
 	p.answer("monitor_cond", `{"Database": {"`+someID+`": {"initial": {`+columns+`}}}}`)
 }
 
-// newClient has one member for each script. A member stays open, and silent, after its script.
+// newClient has one server for each script. After its script, a server keeps the connection open and is silent.
 func newClient(scripts ...func(peer)) *Client {
 	c := &Client{Database: "db", Timeouts: DefaultTimeouts(), LeaderOnly: true}
 	for i := range scripts {
@@ -87,7 +87,7 @@ func says(err error, text string) bool { return err != nil && strings.Contains(e
 
 var someOperation = libovsdb.Operation{Op: libovsdb.OperationDelete, Table: "table"}
 
-func TestConnectPassesOverUnusableMembers(t *testing.T) {
+func TestConnectSkipsUnusableServers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		as := func(columns string) func(peer) { return func(p peer) { p.introduce(columns) } }
 		unusable := []func(peer){func(peer) {}, as(following), as(`"name": "db", "leader": true`), as(`"name": "other"`)}
@@ -220,7 +220,7 @@ func TestNotificationsAreHandledBeforeTheReplyThatFollowsThem(t *testing.T) {
 	})
 }
 
-func TestPatienceWithDumpsGrowsAndShrinks(t *testing.T) {
+func TestTheDumpTimeoutGrowsAndShrinks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		delays := make(chan time.Duration, 1)
 		client := newClient(func(p peer) {

@@ -25,7 +25,7 @@ const (
 	Unix Scheme = "unix"
 )
 
-// Endpoint is one member of a database.
+// Endpoint is the address of one server of a database.
 type Endpoint struct {
 	Scheme Scheme
 	// Address is host:port or a path.

@@ -8,9 +8,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Lock joins the queue for a lock, and returns without waiting for its turn. It calls changed, which
-// must not block, whenever the connection gets the lock or has it stolen. A lock belongs to one server,
-// is not stored or replicated, and ends with the connection. Its name has only letters, digits and "_".
+// Lock requests a lock, and returns without waiting to get it. It calls changed, which must not
+// block, whenever the connection gets the lock or has it stolen. A lock belongs to one server, is
+// not stored or replicated, and ends with the connection. Its name has only letters, digits and "_".
 func (c *Conn) Lock(ctx context.Context, name string, changed func(held bool)) error {
 	c.mu.Lock()
 	c.locks[strconv.Quote(name)] = changed

@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 )
 
-func TestLockTellsEachChangeOfHandsUntilUnlock(t *testing.T) {
+func TestLockReportsEachChangeUntilUnlock(t *testing.T) {
 	const notification = `{"id": null, "method": %q, "params": [%q]}`
 	for reply, want := range map[string][]bool{`{"locked": true}`: {true, false, true}, `{"locked": false}`: {false, true}} {
 		withLeader(t, func(p peer) {

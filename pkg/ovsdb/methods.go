@@ -32,7 +32,7 @@ func (c *Conn) MonitorWhere(ctx context.Context, columns Columns, where Where, h
 	began := time.Now()
 	err := c.monitor(ctx, 0, c.database, columns, where, handle)
 	if err == nil {
-		// The next dump gets the patience that this one needed, and none that a silent member earned.
+		// Set the next dump's timeout from this one's duration, which undoes any increase that a dead server caused.
 		c.client.slowDumps.Store(int32(bits.Len64(uint64(time.Since(began) / c.client.Timeouts.Inactivity))))
 	}
 	return err
@@ -85,7 +85,7 @@ type result[R any] struct {
 	Rows    []R    `json:"rows"`
 }
 
-// errReadOnly is the answer of a backup server, or of one that is opened read-only. It may last for long.
+// errReadOnly is the answer of a backup server, or of one that is opened read-only. That can last a long time.
 var errReadOnly = errors.New("not allowed")
 
 // Transact commits operations. Any error but a RefusedError ends the connection.
@@ -122,7 +122,7 @@ func transact[R any](ctx context.Context, c *Conn, operations []libovsdb.Operati
 		switch r.Error {
 		case "":
 		case "cluster error", "not leader", "I/O error", "unknown database", "canceled":
-			// These are about the member, and may follow a commit.
+			// These errors are the server's, not the transaction's, which may have been committed.
 			err := fmt.Errorf("transact: %s: %s", r.Error, r.Details)
 			c.cancel(err)
 			return nil, err

@@ -24,7 +24,7 @@ func LoadTLS(dir string) (*tls.Config, error) {
 	return NewTLS(pair, authority, path)
 }
 
-// NewTLS is LoadTLS for what is in memory. path names the authority in errors.
+// NewTLS is LoadTLS for a certificate and a CA that are in memory. path names the CA in errors.
 func NewTLS(pair tls.Certificate, authority []byte, path string) (*tls.Config, error) {
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(authority) {

@@ -75,8 +75,8 @@ func (m Map) Patched(old map[string]string) map[string]string {
 	return patched
 }
 
-// Set is a column of any number of values. In a modified row, a column that can
-// have several lists those added or removed; one that can have at most one is whole.
+// Set is a column of any number of values. In a modified row, a column that can have several
+// values lists those added or removed, while one that can have at most one gives its new value.
 type Set[T comparable] []T
 
 // UnmarshalJSONFrom reads ["set", [atom, ...]] or one atom, which may be ["uuid", text].

@@ -24,7 +24,7 @@ type diagnosis struct {
 	faults, warnings []Fault
 }
 
-// diagnose goes from the object to the packet, so the first fault is the one to mend first.
+// diagnose checks from the object down to the packet, so the first fault is the one to fix first.
 func (reader *Reader) diagnose(q Question, nodes []lb.Node, r *Report) (faults, warnings []Fault) {
 	d := diagnosis{Reader: reader, Question: q, nodes: nodes, report: r}
 	d.request, _ = cluster.RequestOf(reader.Cluster, q.Balancer.Owner)
@@ -54,7 +54,7 @@ func (d *diagnosis) add(severity doctor.Severity, fix, format string, args ...an
 	if severity == doctor.Warning {
 		to = &d.warnings
 	}
-	// One of a kind is enough: the ports and families of an owner mostly fail alike.
+	// Keep one fault for each fix, since an owner's ports and families mostly fail for the same reason.
 	if !slices.ContainsFunc(*to, func(f Fault) bool { return f.Fix == fix }) {
 		*to = append(*to, Fault{fmt.Sprintf(format, args...), fix})
 	}
@@ -78,7 +78,7 @@ func (d *diagnosis) object() {
 		severity, fix := doctor.Advise(p.Reason)
 		switch p.Reason {
 		case lb.NoBackends:
-			// The cause is looked for with the backends.
+			// d.backends finds the cause, and reports it.
 		case lb.NodeCannotServe, lb.NotSteered:
 			d.add(d.severityOfSteering(), fix, "%s", d.whyNotSteered(p))
 		default:
@@ -87,7 +87,7 @@ func (d *diagnosis) object() {
 	}
 }
 
-// address is for a Question about a port that the owner does not have.
+// address reports a Question about a port that the owner does not have.
 func (d *diagnosis) address() {
 	if d.Only.Port() == 0 {
 		return
@@ -192,53 +192,53 @@ func (d *diagnosis) rows() {
 		d.add(doctor.Error, fix, "the group %s is not on the switch %s", ovn.GroupName(d.Balancer.VPC), doctor.Some(detached))
 	}
 	for _, f := range d.Balancer.Frontends {
-		for _, row := range d.foreignHolding(d.Balancer.VPC, f.Address) {
+		for _, row := range d.foreignServing(d.Balancer.VPC, f.Address) {
 			d.add(doctor.Error, "Remove the VIP from that row. If it is Kube-OVN's, run kubectl ovnlb migrate.",
 				"the row %s, which is not ovnlb's, has %s too, and either may take a connection", row.Name, f.Address)
 		}
 	}
 }
 
-// installation takes the doctor's findings that bear on this owner and client.
+// installation adds the doctor's findings that affect this owner and client.
 func (d *diagnosis) installation() {
 	templated := slices.ContainsFunc(d.Want.Rows, func(r *ovn.Row) bool { return r.IsTemplate() || r.IsDistributed() })
 	here := func(name string) bool {
 		return slices.ContainsFunc(d.nodes, func(n lb.Node) bool { return n.Name == name })
 	}
 	for _, finding := range d.Findings {
-		bears, severity := false, finding.Severity
+		relevant, severity := false, finding.Severity
 		switch finding.Check {
 		case doctor.NorthdLocality:
-			bears = slices.ContainsFunc(d.Want.Rows, d.lacksFeature)
+			relevant = slices.ContainsFunc(d.Want.Rows, d.lacksFeature)
 		case doctor.ConntrackSkip:
-			bears = slices.Contains(finding.Owners, d.Balancer.Owner)
+			relevant = slices.Contains(finding.Owners, d.Balancer.Owner)
 		case doctor.NodeChassis:
-			bears = templated && slices.ContainsFunc(finding.Nodes, here)
+			relevant = templated && slices.ContainsFunc(finding.Nodes, here)
 		case doctor.UnderlayDNAT:
-			bears = d.From != nil && slices.Contains(finding.Subnets, d.From.Subnet) ||
+			relevant = d.From != nil && slices.Contains(finding.Subnets, d.From.Subnet) ||
 				d.steered(func(f *lb.Frontend) bool { return slices.Contains(finding.Subnets, f.Steering.Subnet) })
 		case doctor.NodeDaemon:
-			// A daemon's flows stay when it stops, so the node's bridge decides.
+			// A daemon's flows stay when it stops, so only the check of the node's bridge can make this an error.
 			severity = doctor.Warning
-			bears = (d.From == nil || d.From.Subnet == "") && d.steered(func(f *lb.Frontend) bool {
+			relevant = (d.From == nil || d.From.Subnet == "") && d.steered(func(f *lb.Frontend) bool {
 				return slices.ContainsFunc(f.Endpoints, func(e lb.Endpoint) bool { return here(e.Node) && slices.Contains(finding.Nodes, e.Node) })
 			})
 		case doctor.Subnets:
-			bears = d.concernsOutside() && slices.Contains(finding.Owners, d.Balancer.Owner)
+			relevant = d.concernsOutside() && slices.Contains(finding.Owners, d.Balancer.Owner)
 		case doctor.Announcer:
-			bears = slices.Contains(finding.Owners, d.Balancer.Owner)
+			relevant = slices.Contains(finding.Owners, d.Balancer.Owner)
 			severity = d.severityOutside()
 		case doctor.VipMAC:
-			bears = d.From != nil && slices.Contains(finding.Subnets, d.From.Subnet)
+			relevant = d.From != nil && slices.Contains(finding.Subnets, d.From.Subnet)
 		default:
 		}
-		if bears {
+		if relevant {
 			d.add(severity, finding.Fix, "%s", finding.Message)
 		}
 	}
 }
 
-// lacksFeature reports whether a row asks for local backends first, in a family for which northd does not give them.
+// lacksFeature reports whether a row sets prefer_local_backend for a family in which northd does not support it.
 func (d *diagnosis) lacksFeature(row *ovn.Row) bool {
 	return row.PrefersLocal() && slices.ContainsFunc(ovn.Addresses([]*ovn.Row{row}), func(address lb.Address) bool {
 		support := supportFor(d.Features.PreferLocal, address.Addr())
@@ -256,7 +256,7 @@ func (d *diagnosis) isUnbound(port string) bool {
 	return binding.Known && binding.ChassisID == ""
 }
 
-// bindings finds a backend that takes connections although nothing is behind its port.
+// bindings finds a backend that is sent connections although no chassis has bound its port.
 func (d *diagnosis) bindings(f Frontend) {
 	for _, e := range f.reached() {
 		if d.isUnbound(e.Port) {

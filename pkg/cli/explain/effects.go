@@ -21,7 +21,7 @@ func (reader *Reader) Effects(b *lb.Balancer, stored, want *ovn.Plan) []string {
 		say := func(format string, args ...any) {
 			effects.add(f.Address, fmt.Sprintf(format, args...))
 		}
-		foreign := reader.foreignHolding(b.VPC, f.Address)
+		foreign := reader.foreignServing(b.VPC, f.Address)
 		before := reader.route(slices.Concat(inView(stored.Rows), foreign), reader.storedVariables(stored), f)
 		drops := reader.compare(before, reader.route(inView(want.Rows), variables{reader.WantShared, want.Variables}, f), say)
 		old, next := had[f.Address], will[f.Address]
@@ -77,7 +77,7 @@ func (es effects) lines() []string {
 	return lines
 }
 
-// changeOf words how a node's Answer changes. It names no backend, so that all nodes and families can share the words.
+// changeOf describes how a node's Answer changes. It names no backend, so that nodes and families can share the text.
 func changeOf(old, next Answer) string {
 	switch {
 	case next.Outcome == Dropped:
@@ -92,7 +92,7 @@ func changeOf(old, next Answer) string {
 	return "will be forwarded to other backends"
 }
 
-// isSubset takes sorted lists.
+// isSubset requires whole to be sorted.
 func isSubset(part, whole []netip.AddrPort) bool {
 	return !slices.ContainsFunc(part, func(backend netip.AddrPort) bool {
 		_, found := slices.BinarySearchFunc(whole, backend, netip.AddrPort.Compare)
@@ -100,7 +100,7 @@ func isSubset(part, whole []netip.AddrPort) bool {
 	})
 }
 
-// compare tells each change once, with the nodes that see it, and reports whether any will drop.
+// compare reports each change once, with the nodes that it affects, and returns whether any will start to drop.
 func (reader *Reader) compare(before, after route, say func(string, ...any)) (drops bool) {
 	nodes := reader.Cluster.Nodes()
 	changes := map[string][]string{}
@@ -188,18 +188,19 @@ func (reader *Reader) Orphans(balancers []lb.Balancer) []Orphan {
 	return orphans
 }
 
-// Unmatched returns the addresses of balancers that Kube-OVN's own balancer would serve, and for which its rows have no backend yet.
+// Unmatched returns the addresses that Kube-OVN's balancer should serve, and for which its rows have no backend yet.
 func (reader *Reader) Unmatched(balancers []lb.Balancer) []string {
 	var addresses []string
 	for i := range balancers {
 		b := &balancers[i]
 		for j := range b.Frontends {
 			f := &b.Frontends[j]
-			// Kube-OVN's switches have an ingress IP only under prefer-local, which matters where it is steered.
+			// Kube-OVN balances an ingress IP only under prefer-local, which is needed only where the IP is steered.
 			expected := f.Origin == lb.ClusterIP || f.Origin == lb.RuleVIP || f.Steering != nil
 			isReady := func(e lb.Endpoint) bool { return e.State == lb.Ready }
 			serves := func(row *ovn.Row) bool { return row.IsTemplate() || row.VIPs[f.Address.AddrPort.String()] != "" }
-			if expected && slices.ContainsFunc(f.Endpoints, isReady) && !slices.ContainsFunc(reader.foreignHolding(b.VPC, f.Address), serves) {
+			if expected && slices.ContainsFunc(f.Endpoints, isReady) &&
+				!slices.ContainsFunc(reader.foreignServing(b.VPC, f.Address), serves) {
 				addresses = append(addresses, b.Owner.String()+" "+f.Address.String())
 			}
 		}

@@ -29,17 +29,17 @@ type Client struct {
 
 func (c *Client) isOutside() bool { return c != nil && c.Outside }
 
-// isInside reports whether the client is a pod, which needs nobody to announce an address.
+// isInside reports whether the client is in the cluster, where it reaches an address without an announcer.
 func (c *Client) isInside() bool { return c != nil && !c.Outside }
 
-// Question is one owner, and who asks.
+// Question asks what happens to a client's connections to one owner.
 type Question struct {
 	Balancer *lb.Balancer
 	// Stored is what OVN holds, and Want what it should.
 	Stored, Want *ovn.Plan
 	// Pending summarises the difference, and is empty if there is none.
 	Pending string
-	// Uses is how the Frontends are rendered. Presumed says that OVN's abilities were inferred from the stored rows.
+	// Uses is how the Frontends are rendered. Presumed means that OVN's Features were inferred from the stored rows.
 	Uses     []ovn.Use
 	Presumed bool
 	// From is nil for every node.
@@ -60,7 +60,7 @@ func (q *Question) coversAddress(address lb.Address) bool {
 	return q.covers(address.Addr()) && (q.Only.Port() == 0 || q.Only.Port() == address.Port())
 }
 
-// asks reports whether the Question is about a Frontend. OVN sees outside traffic only where it is steered or routed in.
+// asks reports whether the Question covers a Frontend. OVN sees outside traffic only if it is steered or routed in.
 func (q *Question) asks(f *lb.Frontend) bool {
 	return q.coversAddress(f.Address) && (!q.From.isOutside() || f.Steering != nil || q.Balancer.OnRouter)
 }
@@ -80,7 +80,7 @@ type Report struct {
 	Also []Fault `json:"also,omitempty"`
 	// Announcers are the nodes that announce the ingress IPs.
 	Announcers []string `json:"announcers,omitempty"`
-	// Unchecked holds the steps of the path that may be sound or not.
+	// Unchecked holds the steps of the path that could not be checked.
 	Unchecked []Gap `json:"unchecked,omitempty"`
 }
 
@@ -98,20 +98,20 @@ const (
 	CheckListener  Check = "listener"
 )
 
-// Gap says why a Step was not checked, or not for every address and backend.
+// Gap says why a step was not checked, or not for every address and backend.
 type Gap struct {
 	Step Check  `json:"step"`
 	Why  string `json:"why"`
 }
 
-// skip notes a Gap. The first reason for each Step is enough.
+// skip records a Gap. Only the first reason for each step is kept.
 func (r *Report) skip(step Check, format string, args ...any) {
 	if !slices.ContainsFunc(r.Unchecked, func(g Gap) bool { return g.Step == step }) {
 		r.Unchecked = append(r.Unchecked, Gap{step, fmt.Sprintf(format, args...)})
 	}
 }
 
-// fail notes a Fault. One of a kind is enough: the ports and families of an owner mostly fail alike.
+// fail records one Fault for each fix, since an owner's ports and families mostly fail for the same reason.
 func (r *Report) fail(fix, format string, args ...any) {
 	fault := Fault{fmt.Sprintf(format, args...), fix}
 	switch {
@@ -141,7 +141,7 @@ type Frontend struct {
 	Entries []string `json:"entries,omitempty"`
 	Paths   []Path   `json:"paths"`
 
-	// planned is nil for an address that is kept from before.
+	// planned is nil for an address that only rows of a newer format serve.
 	planned *lb.Frontend
 	address lb.Address
 }
@@ -176,7 +176,7 @@ type Row struct {
 	Variables map[string]string `json:"variables,omitempty"`
 }
 
-// Explain answers a Question from the objects and the rows. Inquire says what is left to look at.
+// Explain answers a Question from the objects and the rows. Inquire then lists what must be checked on the nodes.
 func (reader *Reader) Explain(q Question) Report {
 	b := q.Balancer
 	r := Report{Owner: b.Owner.String(), VPC: b.VPC, Frontends: []Frontend{}, Rows: []Row{}}
@@ -208,7 +208,7 @@ func (reader *Reader) Explain(q Question) Report {
 	follow := func(f *lb.Frontend) Frontend {
 		rows := seen
 		if meetsForeign {
-			rows = slices.Concat(seen, reader.foreignHolding(b.VPC, f.Address))
+			rows = slices.Concat(seen, reader.foreignServing(b.VPC, f.Address))
 		}
 		return reader.follow(f, b, nodes, reader.route(rows, reader.storedVariables(q.Stored), f))
 	}
@@ -216,13 +216,13 @@ func (reader *Reader) Explain(q Question) Report {
 		if !q.asks(&b.Frontends[i]) {
 			continue
 		}
-		shown := follow(q.From.meets(b.Frontends[i]))
+		shown := follow(q.From.view(b.Frontends[i]))
 		shown.planned = &b.Frontends[i]
 		shown.Rendering = q.renderingOf(b.Frontends[i].Address)
 		r.Frontends = append(r.Frontends, shown)
 	}
 	if b.Problems.Has(lb.NewerFormat) {
-		// Such an object has no Frontends, and its rows go on serving.
+		// An owner with rows of a newer format has no Frontends, but those rows still serve.
 		for _, address := range Addresses(q.Stored) {
 			if !q.coversAddress(address) {
 				continue
@@ -253,8 +253,8 @@ func (q *Question) renderingOf(address lb.Address) *doctor.Rendering {
 	return new(doctor.Describe(q.Uses[at].Choice, q.Presumed))
 }
 
-// meets returns a Frontend as it is for the client: a marker holds on its own Subnet alone.
-func (c *Client) meets(f lb.Frontend) *lb.Frontend {
+// view returns a Frontend as the client sees it: the announcing-node marker applies only on the VIP's own Subnet.
+func (c *Client) view(f lb.Frontend) *lb.Frontend {
 	if f.Steering != nil && !c.sees([]string{f.Steering.Subnet}) {
 		steering := *f.Steering
 		steering.Announcer, f.Steering = "", &steering
@@ -345,7 +345,7 @@ func unused(f *lb.Frontend, node lb.Node, intended []netip.AddrPort, answer Answ
 	return out
 }
 
-// whyNot words the rule of lb.Selector that left an endpoint out.
+// whyNot describes the rule of lb.Selector that left an endpoint out.
 func whyNot(f *lb.Frontend, e *lb.Endpoint, node lb.Node) string {
 	switch {
 	case e.State > lb.Draining:

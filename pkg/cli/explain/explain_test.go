@@ -29,7 +29,7 @@ func balancer(f lb.Frontend) *lb.Balancer {
 	return &lb.Balancer{Owner: lb.ServiceOwner("ns", "web"), VPC: "vpc", Frontends: []lb.Frontend{f}}
 }
 
-// The rows that the planner writes, read back as northd would, must give each node what the Selector chose.
+// The rows that package ovn renders, read back as northd would, must give each node what the Selector chose.
 func TestRowsSayWhatTheSelectorSays(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		reader := newReader()
@@ -47,8 +47,10 @@ func TestRowsSayWhatTheSelectorSays(t *testing.T) {
 			f.Endpoints = append(f.Endpoints, e)
 		}
 		b := balancer(f)
-		honoured := ovn.ByFamily{IPv4: ovn.Supported, IPv6: ovn.Supported}
-		builds := []ovn.Features{{}, {Watched: true, PreferLocal: honoured}, {Watched: true, NewChassis: true, Distributed: honoured}}
+		supported := ovn.ByFamily{IPv4: ovn.Supported, IPv6: ovn.Supported}
+		builds := []ovn.Features{
+			{}, {Watched: true, PreferLocal: supported}, {Watched: true, NewChassis: true, Distributed: supported},
+		}
 		reader.Features = rapid.SampledFrom(builds).Draw(t, "OVN")
 		rows := render(reader, b, rapid.SampledFrom([]lb.Mode{lb.ModeAuto, lb.ModeNative, lb.ModeTemplate}).Draw(t, "mode"))
 		if got := explain.Addresses(&rows); !slices.Equal(got, []lb.Address{f.Address}) {
@@ -108,12 +110,12 @@ func TestEffects(t *testing.T) {
 	}
 }
 
-// render gives the rows and variables that an owner ends with, and gives the nodes their shared variables.
+// render returns an owner's final rows and variables, and sets the reader's shared variables.
 func render(reader *explain.Reader, b *lb.Balancer, mode lb.Mode) ovn.Plan {
-	ground := ovn.Environment{
+	environment := ovn.Environment{
 		RenderOptions: lb.RenderOptions{Mode: mode}, Features: reader.Features, Topology: reader.Cluster.Topology(), Observations: ovn.AssumeHealthy{Index: reader.Cluster},
 	}
-	reader.Shared = ground.RenderCluster(b.VPC, &ovn.Plan{}).Plan.Variables
+	reader.Shared = environment.RenderCluster(b.VPC, &ovn.Plan{}).Plan.Variables
 	reader.WantShared = reader.Shared
-	return ground.Render(b, &ovn.Plan{}).Plan
+	return environment.Render(b, &ovn.Plan{}).Plan
 }

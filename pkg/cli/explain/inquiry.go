@@ -9,10 +9,10 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// maxLooks bounds each kind of look. Every one runs a program in a pod, and ovn-trace reads the whole southbound database.
-const maxLooks = 24
+// maxQueries bounds each kind of query. Each runs a command in a pod; ovn-trace reads the whole southbound database.
+const maxQueries = 24
 
-// Inquiry is what only the nodes and OVN's tracer can tell. The caller fills in the results, and then calls Weigh.
+// Inquiry lists the queries for the nodes and for ovn-trace. The caller fills in the results, and then calls Weigh.
 type Inquiry struct {
 	Bridges   []*Bridge
 	Tables    []*Table
@@ -33,7 +33,7 @@ type Bridge struct {
 	Err    error
 }
 
-// Inquire returns what is left to look at after Explain, and notes in r what cannot be looked at.
+// Inquire returns the queries that remain after Explain, and records in r the steps that cannot be checked.
 func (reader *Reader) Inquire(q Question, r *Report) *Inquiry {
 	in := &Inquiry{question: q}
 	if r.Broken != nil {
@@ -65,11 +65,11 @@ func (reader *Reader) Inquire(q Question, r *Report) *Inquiry {
 
 const needsClient = "name a client with --from pod/NAME or --from outside"
 
-func bounded[T any](looks []T, r *Report, step Check) []T {
-	if len(looks) > maxLooks {
-		r.skip(step, "only %d of %d were looked at; ask about one IP:PORT", maxLooks, len(looks))
+func bounded[T any](queries []T, r *Report, step Check) []T {
+	if len(queries) > maxQueries {
+		r.skip(step, "only %d of %d were looked at; ask about one IP:PORT", maxQueries, len(queries))
 	}
-	return looks[:min(len(looks), maxLooks)]
+	return queries[:min(len(queries), maxQueries)]
 }
 
 func (reader *Reader) inquireOfNodes(in *Inquiry, f *Frontend, r *Report) {

@@ -8,7 +8,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// podAtIngressIP warns the pods that a steered address may not serve. The cluster IP serves them in any case.
+// podAtIngressIP warns if a steered ingress IP may not work from the client's pod. The cluster IP always does.
 func (d *diagnosis) podAtIngressIP(f *lb.Frontend) {
 	subnet := f.Steering.Subnet
 	_, routed := d.routerMAC(subnet)
@@ -22,7 +22,7 @@ func (d *diagnosis) podAtIngressIP(f *lb.Frontend) {
 	}
 }
 
-// remainder keeps a pod's connections from passing for sound when they have not been followed to a backend.
+// remainder records a fault or a Gap for connections that were not followed to a backend, so they do not pass as fine.
 func (d *diagnosis) remainder() {
 	if len(d.report.LeftOut) > 0 {
 		d.report.skip(CheckHost, "what OVN does not balance is kube-proxy's")

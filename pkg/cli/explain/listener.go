@@ -54,7 +54,7 @@ func (l *Listener) weigh(r *Report, selection *Selection) {
 
 // listening reads the kernel's socket tables, as a little-endian machine prints them.
 func listening(tables string, protocol lb.Protocol) []netip.AddrPort {
-	// A UDP socket that takes from anyone is in the state that TCP calls closed.
+	// An unconnected UDP socket has the state that TCP calls closed.
 	state := map[lb.Protocol]string{lb.TCP: "0A", lb.UDP: "07"}[protocol]
 	var sockets []netip.AddrPort
 	for line := range strings.Lines(tables) {

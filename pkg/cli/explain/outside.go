@@ -18,7 +18,7 @@ func (d *diagnosis) concernsOutside() bool {
 	return !asksClusterIP || d.From.isOutside()
 }
 
-// severityOutside is that of a fault which only outside clients meet.
+// severityOutside returns the severity of a fault that affects only outside clients.
 func (d *diagnosis) severityOutside() doctor.Severity {
 	if d.concernsOutside() {
 		return doctor.Error
@@ -26,7 +26,7 @@ func (d *diagnosis) severityOutside() doctor.Severity {
 	return doctor.Warning
 }
 
-// severityOfSteering is that of backends which cannot serve outside clients. Those do no harm while another node announces.
+// severityOfSteering rates backends that cannot serve outside clients. They do no harm while another node announces.
 func (d *diagnosis) severityOfSteering() doctor.Severity {
 	entersOVN := func(f Frontend) bool {
 		announcers := d.Announcing[f.address.Addr()].Nodes
@@ -38,7 +38,7 @@ func (d *diagnosis) severityOfSteering() doctor.Severity {
 	return d.severityOutside()
 }
 
-// whyNotSteered puts the reason that an ingress IP was left to the host before what goes wrong there.
+// whyNotSteered returns a Problem's message, after the reason that the ingress IP was left to the host.
 func (d *diagnosis) whyNotSteered(p lb.Problem) string {
 	if p.Reason == lb.NodeCannotServe && len(d.report.LeftOut) > 0 {
 		return d.report.LeftOut[0] + "; " + p.Message

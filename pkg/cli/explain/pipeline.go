@@ -13,7 +13,7 @@ import (
 type Hit struct {
 	Stage, Match string
 	Priority     int
-	// UUID is the first eight digits of the flow's.
+	// UUID is the first eight hex digits of the logical flow's UUID.
 	UUID string
 
 	actions string
@@ -74,7 +74,7 @@ func (t *Trace) DroppingACL() *Hit {
 	return &hits[at]
 }
 
-// NamePolicy words what an ACL belongs to, from the name and the external_ids that Kube-OVN gives its port group.
+// NamePolicy names the policy that an ACL belongs to, from the name and external_ids of its port group or switch.
 func NamePolicy(name string, isSwitch bool, ids map[string]string) string {
 	switch {
 	case isSwitch:
@@ -116,7 +116,7 @@ func (t *Trace) weigh(r *Report) {
 }
 
 func (t *Trace) weighACL(r *Report, acl *Hit) {
-	// A real packet meets these ACLs with the VIP as its destination, so only the leg to the VIP can judge them.
+	// A real packet still has the VIP as its destination at these ACLs, so only the trace to the VIP counts for them.
 	beforeBalancer := acl.Stage == stageBeforeBalancer && acl.switches == 1
 	fix := "Allow the client there."
 	switch {

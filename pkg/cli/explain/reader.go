@@ -9,8 +9,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
-// Reader is what is known besides one owner's rows. It must not change once it has been
-// asked, and is not safe for concurrent use.
+// Reader interprets rows as OVN does, and holds all that is needed for that besides one
+// owner's rows. It must not change after its first use, and is not safe for concurrent use.
 type Reader struct {
 	Cluster *cluster.State
 	// Foreign are the rows that are not ours, and ForeignVariables the variables.
@@ -24,22 +24,22 @@ type Reader struct {
 	HasRouter func(name string) bool
 	// RouterMAC, which may be nil, returns the MAC of the port that joins a VPC's router to a Subnet, or zero.
 	RouterMAC func(vpc, subnet string) lb.MAC
-	// Features say what northd does with a row's options. One that is not known to be ignored is honoured.
+	// Features say what northd does with a row's options. An option counts as supported unless it is Ignored.
 	Features ovn.Features
 	// Observations, which may be nil, say where ports are bound.
 	Observations lb.Observations
 
-	// foreignAt is made when it is first needed. Kube-OVN v1.17 has a row for every Service.
+	// foreignAt indexes Foreign by address, on first use. Kube-OVN v1.17 has a row for every Service.
 	foreignAt map[lb.Address][]*ovn.Row
 }
 
-// storedVariables returns all that the chassis have now.
+// storedVariables returns all the template variables that the chassis have now.
 func (reader *Reader) storedVariables(stored *ovn.Plan) variables {
 	return variables{reader.Shared, stored.Variables, reader.ForeignVariables}
 }
 
-// foreignHolding returns the rows of others that have an Address on a switch of a VPC.
-func (reader *Reader) foreignHolding(vpc string, address lb.Address) []*ovn.Row {
+// foreignServing returns the foreign rows that have an Address and are on a switch of a VPC.
+func (reader *Reader) foreignServing(vpc string, address lb.Address) []*ovn.Row {
 	if reader.foreignAt == nil {
 		reader.foreignAt = map[lb.Address][]*ovn.Row{}
 		for _, row := range reader.Foreign {
@@ -106,8 +106,8 @@ func Addresses(p *ovn.Plan) []lb.Address {
 	return ovn.Addresses(slices.DeleteFunc(slices.Clone(p.Rows), func(row *ovn.Row) bool { return !row.Attached() }))
 }
 
-// inView returns the rows that a client of no known Subnet is taken to meet. Where an address
-// has a Subnet, that is the client's, so the rows for all other switches are left out.
+// inView returns the rows that apply to a client whose Subnet is unknown. Such a client is assumed
+// to be in the VIP's own Subnet, if there is one, so the rows for the other switches are left out.
 func inView(rows []*ovn.Row) []*ovn.Row {
 	return slices.DeleteFunc(slices.Clone(rows), func(row *ovn.Row) bool { return len(row.Switches) > 0 })
 }

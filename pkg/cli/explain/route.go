@@ -23,7 +23,7 @@ const (
 	Dropped   Outcome = "dropped"
 	// Unbalanced packets are routed like any others.
 	Unbalanced Outcome = "not balanced"
-	// Contested means that an owner's rows give a node two answers, of which ovn-controller takes either.
+	// Contested means that an owner's rows conflict on a node, and ovn-controller may use either answer.
 	Contested Outcome = "contested"
 )
 
@@ -48,7 +48,7 @@ func (a Answer) String() string {
 }
 
 // route gives the Answer of some rows for one Address on each node. It reads rows
-// as northd and ovn-controller do, and owes nothing to the planner that wrote them.
+// as northd and ovn-controller do, independently of the code that rendered them.
 type route func(lb.Node) Answer
 
 // flow is what one entry of a row does on one node. The zero value is no flow.
@@ -59,8 +59,8 @@ type flow struct {
 	foreign bool
 }
 
-// rank orders the flows with one match. Of two with one priority, ovn-controller takes the
-// one that does not drop. Between ours and another's it may take either; a Fault says so.
+// rank orders the flows that have the same match. At equal priority, ovn-controller prefers the one that
+// does not drop. Between ours and a foreign one it may take either, which diagnosis.rows reports as a Fault.
 func (f flow) rank() int {
 	rank := 0
 	for _, better := range []bool{f.Outcome != "", f.local, f.Outcome != Dropped, !f.foreign} {
@@ -92,7 +92,7 @@ func (reader *Reader) route(rows []*ovn.Row, variables variables, f *lb.Frontend
 	return func(node lb.Node) Answer {
 		answer := decideAmong(entries, node)
 		if answer.Outcome == Unbalanced && announcer != nil {
-			// What a node does not balance goes over the wire to the announcing one.
+			// A packet that this node does not balance crosses the underlay to the announcing node.
 			return decideAmong(entries, announcer.Node)
 		}
 		return answer
@@ -108,18 +108,18 @@ func (reader *Reader) announcerOf(f *lb.Frontend) *cluster.Node {
 
 func decideAmong(entries []entry, node lb.Node) Answer {
 	var best flow
-	contested := false
+	conflict := false
 	for _, e := range entries {
 		switch next := e(node); {
 		case next.Outcome == "":
 		case next.rank() > best.rank():
-			best, contested = next, false
+			best, conflict = next, false
 		case next.rank() == best.rank() && !next.foreign && !next.equal(best.Answer):
-			contested = true
+			conflict = true
 		}
 	}
 	switch {
-	case contested:
+	case conflict:
 		return Answer{Outcome: Contested}
 	case best.Outcome == "":
 		return Answer{Outcome: Unbalanced}
@@ -158,7 +158,7 @@ func (reader *Reader) fixedEntry(row *ovn.Row, list string, vip netip.AddrPort) 
 		own := all
 		own.Backends, own.local = byNode[node.Name], prefersLocal
 		if marked {
-			// Other nodes pass a marked VIP's packets on, and they go over the wire to the marked one.
+			// Other nodes do not balance a marked VIP, so its packets cross the underlay to the marked node.
 			own.Backends = byNode[reader.nodeOf(row.MarkedPort(vip))]
 		}
 		switch {
@@ -181,11 +181,11 @@ func supportFor(support ovn.ByFamily, ip netip.Addr) ovn.Support {
 	return support.IPv4
 }
 
-// nodeOf returns the node that has a logical port, or "". Where the southbound database does not say, the objects do.
+// nodeOf returns the node that has a logical port, or "". It prefers the port's binding to its IP object.
 func (reader *Reader) nodeOf(port string) string {
 	if reader.Observations != nil && reader.Observations.Binding(port).Known {
-		site, _ := reader.Cluster.Topology().WithID(reader.Observations.Binding(port).ChassisID)
-		return site.Name
+		chassis, _ := reader.Cluster.Topology().WithID(reader.Observations.Binding(port).ChassisID)
+		return chassis.Name
 	}
 	if p := cluster.Get[*cluster.SwitchPort](reader.Cluster, cluster.Name{Name: port}); p != nil {
 		return p.Node

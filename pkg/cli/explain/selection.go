@@ -21,7 +21,7 @@ type Selection struct {
 	Pods    []corev1.Pod
 }
 
-// whyNoEndpoints repeats what Kubernetes does to fill a Service's slices, and returns where that comes to nothing.
+// whyNoEndpoints repeats how Kubernetes fills a Service's EndpointSlices, and returns the step that finds nothing.
 func (d *diagnosis) whyNoEndpoints(address lb.Address) Fault {
 	unknown := Fault{"the cause was not found", "Check that the selector matches running pods, and that they have the target port and this address family."}
 	if d.Selection == nil {

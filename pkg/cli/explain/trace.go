@@ -10,9 +10,9 @@ import (
 
 // Trace asks ovn-trace about one packet.
 //
-// The tracer knows no node, and so no template variable and no local backend. The rows
-// have said already which backends a client gets. So a connection is traced in legs: to the
-// VIP, for the ACLs that come before the balancer, and then to each backend, for all the rest.
+// ovn-trace knows no chassis, so it cannot expand template variables or choose a local backend.
+// But the rows already show which backends a client gets. So a connection is traced in legs: to
+// the VIP, for the ACLs that come before the balancer, and then to each backend, for all the rest.
 type Trace struct {
 	Switch, Microflow string
 
@@ -30,7 +30,7 @@ type leg uint8
 const (
 	toVIP leg = iota
 	toBackend
-	// outOfItself and intoItself are the halves of a pod's connection to itself, between which the VIP becomes the source.
+	// outOfItself and intoItself are the halves of a hairpin connection, between which the VIP becomes the source.
 	outOfItself
 	intoItself
 )
@@ -43,8 +43,8 @@ type packet struct {
 	to             lb.Address
 }
 
-// strangerMAC stands for a host or a gateway on the wire.
-var strangerMAC = lb.MAC{0x02, 0, 0, 0, 0, 0x01}
+// externalMAC stands for a host or a gateway on the underlay.
+var externalMAC = lb.MAC{0x02, 0, 0, 0, 0, 0x01}
 
 func (p packet) trace(leg leg, what, backendPort string) *Trace {
 	ip := "ip6"
@@ -57,9 +57,9 @@ func (p packet) trace(leg leg, what, backendPort string) *Trace {
 	return &Trace{Switch: p.subnet, Microflow: microflow, leg: leg, what: what, port: backendPort}
 }
 
-// firstPacket returns what the client sends to a Frontend, if that can be said.
+// firstPacket returns the packet that the client sends to a Frontend, or false if it cannot be built.
 func (reader *Reader) firstPacket(c *Client, f *lb.Frontend, r *Report) (packet, bool) {
-	p := packet{to: f.Address, fromMAC: strangerMAC, toMAC: strangerMAC}
+	p := packet{to: f.Address, fromMAC: externalMAC, toMAC: externalMAC}
 	switch {
 	case c.isInside() && c.Port != nil:
 		p.subnet, p.port, p.fromMAC = c.Subnet, c.Port.Name, c.Port.MAC
@@ -101,7 +101,8 @@ func (reader *Reader) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
 		backend := cluster.Get[*cluster.SwitchPort](reader.Cluster, cluster.Name{Name: e.Port})
 		switch {
 		case backend != nil && backend.Name == first.port:
-			in.Traces = append(in.Traces, next.trace(outOfItself, what, ""), reader.returning(next, f.address.Addr(), backend))
+			back := reader.hairpinTrace(next, f.address.Addr(), backend)
+			in.Traces = append(in.Traces, next.trace(outOfItself, what, ""), back)
 			continue
 		case routed:
 		case backend != nil && backend.Subnet == first.subnet:
@@ -114,9 +115,9 @@ func (reader *Reader) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
 	}
 }
 
-// returning is the second half of a pod's connection to itself. It enters by a port that checks no source.
-func (reader *Reader) returning(p packet, vip netip.Addr, pod *cluster.SwitchPort) *Trace {
-	p.port, p.fromMAC = "localnet."+p.subnet, strangerMAC
+// hairpinTrace traces the second half of a pod's connection to itself. It enters by a port without port security.
+func (reader *Reader) hairpinTrace(p packet, vip netip.Addr, pod *cluster.SwitchPort) *Trace {
+	p.port, p.fromMAC = "localnet."+p.subnet, externalMAC
 	if router, routed := reader.routerMAC(p.subnet); routed {
 		p.port, p.fromMAC = p.subnet+"-"+reader.vpcOf(p.subnet), router
 	}

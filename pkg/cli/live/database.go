@@ -20,7 +20,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
-// Database is one of OVN's two.
+// Database is OVN's northbound or southbound database.
 type Database struct {
 	schema, short, port string
 }
@@ -31,16 +31,15 @@ func Northbound() Database { return Database{northbound.Database, "nb", "6641"} 
 // Southbound is the southbound database.
 func Southbound() Database { return Database{southbound.Database, "sb", "6642"} }
 
-// Direct is what the user said about reaching a database. Either part may be empty.
+// Direct holds the user's flags for reaching a database directly. Either field may be empty.
 type Direct struct {
 	Address, TLSDir string
 }
 
 const centralContainer = "ovn-central"
 
-// Connect takes the user's address alone if there is one. Otherwise it goes
-// through the API server, and only then to the cluster's own addresses: from
-// outside, those may lead nowhere, or to another cluster's database.
+// Connect uses only the user's address if there is one. Otherwise it tunnels through the API server, and tries the
+// cluster's own addresses last: from outside, those may be unreachable, or lead to another cluster's database.
 func (f *Finder) Connect(ctx context.Context, db Database, c *Controller, direct Direct) (*ovsdb.Conn, error) {
 	flag := "--ovn-" + db.short + "-addr"
 	if direct.Address != "" {
@@ -85,14 +84,14 @@ func (f *Finder) centralPods(ctx context.Context, db Database) ([]corev1.Pod, er
 	return list.Items, nil
 }
 
-// endpoints are the controller's, or failing that the pods'.
+// endpoints returns the addresses that the controller uses, or else those of the ovn-central pods.
 func (db Database) endpoints(c *Controller, pods []corev1.Pod) []ovsdb.Endpoint {
 	address := c.Settings.OVN.NorthboundAddress
 	if db == Southbound() {
 		address = c.Settings.OVN.SouthboundAddress
 	}
 	endpoints, _ := ovsdb.ParseEndpoints(address)
-	// A path means something else on this machine.
+	// A Unix socket's path is valid in the controller's pod, not on this machine.
 	if endpoints = slices.DeleteFunc(endpoints, func(e ovsdb.Endpoint) bool { return e.Scheme == ovsdb.Unix }); len(endpoints) > 0 {
 		return endpoints
 	}
@@ -126,7 +125,7 @@ func (f *Finder) dial(ctx context.Context, db Database, c *Controller, endpoints
 	return client.Connect(ctx)
 }
 
-// secretTLS keeps the key in memory.
+// secretTLS reads the certificates from Kube-OVN's Secret. The key is never written to disk.
 func (f *Finder) secretTLS(ctx context.Context, c *Controller) (*tls.Config, error) {
 	namespace, name := f.KubeOVNNamespace, "kube-ovn-tls"
 	if c.Deployment != nil {
@@ -146,7 +145,7 @@ func (f *Finder) secretTLS(ctx context.Context, c *Controller) (*tls.Config, err
 	return ovsdb.NewTLS(pair, secret.Data["cacert"], "the Secret "+name)
 }
 
-// execTimeout is for the API server to reach the kubelet, and that to start a process.
+// execTimeout allows for the API server to reach the kubelet, and for the kubelet to start a process.
 const execTimeout = 15 * time.Second
 
 // tunnel runs ncat, which Kube-OVN's image has, on the database's socket in a

@@ -48,7 +48,7 @@ func (f *Finder) run(ctx context.Context, pod *corev1.Pod, container string, com
 	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
 	var stdout strings.Builder
-	var stderr firstWords
+	var stderr streamHead
 	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr})
 	if err != nil {
 		return "", fmt.Errorf("%s in pod %s: %w%s", command[0], pod.Name, err, stderr.suffix())
@@ -56,7 +56,7 @@ func (f *Finder) run(ctx context.Context, pod *corev1.Pod, container string, com
 	return stdout.String(), nil
 }
 
-// RunInCentral runs a command beside the southbound database.
+// RunInCentral runs a command in an ovn-central pod, trying the southbound leader first.
 func (f *Finder) RunInCentral(ctx context.Context, command ...string) (string, error) {
 	pods, err := f.centralPods(ctx, Southbound())
 	for i := range pods {
@@ -91,7 +91,7 @@ func (f *Finder) exec(ctx context.Context, pod, container string, command ...str
 	near, far := net.Pipe()
 	ctx, end := context.WithCancelCause(ctx)
 	go func() {
-		var stderr firstWords
+		var stderr streamHead
 		err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: far, Stdout: far, Stderr: &stderr})
 		if err == nil {
 			err = errors.New("it has ended")
@@ -125,20 +125,20 @@ func (c *execConn) explain(n int, err error) (int, error) {
 	return n, err
 }
 
-// firstWords keeps the start of a stream, which may still be written after it is cancelled.
-type firstWords struct {
+// streamHead keeps the start of a stream. It has a lock because a cancelled stream may still write to it.
+type streamHead struct {
 	mu   sync.Mutex
 	text []byte
 }
 
-func (w *firstWords) Write(p []byte) (int, error) {
+func (w *streamHead) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.text = append(w.text, p[:min(len(p), 300-len(w.text))]...)
 	return len(p), nil
 }
 
-func (w *firstWords) suffix() string {
+func (w *streamHead) suffix() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.text) == 0 {

@@ -1,5 +1,5 @@
-// Package live finds ovnlb and Kube-OVN in a cluster, for a tool that runs
-// outside it: the controller's settings, the programs' state, and a way to the databases.
+// Package live is how kubectl ovnlb reaches a running installation of ovnlb and Kube-OVN. It reads their
+// settings and state, connects to the databases, runs commands on nodes, and makes a migration's writes.
 package live
 
 import (
@@ -36,7 +36,7 @@ type Finder struct {
 	Dynamic dynamic.Interface
 
 	Namespace, KubeOVNNamespace string
-	// Notef hears of what is being done without.
+	// Notef reports something that could not be read, and what is assumed instead.
 	Notef func(format string, args ...any)
 }
 
@@ -90,13 +90,13 @@ func (c *Controller) Image() string {
 	return mainContainer(&c.Deployment.Spec.Template.Spec, "controller").Image
 }
 
-// mainContainer passes over sidecars.
+// mainContainer returns the container whose name ends in suffix, or else the first. The pod may have sidecars.
 func mainContainer(pod *corev1.PodSpec, suffix string) *corev1.Container {
 	at := slices.IndexFunc(pod.Containers, func(c corev1.Container) bool { return strings.HasSuffix(c.Name, suffix) })
 	return &pod.Containers[max(at, 0)]
 }
 
-// environment leaves out what comes from Secrets or differs between pods. No setting that the tool needs does.
+// environment leaves out variables that come from Secrets or differ between pods. The tool needs none of those.
 func (f *Finder) environment(ctx context.Context, c *corev1.Container) (map[string]string, error) {
 	env := map[string]string{}
 	for _, from := range c.EnvFrom {

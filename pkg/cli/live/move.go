@@ -15,7 +15,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 )
 
-// Subnets returns how each Subnet opts out.
+// Subnets returns each Subnet's settings for opting out of either balancer.
 func (f *Finder) Subnets(ctx context.Context) ([]migrate.Subnet, error) {
 	items, err := f.list(ctx, apis.KubeOVN.WithResource("subnets"))
 	var subnets []migrate.Subnet
@@ -62,7 +62,7 @@ func (f *Finder) RowsOfVPCs(ctx context.Context) (map[string][]string, error) {
 	return rows, err
 }
 
-// ClearRowsOfVPC blanks those names.
+// ClearRowsOfVPC blanks the names of rows in a Vpc's status.
 func (f *Finder) ClearRowsOfVPC(ctx context.Context, vpc string) error {
 	patch := `{"status": {"` + strings.Join(rowFields, `": "", "`) + `": ""}}`
 	_, err := f.Dynamic.Resource(apis.KubeOVN.WithResource("vpcs")).Patch(ctx, vpc, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
@@ -89,7 +89,7 @@ func (f *Finder) Unannotate(ctx context.Context, namespace, name, key string) er
 	return f.patchService(ctx, namespace, name, fmt.Sprintf(`{"metadata": {"annotations": {%q: null}}}`, key))
 }
 
-// Touch updates a Service and leaves it as it was. Kube-OVN looks at its ingress IPs at an update, and not when it starts.
+// Touch updates a Service without changing it. Kube-OVN handles ingress IPs on an update, but not when it starts.
 func (f *Finder) Touch(ctx context.Context, namespace, name string) error {
 	const key = "ovnlb.io/touch"
 	err := f.patchService(ctx, namespace, name, fmt.Sprintf(`{"metadata": {"annotations": {%q: "1"}}}`, key))
@@ -104,7 +104,7 @@ func (f *Finder) patchService(ctx context.Context, namespace, name, patch string
 	return err
 }
 
-// cleanupPatch is yamls/cleanup-patch.yaml, which has its reasons.
+// cleanupPatch is a copy of yamls/cleanup-patch.yaml, whose comments explain it.
 const cleanupPatch = `{"spec": {"template": {"spec": {"terminationGracePeriodSeconds": 1, "containers": [{
 	"name": "daemon", "command": ["sleep", "infinity"], "args": null, "livenessProbe": null, "readinessProbe": null,
 	"lifecycle": {"postStart": {"exec": {"command": ["ovnlb-daemon", "cleanup", "--yes"]}}}}]}}}}`

@@ -25,7 +25,7 @@ type Lease struct {
 	Leader string
 }
 
-// Version returns the leader's, or "" if there is no leader or it does not say.
+// Version returns the leader's version, or "" if there is no leader or the Lease has no such label.
 func (l Lease) Version() string {
 	if l.Leader == "" {
 		return ""
@@ -33,8 +33,8 @@ func (l Lease) Version() string {
 	return strings.ReplaceAll(l.Object.Labels[apis.LabelVersion], "_", "+")
 }
 
-// Lease reads the Lease. One that looks expired is read again after two
-// renewals' time, since this machine's clock may be ahead.
+// Lease reads the Lease. If it looks expired, it is read again after two retry
+// periods, since this machine's clock may be ahead.
 func (f *Finder) Lease(ctx context.Context, c *Controller) (Lease, error) {
 	election := c.Settings.LeaderElection
 	leases := f.Kube.CoordinationV1().Leases(election.ResourceNamespace)
@@ -90,7 +90,7 @@ func (f *Finder) Workloads(ctx context.Context, c *Controller) (*doctor.Workload
 	return w, nil
 }
 
-// list takes a resource that the server does not have for an empty one.
+// list returns no objects and no error for a resource that the API server does not have.
 func (f *Finder) list(ctx context.Context, resource schema.GroupVersionResource) ([]unstructured.Unstructured, error) {
 	list, err := f.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) {

@@ -48,7 +48,7 @@ type DaemonValues struct {
 	RootNodeSelector map[string]string `json:"rootNodeSelector,omitempty"`
 }
 
-// Values looks the chart's values up. lacking names those that were not found.
+// Values looks up the chart's values. lacking has an instruction for each one that was not found.
 func (f *Finder) Values(ctx context.Context) (v *Values, lacking []string, err error) {
 	v = &Values{}
 	v.APIServer, err = f.apiServer(ctx)
@@ -85,7 +85,7 @@ func (v *Values) takeFlags(k *doctor.KubeOVN) {
 	v.NonPrimaryCNIMode = k.Flag("non-primary-cni-mode", "") == "true"
 }
 
-// apiServer prefers the address that nodes are given, which outlives any one API server.
+// apiServer prefers the address in the nodes' kubeconfig, which stays valid when one API server is replaced.
 func (f *Finder) apiServer(ctx context.Context) (APIServerValues, error) {
 	for _, place := range []struct{ namespace, name, key string }{
 		{metav1.NamespaceSystem, "kube-proxy", "kubeconfig.conf"},
@@ -157,7 +157,7 @@ func (f *Finder) databases(ctx context.Context, env map[string]string) (OVNValue
 	return v, err
 }
 
-// serviceAddress returns the address of a single ovn-central, or "". On the host's network kube-proxy serves it, not ovnlb.
+// serviceAddress returns the address of a database's Service, or "". For the host network, kube-proxy serves it.
 func (f *Finder) serviceAddress(ctx context.Context, db Database, tls bool) (string, error) {
 	service, err := f.Kube.CoreV1().Services(f.KubeOVNNamespace).Get(ctx, "ovn-"+db.short, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -173,7 +173,7 @@ func (f *Finder) serviceAddress(ctx context.Context, db Database, tls bool) (str
 	return fmt.Sprintf("%s:[%s]:%d", scheme, service.Spec.ClusterIP, service.Spec.Ports[0].Port), nil
 }
 
-// socketOwners goes by the users of Kube-OVN's two DaemonSets. The one for DPDK runs as root, on the nodes that it selects.
+// socketOwners reads the user from Kube-OVN's ovs-ovn DaemonSet. On the nodes of ovs-ovn-dpdk, the user is root.
 func (f *Finder) socketOwners(ctx context.Context) (DaemonValues, error) {
 	list, err := f.Kube.AppsV1().DaemonSets(f.KubeOVNNamespace).List(ctx, metav1.ListOptions{})
 	if err != nil {

@@ -40,8 +40,8 @@ func blame(node *yaml.Node, fails func(tree any) bool) (at *yaml.Node, path stri
 	return node, strings.TrimPrefix(path, ".")
 }
 
-// wording says what is wrong with a value without naming Go's types.
-func wording(at *yaml.Node, err error) string {
+// describeMismatch says what is wrong with a value without naming Go's types.
+func describeMismatch(at *yaml.Node, err error) string {
 	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
 	if !ok {
 		return err.Error()

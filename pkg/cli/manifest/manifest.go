@@ -1,5 +1,5 @@
-// Package manifest reads Kubernetes manifests as people keep them, and says
-// where each object, and each mistake, is.
+// Package manifest reads Kubernetes manifests in YAML or JSON, and gives the file
+// and line of each object and of each mistake.
 package manifest
 
 import (
@@ -36,7 +36,7 @@ type Reader struct {
 	// Scheme has the types of Kinds. Objects of other kinds are only counted.
 	Scheme *runtime.Scheme
 	Kinds  []schema.GroupVersionKind
-	// Strict are the kinds whose types have every field of their spec, so that any other outside the status is a misspelling.
+	// Strict are the kinds whose Go types have the whole spec, so an unknown field outside the status is an error.
 	Strict []string
 	// Validate, which may be nil, stands in for the API server. It returns a field's path and what is wrong there.
 	Validate func(runtime.Object) (path, problem string)
@@ -70,7 +70,7 @@ func (r *Reader) warnf(line int, format string, args ...any) {
 	r.Warnings = append(r.Warnings, fmt.Sprintf("%s: %s", Position{r.file, line}, fmt.Sprintf(format, args...)))
 }
 
-// maxListDepth also ends a List that holds itself through an alias.
+// maxListDepth also stops the recursion in a List that contains itself through an alias.
 const maxListDepth = 4
 
 // visit reads an object or a list. implied is the type that a typed list gives its items.
@@ -159,7 +159,7 @@ func (r *Reader) decode(node *yaml.Node, kind schema.GroupVersionKind) {
 	object, unknown, err := try(tree)
 	if err != nil {
 		at, path := blame(node, func(part any) bool { _, _, err := try(part); return err != nil })
-		r.failf(at.Line, "%s: %s: %s", kind.Kind, path, wording(at, err))
+		r.failf(at.Line, "%s: %s: %s", kind.Kind, path, describeMismatch(at, err))
 		return
 	}
 	for _, u := range unknown {

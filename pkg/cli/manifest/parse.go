@@ -41,9 +41,9 @@ func parse(data []byte) ([]*yaml.Node, []mistake) {
 	return roots, mistakes
 }
 
-// normalize returns UTF-8 with Unix line ends, and no marks from the files that were joined into it.
-// Without its zero bytes, UTF-16 that lacks a mark is ASCII too. Other characters turn to noise,
-// but only comments and annotations have them, and we read neither.
+// normalize returns UTF-8 with Unix line ends, and without the byte order marks of concatenated
+// files. UTF-16 that lacks a mark becomes ASCII once its zero bytes are removed. Its other
+// characters are corrupted, but they occur only in comments and in annotations that we do not read.
 func normalize(data []byte) string {
 	text, _, _ := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data)) // It replaces what it cannot decode.
 	text = strings.ReplaceAll(text, "\x00", "")
@@ -118,7 +118,7 @@ func syntaxMistake(err error, document string, before int) mistake {
 			break
 		}
 	}
-	// What was pasted from a page can break a later line than its own.
+	// Text pasted from a web page can cause an error on a later line than its own.
 	for i, line := range lines[:min(len(lines), m.line-before)] {
 		text, _, _ := strings.Cut(strings.TrimLeft(line, " "), "#")
 		switch last := before+i+1 == m.line; {
@@ -164,7 +164,7 @@ func adjust(node *yaml.Node, before int) {
 	}
 }
 
-// parseJSON takes a stream of values, as jq prints, and escapes that YAML lacks.
+// parseJSON accepts a stream of values, as jq prints, and the escapes that YAML lacks.
 func parseJSON(text string) ([]*yaml.Node, *mistake) {
 	decoder := jsontext.NewDecoder(strings.NewReader(text), jsontext.AllowInvalidUTF8(true))
 	line, counted := 1, int64(0)

@@ -9,7 +9,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Back is the move to Kube-OVN's balancer. The two serve side by side before ovnlb goes.
+// Back is the migration to Kube-OVN's balancer. Both serve side by side before ovnlb is removed.
 func Back() Move {
 	return Move{Preflight: preflightBack, Afterword: afterBack, Steps: []Step{
 		{Title: "Set spec.enableLb on every Subnet", Lacks: SubnetsToSet, Action: SetEnableLB},
@@ -22,22 +22,22 @@ func Back() Move {
 	}}
 }
 
-// SubnetsToSet returns the Subnets whose spec.enableLb does not say what ovnlb's annotation does.
-// Once ovnlb has no rows that field is the only truth, and is left alone.
+// SubnetsToSet returns the Subnets whose spec.enableLb disagrees with ovnlb's
+// annotation. Once the migration is over, that field is authoritative and is left alone.
 func SubnetsToSet(s *State) []string {
 	var names []string
 	for _, subnet := range s.Subnets {
-		if s.isOursToMove() && (subnet.EnableLB == nil || *subnet.EnableLB == subnet.OptedOut) {
+		if s.needsMoveBack() && (subnet.EnableLB == nil || *subnet.EnableLB == subnet.OptedOut) {
 			names = append(names, subnet.Name)
 		}
 	}
 	return names
 }
 
-// isOursToMove is false when the move back is over, or no move was ever made.
-func (s *State) isOursToMove() bool { return s.HasRows || !s.KubeOVN.Balances() }
+// needsMoveBack is false once the migration back is over, or if ovnlb never took over.
+func (s *State) needsMoveBack() bool { return s.HasRows || !s.KubeOVN.Balances() }
 
-// lacksToTurnOn keeps a Kube-OVN before v1.17 from collecting, since it could delete our rows before it has filled its own.
+// lacksToTurnOn also turns off garbage collection before v1.17. It could delete our rows before Kube-OVN's are filled.
 func lacksToTurnOn(s *State) []setting {
 	var lacks []setting
 	if !s.KubeOVN.Balances() {
@@ -47,7 +47,7 @@ func lacksToTurnOn(s *State) []setting {
 		}
 	}
 	steers := slices.ContainsFunc(s.Balancers, func(b lb.Balancer) bool { return len(Steered(&b)) > 0 })
-	if s.isOursToMove() && steers && !s.KubeOVN.PrefersLocal() {
+	if s.needsMoveBack() && steers && !s.KubeOVN.PrefersLocal() {
 		lacks = append(lacks, preferLocal())
 	}
 	return lacks

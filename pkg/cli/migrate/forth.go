@@ -7,7 +7,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Forth is the move to ovnlb. The two balancers serve side by side before Kube-OVN's goes.
+// Forth is the migration to ovnlb. Both balancers serve side by side before Kube-OVN's is turned off.
 func Forth() Move {
 	return Move{Preflight: preflightForth, Afterword: afterForth, Steps: []Step{
 		{Title: "Annotate the Subnets that opt out", Lacks: OptOutsToAnnotate, Action: AnnotateOptOuts},
@@ -20,7 +20,8 @@ func Forth() Move {
 	}}
 }
 
-// OptOutsToAnnotate returns nothing once the balancer is off, since Kube-OVN then stamps enableLb: false on every new Subnet.
+// OptOutsToAnnotate returns the Subnets with enableLb: false that lack ovnlb's annotation. It
+// returns none once the balancer is off, since Kube-OVN then sets that value on every new Subnet.
 func OptOutsToAnnotate(s *State) []string {
 	var names []string
 	for _, subnet := range s.Subnets {
@@ -31,7 +32,7 @@ func OptOutsToAnnotate(s *State) []string {
 	return names
 }
 
-// lacksOvnlb also waits for the settings without which a feature would stop.
+// lacksOvnlb returns what is missing from ovnlb's installation, including settings without which a feature would stop.
 func lacksOvnlb(s *State) []string {
 	var lacks []string
 	for _, f := range s.Findings {
@@ -59,7 +60,7 @@ func howToInstall(s *State) string {
 	return "Install ovnlb: " + command
 }
 
-// lacksToTurnOff keeps a Kube-OVN before v1.15 from collecting, since it would delete our rows with its own.
+// lacksToTurnOff also turns off garbage collection before v1.15, which would delete our rows with Kube-OVN's.
 func lacksToTurnOff(s *State) []setting {
 	if !s.KubeOVN.Balances() {
 		return nil
@@ -81,7 +82,7 @@ func preflightForth(s *State) Preflight {
 		case doctor.RowFormat, doctor.Subnets, doctor.NorthdLocality:
 			p.addBySeverity(f)
 		case doctor.Objects:
-			// The owners' own Problems are sorted below, by their reasons.
+			// The owners' Problems are classified below, by their reasons.
 		default:
 			p.Notes = append(p.Notes, describe(f))
 		}

@@ -1,6 +1,6 @@
-// Package migrate says which steps move a cluster from Kube-OVN's balancer to ovnlb and back, and
-// what each still lacks. A step is judged by the cluster's state alone, so a move can stop
-// anywhere and be begun again. It is pure.
+// Package migrate says which steps move a cluster from Kube-OVN's balancer to
+// ovnlb and back, and what each still lacks. A step depends on the cluster's state
+// alone, so a migration can be interrupted anywhere and run again. It is pure.
 package migrate
 
 import (
@@ -9,7 +9,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// State is one look at the cluster.
+// State is what was read from the cluster at one time.
 type State struct {
 	// Facts have KubeOVN and Workloads set.
 	*doctor.Facts
@@ -41,13 +41,13 @@ type Subnet struct {
 	Annotated, OptedOut bool
 }
 
-// Rule is the part of a SwitchLBRule that ovnlb reads more freely than Kube-OVN does.
+// Rule holds the fields of a SwitchLBRule that ovnlb parses more leniently than Kube-OVN does.
 type Rule struct {
 	Name, Namespace, VIP string
 	Selector             []string
 }
 
-// Action is a write that brings a Step about.
+// Action is what the tool does to complete a Step.
 type Action uint8
 
 // The actions. A Step with none waits for the operator or for a controller.
@@ -67,26 +67,26 @@ const (
 // Step is one stage of a move.
 type Step struct {
 	Title string
-	// Lacks returns what is still to happen. The Step is done when there is nothing. If it is nil, Action is done once.
+	// Lacks returns what is still missing, and nothing once the Step is done. If it is nil, Action runs once.
 	Lacks  func(*State) []string
 	Action Action
 	// Ask, which may be nil, tells the operator what to do.
 	Ask func(*State) string
-	// Churns means that new lacks come and go by themselves in a busy cluster, so only those that last count.
+	// Churns means that Lacks keeps getting new items in a busy cluster, so only those in every poll count.
 	Churns bool
 }
 
-// Preflight sorts what is wrong before a move.
+// Preflight classifies what is wrong before a migration.
 type Preflight struct {
 	// Blockers would lose traffic in the move.
 	Blockers []string
 	// Mended are findings that the move itself removes.
 	Mended []string
-	// Notes are neither.
+	// Notes are the other findings, which do not block the migration.
 	Notes []string
 }
 
-// Move is one direction.
+// Move is a migration in one direction.
 type Move struct {
 	Preflight func(*State) Preflight
 	Steps     []Step

@@ -14,7 +14,7 @@ func balancer(on bool) setting {
 	return setting{"enable-lb", "func.ENABLE_LB", "features.enableLoadbalancer", fmt.Sprint(on)}
 }
 
-// usualInterval is the default of both charts.
+// usualInterval is the default --gc-interval of both charts, in seconds.
 const usualInterval = 360
 
 func collection(seconds int) setting {
@@ -60,7 +60,7 @@ func instructions(s *State, settings []setting) string {
 		strings.Join(flags, " "), strings.Join(first, " "), strings.Join(second, " "))
 }
 
-// isAtLeast goes by the image's tag. One that names no version counts as the oldest, whose steps are safe on all.
+// isAtLeast reads the image's tag. A tag with no version counts as the oldest release, whose steps are safe on all.
 func (s *State) isAtLeast(minor int) bool {
 	have, _ := s.KubeOVN.Release()
 	return have >= minor

@@ -1,6 +1,6 @@
-// Package conntrack finds the UDP conntrack entries that keep a client from a current backend.
-// It compares them with what ovn-controller has programmed on the node, so it is right for every
-// rendering and VPC, and never runs ahead of OVN. It is pure.
+// Package conntrack finds the stale UDP conntrack entries, which keep a client from reaching a
+// current backend. It compares them with what ovn-controller has programmed on the node, so it is
+// right for every rendering and VPC, and never acts before OVN has applied a change. It is pure.
 package conntrack
 
 import (
@@ -11,15 +11,15 @@ import (
 	"strings"
 )
 
-// Route is what the entries of one zone that go to one place have in common.
+// Route identifies the conntrack entries that have the same zone, destination and backend.
 type Route struct {
 	Zone uint16
 	// To is where the clients send, and Backend where that is delivered. They are equal without a translation.
 	To, Backend netip.AddrPort
 }
 
-// fewClients is how many entries of a Route are flushed one by one. More are flushed
-// with one command, for which the switch goes through its whole table.
+// fewClients is how many entries of a Route are flushed one by one. More are
+// flushed with one command, for which ovs-vswitchd scans the whole conntrack table.
 const fewClients = 8
 
 // maxRoutes bounds the memory of a Table, at about 10 MiB.
@@ -31,11 +31,11 @@ type Table struct {
 	Wanted map[netip.Addr]bool
 	// Overflowed means that some Routes were left out.
 	Overflowed bool
-	// clients holds up to one more than fewClients for each Route.
+	// clients holds at most fewClients+1 for each Route, which is enough to choose how to flush it.
 	clients map[Route][]netip.AddrPort
 }
 
-// Add takes in one line of "dpctl/dump-conntrack". It ignores any that is not a UDP entry in one of OVN's zones.
+// Add parses one line of "dpctl/dump-conntrack". It ignores any that is not a UDP entry in one of OVN's zones.
 func (t *Table) Add(line string) {
 	route, client, ok := parseEntry(line)
 	if !ok || t.Wanted != nil && !t.Wanted[route.To.Addr()] {
@@ -66,7 +66,7 @@ func parseEntry(line string) (route Route, client netip.AddrPort, ok bool) {
 }
 
 func endpoint(tuple, ipKey, portKey string) netip.AddrPort {
-	ip, _ := netip.ParseAddr(field(tuple, ipKey)) // The zero address is the sign of a failure.
+	ip, _ := netip.ParseAddr(field(tuple, ipKey)) // A failure gives an invalid address, which the caller checks.
 	return netip.AddrPortFrom(ip.WithZone(""), uint16(number(tuple, portKey)))
 }
 

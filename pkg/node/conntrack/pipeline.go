@@ -11,14 +11,14 @@ import (
 
 // Matches that select flows of the integration bridge.
 const (
-	// NewConnections has the flows that choose a backend.
+	// NewConnections selects the flows that choose a backend.
 	NewConnections = "ct_state=+new+trk"
-	// Ingress has the flows that give each port its conntrack zone and its logical switch.
+	// Ingress selects the flows that give each port its conntrack zone and its logical switch.
 	Ingress = "table=0"
 )
 
-// Pipeline is as much of the integration bridge as it takes to judge a Table.
-// It reads what ovs-ofctl prints for OpenFlow 1.5. Give it the Ingress flows, then the NewConnections flows, and then the Groups that it asks for.
+// Pipeline holds the flows and groups of the integration bridge that show which entries of a Table are stale.
+// It parses ovs-ofctl's OpenFlow 1.5 output. Call AddIngress, AddFlow, Groups and AddGroup, in that order.
 type Pipeline struct {
 	table *Table
 	// switches holds the logical switch of each port's zone.
@@ -58,18 +58,18 @@ func captured(pattern *regexp.Regexp, text string) uint64 {
 	if match == nil {
 		return 0
 	}
-	value, _ := strconv.ParseUint(match[1], 0, 64) // Too large a number is taken for none.
+	value, _ := strconv.ParseUint(match[1], 0, 64) // The patterns match only numbers.
 	return value
 }
 
-// AddIngress takes in one of the Ingress flows.
+// AddIngress parses one of the Ingress flows.
 func (p *Pipeline) AddIngress(line string) {
 	if zone := captured(zoneAction, line); zone != 0 {
 		p.switches[uint16(zone)] = captured(switchAction, line)
 	}
 }
 
-// AddFlow takes in one of the NewConnections flows.
+// AddFlow parses one of the NewConnections flows.
 func (p *Pipeline) AddFlow(line string) {
 	if p.choices == nil {
 		p.choices = map[place][]choice{}
@@ -86,15 +86,15 @@ func (p *Pipeline) AddFlow(line string) {
 
 func (p *Pipeline) placeOf(route Route) place { return place{p.switches[route.Zone], route.To} }
 
-// Changed returns the IP of a line of "ovs-ofctl monitor", if that may be about how a UDP address is balanced.
+// Changed returns the VIP in a line of "ovs-ofctl monitor", if the flow may affect how a UDP address is balanced.
 func Changed(line string) (netip.Addr, bool) {
 	match, _, _ := strings.Cut(line, " actions=")
 	at, ok := parsePlace(match)
 	return at.to.Addr(), ok
 }
 
-// parsePlace accepts only a match for all new connections to one UDP address. So
-// the flows of affinity, which also match a backend, and of any unknown form, count for nothing.
+// parsePlace accepts only a match for all new connections to one UDP address. So it
+// ignores affinity flows, which also match a backend, and flows of any unknown form.
 func parsePlace(match string) (place, bool) {
 	var at place
 	var ip netip.Addr
@@ -104,7 +104,7 @@ func parsePlace(match string) (place, bool) {
 		case "metadata":
 			at.datapath = number(item, key)
 		case "nw_dst", "ipv6_dst":
-			ip, _ = netip.ParseAddr(value) // A range is no VIP.
+			ip, _ = netip.ParseAddr(value) // A prefix does not parse, and is not a VIP.
 		case "udp", "udp6":
 			protocol = udp
 		case "tp_dst":
@@ -125,7 +125,7 @@ func parsePlace(match string) (place, bool) {
 
 const udp = 17
 
-// balancer returns the flow that a new connection to a place meets in the balancer's table.
+// balancer returns the flow that a new connection to a place hits in the load balancer's table.
 func (p *Pipeline) balancer(at place) (choice, bool) {
 	choices := p.choices[at]
 	if len(choices) == 0 {
@@ -152,7 +152,7 @@ func (p *Pipeline) Groups() []uint64 {
 	return slices.Compact(groups)
 }
 
-// AddGroup takes in one line of "ovs-ofctl dump-groups".
+// AddGroup parses one line of "ovs-ofctl dump-groups".
 func (p *Pipeline) AddGroup(line string) {
 	group := number(line, "group_id")
 	if _, wanted := p.backends[group]; !wanted {
@@ -170,7 +170,7 @@ func (p *Pipeline) AddGroup(line string) {
 	}
 }
 
-// Stale returns the Routes that lead somewhere a new connection would not. In any doubt a Route is not stale.
+// Stale returns the Routes whose backend a new connection would not get. If that is uncertain, a Route is not stale.
 func (p *Pipeline) Stale() []Route {
 	var stale []Route
 	for route := range p.table.clients {
@@ -190,7 +190,7 @@ func (p *Pipeline) isStale(route Route) bool {
 		// New connections are dropped, refused or passed on as they are.
 		return route.Backend != route.To
 	}
-	// A group that has gone meanwhile, or is too large to print, is not known.
+	// The backends are unknown if the group was deleted after the flows were read, or is too large to print.
 	backends := p.backends[c.group]
 	return backends != nil && !backends[route.Backend]
 }

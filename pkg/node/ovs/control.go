@@ -21,11 +21,11 @@ import (
 type Control struct {
 	// RunDir holds ovs-vswitchd.pid and the control socket.
 	RunDir string
-	// Datapath names the one whose conntrack is meant.
+	// Datapath names the datapath whose conntrack table is dumped and flushed.
 	Datapath string
 }
 
-// AwaitRevalidation returns when the switch has next checked the datapath's cache against its tables.
+// AwaitRevalidation returns after the revalidators' next pass, which updates the datapath's cached flows.
 func (c Control) AwaitRevalidation(ctx context.Context) error {
 	_, err := c.Run(ctx, "revalidator/wait")
 	return err
@@ -59,8 +59,8 @@ func (c Control) EachConntrackEntry(ctx context.Context, visit func(line string)
 	})
 }
 
-// lineReader reads a reply, and takes the lines of its result out on the way. The result is one
-// JSON string, which a decoder would hold in memory: 100 MiB for half a million entries.
+// lineReader passes a reply through, except for the lines of its result, which go to visit instead. The
+// result is one JSON string, which a decoder would hold in memory: 100 MiB for half a million entries.
 type lineReader struct {
 	from  *bufio.Reader
 	visit func(line string)
@@ -68,24 +68,24 @@ type lineReader struct {
 	passed []byte
 }
 
-func (s *lineReader) Read(into []byte) (int, error) {
-	for bytes.HasSuffix(s.passed, []byte(`"result":"`)) {
-		next, err := s.from.Peek(1)
+func (r *lineReader) Read(into []byte) (int, error) {
+	for bytes.HasSuffix(r.passed, []byte(`"result":"`)) {
+		next, err := r.from.Peek(1)
 		if err != nil || next[0] == '"' {
 			break
 		}
-		// An entry has nothing to escape but its line's end.
-		line, err := s.from.ReadString('\\')
+		// The only escape sequence in the result is the \n that ends each entry.
+		line, err := r.from.ReadString('\\')
 		if err == nil {
-			_, err = s.from.Discard(len("n"))
+			_, err = r.from.Discard(len("n"))
 		}
 		if err != nil {
 			return 0, err
 		}
-		s.visit(strings.TrimSuffix(line, `\`))
+		r.visit(strings.TrimSuffix(line, `\`))
 	}
-	n, err := s.from.Read(into[:1])
-	s.passed = append(s.passed, into[:n]...)
+	n, err := r.from.Read(into[:1])
+	r.passed = append(r.passed, into[:n]...)
 	return n, err
 }
 
@@ -108,7 +108,7 @@ func (c Control) call(ctx context.Context, command string, args []string, read f
 	if err != nil {
 		return fmt.Errorf("reach ovs-vswitchd: %w", err)
 	}
-	// Closing can lose nothing: the reply says whether the request arrived.
+	// An error from Close does not matter: the reply says whether the request arrived.
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	request := struct {
 		ID     int      `json:"id"`

@@ -37,7 +37,7 @@ type record struct {
 	children    []ovsdb.UUID
 }
 
-// Layout is a copy of the bridges and ports in the local OVSDB.
+// Layout is a cache of the bridges and ports in the local OVSDB.
 type Layout struct {
 	mu     sync.Mutex
 	tables map[string]map[ovsdb.UUID]record
@@ -95,7 +95,7 @@ func (l *Layout) apply(data jsontext.Value) error {
 // Integration is ovn-controller's own bridge.
 type Integration struct {
 	Name string
-	// Datapath is as the commands of dpctl name it.
+	// Datapath is the name that dpctl commands take, such as system@ovs-system.
 	Datapath string
 }
 
@@ -136,8 +136,8 @@ func (l *Layout) setting(key string) string {
 	return ""
 }
 
-// Providers returns the bridge of each provider network. It goes by
-// ovn-bridge-mappings, which stays right when link names are exchanged.
+// Providers returns the bridge of each provider network. It reads ovn-bridge-mappings, which
+// stays right when Kube-OVN's exchangeLinkName swaps the names of the bridge and its uplink.
 func (l *Layout) Providers(links Links) map[string]underlay.Bridge {
 	l.mu.Lock()
 	defer l.mu.Unlock()

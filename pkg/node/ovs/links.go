@@ -16,7 +16,7 @@ import (
 // Links are the host's network interfaces.
 type Links []netlink.Link
 
-// ReadLinks asks the kernel.
+// ReadLinks lists the interfaces through netlink.
 func ReadLinks() (Links, error) {
 	links, err := netlink.LinkList()
 	for retries := 0; errors.Is(err, netlink.ErrDumpInterrupted) && retries < 5; retries++ {
@@ -48,8 +48,8 @@ func (links Links) macsOn(names []string) []lb.MAC {
 	return slices.Compact(macs)
 }
 
-// WatchLinks calls changed whenever an interface may have changed, until ctx
-// ends. It tells failed why it had to subscribe again.
+// WatchLinks calls changed whenever an interface may have changed, until ctx ends.
+// If a subscription cannot be made, it calls failed and tries again.
 func WatchLinks(ctx context.Context, changed func(), failed func(error)) {
 	for {
 		round, cancel := context.WithCancel(ctx)
@@ -58,7 +58,7 @@ func WatchLinks(ctx context.Context, changed func(), failed func(error)) {
 			failed(fmt.Errorf("watch the host's interfaces: %w", err))
 		} else {
 			changed()
-			for range updates { // It closes on an overrun too.
+			for range updates { // The channel also closes when the netlink buffer overruns.
 				changed()
 			}
 		}

@@ -9,20 +9,20 @@ import (
 	"time"
 )
 
-// Monitor is told of changes to a bridge's flows. Its functions may be called concurrently.
+// Monitor receives the changes to a bridge's flows. Its functions may be called concurrently.
 type Monitor struct {
 	// Match, if it is set, narrows the flows.
 	Match string
 	// Changed gets each line of "ovs-ofctl monitor".
 	Changed func(line string)
-	// Missed says that there may have been changes which Changed did not get. It is called once the
-	// monitor is in place, and when it ends, as it does if the switch restarts or the bridge is made anew.
+	// Missed reports that Changed may have missed changes. It is called when the monitor starts, after it
+	// has fallen behind, and when it ends, as it does if ovs-vswitchd restarts or the bridge is recreated.
 	Missed func()
 }
 
 // Follow feeds a Monitor until ctx ends.
 func (f Flows) Follow(ctx context.Context, bridge string, m Monitor) {
-	// The signal to the child is tied to the thread that started it.
+	// Pdeathsig fires when the thread that started the child exits, so that thread must stay.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	for {
@@ -47,7 +47,7 @@ func (f Flows) Follow(ctx context.Context, bridge string, m Monitor) {
 	}
 }
 
-// lineWriter hands on what is written to it, line by line.
+// lineWriter calls visit with each complete line that is written to it.
 type lineWriter struct {
 	visit   func(string)
 	partial []byte

@@ -1,5 +1,5 @@
-// Package ovs is a node's Open vSwitch: its provider bridges, their ports
-// and MACs, and the flows on them.
+// Package ovs talks to a node's Open vSwitch. It reads the bridges, their ports
+// and MACs, reads and writes their flows, and dumps and flushes conntrack entries.
 package ovs
 
 import (
@@ -21,7 +21,7 @@ const (
 	ofctl = "ovs-ofctl"
 	// Bundles need OpenFlow 1.4.
 	bundleProtocol = "--protocols=OpenFlow14"
-	// ovn-controller needs OpenFlow 1.5 of its own bridge. Only from that version on can one group be asked for.
+	// ovn-controller enables OpenFlow 1.5 on its bridge. Earlier versions cannot dump a single group.
 	ovnProtocol    = "--protocols=OpenFlow15"
 	commandTimeout = 30 * time.Second
 )
@@ -40,7 +40,7 @@ func CheckTool() error {
 	return nil
 }
 
-// target names a bridge by its socket, which ovs-ofctl cannot take for an option.
+// target names a bridge by its socket, so that ovs-ofctl cannot mistake the name for an option.
 func (f Flows) target(bridge string) string {
 	return "unix:" + filepath.Join(f.RunDir, filepath.Base(bridge)+".mgmt")
 }
@@ -93,7 +93,7 @@ func (f Flows) EachFlow(ctx context.Context, bridge, match string, visit func(li
 	return f.stream(ctx, "", &lineWriter{visit: visit}, ovnProtocol, "dump-flows", f.target(bridge), match)
 }
 
-// EachGroup calls visit with the integration bridge's group of a number, or with each of them for "all".
+// EachGroup calls visit with one group of the integration bridge, given by number, or with every group for "all".
 func (f Flows) EachGroup(ctx context.Context, bridge, group string, visit func(line string)) error {
 	return f.stream(ctx, "", &lineWriter{visit: visit}, ovnProtocol, "dump-groups", f.target(bridge), group)
 }

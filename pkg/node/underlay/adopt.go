@@ -13,17 +13,17 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// A bridge is all that a daemon has to remember by. So beside the flows of each steered IP stands
-// a signature: a flow that matches no packet, since none has metadata here, and whose metadata
-// is a hash of the Service's UID. It tells a refused Service's own flows from a predecessor's.
+// signatureOf hashes a Service's UID. The flows are the daemon's only persistent state, so each steered IP
+// has a signature: a flow with this hash as its metadata, which no packet has on a provider bridge. After a
+// restart it distinguishes a refused Service's own flows from those of an earlier Service with the same IP.
 func signatureOf(uid string) string {
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(uid)) // It never fails.
 	return fmt.Sprintf("%#x", hash.Sum64()>>1|1)
 }
 
-// Adopt reads, from the flows that an earlier daemon left on a bridge, the addresses and
-// source ranges that refused Services last had. If it returns true, an Update of All must follow.
+// Adopt restores the last accepted addresses and source ranges of refused Services from the flows that
+// an earlier daemon left on a bridge. If it returns true, the caller must call Update with Changes.All.
 func (p *Planner) Adopt(host Host, bridge string, table Table) (adopted bool) {
 	stored := readStoredFlows(table)
 	p.resolver.Read(func(index cluster.Index) {
@@ -45,14 +45,14 @@ func (p *Planner) Adopt(host Host, bridge string, table Table) (adopted bool) {
 	return adopted
 }
 
-// storedFlows are the flows of one bridge, read back.
+// storedFlows are the flows that were read back from one bridge, by destination IP.
 type storedFlows struct {
 	// signed holds the IPs of each signature.
 	signed map[string][]netip.Addr
 	flows  map[netip.Addr][]storedFlow
 }
 
-// storedFlow is one flow.
+// storedFlow is the parsed match of one flow, with its actions.
 type storedFlow struct {
 	to        lb.Address
 	from      netip.Prefix
@@ -69,7 +69,7 @@ func readStoredFlows(table Table) storedFlows {
 		switch ip := f.to.Addr(); {
 		case f.signature != "":
 			stored.signed[f.signature] = append(stored.signed[f.signature], ip)
-		// The other flows are for a whole IP, and follow from these.
+		// Flows without a port are for a whole IP. They are derived from the others, so they are skipped.
 		case strings.Contains(string(match), "tp_dst="):
 			stored.flows[ip] = append(stored.flows[ip], f)
 		}
@@ -77,7 +77,7 @@ func readStoredFlows(table Table) storedFlows {
 	return stored
 }
 
-// readMatch leaves at zero what does not parse, which then fits no Service.
+// readMatch leaves a field that does not parse at its zero value, which matches no Service.
 func readMatch(match Match) storedFlow {
 	var f storedFlow
 	var ip netip.Addr
@@ -102,7 +102,7 @@ func readMatch(match Match) storedFlow {
 	return f
 }
 
-// readSource returns a range that holds no client if text is none, since the zero Prefix would admit everyone.
+// readSource returns a range that admits nobody if text does not parse, since the zero Prefix would admit everyone.
 func readSource(text string) netip.Prefix {
 	if prefix, err := netip.ParsePrefix(text); err == nil {
 		return prefix
@@ -118,8 +118,8 @@ func readSource(text string) netip.Prefix {
 	return netip.PrefixFrom(ip, ip.BitLen())
 }
 
-// ipsOf returns the IPs whose flows were made for a Service. Where an older
-// release has signed nothing, those are taken to be its present ingress IPs.
+// ipsOf returns the IPs whose flows were made for a Service. If the bridge has no signatures,
+// as after an older release, it assumes that they are the Service's current ingress IPs.
 func (stored storedFlows) ipsOf(s *cluster.Service) []netip.Addr {
 	if len(stored.signed) > 0 {
 		return stored.signed[signatureOf(string(s.UID))]
@@ -133,7 +133,7 @@ func (stored storedFlows) ipsOf(s *cluster.Service) []netip.Addr {
 	return ips
 }
 
-// restoreService adds to served what a Service's flows say, and reports whether it has any on this bridge.
+// restoreService adds the addresses and ranges in a Service's flows to served, and reports whether there were any.
 func (stored storedFlows) restoreService(index cluster.Index, host Host, bridge string, service *cluster.Service, served *lb.Served) (found bool) {
 	for _, ip := range stored.ipsOf(service) {
 		for _, subnet := range cluster.UnderlaysFor(index, ip) {
@@ -142,7 +142,7 @@ func (stored storedFlows) restoreService(index cluster.Index, host Host, bridge 
 				continue
 			}
 			for _, e := range stored.entriesOn(n, ip) {
-				if served.Has(e.address) || stored.isAnothers(index, service, e.address) {
+				if served.Has(e.address) || stored.belongsToOther(index, service, e.address) {
 					continue
 				}
 				found, served.VPC = true, index.VPCOf(subnet)
@@ -157,15 +157,15 @@ func (stored storedFlows) restoreService(index cluster.Index, host Host, bridge 
 	return found
 }
 
-// isAnothers reports whether an address belongs to a Service that shares its IP.
-func (stored storedFlows) isAnothers(index cluster.Index, service *cluster.Service, address lb.Address) bool {
+// belongsToOther reports whether another Service, which shares the IP, claims an address.
+func (stored storedFlows) belongsToOther(index cluster.Index, service *cluster.Service, address lb.Address) bool {
 	return slices.ContainsFunc(index.ClaimsOn(address), func(claim cluster.Claim) bool {
 		other := claim.Claimant.Request().Service
 		return other != nil && other.Key() != service.Key() && slices.Contains(stored.ipsOf(other), address.Addr())
 	})
 }
 
-// entriesOn undoes Plan.serve for one IP.
+// entriesOn rebuilds the entries of one IP from its flows. It is the inverse of Plan.serve.
 func (stored storedFlows) entriesOn(n network, ip netip.Addr) []entry {
 	flowsTo := map[lb.Address][]storedFlow{}
 	for _, f := range stored.flows[ip] {
@@ -184,7 +184,7 @@ func (stored storedFlows) entriesOn(n network, ip netip.Addr) []entry {
 			isLetIn = isLetIn || strings.HasPrefix(string(f.actions), actionSetMAC)
 			isGuard = isGuard || f.actions != actionDrop
 		}
-		// A flow for port zero is for fragments. Where nothing is signed, one to the host is a guard.
+		// Port zero is for fragments. On a bridge without signatures, a flow to the host is taken to be a guard.
 		if address.Port() == 0 || isGuard && !isLetIn && len(stored.signed) == 0 {
 			continue
 		}

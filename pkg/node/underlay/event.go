@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// Event is a change to one flow, as "ovs-ofctl monitor" prints it. It does not give the priority.
+// Event is a change to one flow, as "ovs-ofctl monitor" prints it. That output lacks the priority.
 type Event struct {
 	// Destination is zero for a flow that is not for a single IP.
 	Destination netip.Addr
@@ -23,7 +23,7 @@ func ParseEvent(line string) (Event, bool) {
 	return Event{Destination: DestinationOf(newMatch(flow.fields...)), deleted: kind == "event=DELETED", flow: flow}, err == nil
 }
 
-// Departs reports whether the change may have taken a bridge away from want, which holds the flows for the Destination.
+// Departs reports whether the change may have made the bridge differ from want, the flows for its Destination.
 func (e Event) Departs(want Table) bool {
 	for _, priority := range []string{priorityAddress, priorityDrop, priorityAdmit} {
 		actions, wanted := want[newMatch(append(e.flow.fields, priority)...)]
@@ -37,5 +37,5 @@ func (e Event) Departs(want Table) bool {
 // DestinationOf returns the IP that a flow is for, or zero.
 func DestinationOf(match Match) netip.Addr { return readMatch(match).to.Addr() }
 
-// Filter returns the match under which a bridge lists the flows for an IP.
+// Filter returns the ovs-ofctl match that selects the flows for an IP.
 func Filter(ip netip.Addr) string { return strings.Join(ipMatch(ip), ",") }

@@ -1,5 +1,5 @@
-// Package underlay turns Decisions into OpenFlow flows for a node's
-// provider bridges. It is pure.
+// Package underlay computes the OpenFlow flows that steer ingress IPs from a
+// node's provider bridges into OVN. It is pure.
 package underlay
 
 import (
@@ -106,8 +106,8 @@ func parseFlow(line string) (printed, error) {
 
 func (p printed) isOurs() bool { return p.cookie&CookieMask == Cookie&CookieMask }
 
-// effect returns the flow's actions. For a flow that we did not write that way it returns none,
-// which equals nothing that is wanted, so that the flow is rewritten or deleted.
+// effect returns the flow's actions, or "" if it has another cookie, a timeout or a
+// flag. No wanted flow has empty actions, so Diff rewrites or deletes such a flow.
 func (p printed) effect() Actions {
 	if p.altered || p.cookie != Cookie {
 		return ""
@@ -115,6 +115,6 @@ func (p printed) effect() Actions {
 	return Actions(oldStyle.Replace(p.actions))
 }
 
-// oldStyle spells our actions as OpenFlow 1.0 does, whichever version they were printed in.
-// The destination MAC is the only field that we set, so a flow that sets another stays unlike any of ours.
+// oldStyle spells our actions as OpenFlow 1.0 does, whichever version they were printed in. We
+// set only the destination MAC, so a flow that sets another field still differs from all of ours.
 var oldStyle = strings.NewReplacer("set_field:", actionSetMAC, "->eth_dst", "", "pop_vlan", actionUntag)

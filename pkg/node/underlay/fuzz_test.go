@@ -28,7 +28,7 @@ func FuzzParseDump(f *testing.F) {
 		if commands := underlay.Diff(table, table); len(commands) > 0 {
 			t.Errorf("a table differs from itself: %q", commands)
 		}
-		// Whatever was read, removing it takes one line for each flow and can reach only ours.
+		// Whatever was parsed, deleting it must take one command for each flow, and must match only our cookie.
 		commands := underlay.Diff(table, nil)
 		if len(commands) != len(table) || len(table) > strings.Count(dump, "cookie=") {
 			t.Errorf("%d commands for %d flows", len(commands), len(table))

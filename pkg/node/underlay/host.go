@@ -29,7 +29,7 @@ type Bridge struct {
 // InternalPort is a port of a bridge that is one of the host's interfaces.
 type InternalPort struct {
 	Number int
-	// Tag is the VLAN whose frames the port gets without their tag. With zero it gets all frames as they are.
+	// Tag is the VLAN of an access port, which gets its frames untagged. Zero means a trunk port.
 	Tag uint16
 	// MACs are those of the interface and of the VLAN interfaces on it.
 	MACs []lb.MAC
@@ -38,7 +38,7 @@ type InternalPort struct {
 // localPort is the number of the port that has the bridge's own name.
 const localPort = 65534
 
-// toHost returns the actions that hand the host a frame of a VLAN for one of its MACs.
+// toHost returns the actions that deliver a frame of a VLAN to the host's interface with a MAC.
 // NORMAL would not do: while the bridge has not learned that MAC, it floods the frame into OVN.
 func (b *Bridge) toHost(vlan uint16, mac lb.MAC) Actions {
 	for _, tag := range []uint16{vlan, 0} {

@@ -11,21 +11,21 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
 
-// Planner follows, for one node, the Services that have an ingress IP. It borrows
-// the objects for one owner at a time, and is not safe for concurrent use.
+// Planner works out one node's flows for the Services that have an ingress IP. It locks
+// the cluster's objects for only one owner at a time, and is not safe for concurrent use.
 type Planner struct {
 	node     string
 	resolver resolve.Resolver
 	services map[lb.Owner]*steering
-	// rules holds what placeRules last found.
+	// rules caches the last result of indexRules.
 	rules map[lb.Owner]lb.Served
-	// concerned holds, sorted, the Services that have an IP as a VIP or as an endpoint.
+	// concerned maps an IP to the sorted Services that have it as a VIP or as an endpoint.
 	concerned map[netip.Addr][]lb.Owner
 	// changed holds the IPs whose flows may differ since Update last returned.
 	changed map[netip.Addr]bool
 }
 
-// NewPlanner returns a Planner that remembers nothing, as a daemon's does when it starts.
+// NewPlanner returns a Planner with no state, as at a daemon's start.
 func NewPlanner(node string, read resolve.Reader) *Planner {
 	return &Planner{
 		node: node, resolver: resolve.Resolver{Read: read, Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}},
@@ -33,7 +33,7 @@ func NewPlanner(node string, read resolve.Reader) *Planner {
 	}
 }
 
-// Changes gathers what must be resolved anew. The zero value is ready to use.
+// Changes collects what the next Update must resolve again. The zero value is ready to use.
 type Changes struct {
 	All    bool
 	owners map[lb.Owner]bool
@@ -42,10 +42,10 @@ type Changes struct {
 	addresses []netip.Addr
 }
 
-// maxChanges bounds what gathers while the switch is away. Past it, everything is resolved anew.
+// maxChanges bounds the Changes that pile up while Open vSwitch is down. Past it, every Service is resolved again.
 const maxChanges = 10_000
 
-// Add takes in what a change to the cluster has affected.
+// Add records what a change to the cluster has affected.
 func (c *Changes) Add(impact *cluster.Impact) {
 	if c.All || impact.Everything || len(c.owners)+len(c.claims)+len(c.addresses) > maxChanges {
 		*c = Changes{All: true}
@@ -63,7 +63,7 @@ func (c *Changes) Add(impact *cluster.Impact) {
 
 // Update resolves the Services that may have changed, and returns the IPs for which PlanAt may now differ.
 func (p *Planner) Update(changes Changes) []netip.Addr {
-	owners := slices.AppendSeq(p.resolver.Wanting(append(p.placeRules(), changes.claims...)), maps.Keys(changes.owners))
+	owners := slices.AppendSeq(p.resolver.Wanting(append(p.indexRules(), changes.claims...)), maps.Keys(changes.owners))
 	for _, ip := range changes.addresses {
 		owners = append(owners, p.concerned[ip]...)
 	}
@@ -75,7 +75,7 @@ func (p *Planner) Update(changes Changes) []netip.Addr {
 			}
 		})
 	}
-	// A Service has conflicts to report only when it moves or loses an address, so the rounds come to an end.
+	// A Service reports conflicts only when its UID, VPC or refusal changes, or it loses an address. So this ends.
 	for len(owners) > 0 {
 		var conflicts []lb.Address
 		slices.SortFunc(owners, lb.Owner.Compare)
@@ -91,7 +91,7 @@ func (p *Planner) Update(changes Changes) []netip.Addr {
 	return changed
 }
 
-// resolve updates what one Service needs of the node, and returns the Conflicts of its Result.
+// resolve updates one Service's steering, and returns the addresses that other owners may now win or lose.
 func (p *Planner) resolve(owner lb.Owner) []lb.Address {
 	result := p.resolver.Resolve(owner, resolve.Stored{Serves: p.services[owner].hasLocal})
 	p.resolver.Addresses.Update(&result)
@@ -107,7 +107,7 @@ func (p *Planner) resolve(owner lb.Owner) []lb.Address {
 
 func maySteer(s *cluster.Service) bool { return s != nil && s.ExternalLocal && s.Has(lb.IngressIP) }
 
-// set replaces what a Service needs, which is nil if it needs nothing.
+// set replaces a Service's steering. next is nil if the Service is not steered.
 func (p *Planner) set(owner lb.Owner, next *steering) {
 	before := p.services[owner]
 	if reflect.DeepEqual(before, next) {

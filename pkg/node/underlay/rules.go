@@ -10,32 +10,33 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
 
-// A SwitchLBRule outranks an ingress IP of its own VPC, and outside traffic must not be steered to the rule's backends.
-// A daemon lacks the IP objects that show a rule's VPC, so it goes by what the controller notes on the rule's Service.
+// A SwitchLBRule wins a conflict with an ingress IP of its VPC, and outside traffic must not
+// be steered to the rule's backends. The daemon lacks the IP objects that show a rule's VPC,
+// so it reads the VPC from an annotation that the controller puts on the rule's Service.
 
-// placeRules tells the AddressIndex of the rules that have a VIP on a steered underlay. It returns the addresses of those that changed.
-func (p *Planner) placeRules() (changed []lb.Address) {
-	placed := map[lb.Owner]lb.Served{}
+// indexRules puts the rules with a VIP on a steered underlay in the AddressIndex, and returns the changed addresses.
+func (p *Planner) indexRules() (changed []lb.Address) {
+	current := map[lb.Owner]lb.Served{}
 	p.resolver.Read(func(index cluster.Index) {
 		for rule := range cluster.All[*cluster.Rule](index) {
 			if served, matters := servedByRule(index, rule); matters {
-				placed[rule.Owner()] = served
+				current[rule.Owner()] = served
 			}
 		}
 	})
 	for owner, before := range p.rules {
-		if !reflect.DeepEqual(before, placed[owner]) {
+		if !reflect.DeepEqual(before, current[owner]) {
 			changed = append(changed, before.Addresses...)
 			p.resolver.Addresses.Forget(owner)
 		}
 	}
-	for owner, served := range placed {
+	for owner, served := range current {
 		if !reflect.DeepEqual(served, p.rules[owner]) {
 			changed = append(changed, served.Addresses...)
 			p.resolver.Addresses.Restore(owner, served)
 		}
 	}
-	p.rules = placed
+	p.rules = current
 	for _, address := range changed {
 		p.changed[address.Addr()] = true
 	}
@@ -61,17 +62,17 @@ func servedByRule(index cluster.Index, rule *cluster.Rule) (served lb.Served, ma
 	}
 	slices.SortFunc(served.Addresses, lb.Address.Compare)
 
-	noted, isNoted := "", false
+	vpc, annotated := "", false
 	if service != nil {
-		noted, isNoted = service.Annotations[apis.AnnotationVPC]
+		vpc, annotated = service.Annotations[apis.AnnotationVPC]
 	}
 	switch {
-	case isNoted:
-		served.VPC = noted
+	case annotated:
+		served.VPC = vpc
 	case rule.Pinned():
 		served.VPC = resolve.PinnedVPC(index, rule, new(lb.Problems))
 	case service != nil || rule.Selector == nil:
-		// It may have backends, and in any VPC.
+		// The rule may have backends in any VPC, so assume the one in which it conflicts with an ingress IP.
 		served.VPC = index.VPCOf(underlays[0])
 	}
 	return served, true

@@ -10,9 +10,9 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Kube-OVN's daemon has its own flows at 10000 and deletes any at 10001. It also rewrites ours
-// every 15 s. It exits on an action that it cannot parse, and leaves out a match that it does
-// not know, such as nw_frag. So use no match or action here that it does not know.
+// Kube-OVN's daemon has its own flows at 10000 and deletes any at 10001. It also parses and rewrites
+// ours every 15 s. It exits on an action that it cannot parse, and drops a match field that it does
+// not know, such as nw_frag. So these flows must use only fields and actions that it knows.
 const (
 	priorityAddress = "priority=10002"
 	priorityDrop    = "priority=10003"
@@ -27,7 +27,7 @@ const (
 	actionReassemble = "ct(table=0,zone=65011)"
 )
 
-// placeholderMAC belongs to no port. Kube-OVN's northd sets the backend's after the DNAT.
+// placeholderMAC belongs to no port. Kube-OVN's northd replaces it with the backend's MAC after the DNAT.
 var placeholderMAC = lb.MAC{0, 0, 0, 1, 0, 1}
 
 // segment is one VLAN of one bridge.
@@ -37,14 +37,14 @@ type segment struct {
 	table Table
 }
 
-// add makes a flow on each uplink.
+// add adds one flow for each uplink.
 func (seg segment) add(actions Actions, priority string, fields ...string) {
 	for _, uplink := range seg.Uplinks {
 		seg.table[newMatch(slices.Concat(fields, []string{priority, vlanMatch(seg.vlan), fmt.Sprintf("in_port=%d", uplink)})...)] = actions
 	}
 }
 
-// admit passes on the frames for an address that are sent to one of the host's MACs, from the sources that it allows.
+// admit applies actions to the frames for an address that have a host MAC as destination and an allowed source.
 func (seg segment) admit(e entry, own lb.MAC, actions Actions) {
 	sources := e.sources
 	if len(sources) == 0 {
@@ -55,14 +55,14 @@ func (seg segment) admit(e entry, own lb.MAC, actions Actions) {
 	}
 }
 
-// reassemble has conntrack put an IP's fragments together. The bridge sees no port in a
-// fragment, so only the whole datagram can meet the flows of its own Service.
+// reassemble has conntrack reassemble an IP's fragments. The bridge sees no L4 port
+// in a fragment, so only the whole datagram can match the flows of its Service.
 func (seg segment) reassemble(ip netip.Addr) {
 	seg.add(actionReassemble, priorityAddress, append(ipMatch(ip), "ct_state=-trk")...)
 }
 
-// guardFragments keeps out of OVN the fragments that come back from conntrack as they were.
-// Those of the userspace datapath do, and OVN would reassemble them past the source ranges.
+// guardFragments keeps out of OVN the fragments that conntrack returns without reassembling them, as it
+// does in the userspace datapath. OVN would reassemble those itself, which would bypass the source ranges.
 func (seg segment) guardFragments(address lb.Address) {
 	ip := address.Addr()
 	kinds := [][]string{portMatch(fragmentsOf(address))}
@@ -79,13 +79,13 @@ func (seg segment) guardFragments(address lb.Address) {
 	}
 }
 
-// fragmentsOf returns what the bridge takes an address's fragments for.
+// fragmentsOf returns the Address that an address's fragments match on the bridge, where their port reads as zero.
 func fragmentsOf(address lb.Address) lb.Address {
 	return lb.Address{AddrPort: netip.AddrPortFrom(address.Addr(), 0), Protocol: address.Protocol}
 }
 
-// passTooBig lets path MTU discovery work. The error may be about a connection
-// of the host's to the same IP, so both get it, and conntrack tells whose it is.
+// passTooBig lets path MTU discovery work. The ICMP error may be about the host's own connection
+// from the same IP, so both OVN and the host get a copy, and conntrack finds the connection.
 func (seg segment) passTooBig(ip netip.Addr, own lb.MAC, enter Actions) {
 	fields := []string{"icmp", "icmp_type=3", "icmp_code=4", destination(ip)}
 	if ip.Is6() {
@@ -95,9 +95,9 @@ func (seg segment) passTooBig(ip netip.Addr, own lb.MAC, enter Actions) {
 	seg.add(actions, priorityAdmit, slices.Concat(fields, macMatch(own))...)
 }
 
-// turnBack serves the Subnet's own pods on the announcing node. They send to the host's MAC, which
-// OVN leaves in place on a switch with a router port, so the translated frame comes out of the patch port.
-func (seg segment) turnBack(backend local) {
+// hairpin serves the Subnet's own pods on the announcing node. They send to the host's MAC, which OVN keeps on a
+// switch with a router port. So the translated frame leaves by the patch port, and must be sent back to the backend.
+func (seg segment) hairpin(backend local) {
 	patch, patched := seg.Patches[seg.subnet.Name]
 	hasRouterPort := seg.subnet.U2O || seg.subnet.LogicalGateway
 	if !seg.subnet.Marker || !hasRouterPort || !patched || backend.mac == (lb.MAC{}) {
@@ -111,15 +111,15 @@ func (seg segment) turnBack(backend local) {
 
 func returnTo(mac lb.MAC) Actions { return Actions(actionSetMAC + mac.String() + "," + actionReturn) }
 
-// sign adds the flow that signatureOf describes.
+// sign adds the signature flow of an IP. See signatureOf.
 func (seg segment) sign(ip netip.Addr, uid string) {
 	if uid != "" {
 		seg.table[newMatch(append(ipMatch(ip), priorityAddress, "metadata="+signatureOf(uid))...)] = actionDrop
 	}
 }
 
-// entryMAC is the destination MAC with which a frame gets to its backend. On a
-// switch with a router port it is the router that delivers after the DNAT.
+// entryMAC returns the destination MAC that a frame needs to reach its backend through OVN. On a
+// switch with a router port it is the router's MAC, because the router delivers after the DNAT.
 func entryMAC(s *cluster.Subnet) lb.MAC {
 	switch {
 	case s.LogicalGateway:

@@ -9,7 +9,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Plan is the flows of a node, or those of them that are for one destination.
+// Plan holds a node's flows: all of them, or those for one destination IP.
 type Plan struct {
 	// Tables has an entry for each provider bridge.
 	Tables map[string]Table
@@ -35,7 +35,7 @@ func (p *Planner) Plan(host Host) Plan {
 	return out
 }
 
-// PlanAt returns the part of Plan whose destination is one IP. Every flow has exactly one.
+// PlanAt returns the part of Plan for one destination IP. Every flow has exactly one destination.
 func (p *Planner) PlanAt(host Host, ip netip.Addr) Plan {
 	out := emptyPlan(host)
 	p.addFlowsTo(&out, host, ip)
@@ -57,20 +57,21 @@ func (p *Planner) addFlowsTo(out *Plan, host Host, ip netip.Addr) {
 		}
 		for _, backend := range s.locals {
 			if seg, found := out.segmentFor(host, s.networks[backend.subnet], ip, backend.ip); found {
-				seg.turnBack(backend)
+				seg.hairpin(backend)
 			}
 		}
 		for _, e := range s.guards {
-			// A guard would open an address that is another owner's to the host.
-			if seg, found := out.segmentFor(host, s.networks[e.subnet], ip, e.address.Addr()); found && !p.isAnothers(e.address, seg.vpc) {
+			// A guard passes frames to the host, which must not happen for an address that another owner serves.
+			seg, found := out.segmentFor(host, s.networks[e.subnet], ip, e.address.Addr())
+			if found && !p.servedByOther(e.address, seg.vpc) {
 				out.serve(seg, e)
 			}
 		}
 	}
 }
 
-// isAnothers reports whether a rule has an address in a VPC, or another Service steers it.
-func (p *Planner) isAnothers(address lb.Address, vpc string) bool {
+// servedByOther reports whether a rule serves an address in a VPC, or another Service steers it.
+func (p *Planner) servedByOther(address lb.Address, vpc string) bool {
 	return slices.ContainsFunc(p.resolver.Addresses.Serving(address), func(owner lb.Owner) bool {
 		if s := p.services[owner]; s != nil {
 			return slices.ContainsFunc(s.entries, func(e entry) bool { return e.address == address })
@@ -82,7 +83,7 @@ func (p *Planner) isAnothers(address lb.Address, vpc string) bool {
 // serve adds the flows of one address.
 func (p *Plan) serve(seg segment, e entry) {
 	ip := e.address.Addr()
-	// Flooded, or sent to a pod's MAC, a frame would reach OVN's balancer unchecked.
+	// Drop by default: a frame that is flooded, or sent to a pod's MAC, would reach OVN's balancer unchecked.
 	seg.add(actionDrop, priorityDrop, portMatch(e.address)...)
 	seg.reassemble(ip)
 	if e.restricted {
@@ -100,7 +101,7 @@ func (p *Plan) serve(seg segment, e entry) {
 		case e.path == toHost:
 			seg.admit(e, own, seg.toHost(seg.vlan.ID, own))
 		case len(e.sources) > 0:
-			// These change no frame's fate. They record the ranges, which a restarted daemon needs if the Service is refused.
+			// The frames are dropped anyway. These flows only store the ranges, for Adopt to restore after a restart.
 			seg.admit(e, own, actionDrop)
 		}
 	}
@@ -127,7 +128,7 @@ func (p *Plan) notef(format string, args ...any) {
 	}
 }
 
-// segmentFor returns where the flows for an IP go, if it is the wanted one and this node has its network.
+// segmentFor returns the segment for an IP's flows. It fails if ip is not wanted, or this node lacks the network.
 func (p *Plan) segmentFor(host Host, n network, wanted, ip netip.Addr) (segment, bool) {
 	if ip != wanted || n.subnet == nil {
 		return segment{}, false

@@ -10,15 +10,15 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// steering is what one Service needs of the node, whatever its bridges look like.
+// steering is what one Service needs on this node. It does not depend on the node's bridges.
 type steering struct {
 	uid     string
 	entries []entry
 	locals  []local
-	// guards stand in for the entries of a refused Service that this node has never steered.
+	// guards replace the entries of a refused Service that this node has never steered. See guardsOf.
 	guards   []entry
 	networks map[string]network
-	// watched holds the Service's VIPs and endpoints. A port or node that has one of them can change the decision.
+	// watched holds the ingress IPs and endpoints. If a port or node with one changes, the Service is resolved again.
 	watched []netip.Addr
 }
 
@@ -27,7 +27,7 @@ type entry struct {
 	address    lb.Address
 	subnet     string
 	restricted bool
-	// sources are the ranges of a restricted address. There are none if a refusal has left them unknown.
+	// sources are the ranges of a restricted address. They are empty if a refused Service's last ranges are unknown.
 	sources []netip.Prefix
 	path    path
 }
@@ -56,7 +56,7 @@ type network struct {
 	vpc    string
 }
 
-// newSteering keeps what a Service's Balancer means for one node.
+// newSteering extracts from a Service's Balancer what one node's flows depend on.
 func newSteering(index cluster.Index, service *cluster.Service, b *lb.Balancer, node string) *steering {
 	s := &steering{uid: b.UID, watched: watchedBy(index, service), networks: map[string]network{}}
 	for i := range b.Frontends {
@@ -78,7 +78,7 @@ func newSteering(index cluster.Index, service *cluster.Service, b *lb.Balancer, 
 func (s *steering) add(index cluster.Index, f *lb.Frontend, node string) {
 	e := entry{address: f.Address, subnet: f.Steering.Subnet, restricted: f.Steering.Restricted, sources: f.Steering.Sources, path: pathOn(node, f)}
 	if e.restricted && len(e.sources) == 0 && e.path == intoOVN {
-		// Letting everyone in would open the address. The host's proxy has the ranges of the present spec.
+		// The ranges are unknown, so OVN would admit everyone. kube-proxy enforces those of the current spec.
 		e.path = toHost
 	}
 	s.entries = append(s.entries, e)
@@ -116,8 +116,8 @@ func networkOf(index cluster.Index, subnet *cluster.Subnet) network {
 	return network{subnet, cluster.Get[*cluster.Vlan](index, cluster.Name{Name: subnet.Vlan}), index.VPCOf(subnet)}
 }
 
-// guardsOf returns the addresses of a refused Service that has source ranges. It may have rows
-// in OVN, so frames may reach the host, where kube-proxy enforces the ranges, and nothing else.
+// guardsOf returns entries for a refused Service that has source ranges. It may still have rows in OVN,
+// which do not check sources, so its frames may go only to the host, where kube-proxy enforces the ranges.
 func guardsOf(index cluster.Index, service *cluster.Service) []entry {
 	if !service.HasSourceRanges {
 		return nil
@@ -136,7 +136,7 @@ func guardsOf(index cluster.Index, service *cluster.Service) []entry {
 	return guards
 }
 
-// maxWatched bounds the endpoints that a Service is resolved anew for. A change to any other also changes its slice.
+// maxWatched bounds steering.watched. A change to an endpoint past it is still seen, through its EndpointSlice.
 const maxWatched = 2 * lb.MaxEndpoints
 
 func watchedBy(index cluster.Index, service *cluster.Service) []netip.Addr {
@@ -166,7 +166,7 @@ func (s *steering) destinations() []netip.Addr {
 	return ips
 }
 
-// ips returns, sorted, all the IPs that concern the Service. It works on a nil pointer.
+// ips returns, sorted, the Service's destinations and watched IPs. It works on a nil pointer.
 func (s *steering) ips() []netip.Addr {
 	if s == nil {
 		return nil

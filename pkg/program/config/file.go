@@ -58,7 +58,7 @@ func Decode(data []byte, settings Settings) []error {
 	return decodeFields("", fields, reflect.ValueOf(settings).Elem())
 }
 
-// onlyDocument refuses a second document, which would otherwise be ignored without a word.
+// onlyDocument refuses a second document, which would otherwise be silently ignored.
 func onlyDocument(data []byte) (map[string]json.RawMessage, error) {
 	var found *yamlv3.Node
 	for decoder := yamlv3.NewDecoder(bytes.NewReader(data)); ; {

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// Inspect fills c as a controller that runs elsewhere would from its arguments.
-// readFile fetches its --config file. Arguments that this version does not know
-// are returned, since the other may be newer. Paths and addresses are not checked.
+// Inspect fills c from the arguments of a controller that runs elsewhere. readFile
+// fetches its --config file. Arguments that this version does not know are returned,
+// since that controller may be newer. Paths and addresses are not checked.
 func (c *Controller) Inspect(args []string, readFile func(path string) ([]byte, error)) (unknown []error, err error) {
 	var g general
 	all := pflag.NewFlagSet("", pflag.ContinueOnError)
@@ -20,7 +20,7 @@ func (c *Controller) Inspect(args []string, readFile func(path string) ([]byte, 
 		all.AddFlagSet(group.flags)
 	}
 	given, unknown := parse(all, args)
-	// Verbosity is a global of this process.
+	// Setting -v would change the verbosity of this process.
 	given = slices.DeleteFunc(given, func(f givenFlag) bool { return f.flag.Name == "v" })
 	m := mistakes(set(given))
 	if g.file != "" {

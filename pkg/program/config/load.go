@@ -24,7 +24,7 @@ import (
 // APIVersion is the version of the configuration files.
 const APIVersion = "ovnlb.io/v1"
 
-// Settings are one program's.
+// Settings are the configuration of one program.
 type Settings interface {
 	program() program
 	groups() []group
@@ -93,7 +93,7 @@ func Load(settings Settings, args []string, stdout io.Writer) (run bool, err err
 		set(given)
 	}
 	for _, mistake := range settings.validate() {
-		// A file to start from need not be complete.
+		// --write-config-to writes a template, which may lack required settings.
 		if g.writeTo == "" || !errors.Is(mistake, errRequired) {
 			errs = append(errs, mistake)
 		}
@@ -112,7 +112,7 @@ type givenFlag struct {
 	value string
 }
 
-// parse goes on past a mistake, where pflag alone would stop.
+// parse continues after a bad flag, where pflag would stop, so that every mistake is reported.
 func parse(flags *pflag.FlagSet, args []string) (given []givenFlag, errs []error) {
 	for len(args) > 0 {
 		take := 1

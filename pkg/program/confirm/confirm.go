@@ -19,7 +19,7 @@ func Ask(in io.Reader, out io.Writer, question string) error {
 	}
 	answer, err := bufio.NewReader(io.LimitReader(in, 256)).ReadString('\n')
 	if err != nil {
-		_, _ = fmt.Fprintln(out) // Nobody's Enter ended the line.
+		_, _ = fmt.Fprintln(out) // The input had no newline to end the prompt's line.
 	}
 	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
 		return ErrDeclined

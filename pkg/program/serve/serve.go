@@ -70,8 +70,8 @@ func probe(check func() error) http.HandlerFunc {
 	}
 }
 
-// Watchdog notices a loop that does not finish a step. Every wait on something
-// else has a shorter limit, so an outage elsewhere never trips it.
+// Watchdog detects a loop that is stuck in a step. Every call to another system
+// has a shorter timeout than Limit, so an outage elsewhere never trips it.
 type Watchdog struct {
 	Limit time.Duration
 	began atomic.Pointer[time.Time]
@@ -112,7 +112,7 @@ func (p *Peer) Up(endpoint fmt.Stringer) {
 func (p *Peer) Down(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// The first failure to reconnect often says more than the loss did.
+	// Log the lost connection, the first failure to reconnect, which often says more, and then once a minute.
 	if wasUp := p.up; wasUp || time.Since(p.logged) > time.Minute {
 		klog.ErrorS(err, "No connection; retrying", "peer", p.Name)
 		if !wasUp {

@@ -13,21 +13,21 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
 
-// state is what the controller would go by: from a cluster, or from files and an empty database.
-type state struct {
+// planner repeats the controller's decisions, for a live cluster or for files and an empty database.
+type planner struct {
 	cluster *cluster.State
 	mirror  *northbound.Mirror
 	inputs  ovn.Inputs
-	// presumed means that the controller reads the southbound database and we could not, so the stored rows stand in for it.
+	// presumed means that the controller reads the southbound database and we could not. See presume.
 	presumed bool
-	// paced is false where the writes that a controller would pace are the difference that was asked about.
+	// paced means that a write which the controller's rate limit defers does not count as a difference.
 	paced bool
-	// holds reports whether a chassis must keep its empty template row.
-	holds func(chassis string) bool
+	// keepsTemplateRow reports whether a chassis must keep its empty template row.
+	keepsTemplateRow func(chassis string) bool
 }
 
-// newState is that of a controller without the southbound database.
-func newState(objects *cluster.State, mirror *northbound.Mirror, options lb.RenderOptions) state {
+// newPlanner returns a planner that decides as a controller without the southbound database would.
+func newPlanner(objects *cluster.State, mirror *northbound.Mirror, options lb.RenderOptions) planner {
 	resolver := resolve.Resolver{Read: resolve.Unlocked(objects), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}}
 	for _, owner := range mirror.Owners() {
 		if served := mirror.Served(owner); served.VPC != "" {
@@ -35,21 +35,21 @@ func newState(objects *cluster.State, mirror *northbound.Mirror, options lb.Rend
 		}
 	}
 	inputs := ovn.Inputs{Resolver: resolver, Database: mirror, Options: options}
-	return state{cluster: objects, mirror: mirror, inputs: inputs, holds: everyChassis}
+	return planner{cluster: objects, mirror: mirror, inputs: inputs, keepsTemplateRow: everyChassis}
 }
 
 func everyChassis(string) bool { return true }
 
 // owners returns, sorted, the Services and rules that the cluster or the database has.
-func (s *state) owners() []lb.Owner {
+func (s *planner) owners() []lb.Owner {
 	owners := slices.AppendSeq(s.mirror.Owners(), s.cluster.Owners())
 	owners = slices.DeleteFunc(owners, func(owner lb.Owner) bool { return owner == ovn.ClusterOwner() })
 	slices.SortFunc(owners, lb.Owner.Compare)
 	return slices.Compact(owners)
 }
 
-// storedRows leaves out the canaries.
-func (s *state) storedRows() []*ovn.Row {
+// storedRows returns the rows of all Services and rules, which leaves out the canary rows.
+func (s *planner) storedRows() []*ovn.Row {
 	var rows []*ovn.Row
 	for _, owner := range s.owners() {
 		rows = append(rows, s.mirror.Stored(owner).Rows...)
@@ -59,7 +59,7 @@ func (s *state) storedRows() []*ovn.Row {
 
 // newerRows returns the rows that must be left alone: all of an owner that has one of
 // a newer format, and those that a later release wrote for a kind of owner unknown here.
-func (s *state) newerRows() []*ovn.Row {
+func (s *planner) newerRows() []*ovn.Row {
 	rows := slices.DeleteFunc(s.mirror.Foreign(), func(row *ovn.Row) bool { return row.NewerFormat() == "" })
 	for _, owner := range append(s.owners(), ovn.ClusterOwner()) {
 		if s.mirror.Served(owner).NewerFormat != "" {
@@ -69,8 +69,8 @@ func (s *state) newerRows() []*ovn.Row {
 	return rows
 }
 
-// namespaceOf puts a rule in the namespace of its backends.
-func (s *state) namespaceOf(owner lb.Owner) string {
+// namespaceOf returns an owner's namespace. For a rule, that is the namespace of its backends.
+func (s *planner) namespaceOf(owner lb.Owner) string {
 	if request, _ := cluster.RequestOf(s.cluster, owner); request.Rule != nil {
 		return request.Rule.BackendNamespace
 	}
@@ -84,21 +84,21 @@ type assessment struct {
 	Objects rules.RuleWork
 	// change is empty if the owner is in sync.
 	change northbound.Change
-	// waiting is the write that the controller's pacer holds back. No client misses it.
-	waiting northbound.Change
+	// deferred is the write that waits for the controller's rate limit. Clients are served correctly without it.
+	deferred northbound.Change
 }
 
-func (s *state) assess(owner lb.Owner) *assessment {
+func (s *planner) assess(owner lb.Owner) *assessment {
 	inputs := s.inputs
 	if s.presumed && owner == ovn.ClusterOwner() {
-		// The canaries depend on which nodes are up. Without Abilities they stay as they are.
+		// The canary rows depend on which nodes are up, which is unknown. With zero Features they stay as stored.
 		inputs.Features = ovn.Features{}
 	}
 	a := s.compare(inputs.Decide(owner))
 	if !s.presumed || a.change.Empty() || len(a.Stored.Unhealthy()) == 0 {
 		return a
 	}
-	// The backends that the rows have taken out may be ones whose ports are bound nowhere.
+	// The rows may record a backend as unhealthy because its port is unbound, so try again without that binding.
 	inputs.Observations = withoutPortsOf(inputs.Observations, a.Stored.Unhealthy())
 	if second := s.compare(inputs.Decide(owner)); second.change.Empty() {
 		return second
@@ -106,7 +106,7 @@ func (s *state) assess(owner lb.Owner) *assessment {
 	return a
 }
 
-func (s *state) compare(d ovn.Decision) *assessment {
+func (s *planner) compare(d ovn.Decision) *assessment {
 	a := &assessment{Decision: d, change: s.mirror.Diff(d.Balancer.Owner, &d.Plan)}
 	if d.Owner.Kind.IsRule() {
 		a.Objects = rules.ForRule(s.cluster, &d.Result)
@@ -114,18 +114,18 @@ func (s *state) compare(d ovn.Decision) *assessment {
 	if a.change.Empty() || d.Interim == nil || !s.paced {
 		return a
 	}
-	if meanwhile := s.mirror.Diff(d.Balancer.Owner, d.Interim); meanwhile.Empty() {
-		a.change, a.waiting = meanwhile, a.change
+	if interim := s.mirror.Diff(d.Balancer.Owner, d.Interim); interim.Empty() {
+		a.change, a.deferred = interim, a.change
 	}
 	return a
 }
 
-// switchChanges returns the writes to what belongs to no owner.
-func (s *state) switchChanges() []northbound.Change {
-	return s.mirror.DiffSwitches(s.inputs.Attachments(s.holds))
+// switchChanges returns the writes that belong to no owner: groups, ACLs and empty template rows.
+func (s *planner) switchChanges() []northbound.Change {
+	return s.mirror.DiffSwitches(s.inputs.Attachments(s.keepsTemplateRow))
 }
 
-func (s *state) renderings() []doctor.Rendering {
+func (s *planner) renderings() []doctor.Rendering {
 	var renderings []doctor.Rendering
 	for _, choice := range s.inputs.Choices() {
 		renderings = append(renderings, doctor.Describe(choice, s.presumed))
@@ -133,11 +133,10 @@ func (s *state) renderings() []doctor.Rendering {
 	return renderings
 }
 
-// reader returns what reads the rows as OVN does, with all that is known without a connection.
-func (s *state) reader(common *assessment) *explain.Reader {
-	w := &explain.Reader{
+// reader returns an explain.Reader with all that is known without a connection to the databases.
+func (s *planner) reader(common *assessment) *explain.Reader {
+	return &explain.Reader{
 		Cluster: s.cluster, Foreign: s.mirror.Foreign(), Switches: s.mirror.Switches(), HasRouter: s.mirror.HasRouter, RouterMAC: s.mirror.RouterMAC,
 		Shared: common.Stored.Variables, WantShared: common.Plan.Variables,
 	}
-	return w
 }

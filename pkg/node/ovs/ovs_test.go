@@ -69,7 +69,7 @@ func TestLayout(t *testing.T) {
 		t.Errorf("the integration bridge is %v", got)
 	}
 
-	// Where Kube-OVN has marked no uplink, every other port is one. A patch port that has failed counts for nothing.
+	// If Kube-OVN has marked no uplink, every physical port is one. A patch port that has failed is ignored.
 	apply(`{"Port": {"#12": {"modify": {"external_ids": ["map", [["vendor", "kube-ovn"]]]}}}, "Interface": {"#23": {"modify": {"ofport": -1}}}}`)
 	want.Uplinks, want.Patches = []int{1, 4}, map[string]int{}
 	expect()

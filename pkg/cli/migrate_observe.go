@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/cli/migrate"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
+)
+
+// observation is the state of a migration at one time, and the connections that it was read through.
+type observation struct {
+	*snapshot
+	*migrate.State
+}
+
+// observe reads all that the steps depend on. A failure to read is an error, since no step may pass unchecked.
+func (m *mover) observe(ctx context.Context) (*observation, error) {
+	s, err := m.openBoth(ctx)
+	if err != nil {
+		return nil, err
+	}
+	o := &observation{snapshot: s, State: &migrate.State{Namespace: m.ovnlbNamespace}}
+	err = o.read(ctx)
+	if err == nil && m.back {
+		err = o.readForMovingBack(ctx)
+	}
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return o, nil
+}
+
+func (o *observation) read(ctx context.Context) error {
+	facts, unread := o.facts(ctx)
+	required := []doctor.Check{doctor.KubeOVNBalancer, doctor.Controller, doctor.Unserved, doctor.KubeOVNLeftovers}
+	for _, check := range required {
+		if why := unread[check]; why != "" {
+			return fmt.Errorf("cannot check %s: %s", check, why)
+		}
+	}
+	o.Facts, o.Findings = facts, doctor.Examine(facts)
+	o.HasRows = len(o.storedRows()) > 0
+	subnets, err := o.finder.Subnets(ctx)
+	if err != nil {
+		return err
+	}
+	// Neither balancer is ever on the join switch.
+	join := facts.KubeOVN.Flag("node-switch", o.cluster.Options().NodeSwitch)
+	o.Subnets = slices.DeleteFunc(subnets, func(s migrate.Subnet) bool { return s.Name == join })
+	reader, err := o.liveReader(ctx, o.assess(ovn.ClusterOwner()))
+	if err != nil {
+		return err
+	}
+	for _, orphan := range reader.Orphans(facts.Balancers) {
+		o.Orphans = append(o.Orphans, orphan.Effect)
+	}
+	o.Unmatched = reader.Unmatched(facts.Balancers)
+	return o.readTheirRows(ctx)
+}
+
+// readTheirRows finds the rows of Kube-OVN's balancer. Flags can rename those, so it also reads the Vpcs' status.
+func (o *observation) readTheirRows(ctx context.Context) error {
+	byVPC, err := o.finder.RowsOfVPCs(ctx)
+	if err != nil {
+		return err
+	}
+	o.NamingVPCs = slices.Sorted(maps.Keys(byVPC))
+	named := slices.Concat(slices.Collect(maps.Values(byVPC))...)
+	dnatRules, err := o.finder.Names(ctx, "ovn-dnat-rules")
+	if err != nil {
+		return err
+	}
+	for _, row := range o.Foreign {
+		if (doctor.IsKubeOVNs(row) || slices.Contains(named, row.Name)) && !slices.Contains(dnatRules, row.Name) {
+			o.TheirRows = append(o.TheirRows, row.Name)
+		}
+	}
+	return nil
+}
+
+func (o *observation) readForMovingBack(ctx context.Context) (err error) {
+	o.Rules, err = o.finder.Rules(ctx)
+	if err != nil {
+		return err
+	}
+	o.Running, err = o.finder.Running(ctx, o.controller)
+	if err != nil {
+		return err
+	}
+	for i := range o.Balancers {
+		b := &o.Balancers[i]
+		service := cluster.Name{Namespace: b.Owner.Namespace, Name: b.Owner.Name}
+		steered := migrate.Steered(b)
+		if len(steered) > 0 && (!slices.Contains(o.Leftovers, service.String()) || !o.hasTheirFlow(ctx, steered[0])) {
+			o.Unsteered = append(o.Unsteered, service)
+		}
+	}
+	return nil
+}
+
+// hasTheirFlow reports whether Kube-OVN's daemon steers a Frontend, on one node that has a backend.
+func (o *observation) hasTheirFlow(ctx context.Context, f *lb.Frontend) bool {
+	const theirCookie = "cookie=0x1000,"
+	vlan := cluster.Get[*cluster.Subnet](o.cluster, cluster.Name{Name: f.Steering.Subnet}).Vlan
+	dump, err := o.providerFlows(ctx, f.Steering.Electable[0], vlan, f.Address.Addr())
+	if err != nil {
+		o.finder.Notef("going by the Services' annotation, since the nodes' flows cannot be read: %v", err)
+		return true
+	}
+	return strings.Contains(dump, theirCookie)
+}
