@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -116,6 +117,7 @@ func (a *app) cleanup(ctx context.Context, o cleanupOptions) error {
 // checkStopped returns the Lease, and an error if a controller may be running. It would undo the cleanup.
 func (s *snapshot) checkStopped(ctx context.Context) (live.Lease, error) {
 	lease, err := s.finder.Lease(ctx, s.controller)
+	err = cmp.Or(err, s.controller.Forbidden)
 	switch d := s.controller.Deployment; {
 	case err != nil:
 		return lease, fmt.Errorf("cannot tell whether a controller is running: %w", err)

@@ -99,7 +99,17 @@ func (o *observation) readForMovingBack(ctx context.Context) (err error) {
 		b := &o.Balancers[i]
 		service := cluster.Name{Namespace: b.Owner.Namespace, Name: b.Owner.Name}
 		steered := migrate.Steered(b)
-		if len(steered) > 0 && (!slices.Contains(o.Leftovers, service.String()) || !o.hasTheirFlow(ctx, steered[0])) {
+		if len(steered) == 0 {
+			continue
+		}
+		ready := slices.Contains(o.Leftovers, service.String())
+		if ready {
+			ready, err = o.hasTheirFlow(ctx, steered[0])
+		}
+		if err != nil {
+			return fmt.Errorf("cannot tell whether Kube-OVN's daemon steers Service %s: %w", service, err)
+		}
+		if !ready {
 			o.Unsteered = append(o.Unsteered, service)
 		}
 	}
@@ -107,13 +117,9 @@ func (o *observation) readForMovingBack(ctx context.Context) (err error) {
 }
 
 // hasTheirFlow reports whether Kube-OVN's daemon steers a Frontend, on one node that has a backend.
-func (o *observation) hasTheirFlow(ctx context.Context, f *lb.Frontend) bool {
+func (o *observation) hasTheirFlow(ctx context.Context, f *lb.Frontend) (bool, error) {
 	const theirCookie = "cookie=0x1000,"
 	vlan := cluster.Get[*cluster.Subnet](o.cluster, cluster.Name{Name: f.Steering.Subnet}).Vlan
 	dump, err := o.providerFlows(ctx, f.Steering.Electable[0], vlan, f.Address.Addr())
-	if err != nil {
-		o.finder.Notef("going by the Services' annotation, since the nodes' flows cannot be read: %v", err)
-		return true
-	}
-	return strings.Contains(dump, theirCookie)
+	return strings.Contains(dump, theirCookie), err
 }

@@ -10,7 +10,7 @@ import (
 // Batch is a part of a relist that must be applied atomically.
 type Batch struct {
 	Deletes, Puts []Object
-	// endpoints counts the endpoints of the batch's slices, after the first slice.
+	// endpoints counts the endpoints of the batch's slices.
 	endpoints int
 }
 
@@ -32,6 +32,7 @@ func Batches(old, listed []Object) []Batch {
 	var batches []Batch
 	batchOfService := map[Name]int{}
 	batchFor := func(o Object) *Batch {
+		var next Batch
 		if slice, isSlice := o.(*Slice); isSlice {
 			at, begun := batchOfService[slice.ServiceName()]
 			if begun && len(batches[at].Puts)+len(batches[at].Deletes) < maxBatchObjects && batches[at].endpoints < maxBatchEndpoints {
@@ -39,8 +40,9 @@ func Batches(old, listed []Object) []Batch {
 				return &batches[at]
 			}
 			batchOfService[slice.ServiceName()] = len(batches)
+			next.endpoints = len(slice.Endpoints)
 		}
-		batches = append(batches, Batch{})
+		batches = append(batches, next)
 		return &batches[len(batches)-1]
 	}
 	for _, o := range listed {

@@ -115,7 +115,7 @@ func (l *Loop) Run(ctx context.Context) {
 	defer resync.Stop()
 	for ctx.Err() == nil {
 		if l.Step(ctx) {
-			continue
+			signal(l.queue.wake) // There may be more to do.
 		}
 		select {
 		case <-ctx.Done():

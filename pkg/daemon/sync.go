@@ -77,7 +77,7 @@ func (s *syncer) sync(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.syncHost(ctx, underlay.Host{Node: s.node, Providers: layout.Providers(links)}, layout.Bridges())
+	return s.syncHost(ctx, underlay.Host{Providers: layout.Providers(links)}, layout.Bridges())
 }
 
 func (s *syncer) syncHost(ctx context.Context, host underlay.Host, bridges []string) error {

@@ -72,7 +72,7 @@ type node struct {
 // newNode starts a daemon that has ten steered Services, on a bridge that may hold an earlier one's flows.
 func newNode(t *testing.T, table underlay.Table, first string) *node {
 	d := New(config.DefaultDaemon(func(string) string { return "n1" }), nil, prometheus.NewRegistry())
-	n := &node{t: t, bridge: &fakeBridge{table: table}, now: underlay.Host{Node: "n1", Providers: map[string]underlay.Bridge{"physical": {
+	n := &node{t: t, bridge: &fakeBridge{table: table}, now: underlay.Host{Providers: map[string]underlay.Bridge{"physical": {
 		Name: bridgeName, Uplinks: []int{1}, Patches: map[string]int{"lan": 2}, MACs: []lb.MAC{{2, 0, 0, 0, 0, 1}},
 	}}}}
 	n.syncer = newSyncer(d, n.bridge, &sync.WaitGroup{})

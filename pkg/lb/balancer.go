@@ -8,9 +8,8 @@ import (
 // Balancer is all that one owner asks of the network.
 type Balancer struct {
 	Owner Owner
-	// UID is empty if the owner is gone. Generation is set for a rule.
-	UID        string
-	Generation int64
+	// UID is empty if the owner is gone.
+	UID string
 	// VPC is empty if the owner is gone or its VPC is not known.
 	VPC string
 	// VPCAssumed means that no backend or annotation has confirmed the VPC yet.

@@ -98,7 +98,7 @@ func concernsOthers(before, after *entry) bool {
 func (r *resolution) begin(request cluster.Request, before *entry, stored Stored) *entry {
 	exists := request.Identity != nil
 	if exists {
-		r.out.UID, r.out.Generation = string(request.UID), request.Generation
+		r.out.UID = string(request.UID)
 	}
 	if stored.Newer != nil {
 		r.out.Refused = true

@@ -65,7 +65,7 @@ func (d *Daemon) Sync(number byte) {
 	for i, subnet := range slices.Sorted(maps.Keys(d.cluster.Switches())) {
 		bridge.Patches[subnet] = 10 + i
 	}
-	host := underlay.Host{Node: d.node, Providers: map[string]underlay.Bridge{"physical": bridge}}
+	host := underlay.Host{Providers: map[string]underlay.Bridge{"physical": bridge}}
 	d.planner.Update(d.changes)
 	if !d.adopted && d.planner.Adopt(host, Bridge, d.Plan.Tables[Bridge]) {
 		d.planner.Update(underlay.Changes{All: true})

@@ -45,6 +45,8 @@ type Controller struct {
 	Settings *config.Controller
 	// Deployment is nil if none was found.
 	Deployment *appsv1.Deployment
+	// Forbidden is set if the Deployments may not be listed. A controller with any settings may then be running.
+	Forbidden error
 }
 
 // Controller reads the settings from the Deployment. overrides are flags that come after its own.
@@ -53,6 +55,7 @@ func (f *Finder) Controller(ctx context.Context, overrides []string) (*Controlle
 	found, pod := &Controller{}, &corev1.PodSpec{Containers: []corev1.Container{{}}}
 	switch {
 	case apierrors.IsForbidden(err):
+		found.Forbidden = err
 		f.Notef("assuming the controller's default settings, and the flags given here: %v", err)
 	case err != nil:
 		return nil, fmt.Errorf("find the controller: %w", err)

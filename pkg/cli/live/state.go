@@ -12,8 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 )
 
@@ -49,9 +51,8 @@ func (f *Finder) Lease(ctx context.Context, c *Controller) (Lease, error) {
 	if spec.HolderIdentity == nil || *spec.HolderIdentity == "" {
 		return Lease{Object: first}, nil
 	}
-	held := Lease{first, *spec.HolderIdentity}
 	if spec.RenewTime != nil && spec.LeaseDurationSeconds != nil && time.Since(spec.RenewTime.Time) < time.Duration(*spec.LeaseDurationSeconds)*time.Second {
-		return held, nil
+		return Lease{first, *spec.HolderIdentity}, nil
 	}
 	select {
 	case <-ctx.Done():
@@ -62,7 +63,7 @@ func (f *Finder) Lease(ctx context.Context, c *Controller) (Lease, error) {
 	if err != nil || second.ResourceVersion == first.ResourceVersion {
 		return Lease{Object: first}, err
 	}
-	return held, nil
+	return Lease{second, ptr.Deref(second.Spec.HolderIdentity, "")}, nil
 }
 
 // Workloads returns the state of ovnlb's programs.
@@ -94,7 +95,7 @@ func (f *Finder) Workloads(ctx context.Context, c *Controller) (*doctor.Workload
 func (f *Finder) list(ctx context.Context, resource schema.GroupVersionResource) ([]unstructured.Unstructured, error) {
 	list, err := f.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, nil
+		return nil, kube.CheckReady(ctx, f.Kube.Discovery().RESTClient())
 	}
 	if err != nil {
 		return nil, err

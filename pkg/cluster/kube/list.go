@@ -33,16 +33,24 @@ func (c *Client) List(ctx context.Context, r Resource) ([]cluster.Object, string
 	if !r.isAbsent(err) {
 		return objects, version, err
 	}
-	// Taking a resource for absent deletes rows, and a server that is starting may not have it yet.
-	ready := c.groups[corev1.SchemeGroupVersion].Get().AbsPath("/readyz").Do(ctx).Error()
-	if ready != nil && !apierrors.IsForbidden(ready) {
-		return nil, "", fmt.Errorf("list %s: the API server is not ready", r.Plural)
+	if err := CheckReady(ctx, c.groups[corev1.SchemeGroupVersion]); err != nil {
+		return nil, "", fmt.Errorf("list %s: %w", r.Plural, err)
 	}
 	objects, version, err = c.list(ctx, r)
 	if r.isAbsent(err) {
 		return nil, "", ErrNotServed
 	}
 	return objects, version, err
+}
+
+// CheckReady fails if the API server says that it is not ready. Call it before believing that a resource does not
+// exist: that deletes rows, and a server that is starting may not have it yet.
+func CheckReady(ctx context.Context, server rest.Interface) error {
+	err := server.Get().AbsPath("/readyz").Do(ctx).Error()
+	if err != nil && !apierrors.IsForbidden(err) {
+		return errors.New("the API server is not ready")
+	}
+	return nil
 }
 
 // isAbsent reports whether err says that the server does not have an optional resource. A forbidden resource is not

@@ -9,7 +9,6 @@ import (
 
 // Host is what the flows depend on in one node's Open vSwitch.
 type Host struct {
-	Node string
 	// Providers holds the bridge of each provider network.
 	Providers map[string]Bridge
 }
