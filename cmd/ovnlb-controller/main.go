@@ -14,7 +14,6 @@ import (
 )
 
 func main() {
-	serve.DefaultGCPercent(25)
 	settings := config.DefaultController(os.Getenv)
 	os.Exit(config.Main(settings, func(ctx context.Context) error { return run(ctx, settings) }))
 }

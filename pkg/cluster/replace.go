@@ -29,7 +29,7 @@ func Batches(old, listed []Object) []Batch {
 	for _, o := range old {
 		gone[o.Key()] = o
 	}
-	var batches []Batch
+	batches := make([]Batch, 0, max(0, len(listed)-len(old)))
 	batchOfService := map[Name]int{}
 	batchFor := func(o Object) *Batch {
 		var next Batch

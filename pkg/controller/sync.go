@@ -25,7 +25,7 @@ type batchLimit struct {
 
 // Each transaction of the paced lane costs a recompute, so its batches are the largest.
 var batchLimits = [laneCount]batchLimit{
-	bulk:   {owners: 500, deciding: 50 * time.Millisecond, bytes: 1 << 20},
+	bulk:   {owners: 1000, deciding: 50 * time.Millisecond, bytes: 1 << 20},
 	paced:  {owners: 10_000, deciding: 200 * time.Millisecond, bytes: 3 << 20},
 	urgent: {owners: 2000, deciding: 50 * time.Millisecond, bytes: 1 << 20},
 }

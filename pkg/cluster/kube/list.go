@@ -22,7 +22,9 @@ var ErrNotServed = errors.New("the API server does not have this resource")
 
 const (
 	// pageSize bounds the API server's work for one request. Our memory does not depend on it; see decodePage.
-	pageSize    = 500
+	pageSize = 500
+	// unpaged is the limit that asks for the whole list.
+	unpaged     = 0
 	pageTimeout = 2 * time.Minute
 )
 
@@ -57,13 +59,23 @@ func CheckReady(ctx context.Context, server rest.Interface) error {
 // absent: its objects are unknown, and may well exist.
 func (r Resource) isAbsent(err error) bool { return r.Without != "" && apierrors.IsNotFound(err) }
 
+// list asks for everything at once, which is the least work for the API server.
+// Pages are for a list that is too heavy to finish within the server's timeout.
 func (c *Client) list(ctx context.Context, r Resource) ([]cluster.Object, string, error) {
+	objects, version, err := c.listInPages(ctx, r, unpaged)
+	if err == nil || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return objects, version, err
+	}
+	return c.listInPages(ctx, r, pageSize)
+}
+
+func (c *Client) listInPages(ctx context.Context, r Resource, limit int) ([]cluster.Object, string, error) {
 	var objects []cluster.Object
 	add := func(in runtime.Object) {
 		objects = append(objects, cluster.Convert(in))
 	}
 	for next := ""; ; {
-		page, err := c.readPage(ctx, r, next, add)
+		page, err := c.readPage(ctx, r, limit, next, add)
 		if err != nil {
 			return nil, "", fmt.Errorf("list %s: %w", r.Plural, err)
 		}
@@ -74,10 +86,10 @@ func (c *Client) list(ctx context.Context, r Resource) ([]cluster.Object, string
 	}
 }
 
-func (c *Client) readPage(ctx context.Context, r Resource, next string, add func(runtime.Object)) (metav1.ListMeta, error) {
+func (c *Client) readPage(ctx context.Context, r Resource, limit int, next string, add func(runtime.Object)) (metav1.ListMeta, error) {
 	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
 	defer cancel()
-	request := c.selected(r).Param("limit", strconv.Itoa(pageSize))
+	request := c.selected(r).Param("limit", strconv.Itoa(limit))
 	if next != "" {
 		request.Param("continue", next)
 	}

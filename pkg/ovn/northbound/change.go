@@ -123,7 +123,7 @@ func (c *Change) Summary() string {
 
 // hasNUL looks at the names that come from objects. All other text is made of parsed values.
 func (c Change) hasNUL() bool {
-	var names []string
+	names := make([]string, 0, 16)
 	for _, r := range c.Rows {
 		if r.After != nil {
 			names = append(names, r.After.Name)
