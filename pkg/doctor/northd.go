@@ -86,3 +86,23 @@ func (e *examiner) underlayDNAT() {
 			"ls_dnat_mod_dl_dst is not true, so balanced packets are not delivered on the underlay Subnet %s", Some(plain)).Subnets = plain
 	}
 }
+
+// ovnVersion goes by northd's version, since the chassis do not publish theirs.
+func (e *examiner) ovnVersion() {
+	var year, month, patch int
+	_, err := fmt.Sscanf(e.GlobalOptions["northd_internal_version"], "%d.%d.%d", &year, &month, &patch)
+	if err != nil || slices.Compare([]int{year, month, patch}, []int{25, 3, 3}) >= 0 {
+		return
+	}
+	var checked []string
+	for i := range e.Balancers {
+		if b := &e.Balancers[i]; len(b.ProbeSubnets) > 0 {
+			checked = append(checked, b.Owner.String())
+		}
+	}
+	if len(checked) > 0 {
+		e.add(OVNVersion, Warning, "Upgrade OVN to 25.03.3 or later.",
+			"on OVN %d.%02d.%d a quiet node can hold back a health check's result, so a dead backend of %s may keep its traffic",
+			year, month, patch, Some(checked))
+	}
+}
