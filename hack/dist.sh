@@ -24,7 +24,7 @@ for arch in ${ARCHES:-amd64 arm64}; do
 	name=ovnlb-$version-linux-$arch
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch "${GO:-go}" build -trimpath -buildvcs=false \
 		-ldflags "-s -w -X github.com/ovnlb/ovnlb/pkg/program/serve.version=$version" -o "$stage/$name/" ./cmd/...
-	cp -r README.md CONTRIBUTING.md LICENSE docs dist yamls "$stage/$name/"
+	cp -r README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs dist yamls "$stage/$name/"
 	sed -i -E "s|image: \"ovnlb:[^\"]*|image: \"${REPOSITORY:-ovnlb}:$version|" "$stage/$name/yamls/ovnlb.yaml"
 	sed -i -E "s|^version: .*|version: ${version#v}|; s|^appVersion: .*|appVersion: $version|" "$stage/$name/dist/chart/Chart.yaml"
 	sed -i "s|^  repository: ovnlb$|  repository: ${REPOSITORY:-ovnlb}|" "$stage/$name/dist/chart/values.yaml"

@@ -207,7 +207,7 @@ func (r *Rule) namePorts() {
 
 func (r *Rule) readEndpoints(texts []string) {
 	if len(texts) > 2*lb.MaxEndpoints {
-		r.Problems.Addf(lb.LimitExceeded, "spec.endpoints: %d addresses; the limit is %d in a family", len(texts), lb.MaxEndpoints)
+		r.Problems.Addf(lb.LimitExceeded, "spec.endpoints: %d addresses; the limit is %d", len(texts), 2*lb.MaxEndpoints)
 		return
 	}
 	for i, text := range texts {

@@ -46,14 +46,8 @@ func (g *Gateway) MoveTo(node *Node) error {
 	}
 	return inOrder(
 		func() error { return Poll(patience, func() error { return g.checkBinding(node) }) },
-		// Without this, OVN 25.03 can go on sending the port's frames from the chassis' MAC, so the LAN never learns of the move.
-		node.recompute,
 		l.Sync,
 	)
-}
-
-func (n *Node) recompute() error {
-	return errOnly(n.run("ovs-appctl", "-t", n.controlSocket(), "inc-engine/recompute"))
 }
 
 func (g *Gateway) checkBinding(node *Node) error {

@@ -29,9 +29,6 @@ type Options struct {
 	// single lost packets. The userspace datapath empties its route table to reload it whenever a link or
 	// route of the node changes, and a cached tunnel flow that is checked in that instant drops for a while.
 	NoFlowCache bool
-	// WakeChassis wakes each ovn-controller every second, as the changes in a live cluster do. Before OVN 25.03.3,
-	// one that nothing wakes can keep a health check's result to itself.
-	WakeChassis bool
 	// Raft makes the northbound database a cluster of three.
 	Raft bool
 	// TLS makes both databases demand a certificate on their TCP ports; see Lab.TLSDir.

@@ -149,9 +149,6 @@ func (n *Node) boot() (err error) {
 	n.VSwitchd.ready = n.learnTunnelPeers
 	n.OVNController = l.newProcess(n.Name+"-ovn-controller", n.ns, ovsEnv(n.RunDir),
 		append([]string{l.Program("ovn-controller"), "unix:" + n.RunDir + "/db.sock"}, ovsLogging...)...)
-	if l.options.WakeChassis {
-		go n.keepAwake()
-	}
 
 	var c commands
 	c.add("set", "Open_vSwitch", ".", "external_ids:system-id="+n.Chassis, "external_ids:hostname="+n.Name,

@@ -1,10 +1,14 @@
 package lab
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"path/filepath"
+	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // controlSocket is where the node's running ovn-controller takes ovs-appctl's commands.
@@ -12,19 +16,30 @@ func (n *Node) controlSocket() string {
 	return filepath.Join(n.RunDir, fmt.Sprintf("ovn-controller.%d.ctl", n.OVNController.PID()))
 }
 
-// keepAwake makes ovn-controller go round its main loop every second, until the lab closes. A connection is enough for that.
-func (n *Node) keepAwake() {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-n.lab.ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		// A test may have stopped the program, and then there is nothing to wake.
-		if conn, err := net.Dial("unix", n.controlSocket()); err == nil {
-			_ = conn.Close()
-		}
+// DelaysHealthResults reports whether this OVN is older than 25.03.3. Until then an ovn-controller
+// that nothing wakes can keep a health check's result to itself.
+func (l *Lab) DelaysHealthResults() (bool, error) {
+	output, err := l.Run("ovn-controller", "--version")
+	if err != nil {
+		return false, err
 	}
+	var year, month, patch int
+	_, err = fmt.Sscanf(output, "ovn-controller %d.%d.%d", &year, &month, &patch)
+	return slices.Compare([]int{year, month, patch}, []int{25, 3, 3}) < 0, err
+}
+
+// WakeChassis makes each ovn-controller go round its main loop every second, as the changes in a live cluster do,
+// until stop is called. A connection to its control socket is enough for that.
+func (l *Lab) WakeChassis() (stop func()) {
+	ctx, stop := context.WithCancel(l.ctx)
+	nodes := slices.Clone(l.Nodes)
+	go wait.UntilWithContext(ctx, func(context.Context) {
+		for _, n := range nodes {
+			// A test may have stopped the program, and then there is nothing to wake.
+			if conn, err := net.Dial("unix", n.controlSocket()); err == nil {
+				_ = conn.Close()
+			}
+		}
+	}, time.Second)
+	return stop
 }

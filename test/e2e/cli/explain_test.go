@@ -96,6 +96,7 @@ func explainSpecs() {
 	})
 
 	It("leaves out a backend that fails its health check", func() {
+		l.NeedHealthResults()
 		h.Do(web[2].StopServing())
 		DeferCleanup(func() {
 			h.Do(web[2].ResumeServing())

@@ -173,6 +173,7 @@ var _ = Describe("A RouterLBRule", func() {
 
 		l.Given(routerRule("web", "web", red, httpPorts))
 		DeferCleanup(red.web[0].ResumeServing)
+		l.NeedHealthResults()
 		Do(red.web[0].StopServing())
 		l.Await(From(l.Outside, Port80(eip)).Reaches(red.web[1]))
 	})

@@ -46,7 +46,6 @@ type Lab struct {
 
 // Register has the lab started, and setUp called, before the suite. Call it at the top level.
 func (l *Lab) Register(options lab.Options, setUp func()) bool {
-	options.WakeChassis = true
 	ginkgo.BeforeSuite(func() {
 		l.Lab = Must(lab.Start(options))
 		ginkgo.DeferCleanup(l.Close)
@@ -121,7 +120,7 @@ func (l *Lab) StopController() {
 }
 
 // InBothModes declares specs once for the default mode, which on a stock OVN gives keyed rows as
-// Template does, and once for Native. body gets the mode and its flag.
+// Template does, and once for Native. The two differ only with local first. body gets the mode and its flag.
 func InBothModes(body func(mode, flag string)) {
 	for _, mode := range []string{Auto, Native} {
 		ginkgo.Context("with --locality="+mode, func() { body(mode, "--locality="+mode) })
@@ -148,6 +147,14 @@ func (l *Lab) NeedPlainUnderlay() {
 func NeedKernel(because string) {
 	if !lab.InKernel() {
 		ginkgo.Skip("needs the kernel datapath (make test-kernel): " + because)
+	}
+}
+
+// NeedHealthResults makes up, for the length of the spec, for an OVN that holds back the results of health checks.
+func (l *Lab) NeedHealthResults() {
+	ginkgo.GinkgoHelper()
+	if Must(l.DelaysHealthResults()) {
+		ginkgo.DeferCleanup(l.WakeChassis())
 	}
 }
 

@@ -154,8 +154,8 @@ func (c Check) SeenAs(sources lab.Addrs) Check {
 	return c
 }
 
-// Await waits until each check passes. Those that expect silence start once the others have
-// passed and the nodes have caught up.
+// Await waits until each check passes, and then verifies them, so that an occasional wrong answer is not retried away.
+// Those that expect silence start once the others have passed and the nodes have caught up.
 func (l *Lab) Await(checks ...Check) {
 	ginkgo.GinkgoHelper()
 	Do(run(checks, false, lab.Stretch(Patience), lab.Stretch(Glance)))
@@ -163,6 +163,7 @@ func (l *Lab) Await(checks ...Check) {
 		Do(l.Sync())
 		Do(run(checks, true, lab.Stretch(Patience), lab.Stretch(Glance)))
 	}
+	Verify(checks...)
 }
 
 // Verify allows no second try: every connection must be right already.

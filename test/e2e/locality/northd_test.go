@@ -115,6 +115,7 @@ func (r checkedRules) awaitOnline() {
 	GinkgoHelper()
 	// Probe rows wait for the pacer, whose turns are 40 recomputes apart.
 	turn := time.Duration(40 * gauge("ovnlb_recompute_seconds") * float64(time.Second))
+	l.NeedHealthResults()
 	Eventually(l.SBList, Patience+turn).WithArguments("Service_Monitor", "status=online").Should(HaveLen(r.count * len(r.pods)))
 }
 

@@ -76,6 +76,7 @@ var _ = Describe("A rule that lists its backends", func() {
 		l.Given(Rule("listed", listing(vip, web[0].Host, l.Remote, deleted.Host, failed.Host, stopped.Host, unstarted.Host)))
 		awaitOnline(web[0], deleted, failed, stopped)
 		Do(deleted.Delete())
+		l.NeedHealthResults()
 		Do(failed.StopServing())
 		Do(stopped.PowerOff())
 		withOutside := slices.Concat(vip, lab.Addrs{l.Remote.IPs.V4()})

@@ -88,6 +88,7 @@ var _ = Describe("Health checks", func() {
 		const ports = "ports: [{name: tcp, port: 80}, {name: udp, port: 80, protocol: UDP}]"
 		l.Given(Rule("guarded", fmt.Sprintf(`vip: %q, selector: ["app:guarded"], %s`, vips, ports)))
 		for _, ip := range guarded.IPs {
+			l.NeedHealthResults()
 			Eventually(probeStatus).WithArguments(ip).Should(ConsistOf("online", "online"))
 		}
 		l.Await(From(client, Port80(vips, lab.TCP, lab.UDP)).Reaches(guarded))
@@ -192,6 +193,7 @@ var _ = Describe("Health checks", func() {
 		It("still take out a new backend that never answers", func() {
 			l.Given(Rule("rolling", selecting(vip, "rolling")))
 			awaitOnline(old)
+			l.NeedHealthResults()
 			Do(next.StopServing())
 			startOffline(next, old)
 			l.AwaitAddresses(RuleOwner("rolling"), vip, old)

@@ -53,6 +53,7 @@ var _ = Describe("A refused rule", func() {
 		awaitReady("typo", "False", "InvalidSpec", "spec.selector")
 
 		DeferCleanup(web[0].ResumeServing)
+		l.NeedHealthResults()
 		Do(web[0].StopServing())
 		l.AwaitAddresses(RuleOwner("typo"), vips, web[1])
 		Verify(From(client, Port80(vips)).Reaches(web[1]))

@@ -115,6 +115,7 @@ func probeStatus(ip netip.Addr) (statuses []string, err error) {
 // awaitOnline waits until OVN's probes reach the pods' IPv4 addresses.
 func awaitOnline(pods ...*lab.Pod) {
 	GinkgoHelper()
+	l.NeedHealthResults()
 	for _, pod := range pods {
 		Eventually(probeStatus).WithArguments(pod.IPs.V4()).Should(ConsistOf("online"), "the monitor of %s", pod.Name)
 	}

@@ -79,7 +79,7 @@ var _ = Describe("Under load", func() {
 			Should(ConsistOf(And(ContainSubstring(":81"), WithTransform(func(t string) int { return len(t) }, BeNumerically("<", 1000)))))
 	})
 
-	It("the most endpoints that are allowed reach the switch, and one more is refused and leaves them", func() {
+	It("the most endpoints that are allowed reach the switch, and one more is left out", func() {
 		start(alone)
 		l.Given(append(manySlices("huge", lb.MaxEndpoints), service("huge", "ports: [{port: 80}]"))...)
 		vip := Must(l.ClusterIPs("default", "huge")).V4()
@@ -96,14 +96,13 @@ var _ = Describe("Under load", func() {
 			g.Expect(slices.Index(backends, reached[0].Addr())).To(BeNumerically("<", len(backends)/50))
 			g.Expect(slices.Index(backends, reached[len(reached)-1].Addr())).To(BeNumerically(">", len(backends)*49/50))
 		}).Should(Succeed())
-		before := Must(l.Rows(ServiceOwner("huge")))
 
 		l.Given(slice("huge-extra", "huge", "", addresses("10.16.103.1", 1)...))
-		l.AwaitEvent(ServiceOwner("huge"), "LimitExceeded", "too many endpoints")
-		Expect(l.Rows(ServiceOwner("huge"))).To(Equal(before))
+		l.AwaitEvent(ServiceOwner("huge"), "BackendsLimited", "only 10000 usable endpoints")
+		Expect(strings.Count(fmt.Sprint(Must(entries("huge"))), "10.16.")).To(Equal(lb.MaxEndpoints))
 	})
 
-	It("a Service whose lists for all zones would be too large is told so, and writes none", func() {
+	It("a Service whose lists for all zones would be too large is told so, and served without its hints", func() {
 		// No hint names these zones, so each would get 100 lists of 1,001 backends.
 		for i := range 10 {
 			l.Given(fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: spare-%d,
@@ -113,8 +112,8 @@ var _ = Describe("Under load", func() {
 			slice("zoned-b", "zoned", "hints: {forZones: [{name: zone-b}]}", addresses("10.16.103.1", 1)...),
 			service("zoned", "ports: [{port: 80}], externalIPs: "+list(99, func(i int) string { return fmt.Sprint("203.0.113.", 100+i) })))
 		start(alone)
-		l.AwaitEvent(ServiceOwner("zoned"), "LimitExceeded", "too many topology hints")
-		Expect(balancing()).NotTo(ContainElement(ContainSubstring("zoned")))
+		l.AwaitEvent(ServiceOwner("zoned"), "LocalityLimited", "topology hints are ignored")
+		Expect(l.Rows(ServiceOwner("zoned"))).To(And(Not(BeEmpty()), HaveEach(HaveField("Options", Not(HaveKey("template"))))))
 	})
 
 	It("a Node whose chassis name the database cannot store holds up no Service", func() {
@@ -134,7 +133,7 @@ var _ = Describe("Under load", func() {
 			service("rules", manyRanges(lb.MaxSourceRanges)+", "+manyPorts(lb.MaxSourceRules/lb.MaxSourceRanges+1)),
 			webService("modest", 80),
 		})...)
-		l.AwaitEvent(ServiceOwner("entries"), "LimitExceeded", "too many endpoints")
+		l.AwaitEvent(ServiceOwner("entries"), "BackendsLimited", "usable endpoints of a family are used")
 		l.AwaitEvent(ServiceOwner("ports"), "LimitExceeded", "spec.ports")
 		l.AwaitEvent(ServiceOwner("ranges"), "LimitExceeded", "loadBalancerSourceRanges")
 		l.AwaitEvent(ServiceOwner("rules"), "LimitExceeded", "loadBalancerSourceRanges")

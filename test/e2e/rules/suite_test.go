@@ -102,6 +102,7 @@ func awaitProbed(addrs lab.Addrs, pods ...*lab.Pod) {
 // stored is all that the database holds for a rule, by identity, so a row that was written again differs.
 func stored(rule string) []any {
 	GinkgoHelper()
+	l.NeedHealthResults()
 	owner := fmt.Sprintf(`external_ids:"ovnlb.io/owner"=%q`, RuleOwner(rule))
 	checks := Must(l.NBList("Load_Balancer_Health_Check", owner))
 	slices.SortFunc(checks, func(a, b lab.Record) int { return strings.Compare(a.Text("_uuid"), b.Text("_uuid")) })

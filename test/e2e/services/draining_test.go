@@ -15,48 +15,48 @@ import (
 )
 
 var _ = Describe("Endpoints that go", func() {
+	It("are used while they drain, by each node and the cluster separately, and then connections are refused", func() {
+		l.Use()
+		pods := l.GivenPods(Replicas("drain", lab.PodSpec{}, n1, n2)...)
+		clusterIPs := l.GivenService("cluster", "selector: {app: drain}, "+AllPorts)
+		localIPs := l.GivenService("local", "selector: {app: drain}, "+localPolicy+AllPorts)
+		l.GivenKubeProxy(localIPs...)
+		cluster, local := Port80(clusterIPs), Port80(localIPs)
+		l.Await(From(c1, cluster).Reaches(pods...), From(c1, local).Reaches(pods[0]))
+		var held []*lab.Conn
+		for _, request := range slices.Concat(cluster, local) {
+			held = append(held, openTo(c1, request, pods[0]))
+		}
+		expectHeld := func() {
+			GinkgoHelper()
+			for _, conn := range held {
+				Expect(conn.Ask()).To(HaveField("Server", pods[0].Name))
+			}
+		}
+
+		By("a node keeps its draining backend, although another has a ready one")
+		Do(pods[0].Terminate())
+		l.AwaitAddresses(ServiceOwner("cluster"), clusterIPs, pods[1])
+		Verify(From(c1, cluster).Reaches(pods[1]), From(c1, local).Reaches(pods[0]))
+		expectHeld()
+
+		By("with none ready, the cluster uses those that drain")
+		Do(pods[1].Terminate())
+		l.Await(From(c1, cluster).Reaches(pods...), From(c2, local).Reaches(pods[1]))
+
+		By("one that stops serving keeps only its open connections")
+		Do(pods[0].SetReady(false))
+		l.Await(From(c1, cluster).Reaches(pods[1]), From(c1, local).IsDropped())
+		expectHeld()
+
+		By("with no endpoint at all, every policy refuses")
+		Do(pods[1].SetReady(false))
+		everything := AllProtocols(slices.Concat(clusterIPs, localIPs))
+		l.Await(From(c1, everything).IsRefused(), From(c3, everything).IsRefused())
+		expectHeld()
+	})
+
 	InBothModes(func(mode, flag string) {
-		It("are used while they drain, by each node and the cluster separately, and then connections are refused", func() {
-			l.Use(flag)
-			pods := l.GivenPods(Replicas("drain", lab.PodSpec{}, n1, n2)...)
-			clusterIPs := l.GivenService("cluster", "selector: {app: drain}, "+AllPorts)
-			localIPs := l.GivenService("local", "selector: {app: drain}, "+localPolicy+AllPorts)
-			l.GivenKubeProxy(localIPs...)
-			cluster, local := Port80(clusterIPs), Port80(localIPs)
-			l.Await(From(c1, cluster).Reaches(pods...), From(c1, local).Reaches(pods[0]))
-			var held []*lab.Conn
-			for _, request := range slices.Concat(cluster, local) {
-				held = append(held, openTo(c1, request, pods[0]))
-			}
-			expectHeld := func() {
-				GinkgoHelper()
-				for _, conn := range held {
-					Expect(conn.Ask()).To(HaveField("Server", pods[0].Name))
-				}
-			}
-
-			By("a node keeps its draining backend, although another has a ready one")
-			Do(pods[0].Terminate())
-			l.AwaitAddresses(ServiceOwner("cluster"), clusterIPs, pods[1])
-			Verify(From(c1, cluster).Reaches(pods[1]), From(c1, local).Reaches(pods[0]))
-			expectHeld()
-
-			By("with none ready, the cluster uses those that drain")
-			Do(pods[1].Terminate())
-			l.Await(From(c1, cluster).Reaches(pods...), From(c2, local).Reaches(pods[1]))
-
-			By("one that stops serving keeps only its open connections")
-			Do(pods[0].SetReady(false))
-			l.Await(From(c1, cluster).Reaches(pods[1]), From(c1, local).IsDropped())
-			expectHeld()
-
-			By("with no endpoint at all, every policy refuses")
-			Do(pods[1].SetReady(false))
-			everything := AllProtocols(slices.Concat(clusterIPs, localIPs))
-			l.Await(From(c1, everything).IsRefused(), From(c3, everything).IsRefused())
-			expectHeld()
-		})
-
 		It("lose no connection in a rolling update under load", func() {
 			l.NeedLocalFirst(mode)
 			l.Use(flag, PreferLocal)

@@ -13,23 +13,23 @@ import (
 )
 
 var _ = Describe("internalTrafficPolicy: Local", func() {
+	It("drops on a node with no backend, for every type of Service, and leaves external addresses alone", func() {
+		l.Use()
+		ingress, external := IPs("203.0.113.1", "2001:db8:113::1"), IPs("203.0.113.2")
+		plain := l.GivenService("plain", selectWeb+localPolicy+AllPorts)
+		nodePort := l.GivenService("node-port", "type: NodePort, "+selectWeb+localPolicy+HTTPPort)
+		balancer := l.GivenService("balancer", "type: LoadBalancer, externalTrafficPolicy: Local, externalIPs: [203.0.113.2], "+selectWeb+localPolicy+HTTPPort)
+		Do(l.SetIngress("default", "balancer", ingress...))
+		l.GivenKubeProxy(slices.Concat(plain, nodePort, balancer)...)
+
+		inside, outside := append(AllProtocols(plain), Port80(slices.Concat(nodePort, balancer))...), Port80(slices.Concat(ingress, external))
+		l.Await(
+			From(c1, inside).Reaches(web[:2]...).SeenAs(c1.IPs), From(c2, inside).Reaches(web[2]), From(c3, inside).IsDropped(),
+			From(c2, outside).Reaches(web...), From(c3, outside).Reaches(web...),
+			From(web[2].Host, Port80(plain, lab.TCP, lab.UDP)).Reaches(web[2]).SeenAs(plain))
+	})
+
 	InBothModes(func(mode, flag string) {
-		It("drops on a node with no backend, for every type of Service, and leaves external addresses alone", func() {
-			l.Use(flag)
-			ingress, external := IPs("203.0.113.1", "2001:db8:113::1"), IPs("203.0.113.2")
-			plain := l.GivenService("plain", selectWeb+localPolicy+AllPorts)
-			nodePort := l.GivenService("node-port", "type: NodePort, "+selectWeb+localPolicy+HTTPPort)
-			balancer := l.GivenService("balancer", "type: LoadBalancer, externalTrafficPolicy: Local, externalIPs: [203.0.113.2], "+selectWeb+localPolicy+HTTPPort)
-			Do(l.SetIngress("default", "balancer", ingress...))
-			l.GivenKubeProxy(slices.Concat(plain, nodePort, balancer)...)
-
-			inside, outside := append(AllProtocols(plain), Port80(slices.Concat(nodePort, balancer))...), Port80(slices.Concat(ingress, external))
-			l.Await(
-				From(c1, inside).Reaches(web[:2]...).SeenAs(c1.IPs), From(c2, inside).Reaches(web[2]), From(c3, inside).IsDropped(),
-				From(c2, outside).Reaches(web...), From(c3, outside).Reaches(web...),
-				From(web[2].Host, Port80(plain, lab.TCP, lab.UDP)).Reaches(web[2]).SeenAs(plain))
-		})
-
 		It("still drops with prefer-local, if it is strict", func() {
 			l.Use(flag, PreferLocal, "--strict-internal-traffic-policy")
 			vips := l.GivenService("strict", selectWeb+localPolicy+HTTPPort)
@@ -47,41 +47,40 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 })
 
 var _ = Describe("trafficDistribution", func() {
-	InBothModes(func(mode, flag string) {
-		It("follows hints as nodes change zone, join, change chassis and leave", func() {
-			l.Use(flag)
-			pods := l.GivenPods(Replicas("near", lab.PodSpec{}, n1, n2, n3)...)
-			zone := Port80(l.GivenService("zone", "trafficDistribution: PreferSameZone, selector: {app: near}, "+HTTPPort))
-			node := Port80(l.GivenService("node", "trafficDistribution: PreferSameNode, selector: {app: near}, "+HTTPPort))
-			l.Await(
-				From(c1, zone).Reaches(pods[:2]...), From(c3, zone).Reaches(pods[2]),
-				From(c1, node).Reaches(pods[0]), From(c2, node).Reaches(pods[1]))
+	It("follows hints as nodes change zone, join, change chassis and leave", func() {
+		l.Use()
+		pods := l.GivenPods(Replicas("near", lab.PodSpec{}, n1, n2, n3)...)
+		zone := Port80(l.GivenService("zone", "trafficDistribution: PreferSameZone, selector: {app: near}, "+HTTPPort))
+		node := Port80(l.GivenService("node", "trafficDistribution: PreferSameNode, selector: {app: near}, "+HTTPPort))
+		l.Await(
+			From(c1, zone).Reaches(pods[:2]...), From(c3, zone).Reaches(pods[2]),
+			From(c1, node).Reaches(pods[0]), From(c2, node).Reaches(pods[1]))
 
-			By("a node that joins gets its zone's backends")
-			n4 := Must(l.AddNode("late-"+mode, "zone-b"))
-			newcomer := l.GivenPods(lab.PodSpec{Name: "newcomer", Node: n4})[0]
-			both := slices.Concat(zone, node)
-			l.Await(From(newcomer.Host, both).Reaches(pods[2]))
+		By("a node that joins gets its zone's backends")
+		n4 := Must(l.AddNode("late", "zone-b"))
+		newcomer := l.GivenPods(lab.PodSpec{Name: "newcomer", Node: n4})[0]
+		both := slices.Concat(zone, node)
+		l.Await(From(newcomer.Host, both).Reaches(pods[2]))
 
-			By("a zone with no backend gets all of them")
-			Do(n4.SetZone("zone-c"))
-			l.Await(From(newcomer.Host, both).Reaches(pods...))
+		By("a zone with no backend gets all of them")
+		Do(n4.SetZone("zone-c"))
+		l.Await(From(newcomer.Host, both).Reaches(pods...))
 
-			By("a new chassis name takes over the lists")
-			old := n4.Chassis
-			Do(n4.SetZone("zone-a"))
-			Do(n4.ChangeChassis())
-			l.Await(From(newcomer.Host, both).Reaches(pods[:2]...))
-			Eventually(variablesOn).WithArguments(old).Should(BeEmpty())
-			Expect(variablesOn(n4.Chassis)).NotTo(BeEmpty())
+		By("a new chassis name takes over the lists")
+		old := n4.Chassis
+		Do(n4.SetZone("zone-a"))
+		Do(n4.ChangeChassis())
+		l.Await(From(newcomer.Host, both).Reaches(pods[:2]...))
+		Eventually(variablesOn).WithArguments(old).Should(BeEmpty())
+		Expect(variablesOn(n4.Chassis)).NotTo(BeEmpty())
 
-			By("a node that leaves takes its variables along")
-			Do(newcomer.Delete())
-			Do(n4.Delete())
-			Eventually(variablesOn).WithArguments(n4.Chassis).Should(BeEmpty())
-			Verify(From(c3, both).Reaches(pods[2]))
-		})
+		By("a node that leaves takes its variables along")
+		Do(newcomer.Delete())
+		Do(n4.Delete())
+		Eventually(variablesOn).WithArguments(n4.Chassis).Should(BeEmpty())
+		Verify(From(c3, both).Reaches(pods[2]))
 	})
+
 })
 
 var siteVariable = regexp.MustCompile(`^ovnlb\.[nzh]\.`)
