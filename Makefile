@@ -12,7 +12,7 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-unit test-e2e test-e2e-newest test-kernel fuzz soak
+.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-unit test-rest test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel fuzz soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,28 +43,43 @@ demo: setup-lab build ## Run the examples with real packets; KEEP=1 leaves the l
 	$(GO) build -o $(OVNLB_BIN_DIR)/demo ./test/demo
 	@$(OVNLB_BIN_DIR)/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-# The emulated guest keeps one core busy, and leaves the other to the suites on the newest OVN.
-test: test-unit fuzz test-e2e ## Run every test, under the race detector
-	$(MAKE) -j2 --output-sync=target test-e2e-newest test-kernel
+# Suites spend much of their time waiting, so several steps run at once. Those that hold ovnlb to a deadline come last,
+# beside only the guest, which keeps one core busy if it is emulated.
+test: setup setup-tools setup-kernel ## Run every test, under the race detector
+	@$(MAKE) --no-print-directory timed-build-test-image
+	@$(MAKE) $(together) timed-test-e2e-pool timed-test-rest
+	@$(MAKE) $(together) timed-test-e2e-deadlines timed-test-kernel
+
+together = --no-print-directory --keep-going -j2 --output-sync=target
+
+test-rest:
+	@$(MAKE) --no-print-directory --keep-going -j1 timed-test-unit timed-fuzz timed-test-e2e-newest
+
+timed-%:
+	@hack/timed.sh $* $(MAKE) --no-print-directory $(if $(filter build-%,$*),,--assume-old=build-race --assume-old=build-test-image) $*
 
 MODEL_SEED ?= 1
 
-test-unit: setup-lab setup-race ## Run the tests that send no packets; the model takes MODEL_SEED, and needs root
+test-unit: setup-lab setup-race ## Run the tests that send no packets; the model takes MODEL_SEED
 	$(GO) test -race -vet=off $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/') ./test/scenario
 	@echo "The model's seed is $(MODEL_SEED). To repeat this run: make test-unit MODEL_SEED=$(MODEL_SEED)"
 	$(GO) test -race -vet=off -count=1 ./test/model -rapid.seed=$(MODEL_SEED)
 
-# Three suites at once keep two cores busy. Those that hold ovnlb to a deadline mostly wait, and run two at a time after the rest.
-TIMED = /test/(e2e/resilience|e2e/packets|soak)$$
+# Three suites at once keep two cores busy. Those that hold ovnlb to a deadline mostly wait, and run two at a time.
+DEADLINES = /test/(e2e/resilience|e2e/packets|soak)$$
 # The longest go first, so that none is left running alone at the end.
 longest = $(foreach name,resilience locality install owners mainjob,$(filter %/e2e/$(name),$(1)))
 in-order = $(call longest,$(1)) $(filter-out $(call longest,$(1)),$(1))
-suites = $(strip $(call in-order,$(shell $(GO) list $(E2E) | grep -Ev '/test/(scenario|model)$$' | grep -E $(1) '$(TIMED)')))
+suites = $(strip $(call in-order,$(shell $(GO) list $(E2E) | grep -Ev '/test/(scenario|model)$$' | grep -E $(1) '$(DEADLINES)')))
 # Without -v, go test would hide which specs were skipped.
 run-suites = $(if $(2),OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -vet=off -count=1 -p=$(1) -timeout=20m -v $(2) $(TESTFLAGS))
 
-test-e2e: setup setup-tools build-race build-test-image ## Run the suites in the lab (needs root)
+test-e2e: test-e2e-pool test-e2e-deadlines ## Run the suites in the lab (needs root)
+
+test-e2e-pool: setup setup-tools build-test-image
 	$(call run-suites,3,$(call suites,-v))
+
+test-e2e-deadlines: setup build-race
 	$(call run-suites,2,$(call suites))
 
 test-e2e-newest: setup build-race ## Run the suites that depend on OVN's version on Debian sid's (needs root)

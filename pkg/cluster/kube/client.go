@@ -4,6 +4,7 @@ package kube
 
 import (
 	"fmt"
+	"net/http"
 
 	"k8s.io/klog/v2"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -38,7 +40,22 @@ func LoadConfig(path, userAgent string) (*rest.Config, error) {
 	config.DisableCompression = true
 	// Our requests cause only one warning, that Endpoints are deprecated, and it would be logged each time.
 	config.WarningHandler = rest.NoWarnings{}
+	config.Wrap(limitReceiveBuffers)
 	return config, nil
+}
+
+// limitReceiveBuffers bounds how far the API server may get ahead of the decoding of a list. By default that is
+// 4 MiB for each, which would set the program's peak memory. Clients share a transport, so it is changed only once.
+func limitReceiveBuffers(outer http.RoundTripper) http.RoundTripper {
+	switch inner := outer.(type) {
+	case utilnet.RoundTripperWrapper:
+		limitReceiveBuffers(inner.WrappedRoundTripper())
+	case *http.Transport:
+		if inner.HTTP2 == nil {
+			inner.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 512 << 10}
+		}
+	}
+	return outer
 }
 
 // Client reaches the API groups that ovnlb uses.
