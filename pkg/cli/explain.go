@@ -69,7 +69,7 @@ func (a *app) explain(ctx context.Context, asked subject, asker clientName) (*ex
 		Balancer: &assessed.Balancer, Stored: &assessed.Stored, Want: &assessed.Plan, Only: asked.address,
 		Pending: pending(assessed, common), Uses: assessed.Uses, Presumed: s.presumed, Selection: s.selection(ctx, owner),
 	}
-	q.From, err = s.client(ctx, asker, cmp.Or(assessed.Balancer.VPC, s.mirror.Served(owner).VPC))
+	q.From, err = s.client(ctx, asker, cmp.Or(assessed.VPC, s.mirror.Served(owner).VPC))
 	if err != nil {
 		return nil, err
 	}

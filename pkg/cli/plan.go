@@ -128,7 +128,7 @@ func (s *planner) preview(namespace string, common *assessment, reader *explain.
 }
 
 func (v *preview) addOwner(a *assessment, reader *explain.Reader) {
-	owner := a.Balancer.Owner.String()
+	owner := a.Owner.String()
 	if diff := slices.Concat(ruleObjectDiff(&a.Objects), diffOf(&a.change)); len(diff) > 0 {
 		brief := slices.Concat(ruleObjectDiff(&a.Objects), briefOf(&a.change, &a.Stored, &a.Plan))
 		v.Changes = append(v.Changes, changeSet{owner, diff, brief})

@@ -107,14 +107,14 @@ func (s *planner) assess(owner lb.Owner) *assessment {
 }
 
 func (s *planner) compare(d ovn.Decision) *assessment {
-	a := &assessment{Decision: d, change: s.mirror.Diff(d.Balancer.Owner, &d.Plan)}
+	a := &assessment{Decision: d, change: s.mirror.Diff(d.Owner, &d.Plan)}
 	if d.Owner.Kind.IsRule() {
 		a.Objects = rules.ForRule(s.cluster, &d.Result)
 	}
 	if a.change.Empty() || d.Interim == nil || !s.paced {
 		return a
 	}
-	if interim := s.mirror.Diff(d.Balancer.Owner, d.Interim); interim.Empty() {
+	if interim := s.mirror.Diff(d.Owner, d.Interim); interim.Empty() {
 		a.change, a.deferred = interim, a.change
 	}
 	return a

@@ -79,7 +79,7 @@ func (s *planner) ownerOf(asked subject, asker clientName) (lb.Owner, error) {
 		return slices.ContainsFunc(request.Ports, func(port cluster.ServicePort) bool { return port.Number == asked.address.Port() })
 	})
 	owners = preferring(owners, func(owner lb.Owner) bool {
-		vpc := s.inputs.Decide(owner).Balancer.VPC
+		vpc := s.inputs.Decide(owner).VPC
 		port := s.portOf(asker.pod, "", vpc)
 		return port != nil && s.vpcOf(port) == vpc
 	})

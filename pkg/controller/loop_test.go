@@ -201,7 +201,7 @@ func TestAffinityIsAHashOnceOneFrontendHasTooManyEndpoints(t *testing.T) {
 
 func TestManyVariablesGoAheadOfTheRowsAndFollowThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const ports, nodes = 200, 300
+		const ports, nodes = 500, 100
 		r := newRig(t, nodes)
 		large, owner := service("large", "192.0.2.1", localOnly, withPorts(ports)), lb.ServiceOwner("default", "large")
 		// writes returns the number of transactions that an edit takes, and of those that touch a row.
@@ -219,8 +219,12 @@ func TestManyVariablesGoAheadOfTheRowsAndFollowThem(t *testing.T) {
 		if all, withRows := writes(large, endpointsOnPorts("large", "10.16.0.1", nodes, ports)); all < 2 || withRows != 1 {
 			t.Errorf("the Service came in %d transactions, of which %d have rows", all, withRows)
 		}
-		if all, _ := writes(endpointsOnPorts("large", "10.17.0.1", nodes, ports)); all != 1 || r.backends("large")[netip.MustParseAddr("10.16.0.1")] {
-			t.Errorf("the backends were replaced in %d transactions", all)
+		last := netip.MustParseAddr("10.16.0.100")
+		if all, _ := writes(endpointsOnPorts("large", "10.16.0.1", nodes-1, ports)); all != 1 || r.backends("large")[last] {
+			t.Errorf("a backend left in %d transactions", all)
+		}
+		if _, withRows := writes(endpointsOnPorts("large", "10.17.0.1", nodes, ports)); withRows > 1 || r.backends("large")[last.Prev()] {
+			t.Errorf("all backends were replaced, and the rows changed in %d transactions", withRows)
 		}
 		large.Spec.InternalTrafficPolicy = nil
 		r.put(large)

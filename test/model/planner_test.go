@@ -115,11 +115,11 @@ func checkInterim(t *rapid.T, d *ovn.Decision) {
 		return
 	}
 	if !maps.Equal(d.Interim.Variables, d.Stored.Variables) {
-		t.Fatalf("the Meanwhile plan of %s changes variables", d.Balancer.Owner)
+		t.Fatalf("the interim plan of %s changes variables", d.Owner)
 	}
 	had, has := where(d.Stored.Rows, isProbeRow), where(d.Interim.Rows, isProbeRow)
 	if len(had)+len(has) > 0 && !reflect.DeepEqual(had, has) {
-		t.Fatalf("the Meanwhile plan of %s changes probe rows", d.Balancer.Owner)
+		t.Fatalf("the interim plan of %s changes probe rows", d.Owner)
 	}
 }
 

@@ -211,7 +211,7 @@ func (p *planner) checkNothingIsStale(t *rapid.T) {
 			t.Fatalf("%s, -a full sync +after the events:\n%s", owner, cmp.Diff(d.Plan, d.Stored))
 		}
 		if told := p.Decisions[owner].Problems; !slices.Equal(d.Problems, told) {
-			t.Fatalf("%s has the problems\n%v\nand was told\n%v", owner, d.Balancer.Problems, told)
+			t.Fatalf("%s has the problems\n%v\nand was told\n%v", owner, d.Problems, told)
 		}
 	}
 }

@@ -59,7 +59,7 @@ func renderRows(c *driver.Controller) page {
 		for _, problem := range d.Problems {
 			p.addf(name, "  problem %s: %s", problem.Reason, problem.Message)
 		}
-		for _, left := range d.Balancer.LeftOut {
+		for _, left := range d.LeftOut {
 			if !slices.ContainsFunc(d.Problems, func(problem lb.Problem) bool { return problem.Message == left.Why }) {
 				p.addf(name, "  left out: %s", left.Why)
 			}

@@ -37,6 +37,7 @@ func givenSecondFormat() secondFormat {
 	c := secondFormat{lan: Must(l.AddSubnet(lab.SubnetSpec{
 		Name: "lan", CIDR: "198.51.100.0/26,2001:db8:100::/64", Provider: "lan", U2O: true, EnableExternalLBAddress: true,
 	}))}
+	DeferCleanup(c.lan.Delete)
 	c.shop = l.GivenPods(Replicas("shop", lab.PodSpec{Subnet: c.lan.Name}, n1, n2)...)
 	everyOwner.given("web")
 

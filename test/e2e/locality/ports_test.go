@@ -17,7 +17,7 @@ import (
 func givenUnderlay() *lab.Subnet {
 	GinkgoHelper()
 	subnet := Must(l.AddSubnet(lab.SubnetSpec{
-		Name: "underlay", Provider: "provider", CIDR: "198.51.100.0/24,2001:db8:100::/64", U2O: true, EnableExternalLBAddress: true,
+		Name: "underlay", Provider: "provider", CIDR: "198.51.100.128/25,2001:db8:101::/64", U2O: true, EnableExternalLBAddress: true,
 	}))
 	DeferCleanup(subnet.Delete)
 	Do(l.StartDaemons(lab.ProgramOptions{}))

@@ -139,6 +139,8 @@ var _ = Describe("The announcing-node marker", func() {
 		a.NoStatus = true
 		for _, statuses := range [][]*lab.Node{{}, {n1, n2}, {n1}} {
 			Do(a.MoveTo(n1))
+			// These replies come after the node's last gratuitous packet, which would otherwise race the next node's.
+			Verify(tagged.serves(a, tagged.pods[0]))
 			Do(a.SetStatuses(statuses...))
 			Do(a.MoveTo(n2))
 			Verify(tagged.serves(a, tagged.pods[1]))
