@@ -12,7 +12,7 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-unit test-rest test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel fuzz soak
+.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-unit test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel fuzz soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,17 +43,21 @@ demo: setup-lab build ## Run the examples with real packets; KEEP=1 leaves the l
 	$(GO) build -o $(OVNLB_BIN_DIR)/demo ./test/demo
 	@$(OVNLB_BIN_DIR)/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-# Suites spend much of their time waiting, so several steps run at once. Those that hold ovnlb to a deadline come last,
-# beside only the guest, which keeps one core busy if it is emulated.
+# Three lines of work run at once. The suites that hold ovnlb to a deadline mostly wait, and the others yield the cores to them.
 test: setup setup-tools setup-kernel ## Run every test, under the race detector
 	@$(MAKE) --no-print-directory timed-build-test-image
-	@$(MAKE) $(together) timed-test-e2e-pool timed-test-rest
-	@$(MAKE) $(together) timed-test-e2e-deadlines timed-test-kernel
+	@$(MAKE) --no-print-directory --keep-going -j3 --output-sync=target test-line-1 test-line-2 test-line-3
 
-together = --no-print-directory --keep-going -j2 --output-sync=target
+in-turn = $(MAKE) --no-print-directory --keep-going -j1 $(addprefix timed-,$(1))
 
-test-rest:
-	@$(MAKE) --no-print-directory --keep-going -j1 timed-test-unit timed-fuzz timed-test-e2e-newest
+test-line-1:
+	+@$(call in-turn,test-e2e-deadlines test-kernel)
+
+test-line-2:
+	+@nice -n 10 $(call in-turn,test-e2e-pool)
+
+test-line-3:
+	+@nice -n 10 $(call in-turn,test-unit fuzz test-e2e-newest)
 
 timed-%:
 	@hack/timed.sh $* $(MAKE) --no-print-directory $(if $(filter build-%,$*),,--assume-old=build-race --assume-old=build-test-image) $*
@@ -65,7 +69,7 @@ test-unit: setup-lab setup-race ## Run the tests that send no packets; the model
 	@echo "The model's seed is $(MODEL_SEED). To repeat this run: make test-unit MODEL_SEED=$(MODEL_SEED)"
 	$(GO) test -race -vet=off -count=1 ./test/model -rapid.seed=$(MODEL_SEED)
 
-# Three suites at once keep two cores busy. Those that hold ovnlb to a deadline mostly wait, and run two at a time.
+# These suites hold ovnlb to a deadline.
 DEADLINES = /test/(e2e/resilience|e2e/packets|soak)$$
 # The longest go first, so that none is left running alone at the end.
 longest = $(foreach name,resilience locality install owners mainjob,$(filter %/e2e/$(name),$(1)))
@@ -77,13 +81,14 @@ run-suites = $(if $(2),OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -vet
 test-e2e: test-e2e-pool test-e2e-deadlines ## Run the suites in the lab (needs root)
 
 test-e2e-pool: setup setup-tools build-test-image
-	$(call run-suites,3,$(call suites,-v))
+	$(call run-suites,2,$(call suites,-v))
 
 test-e2e-deadlines: setup build-race
 	$(call run-suites,2,$(call suites))
 
 test-e2e-newest: setup build-race ## Run the suites that depend on OVN's version on Debian sid's (needs root)
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality ./test/e2e/underlay)
+	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/features) -ginkgo.focus='follows its gateway'
 
 # KERNEL_E2E chooses the suites, each of which boots one guest. DATAPATH=kernel-emulated does without KVM.
 KERNEL_E2E ?= ./test/e2e/packets

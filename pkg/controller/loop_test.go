@@ -219,11 +219,11 @@ func TestManyVariablesGoAheadOfTheRowsAndFollowThem(t *testing.T) {
 		if all, withRows := writes(large, endpointsOnPorts("large", "10.16.0.1", nodes, ports)); all < 2 || withRows != 1 {
 			t.Errorf("the Service came in %d transactions, of which %d have rows", all, withRows)
 		}
-		last := netip.MustParseAddr("10.16.0.100")
-		if all, _ := writes(endpointsOnPorts("large", "10.16.0.1", nodes-1, ports)); all != 1 || r.backends("large")[last] {
+		if all, withRows := writes(endpointsOnPorts("large", "10.16.0.1", nodes-1, ports)); all != 1 || withRows != 1 {
 			t.Errorf("a backend left in %d transactions", all)
 		}
-		if _, withRows := writes(endpointsOnPorts("large", "10.17.0.1", nodes, ports)); withRows > 1 || r.backends("large")[last.Prev()] {
+		old := netip.MustParseAddr("10.16.0.1")
+		if _, withRows := writes(endpointsOnPorts("large", "10.17.0.1", nodes, ports)); withRows > 1 || r.backends("large")[old] {
 			t.Errorf("all backends were replaced, and the rows changed in %d transactions", withRows)
 		}
 		large.Spec.InternalTrafficPolicy = nil

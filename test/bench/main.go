@@ -21,7 +21,7 @@ type shape struct {
 
 func shapes() []shape {
 	return []shape{
-		{"services", benchServices}, {"scale", benchScale}, {"wide", benchWide}, {"nodes", benchNodes},
+		{"services", benchServices}, {"heap", benchHeap}, {"scale", benchScale}, {"wide", benchWide}, {"nodes", benchNodes},
 		{"tenants", benchTenants}, {"routers", benchRouters}, {"rows", benchRows},
 		{"daemon", benchDaemon}, {"flows", benchFlows}, {"locality", benchLocality}, {"client", benchClient},
 	}

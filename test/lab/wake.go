@@ -16,17 +16,19 @@ func (n *Node) controlSocket() string {
 	return filepath.Join(n.RunDir, fmt.Sprintf("ovn-controller.%d.ctl", n.OVNController.PID()))
 }
 
-// DelaysHealthResults reports whether this OVN is older than 25.03.3. Until then an ovn-controller
-// that nothing wakes can keep a health check's result to itself.
-func (l *Lab) DelaysHealthResults() (bool, error) {
+// OlderThan reports whether the lab's ovn-controller is older than a release.
+func (l *Lab) OlderThan(year, month, patch int) (bool, error) {
 	output, err := l.Run("ovn-controller", "--version")
 	if err != nil {
 		return false, err
 	}
-	var year, month, patch int
-	_, err = fmt.Sscanf(output, "ovn-controller %d.%d.%d", &year, &month, &patch)
-	return slices.Compare([]int{year, month, patch}, []int{25, 3, 3}) < 0, err
+	running := make([]int, 3)
+	_, err = fmt.Sscanf(output, "ovn-controller %d.%d.%d", &running[0], &running[1], &running[2])
+	return slices.Compare(running, []int{year, month, patch}) < 0, err
 }
+
+// DelaysHealthResults reports whether an ovn-controller that nothing wakes can keep a health check's result to itself.
+func (l *Lab) DelaysHealthResults() (bool, error) { return l.OlderThan(25, 3, 3) }
 
 // WakeChassis makes each ovn-controller go round its main loop every second, as the changes in a live cluster do,
 // until stop is called. A connection to its control socket is enough for that.

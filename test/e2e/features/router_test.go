@@ -70,13 +70,18 @@ var _ = Describe("A RouterLBRule", func() {
 		l.Await(served(red)...)
 	})
 
-	It("keeps the clients' addresses, has a status, and follows its gateway to another node", func() {
+	It("keeps the clients' addresses, and has a status", func() {
 		Eventually(statusOf).WithArguments("web", "service").Should(Equal("default/rlr-web"))
 		Eventually(statusOf).WithArguments("web", "ports").Should(Equal("80/TCP,80/UDP"))
 		l.AwaitEvent(ownerOf("web"), "Programmed", "")
 		// Kube-OVN v1.17 would delete a Service with that annotation at each start.
 		Expect(l.Kubectl("get", "service", "rlr-web", "-o=yaml")).NotTo(ContainSubstring("router_lb_vip"))
+	})
 
+	It("follows its gateway to another node", func() {
+		if Must(l.OlderThan(26, 3, 0)) {
+			Skip("needs OVN 26.03 (make test-e2e-newest): on 25.03 the LAN does not learn of the move, as docs/vpc.md says")
+		}
 		for _, node := range []*lab.Node{n3, n2, n1} {
 			Do(red.gateway.MoveTo(node))
 			l.Await(served(red)...)

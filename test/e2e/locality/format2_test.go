@@ -95,6 +95,9 @@ func (c secondFormat) values() map[string]string {
 	Must(hash.Write([]byte(values["UID of Service/shop"])))
 	values["signature"] = fmt.Sprintf("%#x", hash.Sum64()>>1|1)
 	values["router MAC"] = c.lan.RouterMAC.String()
+	for _, node := range l.Nodes {
+		values["bridge MAC of "+node.Name] = node.BridgeMAC(l.Provider(c.lan.Provider)).String()
+	}
 	Eventually(func() string {
 		values["probe source"], _ = l.Kubectl("get", "vip", lab.DefaultSubnet, "-o=jsonpath={.status.v4ip}")
 		return values["probe source"]
