@@ -86,6 +86,9 @@ type Loop struct {
 	fenced bool
 	// undecided holds the rules that have yet to be decided since the database was last fenced.
 	undecided map[lb.Owner]bool
+	// slow holds the owners with more than manyVariables. They use the bulk lane, which gets only every other batch,
+	// so that an urgent change waits for one of their syncs at most.
+	slow map[lb.Owner]bool
 }
 
 // NewLoop returns a Loop that leads without an election, and listens to the Store until Close.
@@ -94,6 +97,7 @@ func NewLoop(config LoopConfig) *Loop {
 	l := &Loop{
 		LoopConfig: config, term: &leader.Term{Identity: "ovnlb"}, metrics: newMetrics(nil),
 		watchdog: &serve.Watchdog{}, queue: newQueue(),
+		slow:    map[lb.Owner]bool{},
 		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[lb.Owner](50*time.Millisecond, 30*time.Second),
 	}
 	l.pacer = newPacer(func(owners []lb.Owner) {

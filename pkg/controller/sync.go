@@ -30,6 +30,9 @@ var batchLimits = [laneCount]batchLimit{
 	urgent: {owners: 2000, deciding: 50 * time.Millisecond, bytes: 1 << 20},
 }
 
+// manyVariables is the most that an owner can have and still be decided within an urgent batch's time.
+const manyVariables = 10_000
+
 // job is a task, what was decided for it, and the writes that are needed.
 type job struct {
 	task
@@ -77,6 +80,11 @@ func (l *Loop) sync(ctx context.Context, from lane) {
 			l.syncAttachments(ctx, t)
 			continue
 		}
+		if from == urgent && l.slow[t.owner] {
+			t.lane = bulk
+			l.queue.add(t, t.owner)
+			continue
+		}
 		j := l.decide(t)
 		if j.change.Empty() {
 			l.finish(j)
@@ -120,6 +128,10 @@ func (l *Loop) decide(t task) *job {
 	j.partial = j.change.Split(j.want())
 	l.Reporter.Decided(&j.decision)
 	delete(l.undecided, t.owner)
+	delete(l.slow, t.owner)
+	if len(j.decision.Plan.Variables) > manyVariables && t.owner != ovn.ClusterOwner() {
+		l.slow[t.owner] = true
+	}
 	return j
 }
 

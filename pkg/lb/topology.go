@@ -58,5 +58,8 @@ func (t *Topology) WithID(id string) (Chassis, bool) {
 
 // Compare orders chassis by hash and name.
 func (c Chassis) Compare(other Chassis) int {
-	return cmp.Or(cmp.Compare(c.Hash, other.Hash), cmp.Compare(c.Name, other.Name))
+	if c.Hash != other.Hash {
+		return cmp.Compare(c.Hash, other.Hash)
+	}
+	return cmp.Compare(c.Name, other.Name)
 }

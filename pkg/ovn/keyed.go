@@ -80,8 +80,9 @@ func (p *planner) divide(f *frontend) division {
 
 // candidates returns the chassis whose backends may differ from their zone's, in the Topology's order.
 func (p *planner) candidates(f *frontend) []lb.Chassis {
-	var found []lb.Chassis
-	for _, node := range f.selector.Distinct() {
+	nodes := f.selector.Distinct()
+	found := make([]lb.Chassis, 0, len(nodes))
+	for _, node := range nodes {
 		if chassis, hasChassis := p.Topology.OfNode(node); hasChassis {
 			found = append(found, chassis)
 		}
@@ -114,8 +115,14 @@ func (p *planner) serveByKeys(f *frontend) {
 		}
 		return
 	}
-	keys := d.literalKeys(f)
-	if d.hasExceptions() && !p.worthKeying(keys) {
+	// Each exception takes a key, so with many of them there is no need to build the keys to judge them.
+	var keys []key
+	exceptions := d.countExceptions()
+	if exceptions <= MaxKeysPerFrontend {
+		keys = d.literalKeys(f)
+	}
+	// With no exception, variables would save no key.
+	if exceptions > MaxKeysPerFrontend || exceptions > 0 && !p.worthKeying(keys) {
 		f.choice.Rendering, f.choice.Why = RenderLists, WhyWide
 		keys = p.listKeys(f, &d)
 	}
@@ -126,9 +133,13 @@ func (p *planner) serveByKeys(f *frontend) {
 	}
 }
 
-// hasExceptions reports whether any chassis differs from its zone. If none does, variables would save no key.
-func (d *division) hasExceptions() bool {
-	return slices.ContainsFunc(d.zones, func(z zone) bool { return len(z.exceptions) > 0 })
+// countExceptions returns how many chassis differ from their zone.
+func (d *division) countExceptions() int {
+	count := 0
+	for _, z := range d.zones {
+		count += len(z.exceptions)
+	}
+	return count
 }
 
 func (d *division) literalKeys(f *frontend) []key {

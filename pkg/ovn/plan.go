@@ -43,6 +43,9 @@ func (env Environment) Render(b *lb.Balancer, stored *Plan) Rendered {
 		env = env.asStored(b, stored.Rows)
 	}
 	final := env.newPlanner(b)
+	if len(stored.Variables) > 0 && len(b.Frontends) > 0 {
+		final.out.Variables = make(map[Variable]string, len(stored.Variables))
+	}
 	final.serveAll()
 	final.probeAll()
 	rendered := Rendered{Plan: final.finish(stored.Rows), Uses: final.uses}

@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
@@ -10,7 +11,7 @@ import (
 // The growth of a cluster never gets an owner refused. An owner that outgrows a budget is served in a cheaper way.
 
 // maxCandidates bounds the usable endpoints that limitEndpoints chooses from, and so how long it holds the objects' lock.
-const maxCandidates = 5 * lb.MaxEndpoints
+const maxCandidates = 3 * lb.MaxEndpoints
 
 // endpointBudget returns how many endpoints of one family an owner may use.
 func (v view) endpointBudget(request *cluster.Request) int {
@@ -28,6 +29,16 @@ func (v view) endpointBudget(request *cluster.Request) int {
 // candidate locates a usable endpoint: the index of its slice in the set, and its own index in that slice.
 type candidate struct{ slice, endpoint int }
 
+// perFamily holds a count for each address family.
+type perFamily struct{ ipv4, ipv6 int }
+
+func (c *perFamily) of(ip netip.Addr) *int {
+	if ip.Is4() {
+		return &c.ipv4
+	}
+	return &c.ipv6
+}
+
 // limitEndpoints returns a set with at most budget endpoints of each family. It leaves out the unusable ones first. It
 // takes the rest round robin by node, so that no node loses its last local backend while another has two. The order is
 // that of the slices' names, so an endpoint that comes or goes displaces hardly any other.
@@ -36,19 +47,19 @@ func limitEndpoints(set cluster.SliceSet, budget int, problems *lb.Problems) clu
 		return set
 	}
 	chosen := make([]*cluster.Slice, len(set.Slices))
-	taken := map[bool]int{}
+	var taken perFamily
 	for _, c := range roundRobinCandidates(set) {
 		slice := set.Slices[c.slice]
 		endpoint := slice.Endpoints[c.endpoint]
-		if taken[endpoint.IP.Is4()] == budget {
+		count := taken.of(endpoint.IP)
+		*count++
+		if *count == budget+1 {
 			problems.Addf(lb.BackendsLimited, "only %d usable endpoints of a family are used: the budgets are %d, and %d for frontends times (endpoints + %d)",
 				budget, lb.MaxEndpoints, lb.MaxEntries, lb.FrontendEntries)
-			taken[endpoint.IP.Is4()]++
 		}
-		if taken[endpoint.IP.Is4()] > budget {
+		if *count > budget {
 			continue
 		}
-		taken[endpoint.IP.Is4()]++
 		if chosen[c.slice] == nil {
 			chosen[c.slice] = new(*slice)
 			chosen[c.slice].Endpoints = nil
@@ -65,7 +76,8 @@ func roundRobinCandidates(set cluster.SliceSet) []candidate {
 		node, port string
 		is4        bool
 	}
-	counts, total := map[group]int{}, map[bool]int{}
+	counts := map[group]int{}
+	var total perFamily
 	var rounds [][]candidate
 	for _, state := range []lb.State{lb.Ready, lb.Draining} {
 		for i, slice := range set.Slices {
@@ -78,16 +90,17 @@ func roundRobinCandidates(set cluster.SliceSet) []candidate {
 				if endpoint.State != state {
 					continue
 				}
-				if total[endpoint.IP.Is4()] == maxCandidates {
+				if *total.of(endpoint.IP) == maxCandidates {
 					break
 				}
 				g.node, g.is4 = endpoint.Node, endpoint.IP.Is4()
-				if counts[g] == len(rounds) {
+				round := counts[g]
+				if round == len(rounds) {
 					rounds = append(rounds, nil)
 				}
-				rounds[counts[g]] = append(rounds[counts[g]], candidate{i, j})
-				counts[g]++
-				total[g.is4]++
+				rounds[round] = append(rounds[round], candidate{i, j})
+				counts[g] = round + 1
+				*total.of(endpoint.IP)++
 			}
 		}
 	}

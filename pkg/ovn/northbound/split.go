@@ -1,7 +1,6 @@
 package northbound
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/ovn"
@@ -21,36 +20,35 @@ func (c *Change) Split(want *ovn.Plan) (partial bool) {
 	if c.Size() <= maxVariableBytes {
 		return false
 	}
-	slices.SortStableFunc(c.Variables, func(a, b VariableChange) int { return cmp.Compare(a.Chassis, b.Chassis) })
 	// A variable that a stored row refers to changes that row's flows, but only to backends that are wanted.
-	set, rest := takeVariables(c.Variables, func(v VariableChange) bool { return !v.Remove })
-	if len(rest) > 0 {
-		*c = Change{Owner: c.Owner, Variables: set}
+	isSet := func(v VariableChange) bool { return !v.Remove }
+	if end := chunkEnd(c.Variables, isSet); end < len(c.Variables) {
+		*c = Change{Owner: c.Owner, Variables: slices.DeleteFunc(c.Variables[:end], func(v VariableChange) bool { return v.Remove })}
 		return true
 	}
 	used := want.VariablesInUse()
-	_, rest = takeVariables(c.Variables, func(v VariableChange) bool { return v.Remove && !used[v.Name] })
-	if len(rest) == 0 {
+	isUnused := func(v VariableChange) bool { return v.Remove && !used[v.Name] }
+	end := chunkEnd(c.Variables, isUnused)
+	if end == len(c.Variables) {
 		return false
 	}
-	c.Variables = slices.DeleteFunc(c.Variables, func(v VariableChange) bool { return rest[v.Variable] })
+	needed := slices.DeleteFunc(c.Variables[end:], isUnused)
+	c.Variables = c.Variables[:end+len(needed)]
 	return true
 }
 
-// takeVariables divides the changes that match into those that fit in one transaction and the rest.
-// They must be sorted by chassis.
-func takeVariables(changes []VariableChange, matches func(VariableChange) bool) (taken []VariableChange, rest map[ovn.Variable]bool) {
-	size := 0
-	rest = map[ovn.Variable]bool{}
-	for _, v := range changes {
-		switch {
-		case !matches(v):
-		case size < maxVariableBytes || v.Chassis == taken[len(taken)-1].Chassis:
-			taken = append(taken, v)
-			size += v.size()
-		default:
-			rest[v.Variable] = true
+// chunkEnd returns the index of the first matching change that does not fit in one transaction with the earlier
+// ones, or len(changes) if all fit. The changes are sorted by chassis.
+func chunkEnd(changes []VariableChange, matches func(VariableChange) bool) int {
+	size, chassis := 0, ""
+	for i, v := range changes {
+		if !matches(v) {
+			continue
 		}
+		if size >= maxVariableBytes && v.Chassis != chassis {
+			return i
+		}
+		size, chassis = size+v.size(), v.Chassis
 	}
-	return taken, rest
+	return len(changes)
 }

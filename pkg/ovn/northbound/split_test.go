@@ -14,8 +14,8 @@ import (
 // newLists changes a row, and a list of the given size for each of ten ports on each chassis.
 func newLists(chassis, bytes int) Change {
 	c := Change{Rows: []RowChange{{Before: &ovn.Row{}, After: &ovn.Row{}}}}
-	for port := range 10 {
-		for i := range chassis {
+	for i := range chassis {
+		for port := range 10 {
 			variable := ovn.Variable{Chassis: fmt.Sprint("chassis-", i), Name: fmt.Sprint("port-", port)}
 			c.Variables = append(c.Variables, VariableChange{Variable: variable, Before: "old", After: strings.Repeat("x", bytes)})
 		}

@@ -1,8 +1,9 @@
 package northbound
 
 import (
-	"cmp"
+	"maps"
 	"slices"
+	"strings"
 	"unique"
 
 	guuid "github.com/google/uuid"
@@ -93,7 +94,10 @@ type VariableChange struct {
 }
 
 func diffVariables(have, want map[ovn.Variable]string) []VariableChange {
-	var changes []VariableChange
+	if maps.Equal(have, want) {
+		return nil
+	}
+	changes := make([]VariableChange, 0, max(len(have), len(want)))
 	for v, before := range have {
 		if _, wanted := want[v]; !wanted {
 			changes = append(changes, VariableChange{Variable: v, Before: before, Remove: true})
@@ -106,7 +110,10 @@ func diffVariables(have, want map[ovn.Variable]string) []VariableChange {
 	}
 	// OVN handles a chassis' variables as a whole, so Split should take whole chassis.
 	slices.SortFunc(changes, func(a, b VariableChange) int {
-		return cmp.Or(cmp.Compare(a.Chassis, b.Chassis), cmp.Compare(a.Name, b.Name))
+		if order := strings.Compare(a.Chassis, b.Chassis); order != 0 {
+			return order
+		}
+		return strings.Compare(a.Name, b.Name)
 	})
 	return changes
 }
