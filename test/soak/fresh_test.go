@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -37,9 +38,18 @@ func (c *cluster) expectFreshRows() (lines int, err error) {
 		want, wantErr := c.Balancing(address)
 		got, gotErr := c.Balancing(c.NBSocket)
 		lines = len(got)
-		return errors.Join(wantErr, gotErr, differ("the database and a fresh sync", want, got))
+		return errors.Join(wantErr, gotErr, differ("the database and a fresh sync", withoutHistory(want), withoutHistory(got)))
 	})
 	return lines, errors.Join(err, reference.Stop(), server.Kill())
+}
+
+// withoutHistory drops the one thing that a fresh sync cannot know: that a Service with no backend has had some,
+// which confirmed its VPC.
+func withoutHistory(lines []string) []string {
+	for i, line := range lines {
+		lines[i] = strings.Replace(line, " ovnlb.io/vpc-assumed:true", "", 1)
+	}
+	return lines
 }
 
 func differ(what string, want, got []string) error {
