@@ -36,6 +36,8 @@ type Subnet struct {
 	// U2OMAC and GatewayMAC are the router port's, from the status and from our annotation.
 	U2OMAC, GatewayMAC lb.MAC
 	ExcludeIPs         []string
+	// VirtualIPs are those of spec.vips, which pods pass among themselves, as with keepalived.
+	VirtualIPs []netip.Addr
 }
 
 func newSubnet(in *apis.Subnet) *Subnet {
@@ -54,6 +56,7 @@ func newSubnet(in *apis.Subnet) *Subnet {
 		LogicalGateway:    in.Spec.LogicalGateway,
 		EnableLB:          in.Spec.EnableLB,
 		ExcludeIPs:        in.Spec.ExcludeIPs,
+		VirtualIPs:        parseIPs(in.Spec.VIPs...),
 	}
 	if !isName(s.VPC) {
 		s.Refusal = fmt.Sprintf("spec.vpc: %.64q is not a VPC's name", s.VPC)

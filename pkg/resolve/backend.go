@@ -162,7 +162,7 @@ func (r *resolution) checkExists(b *backend) {
 		}
 		hint = "; if it is a machine outside the cluster, add it to the Subnet's excludeIps"
 	}
-	if r.isReserved(reservation{subnet.Name, b.IP}) {
+	if slices.Contains(subnet.VirtualIPs, b.IP) || r.isReserved(reservation{subnet.Name, b.IP}) {
 		return
 	}
 	b.state = lb.Gone

@@ -31,6 +31,10 @@ func (v view) portsOf(namespace string, endpoint *cluster.Endpoint) []*cluster.S
 	return v.portsOfVM(narrow(ports, inOVN), endpoint)
 }
 
+// launcherNameLength is how much of its VM's name a launcher pod has, at most. The API server
+// cuts a generated name to 58 characters before it adds five random ones.
+const launcherNameLength = 58 - len("virt-launcher-")
+
 // portsOfVM finds the port of a launcher pod, which has the name of the pod's VM.
 func (v view) portsOfVM(ports []*cluster.SwitchPort, endpoint *cluster.Endpoint) []*cluster.SwitchPort {
 	launcher, isLauncher := strings.CutPrefix(endpoint.Pod, "virt-launcher-")
@@ -41,7 +45,16 @@ func (v view) portsOfVM(ports []*cluster.SwitchPort, endpoint *cluster.Endpoint)
 	if len(named) > 0 {
 		return named
 	}
-	// KubeVirt shortens a long name, and takes the VM's host name if it has one.
+	// A long name is cut short, and may then be that of several VMs.
+	if len(launcher) > launcherNameLength {
+		named = narrow(ports, func(p *cluster.SwitchPort) bool {
+			return p.VM && strings.HasPrefix(p.Pod, launcher[:launcherNameLength])
+		})
+	}
+	if len(named) == 1 {
+		return named
+	}
+	// KubeVirt also takes the VM's host name, if it has one.
 	alone := len(v.Index.SubnetsAt(endpoint.IP)) <= 1
 	return narrow(ports, func(p *cluster.SwitchPort) bool { return p.VM && (alone || p.Node == endpoint.Node) })
 }

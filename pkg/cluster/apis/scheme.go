@@ -32,6 +32,7 @@ func (in *Subnet) DeepCopyObject() runtime.Object {
 	out := *in
 	in.DeepCopyInto(&out.ObjectMeta)
 	out.Spec.ExcludeIPs = slices.Clone(in.Spec.ExcludeIPs)
+	out.Spec.VIPs = slices.Clone(in.Spec.VIPs)
 	return &out
 }
 

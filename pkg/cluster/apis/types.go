@@ -66,6 +66,7 @@ type SubnetSpec struct {
 	CIDRBlock               string   `json:"cidrBlock,omitempty"`
 	Gateway                 string   `json:"gateway,omitempty"`
 	ExcludeIPs              []string `json:"excludeIps,omitempty"`
+	VIPs                    []string `json:"vips,omitempty"`
 	EnableExternalLBAddress bool     `json:"enableExternalLBAddress,omitempty"`
 	EnableLB                bool     `json:"enableLb,omitempty"`
 	U2OInterconnection      bool     `json:"u2oInterconnection,omitempty"`
