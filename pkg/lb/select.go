@@ -29,7 +29,7 @@ type Selector struct {
 // For returns the backends of a new connection from node, sorted. Nodes with
 // the same answer share one slice, which must not be changed.
 func (s *Selector) For(node Node) ([]netip.AddrPort, Verdict) {
-	if len(s.ready)+len(s.draining) == 0 {
+	if s.Usable() == 0 {
 		return nil, Reject
 	}
 	localReady, localDraining := s.localReady[node.Name], s.localDraining[node.Name]
@@ -134,3 +134,6 @@ func (s *Selector) Distinct() []string {
 
 // DependsOnZone reports whether the client's zone can matter.
 func (s *Selector) DependsOnZone() bool { return s.locality == Anywhere && len(s.zoneHints) > 0 }
+
+// Usable returns how many backends are ready or draining.
+func (s *Selector) Usable() int { return len(s.ready) + len(s.draining) }

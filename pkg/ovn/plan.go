@@ -151,7 +151,7 @@ func (p *planner) serve(in *lb.Frontend) {
 }
 
 func (p *planner) serveByNode(f *frontend) {
-	if f.choice.Rendering == RenderNative && !p.affordsNative(len(f.selector.Distinct()), len(f.Endpoints)) {
+	if f.choice.Rendering == RenderNative && !p.affordsNative(len(f.selector.Distinct()), f.selector.Usable()) {
 		f.choice.Rendering, f.choice.Why = RenderKeyed, WhyCostly
 	}
 	var served bool

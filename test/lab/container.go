@@ -161,7 +161,7 @@ func (s *sandbox) prepare() ([]string, error) {
 		case volume.HostPath != nil && volume.HostPath.Path == "/run/openvswitch":
 			// Kube-OVN gives the directory to this user.
 			ovsDir = s.path(mount.MountPath)
-			err = errors.Join(os.MkdirAll(ovsDir, 0o755), errOnly(s.lab.Run("/bin/chown", "-R", "65534:65534", s.node.RunDir)))
+			err = errors.Join(os.MkdirAll(ovsDir, 0o755), errOnly(s.node.run("/bin/chown", "-R", "65534:65534", s.node.RunDir)))
 		default:
 			err = errors.New("the lab has no such volume")
 		}
