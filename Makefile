@@ -12,7 +12,7 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-unit test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel fuzz soak
+.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-without-packets test-unit test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel fuzz soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,21 +43,17 @@ demo: setup-lab build ## Run the examples with real packets; KEEP=1 leaves the l
 	$(GO) build -o $(OVNLB_BIN_DIR)/demo ./test/demo
 	@$(OVNLB_BIN_DIR)/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-# Three lines of work run at once. The suites that hold ovnlb to a deadline mostly wait, and the others yield the cores to them.
+# The suites that hold ovnlb to a deadline run alone. An emulated guest keeps one core busy, and leaves the other to the newest OVN.
 test: setup setup-tools setup-kernel ## Run every test, under the race detector
-	@$(MAKE) --no-print-directory timed-build-test-image
-	@$(MAKE) --no-print-directory --keep-going -j3 --output-sync=target test-line-1 test-line-2 test-line-3
+	@$(MAKE) $(steps) timed-build-test-image
+	@$(MAKE) $(steps) -j2 timed-test-e2e-pool test-without-packets
+	@$(MAKE) $(steps) timed-test-e2e-deadlines
+	@$(MAKE) $(steps) -j2 timed-test-e2e-newest timed-test-kernel
 
-in-turn = $(MAKE) --no-print-directory --keep-going -j1 $(addprefix timed-,$(1))
+steps = --no-print-directory --keep-going --output-sync=target
 
-test-line-1:
-	+@$(call in-turn,test-e2e-deadlines test-kernel)
-
-test-line-2:
-	+@nice -n 10 $(call in-turn,test-e2e-pool)
-
-test-line-3:
-	+@nice -n 10 $(call in-turn,test-unit fuzz test-e2e-newest)
+test-without-packets:
+	@$(MAKE) $(steps) -j1 timed-test-unit timed-fuzz
 
 timed-%:
 	@hack/timed.sh $* $(MAKE) --no-print-directory $(if $(filter build-%,$*),,--assume-old=build-race --assume-old=build-test-image) $*
@@ -81,7 +77,7 @@ run-suites = $(if $(2),OVNLB_BIN_DIR=$(OVNLB_BIN_DIR)/race $(GO) test -race -vet
 test-e2e: test-e2e-pool test-e2e-deadlines ## Run the suites in the lab (needs root)
 
 test-e2e-pool: setup setup-tools build-test-image
-	$(call run-suites,2,$(call suites,-v))
+	$(call run-suites,3,$(call suites,-v))
 
 test-e2e-deadlines: setup build-race
 	$(call run-suites,2,$(call suites))
