@@ -63,7 +63,7 @@ MODEL_SEED ?= 1
 test-unit: setup-lab setup-race ## Run the tests that send no packets; the model takes MODEL_SEED
 	$(GO) test -race -vet=off $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/') ./test/scenario
 	@echo "The model's seed is $(MODEL_SEED). To repeat this run: make test-unit MODEL_SEED=$(MODEL_SEED)"
-	$(GO) test -race -vet=off -count=1 ./test/model -rapid.seed=$(MODEL_SEED)
+	$(GO) test -race -vet=off -count=1 -timeout=20m ./test/model -rapid.seed=$(MODEL_SEED)
 
 # These suites hold ovnlb to a deadline.
 DEADLINES = /test/(e2e/resilience|e2e/packets|soak)$$

@@ -66,7 +66,7 @@ func (d *Decision) NeededProbes() []string {
 func (in Inputs) Choices() []Choice { return Choices(in.Options.Mode, in.Features) }
 
 // Serving reports whether the owner is accepted and has an address.
-func (d *Decision) Serving() bool { return !d.Refused && len(d.Balancer.Frontends) > 0 }
+func (d *Decision) Serving() bool { return !d.Refused && len(d.Frontends) > 0 }
 
 // Attachments returns what the switches should have. A chassis keeps its empty template row if a node names it,
 // or if spare returns true.

@@ -12,7 +12,7 @@ import (
 func TestVariableNamesLeadBackToTheirOwners(t *testing.T) {
 	address := lb.Address{AddrPort: netip.MustParseAddrPort("[2001:db8::1]:80")}
 	seen := map[string]lb.Owner{}
-	for _, owner := range []lb.Owner{lb.ServiceOwner("a-b", "c"), lb.ServiceOwner("a", "b-c"), lb.ServiceOwner("0", "r"), lb.Owner{Kind: lb.Rule, Name: "a-b-c"}} {
+	for _, owner := range []lb.Owner{lb.ServiceOwner("a-b", "c"), lb.ServiceOwner("a", "b-c"), lb.ServiceOwner("0", "r"), {Kind: lb.Rule, Name: "a-b-c"}} {
 		name := frontendVariable(owner, address, roleBackends)
 		if got, ok := VariableOwner(name); !ok || got != owner {
 			t.Errorf("%s leads to %v, not %v", name, got, owner)
