@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -161,13 +162,18 @@ var _ = Describe("No update is lost", func() {
 
 	It("when an unrelated Vip that has the probe address's name goes at last", func() {
 		start(alone)
+		Eventually(vipNames).Should(BeEmpty(), "an earlier spec's rule still has its probe address")
 		unrelated := fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: %s, finalizers: [example.com/hold]}, spec: {subnet: join}}", lab.DefaultSubnet)
 		Do(l.Apply(unrelated))
+		release := sync.OnceFunc(func() {
+			Must(l.Kubectl("patch", "vip", lab.DefaultSubnet, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`))
+		})
+		DeferCleanup(release)
 		Must(l.Kubectl("delete", "vip", lab.DefaultSubnet, "--wait=false"))
 		l.Given(webRule("waiting", "203.0.113.26"))
 		l.AwaitEvent(RuleOwner("waiting"), "HealthCheckLacking", "")
 
-		Must(l.Kubectl("patch", "vip", lab.DefaultSubnet, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`))
+		release()
 		expectChecks("waiting")
 	})
 
