@@ -41,7 +41,7 @@ func (c *ovnCleanup) ownersToDelete() []lb.Owner {
 	}
 	return slices.DeleteFunc(owners, func(owner lb.Owner) bool {
 		stored := c.mirror.Stored(owner)
-		return len(stored.Rows)+len(stored.Variables) == 0 || c.mirror.Served(owner).NewerFormat != ""
+		return len(stored.Rows)+len(stored.Variables)+len(stored.ACLs) == 0 || c.mirror.Served(owner).NewerFormat != ""
 	})
 }
 
@@ -55,15 +55,13 @@ func (c *ovnCleanup) groupsToDelete() []string {
 
 // detachments remove our groups and ACLs, and the empty template row of each chassis for which keepRow is false.
 func (c *ovnCleanup) detachments(keepRow func(chassis string) bool) []northbound.Change {
-	keep := ovn.Attachments{VPCs: map[string]string{}, Probed: map[string]bool{}, Spare: keepRow}
+	keep := ovn.Attachments{VPCs: map[string]string{}, Gateways: map[string]string{}, Spare: keepRow}
 	for name, groups := range c.mirror.Switches() {
 		if at := slices.IndexFunc(groups, c.preservesGroup); at >= 0 {
 			keep.VPCs[name] = strings.TrimPrefix(groups[at], ovn.GroupName(""))
 		}
 	}
-	for _, subnet := range ovn.ProbeSubnets(c.preserved) {
-		keep.Probed[subnet] = true
-	}
+	keep.ACLs = ovn.ACLs{ovn.ProbeACL(): ovn.ProbeSubnets(c.preserved)}
 	changes := c.mirror.DiffSwitches(keep)
 	for i := range changes {
 		changes[i].ACLs = slices.DeleteFunc(changes[i].ACLs, func(acl northbound.ACLChange) bool { return acl.Add })
@@ -82,13 +80,16 @@ func (c *ovnCleanup) lines() []string {
 		for _, row := range stored.Rows {
 			lines = append(lines, "delete row "+row.Name)
 		}
+		if len(stored.ACLs) > 0 {
+			lines = append(lines, fmt.Sprintf("delete %s of %s", count(len(stored.ACLs), "ACL"), doctor.NameOf(owner)))
+		}
 		if len(stored.Variables) > 0 {
 			empties = true
 			lines = append(lines, fmt.Sprintf("delete %s of %s", count(len(stored.Variables), "template variable"), doctor.NameOf(owner)))
 		}
 	}
 	for _, change := range c.detachments(noChassis) {
-		lines = slices.Concat(lines, texts(change.Links), texts(change.ACLs))
+		lines = slices.Concat(lines, texts(change.Links), texts(change.ACLs), texts(change.Ports))
 		for _, chassis := range change.DropChassis {
 			lines = append(lines, "delete the empty template row of chassis "+chassis)
 		}

@@ -48,7 +48,10 @@ func diffOf(c *northbound.Change) []string {
 		if acl.Add {
 			sign = "+"
 		}
-		diff = append(diff, sign+" ACL "+ovn.ProbeACLName+" on switch "+acl.Switch)
+		diff = append(diff, sign+" ACL "+acl.Name+" on switch "+acl.Switch)
+	}
+	for _, port := range c.Ports {
+		diff = append(diff, "~ "+port.String())
 	}
 	if c.DropGroup != "" {
 		diff = append(diff, "- group "+c.DropGroup)

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ovnlb/ovnlb/pkg/cli/explain"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
@@ -40,6 +41,9 @@ func (s *snapshot) inquire(ctx context.Context, in *explain.Inquiry) {
 			if t.Err == nil {
 				t.Groups, t.Err = groupsOfNode()
 			}
+			if t.Err == nil && t.NeedsDaemon() {
+				t.Ours, t.Err = s.finder.OurFlows(ctx, t.Node, integrationBridge)
+			}
 		})
 	}
 	for _, t := range in.Traces {
@@ -56,8 +60,8 @@ func (s *snapshot) letsIn(ctx context.Context, b *explain.Bridge) (bool, error) 
 	if err != nil {
 		return false, err
 	}
-	table, err := underlay.ParseDump(dump)
-	return table.LetsIn(b.Address), err
+	table, err := openflow.ParseDump(dump)
+	return underlay.LetsIn(table, b.Address), err
 }
 
 // providerFlows returns the flows for an IP on a node's bridge for a Vlan. A node without that bridge has none.

@@ -34,7 +34,7 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	if err != nil {
 		return err
 	}
-	s := newPlanner(cluster.NewState(settings.ClusterOptions()), northbound.NewMirror(), settings.RenderOptions(true))
+	s := newPlanner(cluster.NewState(settings.ClusterOptions()), northbound.NewMirror(), settings.RenderOptions(lb.NewestSchema()))
 	s.inputs.Observations = ovn.AssumeHealthy{Index: s.cluster}
 	positions, hasSlices := a.load(s.cluster, objects)
 	// Files seldom hold the pods that would show an owner's VPC, so start from the default VPC.

@@ -63,7 +63,7 @@ func (a *app) open(ctx context.Context) (*snapshot, error) {
 		s.close()
 		return nil, err
 	}
-	s.planner = newPlanner(state, s.session.Mirror, s.controller.Settings.RenderOptions(s.session.HashIPv6))
+	s.planner = newPlanner(state, s.session.Mirror, s.controller.Settings.RenderOptions(s.session.Schema))
 	// New health-check timings change only probe rows, whose writes are all deferred, and would show no difference.
 	s.paced = !slices.ContainsFunc(a.overrides(), func(flag string) bool { return strings.HasPrefix(flag, "--health-check-") })
 	return s, nil

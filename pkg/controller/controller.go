@@ -170,7 +170,7 @@ func (c *Controller) lead(ctx context.Context, term *leader.Term, eventQueue *ev
 			return
 		}
 		loop := NewLoop(LoopConfig{
-			Store: c.store, Database: session, Southbound: c.south, Options: c.settings.RenderOptions(session.HashIPv6),
+			Store: c.store, Database: session, Southbound: c.south, Options: c.settings.RenderOptions(session.Schema),
 			Reporter: objects, Addresses: addresses,
 		})
 		loop.term, loop.metrics, loop.watchdog = term, c.metrics, &c.watchdog

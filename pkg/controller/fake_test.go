@@ -43,6 +43,8 @@ type fakeDatabase struct {
 	recompute    time.Duration
 }
 
+func (*fakeDatabase) FloatingIP(string) string { return "" }
+
 func (*fakeDatabase) RouterMAC(string, string) lb.MAC                  { return lb.MAC{} }
 func (*fakeDatabase) DiffSwitches(ovn.Attachments) []northbound.Change { return nil }
 func (*fakeDatabase) Token() string                                    { return "" }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -177,6 +178,9 @@ func (l *Loop) enqueue(c *cluster.State, impact *cluster.Impact, cause kube.Caus
 	if impact.Everything {
 		l.queue.add(task{lane: bulk, cause: &cause}, slices.Collect(c.Owners())...)
 	}
+	if cause.Kind == cluster.KindRouterRule || cause.Kind == cluster.KindEIP {
+		l.queue.add(now, attachments)
+	}
 	if impact.VipsChanged {
 		l.queue.add(now, attachments)
 		l.Reporter.VipsChanged()
@@ -234,6 +238,9 @@ func (l *Loop) NoteSouthbound(changed southbound.Changed) {
 	}
 	if changed.Chassis {
 		l.queue.add(task{lane: bulk, cause: causeChassis}, attachments)
+	}
+	if slices.ContainsFunc(changed.Ports, func(port string) bool { return strings.HasPrefix(port, ovn.GatewayPortPrefix) }) {
+		l.queue.add(task{lane: urgent, cause: causePort}, attachments)
 	}
 	// Every port changes at once when northd rebuilds the database, so the store is locked for one chunk at a time.
 	const atOnce = 500

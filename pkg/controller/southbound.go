@@ -37,7 +37,7 @@ func (c *Controller) newSouthbound() Southbound {
 	if c.settings.OVN.SouthboundAddress == "" {
 		return noSouthbound{}
 	}
-	return southbound.NewMirror(c.settings.RenderOptions(false).Check, c.noteSouthbound)
+	return southbound.NewMirror(c.settings.RenderOptions(lb.Schema{}).Check, c.noteSouthbound)
 }
 
 // followSouthbound closes southTried when the first connection succeeds or fails. Waiting for that keeps a restart from

@@ -8,15 +8,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
-	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
 
 // repairTime is long enough for a daemon that is still running to restore its flows.
 const repairTime = time.Second
 
 // FindFlows returns our flows on each bridge that has any. It needs no API server.
-func FindFlows(ctx context.Context, runDir string) (map[string]underlay.Table, error) {
+func FindFlows(ctx context.Context, runDir string) (map[string]openflow.Table, error) {
 	conn, err := LocalClient(runDir).Connect(ctx)
 	if err != nil {
 		return nil, err
@@ -26,8 +26,12 @@ func FindFlows(ctx context.Context, runDir string) (map[string]underlay.Table, e
 	if err != nil {
 		return nil, err
 	}
-	found := map[string]underlay.Table{}
-	for _, name := range layout.Bridges() {
+	found := map[string]openflow.Table{}
+	bridges := layout.Bridges()
+	if name := layout.Integration().Name; name != "" {
+		bridges = append(bridges, name)
+	}
+	for _, name := range bridges {
 		table, err := ovs.Flows{RunDir: runDir}.Dump(ctx, name)
 		if err != nil {
 			return nil, fmt.Errorf("bridge %s: %w", name, err)
@@ -40,9 +44,9 @@ func FindFlows(ctx context.Context, runDir string) (map[string]underlay.Table, e
 }
 
 // RemoveFlows deletes what FindFlows found, and fails if it comes back.
-func RemoveFlows(ctx context.Context, runDir string, found map[string]underlay.Table) error {
+func RemoveFlows(ctx context.Context, runDir string, found map[string]openflow.Table) error {
 	for _, name := range slices.Sorted(maps.Keys(found)) {
-		if err := (ovs.Flows{RunDir: runDir}).Apply(ctx, name, underlay.Diff(found[name], nil)); err != nil {
+		if err := (ovs.Flows{RunDir: runDir}).Apply(ctx, name, openflow.Diff(found[name], nil)); err != nil {
 			return fmt.Errorf("bridge %s: %w", name, err)
 		}
 	}

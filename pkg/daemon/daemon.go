@@ -1,5 +1,5 @@
-// Package daemon runs a node's two loops. One keeps the provider bridges steering
-// ingress IPs into OVN, and the other flushes stale UDP conntrack entries. It needs
+// Package daemon runs a node's three loops. One keeps the provider bridges steering ingress IPs into OVN,
+// one keeps our flows on the integration bridge, and one flushes stale UDP conntrack entries. It needs
 // neither the controller nor the OVN databases, and its flows stay when it exits.
 package daemon
 
@@ -17,6 +17,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/node/integration"
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
@@ -44,6 +45,9 @@ type Daemon struct {
 	// layout is nil while there is no connection to the local OVSDB.
 	layout atomic.Pointer[ovs.Layout]
 	wake   chan struct{}
+	// steered is nil until the Subnets with steered addresses are known. wakeIntegration follows it and the layout.
+	steered         atomic.Pointer[map[string]integration.Switch]
+	wakeIntegration chan struct{}
 	// flushesUDP is set if stale UDP conntrack entries are flushed.
 	flushesUDP bool
 
@@ -73,12 +77,13 @@ func New(settings *config.Daemon, client *kube.Client, registry prometheus.Regis
 	})
 	d := &Daemon{
 		node: settings.NodeName, runDir: settings.OVSRunDir, client: client, flushesUDP: settings.FlushStaleUDP,
-		pending:  &pending{},
-		store:    kube.NewStore(state, watchedKinds()),
-		ovsdb:    serve.Peer{Name: "ovsdb"},
-		watchdog: serve.Watchdog{Limit: 2 * time.Minute},
-		wake:     make(chan struct{}, 1),
-		failure:  errors.New("the flows have not been synced yet"),
+		pending:         &pending{},
+		store:           kube.NewStore(state, watchedKinds()),
+		ovsdb:           serve.Peer{Name: "ovsdb"},
+		watchdog:        serve.Watchdog{Limit: 2 * time.Minute},
+		wake:            make(chan struct{}, 1),
+		wakeIntegration: make(chan struct{}, 1),
+		failure:         errors.New("the flows have not been synced yet"),
 	}
 	d.metrics = newMetrics(registry, d)
 	return d
@@ -154,6 +159,7 @@ func (d *Daemon) followLayout(ctx context.Context) {
 		changed := make(chan struct{}, 1)
 		layout, err := ovs.WatchLayout(ctx, conn, func() {
 			signal(changed)
+			signal(d.wakeIntegration)
 			d.wakeUp()
 		})
 		if err != nil {
@@ -168,16 +174,19 @@ func (d *Daemon) followLayout(ctx context.Context) {
 	}, d.ovsdb.Down)
 }
 
-// followIntegration runs a flusher on the current integration bridge until ctx ends. It needs no API server.
+// followIntegration runs the loops of the current integration bridge until ctx ends. They need no API server.
 func (d *Daemon) followIntegration(ctx context.Context, layout *ovs.Layout, changed <-chan struct{}) {
 	for ctx.Err() == nil {
-		integration := layout.Integration()
-		flushing, stop := context.WithCancel(ctx)
+		bridge := layout.Integration()
+		current, stop := context.WithCancel(ctx)
 		var group sync.WaitGroup
-		if d.flushesUDP && integration.Name != "" {
-			group.Go(func() { d.flushConntrack(flushing, integration) })
+		if bridge.Name != "" {
+			group.Go(func() { d.syncIntegration(current, layout, bridge.Name) })
 		}
-		for ctx.Err() == nil && layout.Integration() == integration {
+		if bridge.Name != "" && d.flushesUDP {
+			group.Go(func() { d.flushConntrack(current, bridge) })
+		}
+		for ctx.Err() == nil && layout.Integration() == bridge {
 			select {
 			case <-ctx.Done():
 			case <-changed:

@@ -12,8 +12,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/node/conntrack"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
-	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
 
 const (
@@ -57,7 +57,7 @@ func (d *Daemon) flushConntrack(ctx context.Context, integration ovs.Integration
 	defer group.Wait()
 	group.Go(func() {
 		f.flows.Follow(ctx, f.bridge, ovs.Monitor{
-			Match: conntrack.NewConnections,
+			Matches: []string{conntrack.NewConnections},
 			Changed: func(line string) {
 				if ip, ok := conntrack.Changed(line); ok {
 					f.schedule(ip, retries{needs: roundsPerChange})
@@ -171,7 +171,7 @@ func nextRound(due map[netip.Addr]retries, stale []conntrack.Route) map[netip.Ad
 func (f *flusher) findStale(ctx context.Context, table *conntrack.Table) ([]conntrack.Route, error) {
 	var matches []string
 	for _, ip := range table.Destinations() {
-		matches = append(matches, conntrack.NewConnections+","+underlay.Filter(ip))
+		matches = append(matches, conntrack.NewConnections+","+openflow.Filter(ip))
 	}
 	if len(matches) == 0 {
 		return nil, nil

@@ -16,6 +16,9 @@ type metrics struct {
 	repairs, dumps    prometheus.Counter
 	flows, problems   prometheus.Gauge
 
+	integrationFlows                  prometheus.Gauge
+	integrationFailures, restoredPins prometheus.Counter
+
 	flushRounds, flushFailures, staleRoutes prometheus.Counter
 }
 
@@ -37,8 +40,12 @@ func newMetrics(registry prometheus.Registerer, d *Daemon) *metrics {
 		}, []string{"result"}),
 		repairs:  counter("ovnlb_daemon_repairs_total", "Bundles that restored flows that something else had changed."),
 		dumps:    counter("ovnlb_daemon_dumps_total", "Times that flows were read back from a provider bridge."),
-		flows:    gauge("ovnlb_daemon_flows", "Our flows on this node."),
+		flows:    gauge("ovnlb_daemon_flows", "Our flows on this node's provider bridges."),
 		problems: gauge("ovnlb_daemon_problems", "Things that keep a Subnet from being steered on this node; the log names them."),
+
+		integrationFlows:    gauge("ovnlb_daemon_integration_flows", "Our flows on this node's integration bridge."),
+		integrationFailures: counter("ovnlb_daemon_integration_failures_total", "Syncs of the integration bridge that failed; the log says why."),
+		restoredPins:        counter("ovnlb_daemon_restored_pins_total", "Clients' affinity flows that were put back after ovn-controller had wiped them."),
 
 		flushRounds: counter("ovnlb_daemon_udp_sweeps_total", "Comparisons of conntrack with OVN's flows."),
 		flushFailures: counter("ovnlb_daemon_udp_sweep_failures_total",

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
@@ -25,8 +26,8 @@ var errWaiting = errors.New("waiting")
 
 // flowTables are the OpenFlow tables of a node's bridges. ovs.Flows implements it.
 type flowTables interface {
-	Dump(ctx context.Context, bridge string) (underlay.Table, error)
-	DumpAt(ctx context.Context, bridge string, ip netip.Addr) (underlay.Table, error)
+	Dump(ctx context.Context, bridge string) (openflow.Table, error)
+	DumpAt(ctx context.Context, bridge string, ip netip.Addr) (openflow.Table, error)
 	Apply(ctx context.Context, bridge string, commands []string) error
 	Follow(ctx context.Context, bridge string, monitor ovs.Monitor)
 }
@@ -139,6 +140,10 @@ func (s *syncer) updatePlanner(ctx context.Context) ([]netip.Addr, error) {
 	changes.All = changes.All || listed && !s.portsListed
 	changed := s.planner.Update(changes.Changes)
 	s.portsListed, s.planned = listed, true
+	if listed {
+		s.steered.Store(new(s.planner.Switches()))
+		signal(s.wakeIntegration)
+	}
 	if len(changed) > 0 && s.work.cause == nil {
 		s.work.cause = &kube.Cause{Kind: cluster.KindSwitchPort}
 	}
@@ -161,7 +166,7 @@ func (s *syncer) replan(ips []netip.Addr) map[string][]string {
 			klog.InfoS("Cannot steer on this node", "reason", note)
 		}
 		for name := range s.bridges {
-			commands[name] = append(commands[name], underlay.Diff(before.Tables[name], next.Tables[name])...)
+			commands[name] = append(commands[name], openflow.Diff(before.Tables[name], next.Tables[name])...)
 		}
 	}
 	return commands
@@ -241,7 +246,7 @@ func (s *syncer) syncBridge(ctx context.Context, name string, commands []string)
 		if err != nil {
 			return err
 		}
-		repairs = append(repairs, underlay.Diff(have, s.tables.at(name, ip))...)
+		repairs = append(repairs, openflow.Diff(have, s.tables.at(name, ip))...)
 	}
 	return s.apply(ctx, name, repairs, true)
 }
@@ -254,14 +259,14 @@ func (s *syncer) syncWhole(ctx context.Context, name string, expected int) error
 		return err
 	}
 	s.adopt(name, have)
-	state, commands := s.bridges[name], underlay.Diff(have, s.tables.of(name))
+	state, commands := s.bridges[name], openflow.Diff(have, s.tables.of(name))
 	err = s.apply(ctx, name, commands, state.synced && len(commands) != expected)
 	state.synced = state.synced || err == nil
 	return err
 }
 
 // adopt lets refused Services keep the flows that they had on a bridge when this daemon started.
-func (s *syncer) adopt(name string, have underlay.Table) {
+func (s *syncer) adopt(name string, have openflow.Table) {
 	state := s.bridges[name]
 	if state.adopted || !s.isProviderBridge(name) {
 		return

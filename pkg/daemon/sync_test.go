@@ -17,6 +17,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/node/conntrack"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 	"github.com/ovnlb/ovnlb/pkg/program/config"
@@ -26,19 +27,19 @@ const bridgeName = "br-physical"
 
 // fakeBridge counts what is asked of it.
 type fakeBridge struct {
-	table           underlay.Table
+	table           openflow.Table
 	dumped, written int
 	failure         error
 }
 
-func (b *fakeBridge) Dump(context.Context, string) (underlay.Table, error) {
+func (b *fakeBridge) Dump(context.Context, string) (openflow.Table, error) {
 	b.dumped += 1 + len(b.table)
 	return maps.Clone(b.table), nil
 }
 
-func (b *fakeBridge) DumpAt(_ context.Context, _ string, ip netip.Addr) (underlay.Table, error) {
+func (b *fakeBridge) DumpAt(_ context.Context, _ string, ip netip.Addr) (openflow.Table, error) {
 	at := maps.Clone(b.table)
-	maps.DeleteFunc(at, func(match underlay.Match, _ underlay.Actions) bool { return underlay.DestinationOf(match) != ip })
+	maps.DeleteFunc(at, func(match openflow.Match, _ openflow.Actions) bool { return underlay.DestinationOf(match) != ip })
 	b.dumped += 1 + len(at)
 	return at, nil
 }
@@ -50,9 +51,9 @@ func (b *fakeBridge) Apply(_ context.Context, _ string, commands []string) error
 	for _, command := range commands {
 		_, rest, _ := strings.Cut(command, ",")
 		match, actions, adds := strings.Cut(rest, " actions=")
-		b.table[underlay.Match(match)] = underlay.Actions(actions)
+		b.table[openflow.Match(match)] = openflow.Actions(actions)
 		if !adds {
-			delete(b.table, underlay.Match(match))
+			delete(b.table, openflow.Match(match))
 		}
 		b.written++
 	}
@@ -70,7 +71,7 @@ type node struct {
 }
 
 // newNode starts a daemon that has ten steered Services, on a bridge that may hold an earlier one's flows.
-func newNode(t *testing.T, table underlay.Table, first string) *node {
+func newNode(t *testing.T, table openflow.Table, first string) *node {
 	d := New(config.DefaultDaemon(func(string) string { return "n1" }), nil, prometheus.NewRegistry())
 	n := &node{t: t, bridge: &fakeBridge{table: table}, now: underlay.Host{Providers: map[string]underlay.Bridge{"physical": {
 		Name: bridgeName, Uplinks: []int{1}, Patches: map[string]int{"lan": 2}, MACs: []lb.MAC{{2, 0, 0, 0, 0, 1}},
@@ -117,7 +118,7 @@ func (n *node) expectCost(what string, dumped, written int) {
 	if err := n.syncHost(n.t.Context(), n.now, []string{bridgeName}); err != nil {
 		n.t.Fatalf("%s: %v", what, err)
 	}
-	if diff := underlay.Diff(n.bridge.table, n.planner.Plan(n.now).Tables[bridgeName]); len(diff) > 0 || len(n.bridge.table) == 0 {
+	if diff := openflow.Diff(n.bridge.table, n.planner.Plan(n.now).Tables[bridgeName]); len(diff) > 0 || len(n.bridge.table) == 0 {
 		n.t.Errorf("after %s the bridge has %d flows, and lacks %q", what, len(n.bridge.table), diff)
 	}
 	if dumped >= 0 && n.bridge.dumped != dumped || written >= 0 && n.bridge.written != written {
@@ -126,7 +127,7 @@ func (n *node) expectCost(what string, dumped, written int) {
 }
 
 func TestTheCostFollowsTheChange(t *testing.T) {
-	n := newNode(t, underlay.Table{}, "")
+	n := newNode(t, openflow.Table{}, "")
 	n.expectCost("no change", 0, 0)
 	n.put(slice(3, "n2"))
 	n.expectCost("a backend that leaves, with its flow and that for ICMP errors", 0, 2)
@@ -142,12 +143,12 @@ func TestTheCostFollowsTheChange(t *testing.T) {
 }
 
 func TestOnlyWhatOthersChangeIsReadBack(t *testing.T) {
-	n := newNode(t, underlay.Table{}, "")
+	n := newNode(t, openflow.Table{}, "")
 	const match = "tcp,in_port=1,vlan_tci=0x0000/0x0fff,nw_dst=198.51.100.12,tp_dst=80"
 	event := func(kind, cookie, rest string) bool {
 		return n.tables.noteEvent(bridgeName, fmt.Sprintf(" event=%s table=0 cookie=%s %s", kind, cookie, rest))
 	}
-	ours := fmt.Sprintf("%#x", underlay.Cookie)
+	ours := fmt.Sprintf("%#x", openflow.Cookie)
 	admit := match + ",dl_dst=02:00:00:00:00:01 actions=set_field:00:00:00:01:00:01->eth_dst,output:2"
 	if event("ADDED", ours, match) || event("MODIFIED", ours, admit) || event("ADDED", "0x1000", "tcp,nw_dst=198.51.100.12 actions=output:9") {
 		t.Error("a flow that is as it should be, or is another's, was taken for damage")
@@ -164,7 +165,7 @@ func TestOnlyWhatOthersChangeIsReadBack(t *testing.T) {
 }
 
 func TestAFailedBundleIsRetried(t *testing.T) {
-	n := newNode(t, underlay.Table{}, "")
+	n := newNode(t, openflow.Table{}, "")
 	n.put(slice(3, "n2"))
 	n.bridge.failure = errors.New("the switch is away")
 	if err := n.syncHost(t.Context(), n.now, []string{bridgeName}); !errors.Is(err, n.bridge.failure) {
@@ -176,10 +177,10 @@ func TestAFailedBundleIsRetried(t *testing.T) {
 
 func TestARestartWritesNothingEvenForARefusedService(t *testing.T) {
 	const ranges = "loadBalancerSourceRanges: [203.0.113.0/24"
-	before := newNode(t, underlay.Table{}, ranges+"]").bridge.table
+	before := newNode(t, openflow.Table{}, ranges+"]").bridge.table
 	for _, spec := range []string{ranges + "]", ranges + ", nonsense]"} {
 		if n := newNode(t, maps.Clone(before), spec); n.bridge.written != 0 {
-			t.Errorf("with %s, a restart changed %q", spec, underlay.Diff(before, n.bridge.table))
+			t.Errorf("with %s, a restart changed %q", spec, openflow.Diff(before, n.bridge.table))
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 )
 
@@ -79,17 +80,17 @@ func (t *tables) destinations() []netip.Addr {
 }
 
 // at returns a bridge's flows for one destination.
-func (t *tables) at(bridge string, ip netip.Addr) underlay.Table {
+func (t *tables) at(bridge string, ip netip.Addr) openflow.Table {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.plans[ip].Tables[bridge]
 }
 
 // of returns all the flows of a bridge.
-func (t *tables) of(bridge string) underlay.Table {
+func (t *tables) of(bridge string) openflow.Table {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	all := make(underlay.Table, t.flows)
+	all := make(openflow.Table, t.flows)
 	for _, plan := range t.plans {
 		maps.Copy(all, plan.Tables[bridge])
 	}

@@ -37,7 +37,7 @@ func (e *examiner) daemons() {
 			lacking = append(lacking, node.Name)
 		}
 	}
-	const udp = "a UDP client that keeps sending can stay on a backend that has gone, or stay unanswered if it began before its VIP"
+	const losses = "UDP clients can stay on a backend that has gone, and each new client of sessionAffinity loses its first packet"
 	fix := "Check the DaemonSet's node selector and tolerations, and the log of its pod there."
 	if len(e.Workloads.Daemons) == 0 {
 		fix = "Install the daemon: the chart's value daemon.enabled."
@@ -46,14 +46,17 @@ func (e *examiner) daemons() {
 	case len(lacking) == 0:
 	case len(e.subnets((*cluster.Subnet).Steerable)) > 0:
 		e.add(NodeDaemon, Error, fix,
-			"no daemon is ready on node %s, so underlay ingress IPs are not steered there, and %s", Some(lacking), udp).Nodes = lacking
-	case len(e.Workloads.Daemons) > 0 || e.hasUDP():
-		e.add(NodeDaemon, Warning, fix, "no daemon is ready on node %s, so there %s", Some(lacking), udp).Nodes = lacking
+			"no daemon is ready on node %s, so underlay ingress IPs are not steered there, and %s", Some(lacking), losses).Nodes = lacking
+	case len(e.Workloads.Daemons) > 0 || e.needsDaemon():
+		e.add(NodeDaemon, Warning, fix, "no daemon is ready on node %s, so there %s", Some(lacking), losses).Nodes = lacking
 	}
 }
 
-func (e *examiner) hasUDP() bool {
+func (e *examiner) needsDaemon() bool {
 	for request := range cluster.Requests(e.Cluster) {
+		if request.Affinity > 0 && !request.HashAffinity {
+			return true
+		}
 		for address := range request.Addresses() {
 			if address.Protocol == lb.UDP {
 				return true

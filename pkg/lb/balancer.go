@@ -18,7 +18,7 @@ type Balancer struct {
 	OnRouter bool
 	// Affinity is the ClientIP timeout, or zero without affinity.
 	Affinity time.Duration
-	// HashAffinity asks for affinity by source hash, with no timeout, even without locality.
+	// HashAffinity asks for affinity by source hash alone, with no timeout.
 	HashAffinity bool
 	Frontends    []Frontend
 	// LeftOut lists the owner's addresses that are not Frontends.
@@ -83,6 +83,8 @@ type Frontend struct {
 	Endpoints []Endpoint
 	// Steering is set if Locality is Steered.
 	Steering *Steering
+	// ExtraSwitches are the switches outside the owner's VPC that balance the Frontend too, sorted.
+	ExtraSwitches []string
 }
 
 // Steering describes how outside traffic for an ingress IP enters an underlay Subnet.
@@ -93,7 +95,7 @@ type Steering struct {
 	Sources    []netip.Prefix
 	// Announcer is MetalLB's announcing node, if the Subnet opted in to the marker.
 	Announcer string
-	// OtherSwitches are the VPC's other balancing switches, sorted. It is set with Announcer.
+	// OtherSwitches are the VPC's other balancing switches, sorted. It is set with Announcer or Restricted.
 	OtherSwitches []string
 	// Electable are the nodes that MetalLB may elect as announcer, sorted: those with any serving endpoint.
 	Electable []string

@@ -18,10 +18,20 @@ const (
 // RenderOptions are the settings that decide what rows look like.
 type RenderOptions struct {
 	Mode Mode
-	// HashIPv6 says that the schema allows ipv6_src in selection_fields.
-	HashIPv6 bool
-	Check    CheckOptions
+	Schema
+	Check CheckOptions
 }
+
+// Schema says what the northbound schema has of the things that OVN 23.03 lacks.
+type Schema struct {
+	// HashIPv6 is ipv6_src in selection_fields.
+	HashIPv6 bool
+	// ACLTiers is the column tier, and the action pass.
+	ACLTiers bool
+}
+
+// NewestSchema has all of them.
+func NewestSchema() Schema { return Schema{HashIPv6: true, ACLTiers: true} }
 
 // CheckOptions time the health checks. OVN counts in whole seconds.
 type CheckOptions struct {

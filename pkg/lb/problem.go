@@ -35,6 +35,7 @@ const (
 	AmbiguousNetwork   Reason = "AmbiguousNetwork"
 	BackendsLimited    Reason = "BackendsLimited"
 	LocalityLimited    Reason = "LocalityLimited"
+	FloatingIPSilenced Reason = "FloatingIPSilenced"
 )
 
 // Reasons lists every Reason.
@@ -43,7 +44,7 @@ func Reasons() []Reason {
 		InvalidSpec, LimitExceeded, AddressConflict, AddressRefused, AddressUnanswered, AffinityClamped,
 		UnknownVPC, AmbiguousVPC, MixedVPCs, ServiceNameTaken, NoBackends, HealthCheckLacking,
 		NotSteered, WriteFailed, AffinityHashed, BackendUnplaced, BackendGone, FamilyUnavailable, NewerFormat,
-		NodeCannotServe, SubnetMisrouted, NoAddress, AmbiguousNetwork, BackendsLimited, LocalityLimited,
+		NodeCannotServe, SubnetMisrouted, NoAddress, AmbiguousNetwork, BackendsLimited, LocalityLimited, FloatingIPSilenced,
 	}
 }
 

@@ -9,28 +9,32 @@ import (
 // serveAnnounced has only the announcing node balance an address on its Subnet's switch. Pods of that Subnet on other
 // nodes then reach it over the underlay, as outside hosts do.
 func (p *planner) serveAnnounced(f *frontend) {
-	if _, hasChassis := p.Topology.OfNode(f.Steering.Announcer); !hasChassis {
+	announcer, hasChassis := p.Topology.OfNode(f.Steering.Announcer)
+	if !hasChassis {
 		// MetalLB's record can outlive the Node. A marker for it would leave no node to balance the address.
 		p.serveByNode(f)
 		return
 	}
 	onSubnet := *f
-	onSubnet.scope = scope{only: f.Steering.Subnet}
+	onSubnet.scope = onlyOn(f.Steering.Subnet)
 	own, _ := f.selector.For(lb.Node{Name: f.Steering.Announcer})
 
-	if p.markNatively(&onSubnet, own) {
-		if !f.Steering.Restricted {
-			// The marker's flows outrank a keyed row's, so that row can be in the VPC's group.
-			elsewhere := *f
-			p.serveByKeys(&elsewhere)
-		}
-		return
+	isNative := p.markNatively(&onSubnet, own)
+	if !isNative {
+		p.addKeys(&onSubnet, ownKeys(f, []lb.Chassis{announcer}))
 	}
-	p.addKeys(&onSubnet, []key{{suffix: "^" + markerVariable(letterNode, f.Steering.Announcer), backends: own}})
-	if !f.Steering.Restricted {
-		// Even if it is attached to no switch, this row shows ServedBy that the address is not restricted.
-		f.scope = scope{except: f.Steering.Subnet, others: f.Steering.OtherSwitches}
-		p.serveByNode(f)
+	switch {
+	case f.scope.only != "":
+	case isNative:
+		// The marker's flows outrank a keyed row's, so that row can be on the Subnet's switch too.
+		elsewhere := *f
+		p.serveByKeys(&elsewhere)
+	default:
+		// Even if it is attached to no switch, this row shows ServedBy that the source ranges are not unknown.
+		elsewhere := *f
+		elsewhere.scope = beside(f.Steering)
+		p.serveByNode(&elsewhere)
+		f.choice = elsewhere.choice
 	}
 }
 

@@ -52,7 +52,7 @@ func (env Environment) canaries(vpc string, stored *Plan) []*Row {
 		// Ports that are bound nowhere would make any northd seem to ignore the option.
 		return nil
 	}
-	p := env.newPlanner(&lb.Balancer{Owner: ClusterOwner(), VPC: vpc})
+	p := env.newPlanner(&lb.Balancer{Owner: ClusterOwner(), VPC: vpc}, &Plan{})
 	for _, family := range []Family{IPv4, IPv6} {
 		p.addCanary(ShapeLocal, netip.AddrPortFrom(canaryVIP(family), portPreferLocal), ports)
 		if env.Features.NewChassis {
@@ -61,7 +61,7 @@ func (env Environment) canaries(vpc string, stored *Plan) []*Row {
 	}
 	marked := netip.AddrPortFrom(canaryVIP(IPv4), portMarker)
 	p.addCanary(ShapeLocal, marked, ports).ExternalIDs[keyMarker+marked.String()] = ports[0]
-	return p.finish(nil).Rows
+	return p.finish().Rows
 }
 
 // canaryPorts returns the ports of a few nodes that are up.

@@ -108,10 +108,11 @@ const (
 	WhyOldChassis   Why = "old-chassis"
 	WhyNoOption     Why = "no-option"
 	// These are about one Frontend, not about the cluster.
-	WhyInexact Why = "inexact"
-	WhyAgreed  Why = "agreed"
-	WhyWide    Why = "wide"
-	WhyCostly  Why = "costly"
+	WhyInexact  Why = "inexact"
+	WhyAgreed   Why = "agreed"
+	WhyWide     Why = "wide"
+	WhyCostly   Why = "costly"
+	WhyAffinity Why = "affinity"
 )
 
 // Choice is the Rendering of one Behaviour in one Family.
@@ -140,6 +141,7 @@ func (c Choice) Because() string {
 		WhyInexact:      option + " would not give every node exactly its backends now",
 		WhyAgreed:       "all nodes get the same backends now",
 		WhyCostly:       option + " would cost northd too much for so many frontends, nodes and backends",
+		WhyAffinity:     option + " would not keep clients on their backends",
 		WhyWide:         "keys would cost more than they save",
 	}[c.Why]
 }

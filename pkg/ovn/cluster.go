@@ -43,8 +43,11 @@ func differsOnlyByRemovedChassis(have, want map[Variable]string, topology *lb.To
 type Attachments struct {
 	// VPCs holds the VPC of each switch that should balance. With an empty one, a switch keeps what it has.
 	VPCs map[string]string
-	// Probed holds the switches that need the ACL for the answers to probes.
-	Probed map[string]bool
+	// ACLs are those that all owners share.
+	ACLs ACLs
+	// Gateways holds, for some underlay switches, a value that changes when a gateway there moves. If it is nil,
+	// the gateways are not known, and the switches keep what they have.
+	Gateways map[string]string
 	// Spare reports whether a chassis must keep its Chassis_Template_Var row even when that is empty.
 	Spare func(chassis string) bool
 }

@@ -1,6 +1,7 @@
 package ovn
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -13,6 +14,8 @@ import (
 // Database reads what the northbound database holds for an owner. northbound.Mirror implements it.
 type Database interface {
 	Stored(lb.Owner) Plan
+	// FloatingIP returns a distributed floating IP of a logical port, or "".
+	FloatingIP(port string) string
 }
 
 // Inputs is all that a Decision depends on.
@@ -41,7 +44,10 @@ func (in Inputs) Decide(owner lb.Owner) Decision {
 	}
 	d.Result = in.Resolve(owner, stored)
 
-	env := Environment{RenderOptions: in.Options, Features: in.Features, Topology: d.Topology, Observations: in.Observations}
+	checkFloatingIPs(&d.Balancer, in.Database.FloatingIP)
+	env := Environment{
+		RenderOptions: in.Options, Features: in.Features, Topology: d.Topology, Observations: in.Observations, FloatingIP: in.Database.FloatingIP,
+	}
 	switch {
 	case stored.Newer != nil:
 		d.Plan = d.Stored
@@ -71,16 +77,20 @@ func (d *Decision) Serving() bool { return !d.Refused && len(d.Frontends) > 0 }
 // Attachments returns what the switches should have. A chassis keeps its empty template row if a node names it,
 // or if spare returns true.
 func (in Inputs) Attachments(spare func(chassis string) bool) Attachments {
-	want := Attachments{Probed: map[string]bool{}}
+	var want Attachments
+	var probed []string
 	var topology *lb.Topology
 	in.Read(func(index cluster.Index) {
 		want.VPCs, topology = index.Switches(), index.Topology()
 		for vip := range cluster.All[*cluster.Vip](index) {
 			if vip.Generated && cluster.ProbeVip(index, vip.Subnet) == vip {
-				want.Probed[vip.Subnet] = true
+				probed = append(probed, vip.Subnet)
 			}
 		}
+		want.Gateways = in.gateways(index)
 	})
+	slices.Sort(probed)
+	want.ACLs = ACLs{ProbeACL(): probed, hairpinACL(in.Options.Schema): slices.Sorted(maps.Keys(want.VPCs))}
 	want.Spare = func(chassis string) bool {
 		_, inUse := topology.WithID(chassis)
 		return inUse || spare(chassis)

@@ -62,16 +62,18 @@ func (p *planner) divide(f *frontend) division {
 	if byZone {
 		for _, name := range slices.Sorted(maps.Keys(p.Topology.Zones)) {
 			backends, _ := f.selector.For(lb.Node{Zone: name})
+			variable := markerVariable(letterZone, name)
 			position[name] = len(d.zones)
-			d.zones = append(d.zones, zone{suffix: "^" + markerVariable(letterZone, name), backends: backends, all: p.Topology.Zones[name]})
+			d.zones = append(d.zones, zone{suffix: "^" + variable, backends: f.slots.shared(variable, backends), all: p.Topology.Zones[name]})
 		}
 	} else {
-		d.zones = []zone{{backends: shared, all: p.Topology.All}}
+		d.zones = []zone{{backends: f.slots.shared("", shared), all: p.Topology.All}}
 	}
 	for _, chassis := range p.candidates(f) {
 		z := &d.zones[position[chassis.Zone]]
 		own, _ := f.selector.For(chassis.Node)
-		if !sameBackends(own, z.backends) {
+		// Under a hash, a node keeps its own list even while that has the same backends, since its slots differ.
+		if f.slots != nil || !sameBackends(own, z.backends) {
 			z.exceptions = append(z.exceptions, chassis)
 		}
 	}
@@ -161,7 +163,7 @@ func ownKeys(f *frontend, nodes []lb.Chassis) []key {
 	var keys []key
 	for _, chassis := range nodes {
 		if backends, verdict := f.selector.For(chassis.Node); verdict == lb.Forward {
-			keys = append(keys, key{suffix: "^" + markerVariable(letterNode, chassis.Name), backends: backends})
+			keys = append(keys, key{suffix: "^" + markerVariable(letterNode, chassis.Name), backends: f.slots.ofNode(chassis, backends)})
 		}
 	}
 	return keys

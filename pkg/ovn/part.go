@@ -41,7 +41,7 @@ func nameInPart(name string, part int) string {
 }
 
 func cutScope(name string) (before, scope string) {
-	at := strings.IndexAny(name, onlySwitch+exceptSwitch)
+	at := strings.IndexAny(name, scopeMarks)
 	if at < 0 {
 		return name, ""
 	}
@@ -102,7 +102,7 @@ func (p *planner) divideRows(rows, stored []*Row) []*Row {
 		return rows
 	}
 	parts := p.assignParts(placements(rows), placements(stored))
-	divided := probeRows(rows)
+	divided := slices.DeleteFunc(slices.Clone(rows), (*Row).serves)
 	for _, row := range servingRows(rows) {
 		divided = slices.AppendSeq(divided, maps.Values(row.divide(parts)))
 	}

@@ -17,6 +17,8 @@ type Environment struct {
 	Features     Features
 	Topology     *lb.Topology
 	Observations lb.Observations
+	// FloatingIP is Database.FloatingIP.
+	FloatingIP func(port string) string
 	// renderings is set while the southbound database is unreachable. See asStored.
 	renderings map[lb.Address]Rendering
 }
@@ -42,19 +44,19 @@ func (env Environment) Render(b *lb.Balancer, stored *Plan) Rendered {
 	if env.Observations.Health() == lb.HealthStale {
 		env = env.asStored(b, stored.Rows)
 	}
-	final := env.newPlanner(b)
+	final := env.newPlanner(b, stored)
 	if len(stored.Variables) > 0 && len(b.Frontends) > 0 {
 		final.out.Variables = make(map[Variable]string, len(stored.Variables))
 	}
 	final.serveAll()
 	final.probeAll()
-	rendered := Rendered{Plan: final.finish(stored.Rows), Uses: final.uses}
+	rendered := Rendered{Plan: final.finish(), Uses: final.uses}
 
 	probes := probeRows(stored.Rows)
 	if sameRows(probes, probeRows(rendered.Plan.Rows)) && maps.Equal(stored.Variables, rendered.Plan.Variables) {
 		return rendered
 	}
-	interim := env.newPlanner(b)
+	interim := env.newPlanner(b, stored)
 	interim.stored = stored
 	interim.serveAll()
 	if interim.cannotWait {
@@ -62,7 +64,7 @@ func (env Environment) Render(b *lb.Balancer, stored *Plan) Rendered {
 	}
 	interim.out.Rows = append(interim.out.Rows, probes...)
 	interim.out.Variables = stored.Variables
-	rendered.Interim = new(interim.finish(stored.Rows))
+	rendered.Interim = new(interim.finish())
 	return rendered
 }
 
@@ -70,6 +72,13 @@ func (env Environment) Render(b *lb.Balancer, stored *Plan) Rendered {
 type planner struct {
 	Environment
 	*lb.Balancer
+	// before is what the database holds, and storedLists caches its lists of backends for newSlotter.
+	before      *Plan
+	storedLists map[lb.Address]map[string]string
+	// pinnedBefore and pinnedNow belong to placeLocalBackend.
+	pinnedBefore, pinnedNow map[netip.Addr]pinnedBackend
+	// restricted holds the Frontends of each IP that has source ranges.
+	restricted map[netip.Addr][]*lb.Frontend
 	// stored is set while making the interim plan, which may use only the stored variables.
 	stored *Plan
 	// cannotWait means that the stored variables cannot serve some address, so there is no interim plan.
@@ -89,11 +98,14 @@ type planner struct {
 	uses []Use
 }
 
-func (env Environment) newPlanner(b *lb.Balancer) *planner {
-	return &planner{Environment: env, Balancer: b, rows: map[string]*Row{}, fallbacks: map[Family]sharedFallback{}}
+func (env Environment) newPlanner(b *lb.Balancer, before *Plan) *planner {
+	return &planner{
+		Environment: env, Balancer: b, before: before,
+		rows: map[string]*Row{}, fallbacks: map[Family]sharedFallback{}, restricted: map[netip.Addr][]*lb.Frontend{},
+	}
 }
 
-func (p *planner) finish(stored []*Row) Plan {
+func (p *planner) finish() Plan {
 	rows := make([]*Row, 0, len(p.rows))
 	for _, row := range p.rows {
 		if row.PrefersLocal() {
@@ -102,7 +114,7 @@ func (p *planner) finish(stored []*Row) Plan {
 		slices.SortFunc(row.Checks, func(a, b Check) int { return cmp.Compare(a.VIP, b.VIP) })
 		rows = append(rows, row)
 	}
-	rows = p.divideRows(rows, stored)
+	rows = p.divideRows(rows, p.before.Rows)
 	p.recordUnhealthy(rows)
 	p.out.Rows = append(rows, p.out.Rows...)
 	sortRows(p.out.Rows)
@@ -115,6 +127,16 @@ type frontend struct {
 	selector lb.Selector
 	scope    scope
 	choice   Choice
+	slots    *slotter
+}
+
+func (f *frontend) mayDifferByNode() bool { return f.MayBeHinted || f.selector.DependsOnNode() }
+
+func (f *frontend) sources() []netip.Prefix {
+	if f.Steering == nil {
+		return nil
+	}
+	return f.Steering.Sources
 }
 
 func (f *frontend) vip() string { return f.Address.AddrPort.String() }
@@ -123,23 +145,43 @@ func (p *planner) serveAll() {
 	for i := 0; i < len(p.Frontends) && !p.cannotWait; i++ {
 		p.serve(&p.Frontends[i])
 	}
+	p.addRangeACLs()
+	p.addDrainingRows()
 }
 
-// serve puts a Frontend in the cheapest kind of row that gives every node exactly its backends.
+// serve puts a Frontend on its own VPC's switches, and on any others that it asks for.
 func (p *planner) serve(in *lb.Frontend) {
-	f := &frontend{Frontend: in, selector: lb.NewSelector(in)}
-	if f.Locality == lb.Anywhere && !f.MayBeHinted && !f.selector.DependsOnNode() {
+	f := frontend{Frontend: in, selector: lb.NewSelector(in), slots: p.newSlotter(in.Address), scope: scopeOf(in)}
+	if len(in.ExtraSwitches) > 0 {
+		extra := f
+		extra.scope = extraScopeOf(in)
+		p.serveOnScope(&extra)
+	}
+	p.serveOnScope(&f)
+	if f.mayDifferByNode() {
+		p.uses = append(p.uses, Use{f.Address, f.choice})
+	}
+	if ip := f.Address.Addr(); len(f.sources()) > 0 {
+		p.restricted[ip] = append(p.restricted[ip], in)
+	}
+}
+
+// serveOnScope puts a Frontend in the cheapest kind of row that gives every node exactly its backends.
+func (p *planner) serveOnScope(f *frontend) {
+	if !f.mayDifferByNode() {
 		backends, _ := f.selector.For(lb.Node{})
-		p.servePlainly(f, backends)
+		p.servePlainly(f, f.slots.shared("", backends))
 		return
 	}
 	// The variable is there before it is needed, so that no endpoint change has to write it.
 	p.provideAddress(f.Address.Addr())
 	f.choice = choose(p.Mode, p.Features, behaviourOf(f.Locality), familyOf(f.Address.Addr()))
 	p.keepRendering(f)
-	if f.Steering != nil && f.Steering.Restricted {
-		// On other switches the row would let pods bypass the source ranges.
-		f.scope.only = f.Steering.Subnet
+	if p.hashesClients() && f.choice.Rendering != RenderKeyed {
+		f.choice.Rendering, f.choice.Why = RenderKeyed, WhyAffinity
+	}
+	if p.pinsClients() {
+		p.addAffinityRows(f)
 	}
 	// With a marker for a node that has no backend, no node would balance the VIP.
 	if f.Steering != nil && f.selector.HasLocal(f.Steering.Announcer) {
@@ -147,7 +189,6 @@ func (p *planner) serve(in *lb.Frontend) {
 	} else {
 		p.serveByNode(f)
 	}
-	p.uses = append(p.uses, Use{f.Address, f.choice})
 }
 
 func (p *planner) serveByNode(f *frontend) {
@@ -173,8 +214,8 @@ func (p *planner) serveByNode(f *frontend) {
 // servePlainly gives all nodes the same backends. With none, connections are refused.
 func (p *planner) servePlainly(f *frontend, backends []netip.AddrPort) {
 	shape := ShapePlain
-	// A Frontend with locality keeps its hash, so that clients stay put when the nodes stop agreeing.
-	if p.Affinity > 0 && (p.HashAffinity || f.selector.DependsOnNode()) {
+	// A Frontend that may differ by node has its timeout on another row.
+	if p.hashesClients() || p.pinsClients() && f.mayDifferByNode() {
 		shape = ShapeHashed
 	}
 	p.row(f, shape).VIPs[f.vip()] = join(backends)
@@ -186,10 +227,10 @@ func (p *planner) row(f *frontend, shape Shape) *Row {
 	row := p.rows[name]
 	if row == nil {
 		row = &Row{
-			Name: name, Protocol: f.Address.Protocol, VIPs: map[string]string{}, Switch: f.scope.only, Switches: f.scope.others,
+			Name: name, Protocol: f.Address.Protocol, VIPs: map[string]string{}, Switch: f.scope.only, Switches: f.scope.switches,
 			Options: shape.options(f.Address.Protocol, familyOf(f.Address.Addr())), ExternalIDs: p.record(),
 		}
-		if f.scope.suffix() == "" && shape != ShapeProbe {
+		if f.scope.suffix == "" && !shapes[shape].auxiliary {
 			row.Group = GroupName(p.VPC)
 		}
 		if p.OnRouter && shape != ShapeProbe {
@@ -197,34 +238,23 @@ func (p *planner) row(f *frontend, shape Shape) *Row {
 		}
 		p.rows[name] = row
 	}
-	switch {
-	case p.Affinity == 0 || !shapes[shape].forwards:
-	case shape == ShapePlain:
-		row.Options[optionAffinity] = seconds(p.Affinity)
-	default:
-		// OVN's affinity flows outrank its local ones and do not work with templates.
+	if p.pinsClients() && shapes[shape].pins {
+		row.Options[optionAffinity] = seconds(p.timeout(shape))
+	}
+	// A pin takes a moment to reach the datapath. The hash sends a client's first burst to one backend meanwhile.
+	if p.Affinity > 0 && shapes[shape].forwards {
 		row.SelectionFields = p.hashFields(row.SelectionFields, f.Address.Addr())
+	}
+	if sources := f.sources(); len(sources) > 0 {
+		if key := keySources + f.Address.Addr().String(); row.ExternalIDs[key] == "" {
+			row.ExternalIDs[key] = joinRanges(sources)
+		}
 	}
 	return row
 }
 
 func (p *planner) rowName(f *frontend, shape Shape) string {
-	return rowPrefix(p.Owner, f.Address.Protocol) + shape.suffix(familyOf(f.Address.Addr())) + f.scope.suffix()
-}
-
-// hashFields returns sorted selection_fields that also tell the clients of vip
-// apart. ip_src alone hashes all IPv6 clients alike; before ipv6_src, the next
-// best is their MAC.
-func (p *planner) hashFields(fields []string, vip netip.Addr) []string {
-	switch {
-	case vip.Is6() && p.HashIPv6:
-		return []string{"ip_src", "ipv6_src"}
-	case vip.Is6():
-		return []string{"eth_src", "ip_src"}
-	case fields == nil:
-		return []string{"ip_src"}
-	}
-	return fields
+	return rowPrefix(p.Owner, f.Address.Protocol) + shape.suffix(familyOf(f.Address.Addr())) + f.scope.suffix
 }
 
 func seconds(d time.Duration) string { return strconv.Itoa(int(d / time.Second)) }

@@ -49,11 +49,7 @@ func (p *planner) probe(f *frontend) {
 	})
 }
 
-// isProbe goes by the name, so that a row which someone has edited is still known for what it is.
-func (r *Row) isProbe() bool {
-	shape, known := r.Shape()
-	return known && shape == ShapeProbe
-}
+func (r *Row) isProbe() bool { return r.hasShape(ShapeProbe) }
 
 func probeRows(rows []*Row) []*Row {
 	var probes []*Row
@@ -63,10 +59,6 @@ func probeRows(rows []*Row) []*Row {
 		}
 	}
 	return probes
-}
-
-func servingRows(rows []*Row) []*Row {
-	return slices.DeleteFunc(slices.Clone(rows), (*Row).isProbe)
 }
 
 func sameRows(a, b []*Row) bool {
@@ -87,12 +79,3 @@ func ProbeSubnets(rows []*Row) []string {
 	slices.Sort(subnets)
 	return slices.DeleteFunc(slices.Compact(subnets), func(name string) bool { return name == "" })
 }
-
-// The ACL that lets a backend answer its probes. OVN exempts those answers from ACLs,
-// but not from the ones applied after load balancing, which is where Kube-OVN puts a
-// NetworkPolicy's egress rules. OVN consumes all that the match admits, so no policy is weakened.
-const (
-	ProbeACLName     = "ovnlb-probe-replies"
-	ProbeACLMatch    = "eth.dst == $svc_monitor_mac && (tcp || icmp4 || icmp6)"
-	ProbeACLPriority = 32767
-)

@@ -102,10 +102,7 @@ func KeyAddress(key string) (netip.AddrPort, bool) {
 // Addresses returns, sorted, what an owner's rows balance.
 func Addresses(rows []*Row) []lb.Address {
 	var addresses []lb.Address
-	for _, row := range rows {
-		if row.isProbe() {
-			continue
-		}
+	for _, row := range servingRows(rows) {
 		for key := range row.VIPs {
 			if vip, ok := KeyAddress(key); ok {
 				addresses = append(addresses, lb.Address{AddrPort: vip, Protocol: row.Protocol})
@@ -119,10 +116,7 @@ func Addresses(rows []*Row) []lb.Address {
 // BackendIPs returns the addresses to which an owner's rows and variables send traffic.
 func (p *Plan) BackendIPs() map[netip.Addr]bool {
 	lists := map[string]bool{}
-	for _, row := range p.Rows {
-		if row.isProbe() {
-			continue
-		}
+	for _, row := range servingRows(p.Rows) {
 		for _, list := range row.VIPs {
 			lists[list] = true
 		}

@@ -57,7 +57,7 @@ func ServedBy(rows []*Row) lb.Served {
 	}
 	served.Assumed = served.VPC != "" && !confirmed
 
-	// Source ranges keep an address off all switches but one. Only the daemons need to know the ranges themselves.
+	// Before format 3, source ranges kept an address off all switches but one, and were not recorded.
 	if isForOneSwitch := func(row *Row) bool { return strings.Contains(row.Name, onlySwitch) }; slices.ContainsFunc(rows, isForOneSwitch) {
 		open := lb.Served{Addresses: Addresses(slices.DeleteFunc(slices.Clone(rows), isForOneSwitch))}
 		for _, address := range served.Addresses {
@@ -66,11 +66,34 @@ func ServedBy(rows []*Row) lb.Served {
 			}
 		}
 	}
+	for _, row := range rows {
+		row.readSources(&served)
+	}
 	return served
 }
 
+func (r *Row) isFormat1() bool { return r.ExternalIDs[KeyFormat] <= "1" }
+
+// readSources notes the source ranges that the row records.
+func (r *Row) readSources(served *lb.Served) {
+	for key, list := range r.ExternalIDs {
+		text, isSources := strings.CutPrefix(key, keySources)
+		ip, err := netip.ParseAddr(text)
+		if !isSources || err != nil {
+			continue
+		}
+		var ranges []netip.Prefix
+		for text := range strings.SplitSeq(list, ",") {
+			if prefix, err := lb.ParseRange(text); err == nil {
+				ranges = append(ranges, prefix)
+			}
+		}
+		served.Restrict(ip, ranges)
+	}
+}
+
 func (r *Row) confirmsVPC() bool {
-	if r.ExternalIDs[KeyFormat] == CurrentFormat {
+	if !r.isFormat1() {
 		return r.ExternalIDs[keyAssumed] == ""
 	}
 	// Format 1 does not say, but it put an owner that had backends in their VPC.
@@ -107,7 +130,7 @@ func (p *Plan) Unhealthy() map[lb.Target]bool {
 				targets = append(targets, target)
 			}
 		}
-		if row.ExternalIDs[KeyFormat] != CurrentFormat && row.isProbe() {
+		if row.isFormat1() && row.isProbe() {
 			targets = append(targets, unserved(row, p.BackendIPs())...)
 		}
 	}

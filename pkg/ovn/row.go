@@ -16,12 +16,16 @@ const (
 	KeyFormat = "ovnlb.io/format"
 	KeyVPC    = "ovnlb.io/vpc"
 	// CurrentFormat is the format that ovnlb writes. It reads every earlier one.
-	CurrentFormat = "2"
+	CurrentFormat = "3"
 
 	keyUID          = "ovnlb.io/uid"
 	keyAssumed      = "ovnlb.io/vpc-assumed"
 	keyUnhealthy    = "ovnlb.io/out"
 	keyProbeSubnets = "ovnlb.io/probe-subnets"
+	// keyNode is followed by a backend's IP, and holds its node.
+	keyNode = "ovnlb.io/node/"
+	// keySources is followed by a VIP, and holds its source ranges.
+	keySources = "ovnlb.io/sources/"
 
 	keyMarker = "kube-ovn.io/local-external-vip/"
 	// Kube-OVN spares a Subnet's probe Vip while a health check has this key.
@@ -33,6 +37,7 @@ type Plan struct {
 	// Rows are sorted by name.
 	Rows      []*Row
 	Variables map[Variable]string
+	ACLs      ACLs
 }
 
 // Row is a Load_Balancer row and where it is attached.
@@ -47,7 +52,7 @@ type Row struct {
 	Checks          []Check
 	// Group, Switch or Switches names what holds the row. A probe row has none of them.
 	Group, Switch string
-	// Switches is sorted. It is for a row that is on all of a VPC's switches but one.
+	// Switches is sorted. It is for a row that is on several switches, and in no group.
 	Switches []string
 	// Router names the logical router that holds the row too, if one does.
 	Router string

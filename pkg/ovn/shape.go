@@ -22,6 +22,9 @@ const (
 	ShapeDrop
 	ShapeListsDrop
 	ShapeProbe
+	ShapeAffinity
+	ShapeAffinityMoved
+	ShapeDraining
 )
 
 // ShapeInfo is how the rows of one Shape are written, and what they mean.
@@ -35,6 +38,10 @@ type ShapeInfo struct {
 	option string
 	// forwards is false for a row that passes no traffic on.
 	forwards bool
+	// pins means that the row gets the owner's affinity timeout.
+	pins bool
+	// auxiliary means that no client connects to the row's keys.
+	auxiliary bool
 }
 
 const (
@@ -45,7 +52,7 @@ const (
 )
 
 var shapes = []ShapeInfo{
-	ShapePlain:  {Meaning: "the same backends for every node", forwards: true},
+	ShapePlain:  {Meaning: "the same backends for every node", forwards: true, pins: true},
 	ShapeHashed: {Suffix: "/hashed", Meaning: "the same backends for every node, chosen by the client's address", forwards: true},
 	ShapeLocal: {
 		Suffix: "/local", Meaning: "northd prefers each node's own backends",
@@ -69,8 +76,11 @@ var shapes = []ShapeInfo{
 	},
 	ShapeDrop: {Suffix: "/drop", Meaning: "drops on the nodes where no other row forwards"},
 	// Only format 1 has this shape.
-	ShapeListsDrop: {Suffix: "/nodes-drop", Meaning: "drops on the nodes that have its variable", Rendering: RenderLists, option: optionTemplate},
-	ShapeProbe:     {Suffix: "/probe", Meaning: "carries health checks, and no traffic"},
+	ShapeListsDrop:     {Suffix: "/nodes-drop", Meaning: "drops on the nodes that have its variable", Rendering: RenderLists, option: optionTemplate},
+	ShapeProbe:         {Suffix: "/probe", Meaning: "carries health checks, and no traffic", auxiliary: true},
+	ShapeAffinity:      {Suffix: "/affinity", Meaning: "keeps each client on the backend that another row has chosen", option: optionDistributed, pins: true},
+	ShapeAffinityMoved: {Suffix: "/affinity-moved", Meaning: "the same for backends that have changed their node", option: optionDistributed, pins: true},
+	ShapeDraining:      {Suffix: "/draining", Meaning: "keeps the router translating the answers of open connections, and takes no new ones", auxiliary: true},
 }
 
 // Info returns the Shape's entry in the table.
@@ -107,7 +117,7 @@ func (s Shape) options(protocol lb.Protocol, family Family) map[string]string {
 func (r *Row) Shape() (Shape, bool) {
 	owner, _ := lb.ParseOwner(r.ExternalIDs[KeyOwner])
 	suffix, ours := strings.CutPrefix(r.Name, rowPrefix(owner, r.Protocol))
-	if at := strings.IndexAny(suffix, partMark+onlySwitch+exceptSwitch); at >= 0 {
+	if at := strings.IndexAny(suffix, partMark+scopeMarks); at >= 0 {
 		suffix = suffix[:at]
 	}
 	for i := range shapes {
@@ -118,45 +128,27 @@ func (r *Row) Shape() (Shape, bool) {
 	return 0, false
 }
 
+// hasShape goes by the name, so that a row which someone has edited is still known for what it is.
+func (r *Row) hasShape(shape Shape) bool {
+	own, known := r.Shape()
+	return known && own == shape
+}
+
+// serves reports whether the row's keys are addresses that clients connect to.
+func (r *Row) serves() bool {
+	shape, known := r.Shape()
+	return !known || !shapes[shape].auxiliary
+}
+
+// Chooses reports whether the row can decide what happens to a new connection.
+func (r *Row) Chooses() bool {
+	return r.Attached() && !r.hasShape(ShapeAffinity) && !r.hasShape(ShapeAffinityMoved)
+}
+
+func servingRows(rows []*Row) []*Row {
+	return slices.DeleteFunc(slices.Clone(rows), func(row *Row) bool { return !row.serves() })
+}
+
 func rowPrefix(owner lb.Owner, protocol lb.Protocol) string {
 	return "ovnlb/" + owner.String() + "/" + protocol.String()
-}
-
-// The name of a row that is not in its VPC's group ends with one of these, and a switch's name.
-const (
-	onlySwitch   = "@"
-	exceptSwitch = "!"
-)
-
-// BelongsOn reports whether a row's name says that it may belong on a switch.
-func BelongsOn(rowName, switchName string) bool {
-	return strings.HasSuffix(rowName, onlySwitch+switchName) || strings.Contains(rowName, exceptSwitch)
-}
-
-// SetSwitches records the switches that hold a stored row, in the field that its name calls for.
-func (r *Row) SetSwitches(names []string) {
-	slices.Sort(names)
-	switch {
-	case len(names) == 0:
-	case strings.Contains(r.Name, exceptSwitch):
-		r.Switches = names
-	default:
-		r.Switch = names[len(names)-1]
-	}
-}
-
-// scope is the switches that a row is for. The zero value is all those of the VPC.
-type scope struct {
-	only, except string
-	others       []string
-}
-
-func (s scope) suffix() string {
-	switch {
-	case s.only != "":
-		return onlySwitch + s.only
-	case s.except != "":
-		return exceptSwitch + s.except
-	}
-	return ""
 }

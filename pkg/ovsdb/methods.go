@@ -21,9 +21,9 @@ func (c *Conn) Monitor(ctx context.Context, columns Columns, handle Handler) err
 	return c.MonitorWhere(ctx, columns, nil, handle)
 }
 
-// Where holds, for some tables, the condition that a row must meet to be monitored.
-// A row that stops meeting it is reported as deleted.
-type Where map[string]libovsdb.Condition
+// Where holds, for some tables, the conditions of which a row must meet one to be monitored.
+// A row that stops meeting any is reported as deleted.
+type Where map[string][]libovsdb.Condition
 
 // MonitorWhere is Monitor for only some rows.
 func (c *Conn) MonitorWhere(ctx context.Context, columns Columns, where Where, handle Handler) error {
@@ -41,11 +41,7 @@ func (c *Conn) MonitorWhere(ctx context.Context, columns Columns, where Where, h
 func (c *Conn) monitor(ctx context.Context, timeout time.Duration, database string, columns Columns, where Where, handle Handler) error {
 	requests := map[string][]libovsdb.MonitorRequest{}
 	for table, names := range columns {
-		request := libovsdb.MonitorRequest{Columns: names}
-		if condition, narrowed := where[table]; narrowed {
-			request.Where = []libovsdb.Condition{condition}
-		}
-		requests[table] = []libovsdb.MonitorRequest{request}
+		requests[table] = []libovsdb.MonitorRequest{{Columns: names, Where: where[table]}}
 	}
 	c.mu.Lock()
 	c.monitors[strconv.Quote(database)] = handle

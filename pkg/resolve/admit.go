@@ -85,6 +85,8 @@ func (r *resolution) admitIngress(s *cluster.Service, vip cluster.VIP, subnet *c
 	f.Steering.Electable = slices.Sorted(maps.Keys(r.candidates()))
 	if statuses := r.Index.AnnouncementsOf(s.Key()); subnet.Marker && len(statuses) == 1 {
 		f.Steering.Announcer = statuses[0].Node
+	}
+	if restricted || f.Steering.Announcer != "" {
 		f.Steering.OtherSwitches = r.switchesBeside(subnet.Name)
 	}
 	return f, true

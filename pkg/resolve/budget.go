@@ -148,10 +148,8 @@ func (d *draft) boundAffinity() {
 	}
 	entries, widest := 0, 0
 	for _, f := range d.out.Frontends {
-		if f.Locality == lb.Anywhere {
-			entries += len(f.Endpoints)
-			widest = max(widest, len(f.Endpoints))
-		}
+		entries += len(f.Endpoints)
+		widest = max(widest, len(f.Endpoints))
 	}
 	budget := min(lb.MaxAffinityEntries, lb.MaxAffinityFlows/max(1, d.switches))
 	switch {

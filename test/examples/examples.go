@@ -84,15 +84,12 @@ func localFirst(clients, backends []*lab.Pod, vip netip.Addr, sticky bool) []che
 
 func metalLB(l *lab.Lab) error {
 	subnet, err := l.AddSubnet(lab.SubnetSpec{
-		Name: underlayName, CIDR: underlayCIDR, Provider: ProviderName, EnableExternalLBAddress: true, U2O: !l.PlainUnderlay,
+		Name: underlayName, CIDR: underlayCIDR, Provider: ProviderName, EnableExternalLBAddress: true,
 	})
 	if err != nil {
 		return err
 	}
 	fmt.Printf("\n3. yamls/examples/metallb-underlay.yaml: ingress IP %s, a pod on each node\n", subnet.Pool(0))
-	if subnet.U2O {
-		fmt.Println("   (with u2oInterconnection, since a plain underlay takes Kube-OVN's build of OVN)")
-	}
 	if err := l.AddNamespace(lab.MetalLBNamespace); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
@@ -226,6 +227,25 @@ func (l *Lab) awaitPorts(pods ...*Pod) error {
 		return nil
 	}
 	return inOrder(func() error { return errOnly(l.NBCtl(c...)) }, l.Sync)
+}
+
+// AddAddresses gives the pod's primary port more addresses, so that it can stand for many clients.
+func (p *Pod) AddAddresses(count int) ([]Addrs, error) {
+	i := p.Interfaces[0]
+	var added []Addrs
+	all := texts(i.IPs)
+	for range count {
+		addrs, err := i.Subnet.allocate()
+		if err == nil {
+			err = p.ns.do(func() error { return addSecondary(podLink(0), i.Subnet.ranges.withLength(addrs)...) })
+		}
+		if err != nil {
+			return nil, err
+		}
+		added, all = append(added, addrs), append(all, texts(addrs)...)
+	}
+	_, err := p.lab.NBCtl("lsp-set-addresses", i.Port, i.MAC.String()+" "+strings.Join(all, " "))
+	return added, errors.Join(err, p.lab.Sync())
 }
 
 // Heard is Server.Heard.

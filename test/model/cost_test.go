@@ -109,6 +109,8 @@ func (c countingIndex) NodeAt(ip netip.Addr) string { return counted(c.meter, c.
 func (c countingIndex) Switches() map[string]string { return counted(c.meter, c.Index.Switches()) }
 
 // Stored implements ovn.Database.
+func (plans) FloatingIP(string) string { return "" }
+
 func (p plans) Stored(owner lb.Owner) ovn.Plan { return p[owner] }
 
 // program returns the objects of a shape, and a World in which its rows have been written.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 	flowpkg "github.com/ovnlb/ovnlb/pkg/node/underlay"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/test/driver"
@@ -129,7 +130,7 @@ func (p *planner) checkKeyIsCurrent(t *rapid.T, to destination, f flow, seen tal
 }
 
 // checkFlowsAreCurrent goes by the one Service that has the underlay's addresses.
-func (p *planner) checkFlowsAreCurrent(t *rapid.T, node string, table flowpkg.Table, seen tally) {
+func (p *planner) checkFlowsAreCurrent(t *rapid.T, node string, table openflow.Table, seen tally) {
 	s, exists := p.world["Service/service-2"].(*corev1.Service)
 	current := p.world.currentBackends(lb.ServiceOwner("default", "service-2"), defaultVPC, seen)
 	isLocal := func(nodes []string) bool { return slices.Contains(nodes, node) }

@@ -39,7 +39,7 @@ func (f flags) options() (cluster.Options, lb.RenderOptions) {
 		options.ServiceRanges = append(options.ServiceRanges, netip.MustParsePrefix(text))
 	}
 	check := lb.CheckOptions{Interval: time.Second, Timeout: time.Second, SuccessCount: 1, FailureCount: 1}
-	return options, lb.RenderOptions{Mode: f.Mode, HashIPv6: true, Check: check}
+	return options, lb.RenderOptions{Mode: f.Mode, Schema: lb.NewestSchema(), Check: check}
 }
 
 // drawPlanner returns a controller that has listed a cluster's objects, and has yet to sync.

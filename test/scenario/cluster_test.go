@@ -48,7 +48,7 @@ func newStage(t *testing.T, flags []string) *stage {
 	args := append([]string{"--ovn-nb-addr=unix:nb", "--service-cluster-ip-range=192.0.2.0/24"}, flags...)
 	_, err := config.Load(settings, args, os.Stdout)
 	must(t, err)
-	c := &stage{t: t, controller: server.Start(t, settings.ClusterOptions(), settings.RenderOptions(true)), daemons: map[string]*driver.Daemon{}}
+	c := &stage{t: t, controller: server.Start(t, settings.ClusterOptions(), settings.RenderOptions(lb.NewestSchema())), daemons: map[string]*driver.Daemon{}}
 	c.controller.OnRuleWork = func(work rules.RuleWork) {
 		puts, deletes := driver.Objects(work)
 		for _, o := range deletes {

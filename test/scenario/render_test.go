@@ -68,6 +68,9 @@ func renderRows(c *driver.Controller) page {
 		for _, row := range stored.Rows {
 			p.addRow(owner, c.Session.Served(owner).VPC, row)
 		}
+		for _, acl := range slices.SortedFunc(maps.Keys(stored.ACLs), func(a, b ovn.ACL) int { return cmp.Compare(a.Match, b.Match) }) {
+			p.addf(name, "  ACL in tier %d at %d on %s: %s: %s", acl.Tier, acl.Priority, strings.Join(stored.ACLs[acl], ","), acl.Match, acl.Action)
+		}
 		for _, v := range slices.SortedFunc(maps.Keys(stored.Variables), compareVariables) {
 			p.addf(name, "  on %s: %s=%q", v.Chassis, v.Name, stored.Variables[v])
 		}
@@ -93,7 +96,7 @@ func (p *page) addRow(owner lb.Owner, vpc string, row *ovn.Row) {
 	column("option", row.Options)
 	column("mapping", row.Mappings)
 	others := maps.Clone(row.ExternalIDs)
-	for key, want := range map[string]string{ovn.KeyOwner: owner.String(), ovn.KeyFormat: "2", ovn.KeyVPC: vpc} {
+	for key, want := range map[string]string{ovn.KeyOwner: owner.String(), ovn.KeyFormat: "3", ovn.KeyVPC: vpc} {
 		if others[key] != want {
 			p.addf(row.Name, "    lacks the mark %s", key)
 		}

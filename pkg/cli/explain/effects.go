@@ -42,7 +42,7 @@ func (reader *Reader) Effects(b *lb.Balancer, stored, want *ovn.Plan) []string {
 			say("OVN will start to balance this %s for pods", f.Origin)
 		}
 		if f.Steering != nil && f.Steering.Restricted {
-			say("only loadBalancerSourceRanges will be let in from outside")
+			say("only loadBalancerSourceRanges will be let in")
 		}
 	}
 	for _, address := range Addresses(stored) {

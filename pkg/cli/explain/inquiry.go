@@ -5,8 +5,10 @@ import (
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // maxQueries bounds each kind of query. Each runs a command in a pod; ovn-trace reads the whole southbound database.
@@ -91,13 +93,37 @@ func (reader *Reader) inquireOfNodes(in *Inquiry, f *Frontend, r *Report) {
 			in.Bridges = append(in.Bridges, &Bridge{Node: node, Vlan: vlan, Address: f.address})
 		}
 	}
+	pinned := q.Balancer.Affinity > 0 && !q.Balancer.HashAffinity
+	addressed := reader.needsMAC(q.From, steering)
 	for _, path := range f.Paths {
 		for _, node := range nodes {
 			if path.Outcome == Forwarded && (q.From.isInside() || slices.Contains(path.Nodes, node)) {
-				in.Tables = append(in.Tables, &Table{Node: node, Address: f.address, want: path.Backends})
+				in.Tables = append(in.Tables, &Table{Node: node, Address: f.address, want: path.Backends, pinned: pinned, addressed: addressed})
 			}
 		}
 	}
+}
+
+// needsMAC reports whether a client's frames for a steered address reach the backend only through the daemon's flows.
+func (reader *Reader) needsMAC(c *Client, steering *lb.Steering) bool {
+	if steering == nil || c.isInside() && c.Subnet != steering.Subnet {
+		return false
+	}
+	if _, routed := reader.routerMAC(steering.Subnet); routed {
+		// The provider bridge gives an outside client's frames the router's MAC.
+		return c.isInside()
+	}
+	// Kube-OVN's northd sets the MAC itself, if no router has a port on the switch.
+	return reader.Features.PreferLocal.IPv4 == ovn.Ignored || reader.hasGateway(steering.Subnet)
+}
+
+func (reader *Reader) hasGateway(subnet string) bool {
+	for eip := range cluster.All[*cluster.EIP](reader.Cluster) {
+		if eip.Subnet == subnet && eip.Type == apis.EIPTypeRouterPort {
+			return true
+		}
+	}
+	return false
 }
 
 func (reader *Reader) inquireOfBackends(in *Inquiry, f *Frontend, r *Report) {

@@ -3,22 +3,17 @@ package explain
 import (
 	"slices"
 
-	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// podAtIngressIP warns if a steered ingress IP may not work from the client's pod. The cluster IP always does.
+// podAtIngressIP checks the client's pod against the source ranges of a steered ingress IP.
 func (d *diagnosis) podAtIngressIP(f *lb.Frontend) {
-	subnet := f.Steering.Subnet
-	_, routed := d.routerMAC(subnet)
-	switch {
-	case d.From.Subnet != subnet && f.Steering.Restricted:
-		d.add(doctor.Warning, "Use the cluster IP from pods.", "%s has source ranges, so only the switch %s balances it", f.Address, subnet)
-	case d.From.Subnet == subnet && routed && f.Steering.Announcer == "":
-		d.add(doctor.Warning, "Use the cluster IP from pods, or annotate the Subnet with "+apis.AnnotationMarker+"=true.",
-			"the Subnet %s has a router port and no announcing-node marker, so its pods' frames for %s can miss the backend", subnet, f.Address)
-		d.report.skip(CheckPipeline, "a frame for %s has the announcing node's MAC, and is not followed over the wire", f.Address)
+	if d.From.Port == nil || len(f.Steering.Sources) == 0 {
+		return
+	}
+	if source := addressOfFamily(d.From.Port.IPs, f.Address.Addr()); source.IsValid() {
+		d.checkSource(source, f.Address.Addr(), f.Steering.Sources)
 	}
 }
 

@@ -108,12 +108,19 @@ func (d *diagnosis) sourceRanges(vip cluster.VIP) {
 	case len(ranges) == 0:
 	case !source.IsValid():
 		d.report.skip(CheckRanges, "only some sources are let in; name one with --from outside/ADDRESS")
-	case source.Is4() == vip.IP.Is4() && !lb.Contains(ranges, source):
-		var texts []string
-		for _, r := range ranges {
-			texts = append(texts, r.String())
-		}
-		d.add(doctor.Error, "Add the client's range to spec.loadBalancerSourceRanges.",
-			"%s is outside the loadBalancerSourceRanges of %s, which are %s", source, vip.IP, doctor.Some(texts))
+	case source.Is4() == vip.IP.Is4():
+		d.checkSource(source, vip.IP, ranges)
 	}
+}
+
+func (d *diagnosis) checkSource(source, vip netip.Addr, ranges []netip.Prefix) {
+	if lb.Contains(ranges, source) {
+		return
+	}
+	var texts []string
+	for _, r := range ranges {
+		texts = append(texts, r.String())
+	}
+	d.add(doctor.Error, "Add the client's range to spec.loadBalancerSourceRanges.",
+		"%s is outside the loadBalancerSourceRanges of %s, which are %s", source, vip, doctor.Some(texts))
 }

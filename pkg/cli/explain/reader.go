@@ -88,17 +88,30 @@ func (reader *Reader) vpcOf(subnet string) string {
 	return ""
 }
 
-// servingRows returns, for each address, one of our attached rows that has it. A row that only drops is the last choice.
+// servingRows returns, for each address, one of our attached rows that has it. It prefers one with the affinity
+// timeout, and one that only drops is the last choice.
 func servingRows(rows []*ovn.Row) map[lb.Address]*ovn.Row {
 	serving := map[lb.Address]*ovn.Row{}
 	for _, row := range rows {
 		for _, address := range Addresses(&ovn.Plan{Rows: []*ovn.Row{row}}) {
-			if serving[address] == nil || row.Options["reject"] == "true" {
+			if rankOf(row) > rankOf(serving[address]) {
 				serving[address] = row
 			}
 		}
 	}
 	return serving
+}
+
+func rankOf(row *ovn.Row) int {
+	switch {
+	case row == nil:
+		return 0
+	case row.Options["affinity_timeout"] != "":
+		return 3
+	case row.Options["reject"] == "true":
+		return 2
+	}
+	return 1
 }
 
 // Addresses returns, sorted, what the attached rows of a Plan balance.
@@ -109,5 +122,5 @@ func Addresses(p *ovn.Plan) []lb.Address {
 // inView returns the rows that apply to a client whose Subnet is unknown. Such a client is assumed
 // to be in the VIP's own Subnet, if there is one, so the rows for the other switches are left out.
 func inView(rows []*ovn.Row) []*ovn.Row {
-	return slices.DeleteFunc(slices.Clone(rows), func(row *ovn.Row) bool { return len(row.Switches) > 0 })
+	return slices.DeleteFunc(slices.Clone(rows), (*ovn.Row).AvoidsOwnSubnet)
 }

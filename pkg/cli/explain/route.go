@@ -79,7 +79,7 @@ type entry func(lb.Node) flow
 func (reader *Reader) route(rows []*ovn.Row, variables variables, f *lb.Frontend) route {
 	var entries []entry
 	for _, row := range rows {
-		if row.Protocol != f.Address.Protocol || !row.Attached() {
+		if row.Protocol != f.Address.Protocol || !row.Chooses() {
 			continue
 		}
 		if row.IsTemplate() {
@@ -131,6 +131,7 @@ func flowOf(row *ovn.Row, list string) flow {
 	f := flow{Answer: Answer{Outcome: Dropped}, foreign: row.ExternalIDs[ovn.KeyOwner] == ""}
 	f.Backends = ovn.ParseBackends(list)
 	slices.SortFunc(f.Backends, netip.AddrPort.Compare)
+	f.Backends = slices.Compact(f.Backends)
 	switch {
 	case len(f.Backends) > 0:
 		f.Outcome = Forwarded

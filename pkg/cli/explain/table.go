@@ -1,12 +1,15 @@
 package explain
 
 import (
+	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/node/integration"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 )
 
 // Table asks whether a node's integration bridge balances an address as the rows say.
@@ -16,9 +19,13 @@ type Table struct {
 
 	// Flows are those for the address's IP, and Groups all groups, as ovs-ofctl prints them.
 	Flows, Groups string
-	Err           error
+	// Ours are the daemon's flows on that bridge. They are read only if NeedsDaemon.
+	Ours openflow.Table
+	Err  error
 
 	want []netip.AddrPort
+	// pinned is set for affinity with a timeout. addressed is set if the daemon must give the frames their MAC.
+	pinned, addressed bool
 }
 
 var (
@@ -34,8 +41,19 @@ func (t *Table) weigh(r *Report) {
 	case !t.hasBackends():
 		r.fail("If it lasts, see that ovn-northd runs in ovn-central and ovn-controller in that node's ovs-ovn, and read their logs.",
 			"the flows on %s do not balance %s as the rows say, so OVN has not brought the rows to that node", t.Node, t.Address)
+	case t.addressed && !integration.Steers(t.Ours, t.Address.Addr()):
+		r.fail(runDaemon, "the integration bridge of %s lacks the daemon's flows, so frames for %s do not get their backend's MAC", t.Node, t.Address)
+	case t.pinned && !integration.KeepsFirstPackets(t.Ours):
+		r.Also = append(r.Also, Fault{
+			fmt.Sprintf("the integration bridge of %s lacks the daemon's flows, so OVN drops each new client's first packet to %s", t.Node, t.Address), runDaemon,
+		})
 	}
 }
+
+const runDaemon = "See that ovnlb-daemon runs on that node, and read its log."
+
+// NeedsDaemon reports whether the connection depends on the daemon's flows on the integration bridge.
+func (t *Table) NeedsDaemon() bool { return t.pinned || t.addressed }
 
 // hasBackends reports whether one of the groups that the flows use has exactly the wanted backends.
 func (t *Table) hasBackends() bool {
@@ -55,7 +73,7 @@ func (t *Table) hasBackends() bool {
 			}
 		}
 		slices.SortFunc(backends, netip.AddrPort.Compare)
-		if slices.Equal(backends, t.want) {
+		if slices.Equal(slices.Compact(backends), t.want) {
 			return true
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 )
 
 // unquote reads a value as ovs-vsctl prints it, which is in quotes only where it needs them.
@@ -46,10 +47,19 @@ func (f *Finder) ProviderBridge(ctx context.Context, node, provider string) (str
 
 // FlowsTo returns a bridge's flows for one destination, as ovs-ofctl prints them.
 func (f *Finder) FlowsTo(ctx context.Context, node, bridge string, ip netip.Addr) (string, error) {
-	match := "ipv6,ipv6_dst=" + ip.String()
-	if ip.Is4() {
-		match = "ip,nw_dst=" + ip.String()
+	return f.flows(ctx, node, bridge, openflow.Filter(ip))
+}
+
+// OurFlows returns the daemon's flows on a bridge.
+func (f *Finder) OurFlows(ctx context.Context, node, bridge string) (openflow.Table, error) {
+	dump, err := f.flows(ctx, node, bridge, openflow.OurCookies())
+	if err != nil {
+		return nil, err
 	}
+	return openflow.ParseDump(dump)
+}
+
+func (f *Finder) flows(ctx context.Context, node, bridge, match string) (string, error) {
 	return f.RunOnNode(ctx, node, "ovs-ofctl", "--no-names", "--protocols=OpenFlow15", "--", "dump-flows", bridge, match)
 }
 

@@ -112,10 +112,21 @@ func (l *Layout) Integration() Integration {
 	return Integration{}
 }
 
+// IntegrationPatches returns, by Subnet, the integration bridge's ports that lead to provider bridges.
+func (l *Layout) IntegrationPatches() map[string]int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, b := range l.tables["Bridge"] {
+		if b.name == l.integration() {
+			return l.describe(b, nil).Patches
+		}
+	}
+	return nil
+}
+
 func (l *Layout) integration() string { return cmp.Or(l.setting("ovn-bridge"), "br-int") }
 
-// Bridges returns the names of the bridges that may hold our flows: all but
-// ovn-controller's own, whose flows it alone manages.
+// Bridges returns the names of all bridges but the integration bridge.
 func (l *Layout) Bridges() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -11,8 +11,8 @@ import (
 
 // Monitor receives the changes to a bridge's flows. Its functions may be called concurrently.
 type Monitor struct {
-	// Match, if it is set, narrows the flows.
-	Match string
+	// Matches, if there are any, narrow the flows to those within one of them. ovs-ofctl takes two at most.
+	Matches []string
 	// Changed gets each line of "ovs-ofctl monitor".
 	Changed func(line string)
 	// Missed reports that Changed may have missed changes. It is called when the monitor starts, after it
@@ -25,8 +25,15 @@ func (f Flows) Follow(ctx context.Context, bridge string, m Monitor) {
 	// Pdeathsig fires when the thread that started the child exits, so that thread must stay.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	args := []string{"monitor", "--unixctl=none", f.target(bridge)}
+	for _, match := range m.Matches {
+		args = append(args, "watch:!initial,"+match)
+	}
+	if len(m.Matches) == 0 {
+		args = append(args, "watch:!initial")
+	}
 	for {
-		cmd := f.command(ctx, bundleProtocol, "monitor", "--unixctl=none", f.target(bridge), strings.TrimSuffix("watch:!initial,"+m.Match, ","))
+		cmd := f.command(ctx, bundleProtocol, args...)
 		// The reply to the request comes on standard output, and the changes on standard error.
 		cmd.Stdout = &lineWriter{visit: func(string) { m.Missed() }}
 		cmd.Stderr = &lineWriter{visit: func(line string) {

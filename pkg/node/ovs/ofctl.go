@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ovnlb/ovnlb/pkg/node/underlay"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 )
 
 const (
@@ -70,22 +70,21 @@ func (f Flows) stream(ctx context.Context, input string, stdout io.Writer, proto
 }
 
 // Dump returns our flows on a bridge.
-func (f Flows) Dump(ctx context.Context, bridge string) (underlay.Table, error) {
+func (f Flows) Dump(ctx context.Context, bridge string) (openflow.Table, error) {
 	return f.dump(ctx, bridge, "")
 }
 
 // DumpAt returns those of our flows on a bridge that are for one IP.
-func (f Flows) DumpAt(ctx context.Context, bridge string, ip netip.Addr) (underlay.Table, error) {
-	return f.dump(ctx, bridge, ","+underlay.Filter(ip))
+func (f Flows) DumpAt(ctx context.Context, bridge string, ip netip.Addr) (openflow.Table, error) {
+	return f.dump(ctx, bridge, ","+openflow.Filter(ip))
 }
 
-func (f Flows) dump(ctx context.Context, bridge, filter string) (underlay.Table, error) {
-	ours := fmt.Sprintf("cookie=%#x/%#x", underlay.Cookie&underlay.CookieMask, underlay.CookieMask)
-	dump, err := f.run(ctx, "", "dump-flows", "--no-stats", f.target(bridge), ours+filter)
+func (f Flows) dump(ctx context.Context, bridge, filter string) (openflow.Table, error) {
+	dump, err := f.run(ctx, "", "dump-flows", "--no-stats", f.target(bridge), openflow.OurCookies()+filter)
 	if err != nil {
 		return nil, err
 	}
-	return underlay.ParseDump(dump)
+	return openflow.ParseDump(dump)
 }
 
 // EachFlow calls visit with each flow of the integration bridge that is within a match.
@@ -98,7 +97,7 @@ func (f Flows) EachGroup(ctx context.Context, bridge, group string, visit func(l
 	return f.stream(ctx, "", &lineWriter{visit: visit}, ovnProtocol, "dump-groups", f.target(bridge), group)
 }
 
-// Apply runs the commands of underlay.Diff as one bundle.
+// Apply runs the commands of openflow.Diff as one bundle.
 func (f Flows) Apply(ctx context.Context, bridge string, commands []string) error {
 	_, err := f.run(ctx, strings.Join(commands, "\n"), "add-flows", "--bundle", f.target(bridge), "-")
 	return err

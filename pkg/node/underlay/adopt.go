@@ -11,6 +11,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 )
 
 // signatureOf hashes a Service's UID. The flows are the daemon's only persistent state, so each steered IP
@@ -24,7 +25,7 @@ func signatureOf(uid string) string {
 
 // Adopt restores the last accepted addresses and source ranges of refused Services from the flows that
 // an earlier daemon left on a bridge. If it returns true, the caller must call Update with Changes.All.
-func (p *Planner) Adopt(host Host, bridge string, table Table) (adopted bool) {
+func (p *Planner) Adopt(host Host, bridge string, table openflow.Table) (adopted bool) {
 	stored := readStoredFlows(table)
 	p.resolver.Read(func(index cluster.Index) {
 		for s := range cluster.All[*cluster.Service](index) {
@@ -58,10 +59,10 @@ type storedFlow struct {
 	from      netip.Prefix
 	vlan      string
 	signature string
-	actions   Actions
+	actions   openflow.Actions
 }
 
-func readStoredFlows(table Table) storedFlows {
+func readStoredFlows(table openflow.Table) storedFlows {
 	stored := storedFlows{signed: map[string][]netip.Addr{}, flows: map[netip.Addr][]storedFlow{}}
 	for match, actions := range table {
 		f := readMatch(match)
@@ -78,7 +79,7 @@ func readStoredFlows(table Table) storedFlows {
 }
 
 // readMatch leaves a field that does not parse at its zero value, which matches no Service.
-func readMatch(match Match) storedFlow {
+func readMatch(match openflow.Match) storedFlow {
 	var f storedFlow
 	var ip netip.Addr
 	var port uint64
@@ -181,8 +182,8 @@ func (stored storedFlows) entriesOn(n network, ip netip.Addr) []entry {
 			if f.from.IsValid() {
 				e.sources = append(e.sources, f.from)
 			}
-			isLetIn = isLetIn || strings.HasPrefix(string(f.actions), actionSetMAC)
-			isGuard = isGuard || f.actions != actionDrop
+			isLetIn = isLetIn || strings.HasPrefix(string(f.actions), openflow.SetMAC)
+			isGuard = isGuard || f.actions != openflow.Drop
 		}
 		// Port zero is for fragments. On a bridge without signatures, a flow to the host is taken to be a guard.
 		if address.Port() == 0 || isGuard && !isLetIn && len(stored.signed) == 0 {

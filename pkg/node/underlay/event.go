@@ -2,40 +2,35 @@ package underlay
 
 import (
 	"net/netip"
-	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 )
 
-// Event is a change to one flow, as "ovs-ofctl monitor" prints it. That output lacks the priority.
+// Event is a change to one flow, as "ovs-ofctl monitor" prints it.
 type Event struct {
 	// Destination is zero for a flow that is not for a single IP.
 	Destination netip.Addr
-	deleted     bool
-	flow        printed
+	flow        openflow.Flow
 }
 
 // ParseEvent reads one line of a monitor's output. It returns false for a line that is not about a flow.
 func ParseEvent(line string) (Event, bool) {
-	kind, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
-	if kind != "event=ADDED" && kind != "event=MODIFIED" && kind != "event=DELETED" {
-		return Event{}, false
-	}
-	flow, err := parseFlow(rest)
-	return Event{Destination: DestinationOf(newMatch(flow.fields...)), deleted: kind == "event=DELETED", flow: flow}, err == nil
+	flow, err := openflow.Parse(line)
+	isChange := flow.Event == openflow.Added || flow.Event == openflow.Modified || flow.Event == openflow.Deleted
+	return Event{DestinationOf(openflow.NewMatch(flow.Fields...)), flow}, err == nil && isChange
 }
 
 // Departs reports whether the change may have made the bridge differ from want, the flows for its Destination.
-func (e Event) Departs(want Table) bool {
+func (e Event) Departs(want openflow.Table) bool {
+	deleted := e.flow.Event == openflow.Deleted
 	for _, priority := range []string{priorityAddress, priorityDrop, priorityAdmit} {
-		actions, wanted := want[newMatch(append(e.flow.fields, priority)...)]
+		actions, wanted := want[openflow.NewMatch(append(e.flow.Fields, priority)...)]
 		if wanted {
-			return e.deleted || e.flow.effect() != actions
+			return deleted || e.flow.Effect() != actions
 		}
 	}
-	return e.flow.isOurs() && !e.deleted
+	return e.flow.IsOurs() && !deleted
 }
 
 // DestinationOf returns the IP that a flow is for, or zero.
-func DestinationOf(match Match) netip.Addr { return readMatch(match).to.Addr() }
-
-// Filter returns the ovs-ofctl match that selects the flows for an IP.
-func Filter(ip netip.Addr) string { return strings.Join(ipMatch(ip), ",") }
+func DestinationOf(match openflow.Match) netip.Addr { return readMatch(match).to.Addr() }

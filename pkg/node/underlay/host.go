@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 )
 
 // Host is what the flows depend on in one node's Open vSwitch.
@@ -39,7 +40,7 @@ const localPort = 65534
 
 // toHost returns the actions that deliver a frame of a VLAN to the host's interface with a MAC.
 // NORMAL would not do: while the bridge has not learned that MAC, it floods the frame into OVN.
-func (b *Bridge) toHost(vlan uint16, mac lb.MAC) Actions {
+func (b *Bridge) toHost(vlan uint16, mac lb.MAC) openflow.Actions {
 	for _, tag := range []uint16{vlan, 0} {
 		at := slices.IndexFunc(b.Internal, func(port InternalPort) bool { return port.Tag == tag && slices.Contains(port.MACs, mac) })
 		if at >= 0 {
@@ -49,13 +50,13 @@ func (b *Bridge) toHost(vlan uint16, mac lb.MAC) Actions {
 	return actionLocal
 }
 
-func (p InternalPort) output() Actions {
-	output := Actions(fmt.Sprintf("output:%d", p.Number))
+func (p InternalPort) output() openflow.Actions {
+	output := openflow.Actions(fmt.Sprintf("output:%d", p.Number))
 	if p.Number == localPort {
 		output = actionLocal
 	}
 	if p.Tag != 0 {
-		return actionUntag + "," + output
+		return openflow.Untag + "," + output
 	}
 	return output
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/node/integration"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 )
 
 // Kube-OVN's daemon has its own flows at 10000 and deletes any at 10001. It also parses and rewrites
@@ -18,47 +20,43 @@ const (
 	priorityDrop    = "priority=10003"
 	priorityAdmit   = "priority=10004"
 
-	actionDrop   = "drop"
-	actionLocal  = "LOCAL"
-	actionReturn = "IN_PORT"
-	actionUntag  = "strip_vlan"
-	actionSetMAC = "mod_dl_dst:"
+	actionLocal = "LOCAL"
 	// actionReassemble commits nothing, so the zone only keeps these fragments apart from others.
 	actionReassemble = "ct(table=0,zone=65011)"
 )
 
-// placeholderMAC belongs to no port. Kube-OVN's northd replaces it with the backend's MAC after the DNAT.
-var placeholderMAC = lb.MAC{0, 0, 0, 1, 0, 1}
+// afterHandshake matches every TCP segment but a connection's first.
+const afterHandshake = "tcp_flags=+ack"
 
 // segment is one VLAN of one bridge.
 type segment struct {
 	Bridge
 	network
-	table Table
+	table openflow.Table
 }
 
 // add adds one flow for each uplink.
-func (seg segment) add(actions Actions, priority string, fields ...string) {
+func (seg segment) add(actions openflow.Actions, priority string, fields ...string) {
 	for _, uplink := range seg.Uplinks {
-		seg.table[newMatch(slices.Concat(fields, []string{priority, vlanMatch(seg.vlan), fmt.Sprintf("in_port=%d", uplink)})...)] = actions
+		seg.table[openflow.NewMatch(slices.Concat(fields, []string{priority, vlanMatch(seg.vlan), fmt.Sprintf("in_port=%d", uplink)})...)] = actions
 	}
 }
 
 // admit applies actions to the frames for an address that have a host MAC as destination and an allowed source.
-func (seg segment) admit(e entry, own lb.MAC, actions Actions) {
+func (seg segment) admit(e entry, own lb.MAC, actions openflow.Actions, more ...string) {
 	sources := e.sources
 	if len(sources) == 0 {
 		sources = []netip.Prefix{{}}
 	}
 	for _, from := range sources {
-		seg.add(actions, priorityAdmit, slices.Concat(portMatch(e.address), sourceMatch(from), macMatch(own))...)
+		seg.add(actions, priorityAdmit, slices.Concat(portMatch(e.address), sourceMatch(from), macMatch(own), more)...)
 	}
 }
 
 // reassemble has conntrack reassemble an IP's fragments. The bridge sees no L4 port
 // in a fragment, so only the whole datagram can match the flows of its Service.
 func (seg segment) reassemble(ip netip.Addr) {
-	seg.add(actionReassemble, priorityAddress, append(ipMatch(ip), "ct_state=-trk")...)
+	seg.add(actionReassemble, priorityAddress, append(openflow.ToIP(ip), "ct_state=-trk")...)
 }
 
 // guardFragments keeps out of OVN the fragments that conntrack returns without reassembling them, as it
@@ -68,11 +66,11 @@ func (seg segment) guardFragments(address lb.Address) {
 	kinds := [][]string{portMatch(fragmentsOf(address))}
 	if ip.Is6() {
 		// Only an IPv6 datagram's first fragment shows its protocol.
-		kinds = append(kinds, append(ipMatch(ip), "nw_proto=44"))
+		kinds = append(kinds, append(openflow.ToIP(ip), "nw_proto=44"))
 	}
 	for _, kind := range kinds {
 		fields := slices.Concat(kind, []string{"ct_state=+trk"})
-		seg.add(actionDrop, priorityDrop, fields...)
+		seg.add(openflow.Drop, priorityDrop, fields...)
 		for _, own := range seg.MACs {
 			seg.add(seg.toHost(seg.vlan.ID, own), priorityAdmit, slices.Concat(fields, macMatch(own))...)
 		}
@@ -86,35 +84,19 @@ func fragmentsOf(address lb.Address) lb.Address {
 
 // passTooBig lets path MTU discovery work. The ICMP error may be about the host's own connection
 // from the same IP, so both OVN and the host get a copy, and conntrack finds the connection.
-func (seg segment) passTooBig(ip netip.Addr, own lb.MAC, enter Actions) {
-	fields := []string{"icmp", "icmp_type=3", "icmp_code=4", destination(ip)}
+func (seg segment) passTooBig(ip netip.Addr, own lb.MAC, enter openflow.Actions) {
+	fields := []string{"icmp", "icmp_type=3", "icmp_code=4", openflow.Destination(ip)}
 	if ip.Is6() {
-		fields = []string{"icmp6", "icmp_type=2", destination(ip)}
+		fields = []string{"icmp6", "icmp_type=2", openflow.Destination(ip)}
 	}
-	actions := enter + Actions(","+actionSetMAC+own.String()+",") + seg.toHost(seg.vlan.ID, own)
+	actions := enter + openflow.Actions(","+openflow.SetMAC+own.String()+",") + seg.toHost(seg.vlan.ID, own)
 	seg.add(actions, priorityAdmit, slices.Concat(fields, macMatch(own))...)
 }
-
-// hairpin serves the Subnet's own pods on the announcing node. They send to the host's MAC, which OVN keeps on a
-// switch with a router port. So the translated frame leaves by the patch port, and must be sent back to the backend.
-func (seg segment) hairpin(backend local) {
-	patch, patched := seg.Patches[seg.subnet.Name]
-	hasRouterPort := seg.subnet.U2O || seg.subnet.LogicalGateway
-	if !seg.subnet.Marker || !hasRouterPort || !patched || backend.mac == (lb.MAC{}) {
-		return
-	}
-	fields := append(ipMatch(backend.ip), priorityAdmit, fmt.Sprintf("in_port=%d", patch), vlanMatch(seg.vlan))
-	for _, own := range seg.MACs {
-		seg.table[newMatch(slices.Concat(fields, macMatch(own))...)] = returnTo(backend.mac)
-	}
-}
-
-func returnTo(mac lb.MAC) Actions { return Actions(actionSetMAC + mac.String() + "," + actionReturn) }
 
 // sign adds the signature flow of an IP. See signatureOf.
 func (seg segment) sign(ip netip.Addr, uid string) {
 	if uid != "" {
-		seg.table[newMatch(append(ipMatch(ip), priorityAddress, "metadata="+signatureOf(uid))...)] = actionDrop
+		seg.table[openflow.NewMatch(append(openflow.ToIP(ip), priorityAddress, "metadata="+signatureOf(uid))...)] = openflow.Drop
 	}
 }
 
@@ -127,7 +109,7 @@ func entryMAC(s *cluster.Subnet) lb.MAC {
 	case s.U2OMAC != lb.MAC{}:
 		return s.U2OMAC
 	}
-	return placeholderMAC
+	return integration.PlaceholderMAC
 }
 
 func vlanMatch(vlan *cluster.Vlan) string {
@@ -139,26 +121,12 @@ func vlanMatch(vlan *cluster.Vlan) string {
 
 func macMatch(mac lb.MAC) []string { return []string{"dl_dst=" + mac.String()} }
 
-func destination(ip netip.Addr) string {
-	if ip.Is4() {
-		return "nw_dst=" + ip.String()
-	}
-	return "ipv6_dst=" + ip.String()
-}
-
-func ipMatch(ip netip.Addr) []string {
-	if ip.Is4() {
-		return []string{"ip", destination(ip)}
-	}
-	return []string{"ipv6", destination(ip)}
-}
-
 func portMatch(to lb.Address) []string {
 	protocol := to.Protocol.String()
 	if to.Addr().Is6() {
 		protocol += "6"
 	}
-	return []string{protocol, destination(to.Addr()), fmt.Sprintf("tp_dst=%d", to.Port())}
+	return []string{protocol, openflow.Destination(to.Addr()), fmt.Sprintf("tp_dst=%d", to.Port())}
 }
 
 // sourceMatch matches a range, or anything for the zero Prefix.
@@ -176,13 +144,13 @@ func sourceMatch(from netip.Prefix) []string {
 	return []string{key + value}
 }
 
-// LetsIn reports whether a bridge's flows take some outside traffic for an address into OVN.
-func (t Table) LetsIn(address lb.Address) bool {
+// LetsIn reports whether a bridge's flows take some new outside connections to an address into OVN.
+func LetsIn(t openflow.Table, address lb.Address) bool {
 	wanted := append(portMatch(address), priorityAdmit)
 	for match, actions := range t {
 		fields := strings.Split(string(match), ",")
 		lacks := slices.ContainsFunc(wanted, func(field string) bool { return !slices.Contains(fields, field) })
-		if !lacks && strings.HasPrefix(string(actions), actionSetMAC) {
+		if !lacks && !slices.Contains(fields, afterHandshake) && strings.HasPrefix(string(actions), openflow.SetMAC) {
 			return true
 		}
 	}

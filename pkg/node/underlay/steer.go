@@ -1,3 +1,5 @@
+// Package underlay computes the OpenFlow flows that steer ingress IPs from a
+// node's provider bridges into OVN. It is pure.
 package underlay
 
 import (
@@ -7,20 +9,21 @@ import (
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 )
 
 // Plan holds a node's flows: all of them, or those for one destination IP.
 type Plan struct {
 	// Tables has an entry for each provider bridge.
-	Tables map[string]Table
+	Tables map[string]openflow.Table
 	// Notes say what keeps an IP from being steered here. They are sorted.
 	Notes []string
 }
 
 func emptyPlan(host Host) Plan {
-	out := Plan{Tables: map[string]Table{}}
+	out := Plan{Tables: map[string]openflow.Table{}}
 	for _, bridge := range host.Providers {
-		out.Tables[bridge.Name] = Table{}
+		out.Tables[bridge.Name] = openflow.Table{}
 	}
 	return out
 }
@@ -55,11 +58,6 @@ func (p *Planner) addFlowsTo(out *Plan, host Host, ip netip.Addr) {
 				seg.sign(ip, s.uid)
 			}
 		}
-		for _, backend := range s.locals {
-			if seg, found := out.segmentFor(host, s.networks[backend.subnet], ip, backend.ip); found {
-				seg.hairpin(backend)
-			}
-		}
 		for _, e := range s.guards {
 			// A guard passes frames to the host, which must not happen for an address that another owner serves.
 			seg, found := out.segmentFor(host, s.networks[e.subnet], ip, e.address.Addr())
@@ -84,42 +82,43 @@ func (p *Planner) servedByOther(address lb.Address, vpc string) bool {
 func (p *Plan) serve(seg segment, e entry) {
 	ip := e.address.Addr()
 	// Drop by default: a frame that is flooded, or sent to a pod's MAC, would reach OVN's balancer unchecked.
-	seg.add(actionDrop, priorityDrop, portMatch(e.address)...)
+	seg.add(openflow.Drop, priorityDrop, portMatch(e.address)...)
 	seg.reassemble(ip)
 	if e.restricted {
 		seg.guardFragments(e.address)
 	}
-	enter, enters := Actions(""), false
-	if e.path == intoOVN {
-		enter, enters = p.entryTo(seg)
+	enter, obstacle := seg.entry()
+	if e.path == intoOVN && obstacle != "" {
+		p.notef("%s", obstacle)
 	}
 	for _, own := range seg.MACs {
 		switch {
-		case enters:
+		case e.path == intoOVN && obstacle == "":
 			seg.admit(e, own, enter)
+			seg.passTooBig(ip, own, enter)
+		case e.path == ifOpen && obstacle == "":
+			seg.admit(e, own, enter, afterHandshake)
 			seg.passTooBig(ip, own, enter)
 		case e.path == toHost:
 			seg.admit(e, own, seg.toHost(seg.vlan.ID, own))
 		case len(e.sources) > 0:
 			// The frames are dropped anyway. These flows only store the ranges, for Adopt to restore after a restart.
-			seg.admit(e, own, actionDrop)
+			seg.admit(e, own, openflow.Drop)
 		}
 	}
 }
 
-// entryTo returns the actions that take a frame into a Subnet's switch, or notes why there are none.
-func (p *Plan) entryTo(seg segment) (Actions, bool) {
+// entry returns the actions that take a frame into a Subnet's switch, or else why there are none.
+func (seg segment) entry() (actions openflow.Actions, obstacle string) {
 	patch, patched := seg.Patches[seg.subnet.Name]
 	mac := entryMAC(seg.subnet)
 	switch {
 	case !patched:
-		p.notef("Subnet %s has a backend here but no patch port on %s yet", seg.subnet.Name, seg.Name)
-		return "", false
+		return "", fmt.Sprintf("Subnet %s has a backend here but no patch port on %s yet", seg.subnet.Name, seg.Name)
 	case mac == lb.MAC{}:
-		p.notef("the MAC of the router port of Subnet %s is not known yet", seg.subnet.Name)
-		return "", false
+		return "", fmt.Sprintf("the MAC of the router port of Subnet %s is not known yet", seg.subnet.Name)
 	}
-	return Actions(fmt.Sprintf("%s%s,output:%d", actionSetMAC, mac, patch)), true
+	return openflow.Actions(fmt.Sprintf("%s%s,output:%d", openflow.SetMAC, mac, patch)), ""
 }
 
 func (p *Plan) notef(format string, args ...any) {

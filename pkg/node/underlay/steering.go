@@ -14,7 +14,8 @@ import (
 type steering struct {
 	uid     string
 	entries []entry
-	locals  []local
+	// locals are the usable backends on this node.
+	locals []netip.Addr
 	// guards replace the entries of a refused Service that this node has never steered. See guardsOf.
 	guards   []entry
 	networks map[string]network
@@ -39,15 +40,10 @@ const (
 	dropped path = iota
 	// toHost leaves them to kube-proxy.
 	toHost
+	// ifOpen takes only open TCP connections into OVN. They may be to a backend that has left.
+	ifOpen
 	intoOVN
 )
-
-// local is a backend on this node.
-type local struct {
-	subnet string
-	ip     netip.Addr
-	mac    lb.MAC
-}
 
 // network is a Subnet and its Vlan, which is nil if it does not exist.
 type network struct {
@@ -61,7 +57,7 @@ func newSteering(index cluster.Index, service *cluster.Service, b *lb.Balancer, 
 	s := &steering{uid: b.UID, watched: watchedBy(index, service), networks: map[string]network{}}
 	for i := range b.Frontends {
 		if f := &b.Frontends[i]; f.Locality == lb.Steered {
-			s.add(index, f, node)
+			s.add(f, node)
 		}
 	}
 	if b.Refused && len(s.entries) == 0 {
@@ -75,39 +71,39 @@ func newSteering(index cluster.Index, service *cluster.Service, b *lb.Balancer, 
 	return s
 }
 
-func (s *steering) add(index cluster.Index, f *lb.Frontend, node string) {
+func (s *steering) add(f *lb.Frontend, node string) {
 	e := entry{address: f.Address, subnet: f.Steering.Subnet, restricted: f.Steering.Restricted, sources: f.Steering.Sources, path: pathOn(node, f)}
-	if e.restricted && len(e.sources) == 0 && e.path == intoOVN {
-		// The ranges are unknown, so OVN would admit everyone. kube-proxy enforces those of the current spec.
+	// If the ranges are unknown, OVN would admit everyone. kube-proxy enforces those of the current spec.
+	switch unknown := e.restricted && len(e.sources) == 0; {
+	case unknown && e.path == intoOVN:
 		e.path = toHost
+	case unknown && e.path == ifOpen:
+		e.path = dropped
 	}
 	s.entries = append(s.entries, e)
 	for _, endpoint := range f.Endpoints {
-		if endpoint.Node != node || endpoint.State > lb.Draining {
-			continue
-		}
-		backend := local{subnet: e.subnet, ip: endpoint.Backend.Addr()}
-		if port := cluster.Get[*cluster.SwitchPort](index, cluster.Name{Name: endpoint.Port}); port != nil {
-			backend.mac = port.MAC
-		}
-		if !slices.Contains(s.locals, backend) {
-			s.locals = append(s.locals, backend)
+		if ip := endpoint.Backend.Addr(); endpoint.Node == node && endpoint.State <= lb.Draining && !s.hasLocal(ip) {
+			s.locals = append(s.locals, ip)
 		}
 	}
 }
 
 // hasLocal reports whether an IP is a backend on this node. It works on a nil pointer.
-func (s *steering) hasLocal(ip netip.Addr) bool {
-	return s != nil && slices.ContainsFunc(s.locals, func(backend local) bool { return backend.ip == ip })
-}
+func (s *steering) hasLocal(ip netip.Addr) bool { return s != nil && slices.Contains(s.locals, ip) }
 
 func pathOn(node string, f *lb.Frontend) path {
 	selector := lb.NewSelector(f)
+	isUnreadyHere := func(e lb.Endpoint) bool { return e.Node == node && e.State == lb.NotReady }
 	switch {
 	case selector.HasLocal(node):
 		return intoOVN
 	case slices.Contains(f.Steering.Electable, node):
 		return toHost
+	case f.Address.Protocol == lb.TCP:
+		return ifOpen
+	case f.Address.Protocol == lb.SCTP && slices.ContainsFunc(f.Endpoints, isUnreadyHere):
+		// The bridge cannot tell a new association from an open one.
+		return intoOVN
 	}
 	return dropped
 }
@@ -160,9 +156,6 @@ func (s *steering) destinations() []netip.Addr {
 	for _, e := range slices.Concat(s.entries, s.guards) {
 		ips = append(ips, e.address.Addr())
 	}
-	for _, backend := range s.locals {
-		ips = append(ips, backend.ip)
-	}
 	return ips
 }
 
@@ -179,7 +172,7 @@ func (s *steering) ips() []netip.Addr {
 // differences returns the IPs whose flows may differ between two states of a Service, either of which may be nil.
 func (s *steering) differences(other *steering) []netip.Addr {
 	a, b := *cmp.Or(s, &steering{}), *cmp.Or(other, &steering{})
-	a.watched, b.watched = nil, nil
+	a.watched, a.locals, b.watched, b.locals = nil, nil, nil, nil
 	if reflect.DeepEqual(a, b) {
 		return nil
 	}

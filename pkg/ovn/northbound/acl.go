@@ -1,87 +1,147 @@
 package northbound
 
 import (
-	"reflect"
+	"cmp"
+	"slices"
 
 	guuid "github.com/google/uuid"
 	libovsdb "github.com/ovn-kubernetes/libovsdb/ovsdb"
 
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
-const optionAfterBalancing = "apply-after-lb"
+const optionAfterBalancer = "apply-after-lb"
 
-// acl is an ACL that has our name.
+// acl is an ACL that has one of our names. Several switches can have the same one.
 type acl struct {
-	direction, match, action string
-	priority                 int
-	options                  map[string]string
+	ovn.ACL
+	id uuid
+	// owner is zero for an ACL that all owners share.
+	owner                lb.Owner
+	options, externalIDs map[string]string
 }
 
-func probeACL() *acl {
-	return &acl{
-		direction: "from-lport", match: ovn.ProbeACLMatch, action: "allow", priority: ovn.ProbeACLPriority,
-		options: map[string]string{optionAfterBalancing: "true"},
-	}
-}
-
-// ACLChange adds to a switch the ACL that lets backends answer their probes, or removes one.
+// ACLChange puts an ACL on a switch, or takes it off. The server deletes one that no switch has.
 type ACLChange struct {
-	Add          bool
-	Switch       string
+	ovn.ACL
+	Add    bool
+	Switch string
+	// insert is set in the first change for an ACL that does not exist yet.
+	insert       bool
 	id, switchID uuid
 }
 
 func (a ACLChange) String() string {
 	if a.Add {
-		return "add ACL " + ovn.ProbeACLName + " to switch " + a.Switch
+		return "add ACL " + a.Name + " to switch " + a.Switch
 	}
-	return "delete ACL " + ovn.ProbeACLName + " of switch " + a.Switch
+	return "delete ACL " + a.Name + " of switch " + a.Switch
 }
 
 func (m *Mirror) applyACL(id uuid, in *columns, t *Touched) {
-	t.Attachments = true
-	if in == nil {
+	a, known := m.acls[id]
+	if known {
+		t.owner(a.owner)
 		delete(m.acls, id)
+		if m.aclsOf[a.owner] = without(m.aclsOf[a.owner], a); len(m.aclsOf[a.owner]) == 0 {
+			delete(m.aclsOf, a.owner)
+		}
+	} else {
+		a = &acl{id: id}
+	}
+	if in == nil {
 		return
 	}
-	a := entry(m.acls, id)
-	ovsdb.Assign(&a.direction, in.Direction)
-	ovsdb.Assign(&a.priority, in.Priority)
-	ovsdb.Assign(&a.match, in.Match)
-	ovsdb.Assign(&a.action, in.Action)
-	a.options = in.Options.Patched(a.options)
+	ovsdb.Assign(&a.Name, in.Name)
+	ovsdb.Assign(&a.Direction, in.Direction)
+	ovsdb.Assign(&a.Tier, in.Tier)
+	ovsdb.Assign(&a.Priority, in.Priority)
+	ovsdb.Assign(&a.Match, in.Match)
+	ovsdb.Assign(&a.Action, in.Action)
+	a.options, a.externalIDs = in.Options.Patched(a.options), in.ExternalIDs.Patched(a.externalIDs)
+	a.AfterBalancer = a.options[optionAfterBalancer] == "true"
+	if owner, marked := lb.ParseOwner(a.externalIDs[ovn.KeyOwner]); marked {
+		a.owner = owner
+	}
+	m.acls[id], m.aclsOf[a.owner] = a, append(m.aclsOf[a.owner], a)
+	t.owner(a.owner)
 }
 
-// diffACLs leaves a switch with one intact ACL of ours, or with none.
-func (m *Mirror) diffACLs(s *attachment, wanted bool) []ACLChange {
+// storedACLs returns an owner's ACLs, or nil.
+func (m *Mirror) storedACLs(owner lb.Owner) ovn.ACLs {
+	if len(m.aclsOf[owner]) == 0 {
+		return nil
+	}
+	stored := ovn.ACLs{}
+	for _, a := range m.aclsOf[owner] {
+		for _, s := range m.switches {
+			if s.acls[a.id] {
+				stored[a.ACL] = append(stored[a.ACL], s.name)
+			}
+		}
+		slices.Sort(stored[a.ACL])
+	}
+	return stored
+}
+
+// diffACLs leaves each switch with one copy of each of an owner's ACLs that it should have, and with no other.
+func (m *Mirror) diffACLs(owner lb.Owner, want ovn.ACLs) []ACLChange {
+	if len(want)+len(m.aclsOf[owner]) == 0 {
+		return nil
+	}
+	ids := map[ovn.ACL]uuid{}
+	for _, a := range m.aclsOf[owner] {
+		ids[a.ACL] = a.id
+	}
 	var changes []ACLChange
-	for _, id := range s.acls {
-		switch have := m.acls[id]; {
-		case have == nil:
-		case wanted && reflect.DeepEqual(have, probeACL()):
-			wanted = false
-		default:
-			changes = append(changes, ACLChange{Switch: s.name, id: id, switchID: s.id})
+	for _, s := range m.switches {
+		missing := map[ovn.ACL]bool{}
+		for wanted, switches := range want {
+			if _, belongs := slices.BinarySearch(switches, s.name); belongs {
+				missing[wanted] = true
+			}
+		}
+		for _, a := range m.aclsOf[owner] {
+			if s.acls[a.id] && !missing[a.ACL] {
+				changes = append(changes, ACLChange{ACL: a.ACL, Switch: s.name, id: a.id, switchID: s.id})
+			} else if s.acls[a.id] {
+				delete(missing, a.ACL)
+			}
+		}
+		for wanted := range missing {
+			_, exists := ids[wanted]
+			if !exists {
+				ids[wanted] = guuid.New()
+			}
+			changes = append(changes, ACLChange{ACL: wanted, Add: true, Switch: s.name, insert: !exists, id: ids[wanted], switchID: s.id})
 		}
 	}
-	if wanted {
-		changes = append(changes, ACLChange{Add: true, Switch: s.name, id: guuid.New(), switchID: s.id})
-	}
+	slices.SortFunc(changes, func(a, b ACLChange) int {
+		return cmp.Or(cmp.Compare(a.String(), b.String()), cmp.Compare(a.Match, b.Match))
+	})
 	return changes
 }
 
-// writeACL deletes an ACL by taking it off its switch, after which the server removes it.
-func (t *transaction) writeACL(change ACLChange) {
-	remove, add := []uuid{change.id}, []uuid(nil)
-	if change.Add {
-		remove, add = add, remove
-		want := probeACL()
-		t.insert(tableACL, change.id, libovsdb.Row{
-			"name": ovn.ProbeACLName, "direction": want.direction, "priority": want.priority, "match": want.match, "action": want.action,
-			"options": ovsdb.EncodeMap(want.options), "external_ids": ovsdb.EncodeMap(map[string]string{ovn.KeyFormat: ovn.CurrentFormat}),
-		})
+func (t *transaction) writeACL(owner lb.Owner, change ACLChange) {
+	t.noteReference(linkColumn{tableSwitch, "acls", change.switchID}, change.id, change.Add)
+	if !change.insert {
+		return
 	}
-	t.operations = append(t.operations, mutation(tableSwitch, change.switchID, "acls", ovsdb.EncodeUUIDs(remove), ovsdb.EncodeUUIDs(add)))
+	externalIDs := map[string]string{ovn.KeyFormat: ovn.CurrentFormat}
+	if owner != (lb.Owner{}) {
+		externalIDs[ovn.KeyOwner] = owner.String()
+	}
+	row := libovsdb.Row{
+		"name": change.Name, "direction": change.Direction, "priority": change.Priority, "match": change.Match, "action": change.Action,
+		"external_ids": ovsdb.EncodeMap(externalIDs),
+	}
+	if change.AfterBalancer {
+		row["options"] = ovsdb.EncodeMap(map[string]string{optionAfterBalancer: "true"})
+	}
+	if change.Tier != 0 {
+		row["tier"] = change.Tier
+	}
+	t.insert(tableACL, change.id, row)
 }

@@ -12,20 +12,30 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
-// monitored leaves out a switch's ports, which change with every pod. It includes other writers' rows, so that one of
+// monitored leaves out the ports of pods, which change all the time. It includes other writers' rows, so that one of
 // ours stays visible if its owner key is removed.
-func monitored() ovsdb.Columns {
-	return ovsdb.Columns{
+func monitored(schema lb.Schema) (ovsdb.Columns, ovsdb.Where) {
+	columns := ovsdb.Columns{
 		tableGlobal:     {"external_ids", "options", "nb_cfg", "sb_cfg"},
 		tableBalancer:   {"name", "protocol", "vips", "options", "ip_port_mappings", "external_ids", "selection_fields", "health_check"},
 		tableCheck:      {"vip", "options", "external_ids"},
 		tableGroup:      {"name", "load_balancer"},
 		tableSwitch:     {"name", "load_balancer", "load_balancer_group", "acls"},
-		tableACL:        {"direction", "priority", "match", "action", "options"},
+		tableACL:        {"name", "direction", "priority", "match", "action", "options", "external_ids"},
+		tableNAT:        {"external_ip", "logical_port", "external_mac"},
+		tableSwitchPort: {"name", "options"},
 		tableChassis:    {"chassis", "variables", "external_ids"},
 		tableRouter:     {"name", "load_balancer"},
 		tableRouterPort: {"name", "mac"},
 	}
+	if schema.ACLTiers {
+		columns[tableACL] = append(columns[tableACL], "tier")
+	}
+	where := ovsdb.Where{tableNAT: {equals("type", "dnat_and_snat")}, tableSwitchPort: {equals("type", "localnet")}}
+	for _, name := range ovn.ACLNames() {
+		where[tableACL] = append(where[tableACL], equals("name", name))
+	}
+	return columns, where
 }
 
 // columns are those of every monitored table.
@@ -46,6 +56,10 @@ type columns struct {
 	Groups          ovsdb.Set[uuid]   `json:"load_balancer_group"`
 	ACLs            ovsdb.Set[uuid]   `json:"acls"`
 	Direction       *string           `json:"direction"`
+	Tier            *int              `json:"tier"`
+	ExternalIP      *string           `json:"external_ip"`
+	LogicalPort     ovsdb.Set[string] `json:"logical_port"`
+	ExternalMAC     ovsdb.Set[string] `json:"external_mac"`
 	Priority        *int              `json:"priority"`
 	Match           *string           `json:"match"`
 	Action          *string           `json:"action"`
@@ -61,6 +75,8 @@ type Touched struct {
 	Attachments bool
 	// Compiled is the Sequence that northd has just reached, or zero.
 	Compiled int64
+	// routers is set if a router is new or a floating IP has changed, which can concern any owner on a router.
+	routers bool
 }
 
 func (t *Touched) owner(o lb.Owner) {
@@ -87,7 +103,7 @@ func (m *Mirror) Apply(data jsontext.Value) (Touched, error) {
 	}{
 		{tableGlobal, m.applyGlobal}, {tableCheck, m.applyCheck}, {tableBalancer, m.applyRow}, {tableGroup, m.applyGroup},
 		{tableACL, m.applyACL}, {tableSwitch, m.applySwitch}, {tableChassis, m.applyChassis},
-		{tableRouter, m.applyRouter}, {tableRouterPort, m.applyRouterPort},
+		{tableRouter, m.applyRouter}, {tableRouterPort, m.applyRouterPort}, {tableNAT, m.applyNAT}, {tableSwitchPort, m.applyLocalnet},
 	} {
 		// Deletions come first, since a new row may take over a name.
 		for id, update := range tables[table.name] {
@@ -101,7 +117,18 @@ func (m *Mirror) Apply(data jsontext.Value) (Touched, error) {
 			}
 		}
 	}
+	if t.routers {
+		m.touchRouterOwners(&t)
+	}
 	return t, nil
+}
+
+func (m *Mirror) touchRouterOwners(t *Touched) {
+	for owner := range m.owned {
+		if owner.Kind.Info().OnRouter {
+			t.owner(owner)
+		}
+	}
 }
 
 func (m *Mirror) applyGlobal(id uuid, in *columns, t *Touched) {
@@ -221,9 +248,15 @@ func (m *Mirror) applySwitch(id uuid, in *columns, t *Touched) {
 		return
 	}
 	s.groups = in.Groups.Toggled(s.groups)
-	s.acls = in.ACLs.Toggled(s.acls)
-	ourACL := slices.ContainsFunc(in.ACLs, func(id uuid) bool { return m.acls[id] != nil })
-	t.Attachments = t.Attachments || len(in.Groups) > 0 || ourACL
+	t.Attachments = t.Attachments || len(in.Groups) > 0
+	for _, aclID := range in.ACLs {
+		if s.acls[aclID] = !s.acls[aclID]; !s.acls[aclID] {
+			delete(s.acls, aclID)
+		}
+		if a := m.acls[aclID]; a != nil {
+			t.owner(a.owner)
+		}
+	}
 	if in.Name == nil {
 		return
 	}
@@ -246,21 +279,14 @@ func (m *Mirror) applyRouter(id uuid, in *columns, t *Touched) {
 		return
 	}
 	m.routerNamed[router.name] = router
-	if in.Name == nil {
-		return
-	}
-	// Rules may have been waiting for this router.
-	for owner, rows := range m.owned {
-		if owner.Kind.Info().OnRouter && rows[0].externalIDs[ovn.KeyVPC] == router.name {
-			t.owner(owner)
-		}
-	}
+	// Rules may have been waiting for a new router.
+	t.routers = t.routers || in.Name != nil
 }
 
 func (m *Mirror) applyAttachment(attachments map[uuid]*attachment, id uuid, in *columns, t *Touched) {
 	a := attachments[id]
 	if a.rows == nil {
-		a.id, a.rows = id, map[uuid]struct{}{}
+		a.id, a.rows, a.acls = id, map[uuid]struct{}{}, map[uuid]bool{}
 	}
 	if in == nil || in.Name != nil {
 		t.Attachments = true

@@ -22,6 +22,7 @@ type Change struct {
 	// DropChassis names empty Chassis_Template_Var rows that we created, and whose node has gone.
 	DropChassis []string
 	ACLs        []ACLChange
+	Ports       []PortChange
 	// BumpNbCfg increments nb_cfg, so that Touched.Compiled shows when northd has processed the change.
 	BumpNbCfg bool
 }
@@ -57,7 +58,7 @@ func (l Link) String() string {
 
 // Empty reports whether there is nothing to write.
 func (c *Change) Empty() bool {
-	return len(c.Rows)+len(c.Variables)+len(c.Links)+len(c.DropChassis)+len(c.ACLs) == 0 && c.DropGroup == ""
+	return len(c.Rows)+len(c.Variables)+len(c.Links)+len(c.DropChassis)+len(c.ACLs)+len(c.Ports) == 0 && c.DropGroup == ""
 }
 
 // Recomputes reports whether the change makes northd recompute everything.
@@ -76,6 +77,11 @@ func (c *Change) Size() int {
 			for vip, backends := range r.After.VIPs {
 				size += len(vip) + len(backends)
 			}
+		}
+	}
+	for _, a := range c.ACLs {
+		if a.insert {
+			size += len(a.Match)
 		}
 	}
 	for _, v := range c.Variables {
@@ -105,6 +111,9 @@ func (c *Change) Summary() string {
 	}
 	for _, a := range c.ACLs {
 		parts = append(parts, a.String())
+	}
+	for _, p := range c.Ports {
+		parts = append(parts, p.String())
 	}
 	if len(parts) > most {
 		parts = append(parts[:most], fmt.Sprintf("%d more", len(parts)-most))

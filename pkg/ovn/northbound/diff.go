@@ -34,6 +34,7 @@ func (m *Mirror) diffRows(owner lb.Owner, want *ovn.Plan) (c Change, isNewer boo
 	if slices.ContainsFunc(m.owned[owner], func(r *row) bool { return ovn.NewerFormat(r.externalIDs) != "" }) {
 		return c, true
 	}
+	c.ACLs = m.diffACLs(owner, want.ACLs)
 	surplus := slices.Clone(m.owned[owner])
 	for _, after := range want.Rows {
 		at := slices.IndexFunc(surplus, func(r *row) bool { return r.name == after.Name && !r.leavesVPC(after) })

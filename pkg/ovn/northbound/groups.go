@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
@@ -31,15 +32,13 @@ func (m *Mirror) DiffSwitches(want ovn.Attachments) []Change {
 func (m *Mirror) diffGroups(want ovn.Attachments) (changes []Change, empty []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var first Change
+	first := Change{ACLs: m.diffACLs(lb.Owner{}, want.ACLs), Ports: m.diffLocalnets(want.Gateways)}
 	needed := map[string]bool{}
 	for _, s := range m.switches {
 		first.Links = append(first.Links, m.diffSwitch(s, want.VPCs, needed)...)
-		first.ACLs = append(first.ACLs, m.diffACLs(s, want.Probed[s.name])...)
 	}
 	first.Links = append(first.Links, m.foreignInOurGroups()...)
 	slices.SortFunc(first.Links, func(a, b Link) int { return cmp.Compare(a.String(), b.String()) })
-	slices.SortFunc(first.ACLs, func(a, b ACLChange) int { return cmp.Compare(a.String(), b.String()) })
 	if !first.Empty() {
 		changes = append(changes, first)
 	}

@@ -26,6 +26,8 @@ const (
 	tableRouter     = "Logical_Router"
 	tableRouterPort = "Logical_Router_Port"
 	tableACL        = "ACL"
+	tableNAT        = "NAT"
+	tableSwitchPort = "Logical_Switch_Port"
 )
 
 type uuid = ovsdb.UUID
@@ -47,7 +49,8 @@ type Mirror struct {
 	foreign map[uuid]*row
 	checks  map[uuid]*check
 	// acls holds only ours.
-	acls map[uuid]*acl
+	acls   map[uuid]*acl
+	aclsOf map[lb.Owner][]*acl
 
 	commonOptions []map[string]string
 
@@ -59,6 +62,10 @@ type Mirror struct {
 	variables    map[lb.Owner]map[ovn.Variable]string
 
 	routerPorts map[uuid]*routerPort
+	localnets   map[uuid]*localnet
+	nats        map[uuid]*nat
+	// natsOfPort holds only the distributed ones.
+	natsOfPort map[string][]*nat
 }
 
 // row is a Load_Balancer.
@@ -86,7 +93,8 @@ type attachment struct {
 	isGroup, isRouter bool
 	rows              map[uuid]struct{}
 	// groups and acls are for a switch.
-	groups, acls []uuid
+	groups []uuid
+	acls   map[uuid]bool
 }
 
 // ours reports whether ovnlb manages the attachment of its rows here. Only another writer's group is exempt.
@@ -112,15 +120,18 @@ func NewMirror() *Mirror {
 		groups: map[uuid]*attachment{}, switches: map[uuid]*attachment{}, groupNamed: map[string]*attachment{},
 		routers: map[uuid]*attachment{}, routerNamed: map[string]*attachment{},
 		chassis: map[uuid]*chassis{}, chassisNamed: map[string]*chassis{},
-		variables: map[lb.Owner]map[ovn.Variable]string{}, routerPorts: map[uuid]*routerPort{}, acls: map[uuid]*acl{},
+		variables: map[lb.Owner]map[ovn.Variable]string{}, routerPorts: map[uuid]*routerPort{},
+		acls: map[uuid]*acl{}, aclsOf: map[lb.Owner][]*acl{},
+		localnets: map[uuid]*localnet{}, nats: map[uuid]*nat{}, natsOfPort: map[string][]*nat{},
 	}
 }
 
-// Owners returns, in no order and perhaps twice, each owner that has rows or variables.
+// Owners returns, in no order and perhaps twice, each owner that has rows, variables or ACLs.
 func (m *Mirror) Owners() []lb.Owner {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.AppendSeq(slices.Collect(maps.Keys(m.owned)), maps.Keys(m.variables))
+	owners := slices.AppendSeq(slices.Collect(maps.Keys(m.owned)), maps.Keys(m.variables))
+	return without(slices.AppendSeq(owners, maps.Keys(m.aclsOf)), lb.Owner{})
 }
 
 // Served returns what an owner's rows say that it serves.
@@ -141,7 +152,7 @@ func (m *Mirror) Sequence() int64 {
 func (m *Mirror) Stored(owner lb.Owner) ovn.Plan {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return ovn.Plan{Rows: m.rowsOf(owner), Variables: maps.Clone(m.variables[owner])}
+	return ovn.Plan{Rows: m.rowsOf(owner), Variables: maps.Clone(m.variables[owner]), ACLs: m.storedACLs(owner)}
 }
 
 func (m *Mirror) rowsOf(owner lb.Owner) []*ovn.Row {

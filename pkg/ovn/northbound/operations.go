@@ -49,7 +49,10 @@ func (m *Mirror) appendOperations(operations []libovsdb.Operation, changes []Cha
 			t.noteVariable(v)
 		}
 		for _, a := range changes[i].ACLs {
-			t.writeACL(a)
+			t.writeACL(changes[i].Owner, a)
+		}
+		for _, p := range changes[i].Ports {
+			t.writePort(p)
 		}
 	}
 	if slices.ContainsFunc(changes, func(c Change) bool { return c.BumpNbCfg }) {
@@ -166,10 +169,14 @@ func (t *transaction) noteLink(l Link) {
 	default:
 		column.table, column.id = tableGroup, t.group(l.Group)
 	}
+	t.noteReference(column, ref, l.Attach)
+}
+
+func (t *transaction) noteReference(column linkColumn, ref uuid, attach bool) {
 	if t.links[column] == nil {
 		t.links[column] = &linkEdit{}
 	}
-	if edit := t.links[column]; l.Attach {
+	if edit := t.links[column]; attach {
 		edit.attach = append(edit.attach, ref)
 	} else {
 		edit.detach = append(edit.detach, ref)

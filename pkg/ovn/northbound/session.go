@@ -11,7 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	libovsdb "github.com/ovn-kubernetes/libovsdb/ovsdb"
 
-	"github.com/ovnlb/ovnlb/pkg/ovn"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
@@ -25,10 +25,9 @@ var ErrFenced = errors.New("another writer's token is in NB_Global")
 // so nothing stale survives it. Only one goroutine may write at a time.
 type Session struct {
 	*Mirror
-	// HashIPv6 says that the schema allows ipv6_src in selection_fields.
-	HashIPv6 bool
-	conn     *ovsdb.Conn
-	token    string
+	Schema lb.Schema
+	conn   *ovsdb.Conn
+	token  string
 }
 
 // Open loads the database. touched, which may be nil, is called for each later change, including the
@@ -43,10 +42,12 @@ func Open(ctx context.Context, conn *ovsdb.Conn, touched func(Touched)) (*Sessio
 	}
 	s := &Session{Mirror: NewMirror(), conn: conn}
 	if column := schema.Table(tableBalancer).Column("selection_fields"); column != nil && column.TypeObj != nil {
-		s.HashIPv6 = slices.Contains(column.TypeObj.Key.Enum, any("ipv6_src"))
+		s.Schema.HashIPv6 = slices.Contains(column.TypeObj.Key.Enum, any("ipv6_src"))
 	}
+	s.Schema.ACLTiers = schema.Table(tableACL).Column("tier") != nil
+	columns, where := monitored(s.Schema)
 	loaded := false
-	err = conn.MonitorWhere(ctx, monitored(), ovsdb.Where{tableACL: equals("name", ovn.ProbeACLName)}, func(data jsontext.Value) error {
+	err = conn.MonitorWhere(ctx, columns, where, func(data jsontext.Value) error {
 		t, err := s.Apply(data)
 		if loaded && err == nil && touched != nil {
 			touched(t)

@@ -34,8 +34,8 @@ func monitored() (ovsdb.Columns, ovsdb.Where) {
 		tableFlow:     {"match", "actions"},
 	}
 	return columns, ovsdb.Where{
-		tableTemplate: libovsdb.NewCondition("variables", libovsdb.ConditionEqual, ovsdb.EncodeMap(nil)),
-		tableFlow:     libovsdb.NewCondition("external_ids", libovsdb.ConditionIncludes, ovsdb.EncodeMap(map[string]string{"stage-hint": ovn.CanaryHint})),
+		tableTemplate: {libovsdb.NewCondition("variables", libovsdb.ConditionEqual, ovsdb.EncodeMap(nil))},
+		tableFlow:     {libovsdb.NewCondition("external_ids", libovsdb.ConditionIncludes, ovsdb.EncodeMap(map[string]string{"stage-hint": ovn.CanaryHint}))},
 	}
 }
 

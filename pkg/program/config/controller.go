@@ -241,9 +241,9 @@ func (c *Controller) ClusterOptions() cluster.Options {
 }
 
 // RenderOptions returns the part that package ovn needs.
-func (c *Controller) RenderOptions(hashIPv6 bool) lb.RenderOptions {
+func (c *Controller) RenderOptions(schema lb.Schema) lb.RenderOptions {
 	h := c.HealthCheck
-	return lb.RenderOptions{Mode: c.Locality, HashIPv6: hashIPv6, Check: lb.CheckOptions{
+	return lb.RenderOptions{Mode: c.Locality, Schema: schema, Check: lb.CheckOptions{
 		Interval: h.Interval.Duration, Timeout: h.Timeout.Duration, SuccessCount: h.SuccessCount, FailureCount: h.FailureCount,
 	}}
 }

@@ -151,13 +151,18 @@ func waysOfPolicy() []way {
 			givenGroup(client, "sg=strict", denyEarly, allowTo(t, web.IPs))
 		}},
 		{name: "a pod calls itself", apply: func(t *trial) { t.from = web }},
-		{name: "a pod calls itself under a policy that admits its own label", cause: "NetworkPolicy default/own drops .* the VIP .* as their source", apply: func(t *trial) {
+		{name: "a pod calls itself under a policy that admits its own label", apply: func(t *trial) {
 			t.from = web
 			givenGroup(web, "np=default/own", denyIn, allowFrom(t, web))
 		}},
+		{name: "a pod calls itself under a security group that denies it", cause: "SecurityGroup own drops .* the VIP .* as their source", apply: func(t *trial) {
+			t.from = web
+			givenGroup(web, "sg=own", []string{"acl-add", "PG", "to-lport", "2003", "outport == @PG && (tcp || udp)", "drop"})
+		}},
 		{name: "a Subnet's ACL rejects the client", cause: "an ACL of Subnet ovn-default drops", apply: func(t *trial) {
-			Must(l.NBCtl("acl-add", lab.DefaultSubnet, "to-lport", "1500", fmt.Sprintf("%s.src == %s", t.ip(), t.like(client.IPs)), "reject"))
-			DeferCleanup(func() { Must(l.NBCtl("--wait=hv", "acl-del", lab.DefaultSubnet, "to-lport")) })
+			match := fmt.Sprintf("%s.src == %s", t.ip(), t.like(client.IPs))
+			Must(l.NBCtl("acl-add", lab.DefaultSubnet, "to-lport", "1500", match, "reject"))
+			DeferCleanup(func() { Must(l.NBCtl("--wait=hv", "acl-del", lab.DefaultSubnet, "to-lport", "1500", match)) })
 		}},
 		{name: "a policy denies outside clients", outside: true, cause: "NetworkPolicy default/inner drops", apply: func(*trial) {
 			givenGroup(shop, "np=default/inner", denyIn)

@@ -3,6 +3,7 @@ package features_test
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -79,13 +80,53 @@ var _ = Describe("A RouterLBRule", func() {
 	})
 
 	It("follows its gateway to another node", func() {
-		if Must(l.OlderThan(26, 3, 0)) {
-			Skip("needs OVN 26.03 (make test-e2e-newest): on 25.03 the LAN does not learn of the move, as docs/vpc.md says")
-		}
 		for _, node := range []*lab.Node{n3, n2, n1} {
 			Do(red.gateway.MoveTo(node))
 			l.Await(served(red)...)
 		}
+	})
+
+	It("keeps open connections to a backend that terminates, or that is no longer listed", func() {
+		leaver := l.GivenPods(lab.PodSpec{Name: "leaver", Node: n2, Subnet: red.Name, Labels: map[string]string{"app": "red-web"}})[0]
+		l.Await(fromOutside(eip).Reaches(append([]*lab.Pod{leaver}, red.web...)...))
+		var open []*lab.Conn
+		for _, request := range Port80(eip).As(external.Outside) {
+			Eventually(func() string {
+				conn := Must(l.Outside.Open(request))
+				DeferCleanup(conn.Close)
+				server := conn.Ask().Server
+				if server == leaver.Name {
+					open = append(open, conn)
+				}
+				return server
+			}).WithPolling(time.Millisecond).Should(Equal(leaver.Name))
+		}
+		goOn := HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", leaver.Name)))
+		Do(leaver.Terminate())
+		l.AwaitAddresses(ownerOf("web"), eip, red.web...)
+		Verify(served(red)...)
+		Expect(open).To(goOn)
+
+		l.Given(routerRule("web", "web", red, fmt.Sprintf("endpoints: [%q, %q], %s", red.web[1].IPs.V4(), red.web[1].IPs.V6(), httpPorts)))
+		l.AwaitAddresses(ownerOf("web"), eip, red.web[1])
+		Expect(open).To(goOn)
+
+		By("forgetting the backend once its port has gone")
+		Do(leaver.Delete())
+		l.Given(routerRule("web", "web", red, httpPorts))
+		Eventually(l.Rows).WithArguments(ownerOf("web")).ShouldNot(ContainElement(HaveField("IPPortMappings", HaveKey(leaver.IPs.V4().String()))))
+	})
+
+	It("has an Event while a backend has a distributed floating IP", func() {
+		pod, floating := red.web[1], nextIPs().V4().String()
+		Must(l.NBCtl("lr-nat-add", red.VPC, "dnat_and_snat", floating, pod.IPs.V4().String(), pod.Interfaces[0].Port, "02:00:00:00:77:01"))
+		DeferCleanup(l.NBCtl, "--if-exists", "lr-nat-del", red.VPC, "dnat_and_snat", floating)
+		l.AwaitEvent(ownerOf("web"), "FloatingIPSilenced", floating)
+
+		By("making it centralized, as the Event advises")
+		Must(l.NBCtl("lr-nat-del", red.VPC, "dnat_and_snat", floating, "--", "lr-nat-add", red.VPC, "dnat_and_snat", floating, pod.IPs.V4().String()))
+		l.Await(fromOutside(IPs(floating)).Reaches(pod), fromOutside(eip).Reaches(red.web...))
+		Eventually(l.Controller.Metric).WithArguments(`ovnlb_problems{reason="FloatingIPSilenced"}`).Should(BeZero())
 	})
 
 	It("keeps its rows under a controller that may not list such rules, which is not ready and says why, as the tool does", func() {
@@ -120,7 +161,7 @@ var _ = Describe("A RouterLBRule", func() {
 		inside := IPs("203.0.113.10")
 		l.Given(Rule("inside", `vip: 203.0.113.10, selector: ["app:red-web"], `+httpPorts))
 		l.Await(From(red.client.Host, both(inside)).Reaches(red.web...))
-		Expect(rowsOn(red)).To(ConsistOf("theirs", "ovnlb/RouterLBRule/web/tcp", "ovnlb/RouterLBRule/web/udp"))
+		Expect(rowsOn(red)).To(ConsistOf("theirs", "ovnlb/RouterLBRule/web/tcp", "ovnlb/RouterLBRule/web/tcp/draining", "ovnlb/RouterLBRule/web/udp"))
 
 		Do(l.Delete(routerRule("web", "web", red, httpPorts)))
 		l.AwaitNoRows(ownerOf("web"))
@@ -138,7 +179,7 @@ var _ = Describe("A RouterLBRule", func() {
 
 		By("the router is made anew")
 		Do(l.RecreateRouter(red.VPC))
-		Eventually(rowsOn).WithArguments(red).Should(HaveLen(2))
+		Eventually(rowsOn).WithArguments(red).Should(HaveLen(3))
 		l.Await(served(red)...)
 
 		By("the EIP is deleted, and comes back with other addresses")
@@ -173,6 +214,10 @@ var _ = Describe("A RouterLBRule", func() {
 		for _, annotations := range [][]string{nil, {`ovnlb.io/affinity-by-hash: "true"`}} {
 			l.Given(routerRule("web", "web", red, "sessionAffinity: ClientIP, "+httpPorts, annotations...))
 			l.AwaitAddresses(ownerOf("web"), eip, red.web...)
+			Eventually(n1.Flows).WithArguments("br-int").Should(ContainElement(ContainSubstring("clone(")))
+			for _, request := range Port80(eip, lab.UDP).As(external.Outside) {
+				Expect(l.Outside.Connect(request.Once()).Outcome).To(Equal(lab.Answered), "the first datagram")
+			}
 			l.Await(fromOutside(eip).SticksToOneOf(red.web...))
 		}
 

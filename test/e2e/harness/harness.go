@@ -136,13 +136,6 @@ func (l *Lab) NeedLocalFirst(mode string) {
 	}
 }
 
-// NeedPlainUnderlay skips a spec that balances on a switch with no router port, where northd cannot.
-func (l *Lab) NeedPlainUnderlay() {
-	if !l.PlainUnderlay {
-		ginkgo.Skip(needsKubeOVN + "on a switch with no router port, this northd never sets the backend's MAC")
-	}
-}
-
 // NeedKernel skips a spec about what only the kernel datapath does.
 func NeedKernel(because string) {
 	if !lab.InKernel() {

@@ -66,7 +66,7 @@ func (l *Lab) Addresses(owner string) ([]netip.Addr, error) {
 	chassis, chassisErr := l.NBList("Chassis_Template_Var")
 	var texts []string
 	for _, row := range rows {
-		if len(row.HealthChecks) > 0 {
+		if len(row.HealthChecks) > 0 || strings.HasSuffix(row.Name, "/draining") {
 			continue
 		}
 		for vip, backends := range row.VIPs {

@@ -99,9 +99,6 @@ var _ = Describe("A MetalLB address", func() {
 			for _, locality := range []string{Auto, Native} {
 				It(fmt.Sprintf("is answered on the announcing node, also after a move, %d times in a row, with --locality=%s", rounds, locality), func() {
 					l.NeedLocalFirst(locality)
-					if !spec.U2O {
-						l.NeedPlainUnderlay()
-					}
 					preferLocal(locality)
 					for round := range rounds {
 						announcement, remove := u.expose(fmt.Sprintf("%s-%s-%d", spec.Name, locality, round), u.Pool(1+round%2), l.Nodes[round%3])

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -202,26 +201,20 @@ var _ = Describe("A steered address", func() {
 })
 
 var _ = Describe("ClientIP affinity", func() {
-	It("costs a client's first TCP connection one retransmission, and its first UDP flow one datagram", func() {
-		NeedKernel("in userspace the first connection is not answered at all")
+	It("loses no first packet, with locality or without, and keeps the client on one backend", func() {
 		// The pods learn their neighbours first, which could cost a packet too.
-		l.Await(From(client.Host, Port80(web.IPs)).Briefly().Reaches(web))
-		vips := l.GivenService("sticky", "sessionAffinity: ClientIP, "+ports)
-		l.Given(backends("sticky", web))
-		l.AwaitAddresses(ServiceOwner("sticky"), vips, web)
-		for _, vip := range vips {
-			conn := Must(client.Open(lab.To(lab.TCP, vip, 80).Within(Patience)))
-			DeferCleanup(conn.Close)
-			retransmissions := Must(conn.Retransmissions())
-			Expect(conn.Ask()).To(HaveField("Server", web.Name))
-			// An emulated guest can be so slow that the handshake is sent once more.
-			Expect(retransmissions).To(BeNumerically("<=", lab.Stretch(1)))
-			Expect(retransmissions).NotTo(BeZero())
-
-			flow := Must(client.Open(lab.To(lab.UDP, vip, 80).Once().Within(lab.Stretch(time.Second))))
-			DeferCleanup(flow.Close)
-			Expect(flow.Ask().Outcome).To(Equal(lab.TimedOut))
-			Expect(flow.Ask()).To(HaveField("Server", web.Name))
+		l.Await(From(client.Host, Port80(web.IPs)).Briefly().Reaches(web), From(client.Host, Port80(spare.IPs)).Briefly().Reaches(spare))
+		for name, policy := range map[string]string{"sticky": "", "sticky-local": "internalTrafficPolicy: Local, "} {
+			vips := l.GivenService(name, "sessionAffinity: ClientIP, "+policy+ports)
+			l.Given(backends(name, web, spare))
+			l.AwaitAddresses(ServiceOwner(name), vips, web, spare)
+			Eventually(n1.Flows).WithArguments("br-int").Should(ContainElement(ContainSubstring("clone(")))
+			for _, request := range Port80(vips, lab.UDP) {
+				first := client.Connect(request.Once().Within(Patience))
+				Expect(first.Outcome).To(Equal(lab.Answered))
+				Verify(From(client.Host, Requests{request}).Briefly().AnsweredBy(first.Server))
+			}
+			Verify(From(client.Host, Port80(vips)).Briefly().SticksToOneOf(web, spare))
 		}
 	})
 })

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	. "github.com/onsi/ginkgo/v2"
-	. "github.com/onsi/gomega"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/examples"
@@ -28,7 +27,7 @@ type network struct {
 var (
 	l      = &Lab{}
 	n1, n2 *lab.Node
-	// networks are untagged and tagged, with a router port and, where this OVN can deliver there, without.
+	// networks are untagged and tagged, with a router port and without.
 	networks []*network
 	// client, web and spare are overlay pods on n1, and far is one on n2.
 	client, web, spare, far *lab.Pod
@@ -47,10 +46,7 @@ var _ = l.Register(lab.Options{ServiceCIDR: "192.0.2.0/26,2001:db8:96::/112"}, f
 	specs := []lab.SubnetSpec{
 		{Name: "untagged", Provider: "first", CIDR: "192.0.2.64/26", U2O: true},
 		{Name: "tagged", Provider: "first", CIDR: "192.0.2.128/26", VLAN: 100, U2O: true},
-	}
-	if l.PlainUnderlay {
-		specs = append(specs, lab.SubnetSpec{Name: "plain", Provider: "second", CIDR: "192.0.2.192/26"},
-			lab.SubnetSpec{Name: "plain-tagged", Provider: "second", CIDR: "203.0.113.192/26", VLAN: 200})
+		{Name: "plain", Provider: "first", CIDR: "192.0.2.192/26", VLAN: 200},
 	}
 	podSpecs := Replicas("overlay", lab.PodSpec{}, n1, n1, n1, n2)
 	for i, spec := range specs {
@@ -70,11 +66,6 @@ var _ = l.Register(lab.Options{ServiceCIDR: "192.0.2.0/26,2001:db8:96::/112"}, f
 var _ = BeforeEach(func() { l.Use() })
 
 var _ = Describe("The lab", func() {
-	It("has underlays without a router port", func() {
-		l.NeedPlainUnderlay()
-		Expect(networks).To(ContainElement(HaveField("Subnet.RouterMAC", BeNil())))
-	})
-
 	It("carries the examples", func() {
 		l.Use(PreferLocal)
 		Do(examples.Play(l.Lab))

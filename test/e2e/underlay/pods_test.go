@@ -62,12 +62,21 @@ var _ = Describe("Pods that call a MetalLB address", func() {
 				u2o.localFirst(overlay, Port80(u2o.expose(n1, "").IPs)), gateway.localFirst(overlay, Port80(gateway.expose(n1, "").IPs)))...)
 		})
 
-		It("are answered on a plain underlay, from every node and from the backends", func() {
-			l.NeedPlainUnderlay()
-			requests := Port80(plain.expose(n1, "").IPs)
-			clients := l.GivenPods(Replicas("neighbour", lab.PodSpec{Subnet: plain.Name}, n1, n2, n3)...)
-			l.Await(append(plain.localFirst(clients, requests),
-				From(plain.pods[0].Host, requests).Reaches(plain.pods[0]), From(plain.pods[1].Host, requests).Reaches(plain.pods[1]))...)
+		It("are answered in the address's own Subnet, from every node and from the backends, whoever announces", func() {
+			var checks []Check
+			var announcements []*lab.Announcement
+			for _, n := range []*network{plain, u2o, gateway} {
+				a := n.expose(n1, "")
+				requests := Port80(a.IPs, lab.TCP, lab.UDP)
+				clients := l.GivenPods(Replicas(n.Name+"-neighbour", lab.PodSpec{Subnet: n.Name}, n1, n2, n3)...)
+				announcements, checks = append(announcements, a), append(checks, n.localFirst(clients, requests)...)
+				checks = append(checks, From(n.pods[0].Host, requests).Briefly().Reaches(n.pods[0]), From(n.pods[1].Host, requests).Briefly().Reaches(n.pods[1]))
+			}
+			l.Await(checks...)
+			for _, a := range announcements {
+				Do(a.MoveTo(n2))
+			}
+			Verify(checks...)
 		})
 	})
 

@@ -3,9 +3,9 @@ package underlay_test
 import (
 	"fmt"
 	"net"
-	"slices"
 
 	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -26,7 +26,7 @@ var _ = Describe("loadBalancerSourceRanges", func() {
 	})
 
 	InBothModes(func(mode, _ string) {
-		It("admit their sources alone, however a frame is addressed, and no overlay pod", func() {
+		It("admit their sources alone, however a frame is addressed, and no unlisted pod", func() {
 			steerIn(mode)
 			a := walled.expose(n1, only(walled.Outside))
 			friend, foe := From(l.Outside, AllProtocols(a.IPs).As(walled.Outside)), From(l.Outside, AllProtocols(a.IPs).As(stranger))
@@ -34,8 +34,7 @@ var _ = Describe("loadBalancerSourceRanges", func() {
 			walled.awaitGuards(a)
 			checks := []Check{foe.IsDropped()}
 			for _, client := range overlay {
-				// On the announcing node the host answers, where kube-proxy would enforce the ranges.
-				checks = append(checks, From(client.Host, Port80(a.IPs, lab.TCP, lab.UDP)).Misses(walled.pods...))
+				checks = append(checks, From(client.Host, Port80(a.IPs, lab.TCP, lab.UDP)).IsDropped())
 			}
 			Verify(checks...)
 
@@ -59,26 +58,41 @@ var _ = Describe("loadBalancerSourceRanges", func() {
 		})
 	})
 
-	It("do not hold for pods of the same subnet, whose frames OVN balances before they reach a bridge", func() {
-		l.NeedPlainUnderlay()
-		steer()
-		a := plain.expose(n1, only(plain.Outside))
-		clients := l.GivenPods(Replicas("neighbour", lab.PodSpec{Subnet: plain.Name}, n2)...)
-		l.Await(plain.serves(a, plain.pods[0]), From(clients[0].Host, Port80(a.IPs)).Reaches(plain.pods[1]))
-	})
+	for _, marked := range []bool{false, true} {
+		It(fmt.Sprint("hold for pods of any Subnet, also of one that comes later; marker: ", marked), func() {
+			steer()
+			if marked {
+				walled.annotate(marker, "true")
+			}
+			const later = "10.19.0.0/24,fd00:10:19::/64"
+			neighbours := l.GivenPods(Replicas("neighbour", lab.PodSpec{Subnet: walled.Name}, n1, n1, n2, n2)...)
+			friends, foes := []*lab.Pod{neighbours[0], neighbours[2], overlay[0]}, []*lab.Pod{neighbours[1], neighbours[3], overlay[1], overlay[2]}
+			ranges := `"10.19.0.2/32", "fd00:10:19::2/128"`
+			for _, pod := range friends {
+				ranges += fmt.Sprintf(`, "%s/32", "%s/128"`, pod.IPs.V4(), pod.IPs.V6())
+			}
+			requests := Port80(walled.expose(n1, "loadBalancerSourceRanges: ["+ranges+"], ").IPs, lab.TCP, lab.UDP)
+			expectRanges := func() {
+				var checks []Check
+				for _, pod := range friends {
+					checks = append(checks, From(pod.Host, requests).Briefly().SticksToOneOf(walled.pods...).SeenAs(pod.IPs))
+				}
+				for _, pod := range foes {
+					checks = append(checks, From(pod.Host, requests).IsDropped())
+				}
+				l.Await(checks...)
+			}
+			expectRanges()
 
-	It("hold for pods of the same subnet under the marker, except on the announcing node", func() {
-		steer()
-		walled.annotate(marker, "true")
-		a := walled.expose(n1, only(walled.Outside))
-		clients := l.GivenPods(Replicas("neighbour", lab.PodSpec{Subnet: walled.Name}, n1, n2, n3)...)
-		awaitMarker(walled.Name, n1)
-		walled.awaitGuards(a)
-		checks := []Check{From(l.Outside, Port80(a.IPs).As(walled.Outside)).Reaches(walled.pods[0]), From(clients[0].Host, Port80(a.IPs)).Reaches(walled.pods[0])}
-		l.Await(checks...)
-		for _, client := range slices.Concat(clients[1:], overlay) {
-			checks = append(checks, From(client.Host, Port80(a.IPs)).Misses(walled.pods...))
-		}
-		Verify(checks...)
-	})
+			DeferCleanup(Must(l.AddSubnet(lab.SubnetSpec{Name: "later", CIDR: later})).Delete)
+			newcomers := l.GivenPods(
+				lab.PodSpec{Name: "listed", Node: n2, Subnet: "later", IPs: IPs("10.19.0.2", "fd00:10:19::2")},
+				lab.PodSpec{Name: "unlisted", Node: n2, Subnet: "later", IPs: IPs("10.19.0.3", "fd00:10:19::3")})
+			friends, foes = newcomers[:1], newcomers[1:]
+			expectRanges()
+
+			Do(l.Delete(balancer(walled.Name, walled.Name, "Local", "")))
+			Eventually(l.NBList).WithArguments("ACL", "name=ovnlb-source-ranges").Should(BeEmpty())
+		})
+	}
 })

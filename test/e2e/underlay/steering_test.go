@@ -46,8 +46,37 @@ var _ = Describe("A MetalLB address", func() {
 		})
 
 		It("is served likewise on a tagged VLAN with no router port", func() {
-			l.NeedPlainUnderlay()
 			expectFailover(plain)
+		})
+
+		It("keeps open connections while the announcing node's only backend is unready, and after it has left", func() {
+			if lab.HasMetalLB() {
+				Skip("a real MetalLB would move the address")
+			}
+			for _, n := range []*network{u2o, plain} {
+				a, pod := n.expose(n1, ""), n.pods[0]
+				l.Await(n.serves(a, pod))
+				var open []*lab.Conn
+				for _, request := range Port80(a.IPs).As(n.Outside) {
+					open = append(open, Must(l.Outside.Open(request)))
+					DeferCleanup(open[len(open)-1].Close)
+				}
+				DeferCleanup(pod.SetReady, true)
+				Do(pod.SetReady(false))
+				l.Await(From(l.Outside, Port80(a.IPs).As(n.Outside)).IsDropped())
+				Expect(open).To(HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", pod.Name))))
+
+				l.Given(balancer(n.Name, "nobody", "Local", ""))
+				l.AwaitAddresses(ServiceOwner(n.Name), slices.Concat(a.IPs, Must(l.ClusterIPs("default", n.Name))))
+				Expect(open).To(HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", pod.Name))))
+			}
+		})
+
+		It("is served on a plain underlay that is also a VPC's external Subnet", func() {
+			Do(l.AddVPC("neighbour"))
+			Must(plain.AddGateway("neighbour", n3))
+			DeferCleanup(l.NBCtl, "lsp-del", plain.Name+"-neighbour", "--", "lrp-del", "neighbour-"+plain.Name)
+			l.Await(plain.serves(plain.expose(n1, ""), plain.pods[0]))
 		})
 
 		It("keeps working as other Services come and go", func() {

@@ -1,4 +1,4 @@
-package underlay
+package openflow
 
 import (
 	"slices"
@@ -17,8 +17,8 @@ func TestDiffAgainstADump(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := Diff(have, Table{
-		newMatch("priority=10003", "tcp", "in_port=1", "tp_dst=80"): "mod_dl_dst:00:00:00:01:00:01,output:2",
-		newMatch("priority=10002", "tcp", "in_port=1", "tp_dst=82"): "drop",
+		NewMatch("priority=10003", "tcp", "in_port=1", "tp_dst=80"): "mod_dl_dst:00:00:00:01:00:01,output:2",
+		NewMatch("priority=10002", "tcp", "in_port=1", "tp_dst=82"): "drop",
 	})
 	want := []string{
 		"add cookie=0x6f766e6c62000001,in_port=1,priority=10002,tcp,tp_dst=82 actions=drop",

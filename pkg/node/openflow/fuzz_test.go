@@ -1,11 +1,11 @@
-package underlay_test
+package openflow_test
 
 import (
 	"fmt"
 	"strings"
 	"testing"
 
-	"github.com/ovnlb/ovnlb/pkg/node/underlay"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 )
 
 func FuzzParseDump(f *testing.F) {
@@ -21,20 +21,20 @@ func FuzzParseDump(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, dump string) {
-		table, err := underlay.ParseDump(dump)
+		table, err := openflow.ParseDump(dump)
 		if err != nil {
 			return
 		}
-		if commands := underlay.Diff(table, table); len(commands) > 0 {
+		if commands := openflow.Diff(table, table); len(commands) > 0 {
 			t.Errorf("a table differs from itself: %q", commands)
 		}
 		// Whatever was parsed, deleting it must take one command for each flow, and must match only our cookie.
-		commands := underlay.Diff(table, nil)
+		commands := openflow.Diff(table, nil)
 		if len(commands) != len(table) || len(table) > strings.Count(dump, "cookie=") {
 			t.Errorf("%d commands for %d flows", len(commands), len(table))
 		}
 		for _, command := range commands {
-			match, ours := strings.CutPrefix(command, fmt.Sprintf("delete_strict cookie=%#x/%#x", underlay.Cookie&underlay.CookieMask, underlay.CookieMask))
+			match, ours := strings.CutPrefix(command, fmt.Sprintf("delete_strict cookie=%#x/%#x", openflow.Cookie&openflow.CookieMask, openflow.CookieMask))
 			if !ours || strings.Contains(match, ",cookie=") || strings.ContainsAny(match, " \n") {
 				t.Errorf("%q could delete the flows of others", command)
 			}
