@@ -78,7 +78,7 @@ func readCluster(ctx context.Context, finder *live.Finder, state *cluster.State)
 	group, ctx := errgroup.WithContext(ctx)
 	for _, kind := range kube.ControllerKinds() {
 		group.Go(func() error {
-			objects, _, err := client.List(ctx, kube.ResourceOf(kind))
+			objects, _, err := client.List(ctx, kube.ResourceOf(kind), state.Options())
 			if errors.Is(err, kube.ErrNotServed) {
 				return nil
 			}

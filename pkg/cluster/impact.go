@@ -60,7 +60,7 @@ func (c *State) affect(o Object, impact *Impact) {
 	switch o := o.(type) {
 	case Claimant:
 		c.affectClaimant(o, impact)
-	case *Slice:
+	case storedSlice:
 		c.affectSlice(o, impact)
 	case *SwitchPort:
 		c.affectBackend(o, impact)
@@ -107,22 +107,23 @@ func (c *State) affectClaimant(o Claimant, impact *Impact) {
 	}
 }
 
-func (c *State) affectSlice(s *Slice, impact *Impact) {
+func (c *State) affectSlice(s storedSlice, impact *Impact) {
 	c.affectUsers(s, impact)
 	if s.ServiceName() == APIServerService() {
-		for _, e := range s.Endpoints {
+		for _, e := range s.unpack().Endpoints {
 			impact.note(c.claimantsAt[e.IP]...)
 		}
 	}
 }
 
 // affectUsers notes the owners that take their backends from a slice.
-func (c *State) affectUsers(s *Slice, impact *Impact) {
-	if s.Service == "" {
+func (c *State) affectUsers(s storedSlice, impact *Impact) {
+	service := s.ServiceName()
+	if service.Name == "" {
 		return
 	}
-	impact.note(lb.ServiceOwner(s.Namespace, s.Service))
-	impact.noteRuleBehind(s.Service)
+	impact.note(lb.ServiceOwner(service.Namespace, service.Name))
+	impact.noteRuleBehind(service.Name)
 }
 
 func (c *State) affectVip(v *Vip, impact *Impact) {

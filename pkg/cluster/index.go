@@ -20,9 +20,25 @@ type Options struct {
 	APIServer netip.Addr
 	// SecondaryNetwork means that another CNI gives the pods their primary addresses.
 	SecondaryNetwork bool
-	// SteeringOnly saves memory where only flows are planned. Services without an
-	// ingress IP are not kept, and endpoints are not indexed by address.
+	// SteeringOnly saves memory where only flows are planned. Services without an ingress IP are not kept.
+	// EndpointSlices are packed, so only SlicesOf reads them, and are not indexed by address.
 	SteeringOnly bool
+}
+
+// Stored returns an object in the form that a State keeps, or nil if it keeps none. Put applies it.
+func (options Options) Stored(o Object) Object {
+	if !options.SteeringOnly {
+		return o
+	}
+	switch o := o.(type) {
+	case *Service:
+		if !o.Has(lb.IngressIP) && o.ForRule == nil {
+			return nil
+		}
+	case *Slice:
+		return o.pack()
+	}
+	return o
 }
 
 // Index is the read-only view of a cluster's objects. State implements it. Callers must not change

@@ -33,14 +33,14 @@ func Batches(old, listed []Object) []Batch {
 	batchOfService := map[Name]int{}
 	batchFor := func(o Object) *Batch {
 		var next Batch
-		if slice, isSlice := o.(*Slice); isSlice {
+		if slice, isSlice := o.(storedSlice); isSlice {
 			at, begun := batchOfService[slice.ServiceName()]
 			if begun && len(batches[at].Puts)+len(batches[at].Deletes) < maxBatchObjects && batches[at].endpoints < maxBatchEndpoints {
-				batches[at].endpoints += len(slice.Endpoints)
+				batches[at].endpoints += slice.endpointCount()
 				return &batches[at]
 			}
 			batchOfService[slice.ServiceName()] = len(batches)
-			next.endpoints = len(slice.Endpoints)
+			next.endpoints = slice.endpointCount()
 		}
 		batches = append(batches, next)
 		return &batches[len(batches)-1]

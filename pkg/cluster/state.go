@@ -34,11 +34,12 @@ func (c *State) Put(o Object, impact *Impact) {
 		o = c.join(rule)
 	}
 	old := c.Lookup(o.Kind(), o.Key())
+	o = c.options.Stored(o)
 	if old != nil && reflect.DeepEqual(old, o) {
 		return
 	}
 	c.remove(old, impact)
-	if s, isService := o.(*Service); isService && c.options.SteeringOnly && !s.Has(lb.IngressIP) && s.ForRule == nil {
+	if o == nil {
 		return
 	}
 	if c.objects[o.Kind()] == nil {

@@ -18,6 +18,8 @@ type indexes struct {
 	nodesAt     multimap[netip.Addr, *Node]
 	clusterIPs  multimap[netip.Addr, *Service]
 	claimantsAt multimap[netip.Addr, lb.Owner]
+	// packedOf takes the place of slicesOf and slicesAt under Options.SteeringOnly.
+	packedOf multimap[Name, *packedSlice]
 	// listsAt finds rules' generated Endpoints by backend IP. A refused rule takes its backends from them.
 	listsAt       multimap[netip.Addr, *RuleEndpoints]
 	claimsOn      multimap[lb.Address, Claim]
@@ -25,7 +27,7 @@ type indexes struct {
 	ruleServices  multimap[lb.Owner, *Service]
 	// portsOf and slicesWith are by workload, and are kept only under Options.SecondaryNetwork.
 	portsOf    multimap[Name, *SwitchPort]
-	slicesWith multimap[Name, *Slice]
+	slicesWith multimap[Name, storedSlice]
 	subnetsIn  multimap[netip.Prefix, *Subnet]
 
 	// These are computed on demand, and reset to nil when the objects behind them change.
@@ -42,6 +44,10 @@ func (c *State) index(o Object, present bool) {
 		c.indexClaimant(o, present)
 	case *Slice:
 		c.indexSlice(o, present)
+		c.indexWorkloads(o, present)
+	case *packedSlice:
+		c.packedOf.setSorted(o.ServiceName(), o, present, byName)
+		c.indexWorkloads(o, present)
 	case *SwitchPort:
 		for _, ip := range o.IPs {
 			c.portsAt.setSorted(ip, o, present, byName)
@@ -122,11 +128,17 @@ func (c *State) indexSlice(s *Slice, present bool) {
 		delete(c.slicesOf, service)
 	}
 	for _, e := range s.Endpoints {
-		if !c.options.SteeringOnly {
-			c.slicesAt.set(e.IP, s, present)
-		}
-		if c.options.SecondaryNetwork && e.Pod != "" {
-			c.slicesWith.set(WorkloadOf(s.Namespace, e.Pod), s, present)
+		c.slicesAt.set(e.IP, s, present)
+	}
+}
+
+func (c *State) indexWorkloads(s storedSlice, present bool) {
+	if !c.options.SecondaryNetwork {
+		return
+	}
+	for _, e := range s.unpack().Endpoints {
+		if e.Pod != "" {
+			c.slicesWith.set(WorkloadOf(s.Key().Namespace, e.Pod), s, present)
 		}
 	}
 }
@@ -147,7 +159,11 @@ func (c *State) SlicesOf(service Name) SliceSet {
 	if set := c.slicesOf[service]; set != nil {
 		return *set
 	}
-	return SliceSet{}
+	var unpacked []*Slice
+	for _, packed := range c.packedOf[service] {
+		unpacked = append(unpacked, packed.unpack())
+	}
+	return NewSliceSet(unpacked...)
 }
 
 // ServicesOf returns the Services, in any namespace, that are named as a rule's would be.

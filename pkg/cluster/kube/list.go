@@ -28,17 +28,17 @@ const (
 	pageTimeout = 2 * time.Minute
 )
 
-// List returns every object of a Resource, and the version to watch from. It reads the latest state, so that a lagging
-// API server cannot roll the cache back.
-func (c *Client) List(ctx context.Context, r Resource) ([]cluster.Object, string, error) {
-	objects, version, err := c.list(ctx, r)
+// List returns what a State with these options keeps of a Resource, and the version to watch from. It reads the latest
+// state, so that a lagging API server cannot roll the cache back.
+func (c *Client) List(ctx context.Context, r Resource, options cluster.Options) ([]cluster.Object, string, error) {
+	objects, version, err := c.list(ctx, r, options)
 	if !r.isAbsent(err) {
 		return objects, version, err
 	}
 	if err := CheckReady(ctx, c.groups[corev1.SchemeGroupVersion]); err != nil {
 		return nil, "", fmt.Errorf("list %s: %w", r.Plural, err)
 	}
-	objects, version, err = c.list(ctx, r)
+	objects, version, err = c.list(ctx, r, options)
 	if r.isAbsent(err) {
 		return nil, "", ErrNotServed
 	}
@@ -61,18 +61,20 @@ func (r Resource) isAbsent(err error) bool { return r.Without != "" && apierrors
 
 // list asks for everything at once, which is the least work for the API server.
 // Pages are for a list that is too heavy to finish within the server's timeout.
-func (c *Client) list(ctx context.Context, r Resource) ([]cluster.Object, string, error) {
-	objects, version, err := c.listInPages(ctx, r, unpaged)
+func (c *Client) list(ctx context.Context, r Resource, options cluster.Options) ([]cluster.Object, string, error) {
+	objects, version, err := c.listInPages(ctx, r, options, unpaged)
 	if err == nil || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return objects, version, err
 	}
-	return c.listInPages(ctx, r, pageSize)
+	return c.listInPages(ctx, r, options, pageSize)
 }
 
-func (c *Client) listInPages(ctx context.Context, r Resource, limit int) ([]cluster.Object, string, error) {
+func (c *Client) listInPages(ctx context.Context, r Resource, options cluster.Options, limit int) ([]cluster.Object, string, error) {
 	var objects []cluster.Object
 	add := func(in runtime.Object) {
-		objects = append(objects, cluster.Convert(in))
+		if o := options.Stored(cluster.Convert(in)); o != nil {
+			objects = append(objects, o)
+		}
 	}
 	for next := ""; ; {
 		page, err := c.readPage(ctx, r, limit, next, add)

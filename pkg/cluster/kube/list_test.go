@@ -87,7 +87,7 @@ func TestAPageIsReadAnObjectAtATimeAndNeverTakenForWholeWhenCut(t *testing.T) {
 func TestAListReadsEveryPage(t *testing.T) {
 	pages := map[string][]byte{"": encodePage(t, asProto, "next", bigSlices(0, 8)...), "next": encodePage(t, asProto, "", bigSlices(8, 16)...)}
 	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(pages[r.FormValue("continue")]) })
-	objects, version, err := client.List(t.Context(), ResourceOf(cluster.KindSlice))
+	objects, version, err := client.List(t.Context(), ResourceOf(cluster.KindSlice), cluster.Options{})
 	kept := 0
 	for _, o := range objects {
 		kept += len(o.(*cluster.Slice).Endpoints)
@@ -100,7 +100,7 @@ func TestAListReadsEveryPage(t *testing.T) {
 func TestAResourceThatIsForbiddenIsNotAbsent(t *testing.T) {
 	client := clientOf(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) })
 	for _, r := range resources {
-		_, _, err := client.List(t.Context(), r)
+		_, _, err := client.List(t.Context(), r, cluster.Options{})
 		if err == nil || errors.Is(err, ErrNotServed) || !strings.Contains(err.Error(), r.Plural) {
 			t.Errorf("a list of %s gave %v", r.Plural, err)
 		}

@@ -36,6 +36,9 @@ func (c Cause) String() string {
 
 // Store guards a cluster.State with a lock. Watches write it, and sync loops read it.
 type Store struct {
+	// options are the State's. They never change, and need no lock.
+	options cluster.Options
+
 	mu          sync.Mutex
 	cluster     *cluster.State
 	unsynced    []cluster.Kind
@@ -54,7 +57,7 @@ type Listener func(*cluster.State, *cluster.Impact, Cause)
 func NewStore(state *cluster.State, kinds []cluster.Kind) *Store {
 	return &Store{
 		cluster: state, unsynced: slices.Clone(kinds), synced: make(chan struct{}), failures: map[cluster.Kind]error{},
-		nextList: map[cluster.Kind]chan struct{}{},
+		options: state.Options(), nextList: map[cluster.Kind]chan struct{}{},
 	}
 }
 

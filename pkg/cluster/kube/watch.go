@@ -72,7 +72,7 @@ func (w *watcher) Watch(options metav1.ListOptions) (watch.Interface, error) {
 }
 
 func (w *watcher) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-	objects, version, err := w.client.List(ctx, w.resource)
+	objects, version, err := w.client.List(ctx, w.resource, w.store.options)
 	absent := errors.Is(err, ErrNotServed)
 	if err != nil && !absent {
 		w.store.setReachable(ctx, w.resource.Kind, err)
