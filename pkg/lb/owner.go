@@ -39,6 +39,9 @@ type KindInfo struct {
 	BorrowsAddress bool
 }
 
+// AnnotationRuleVIP is Kube-OVN's annotation for a SwitchLBRule's VIPs, on the rule's Service.
+const AnnotationRuleVIP = "ovn.kubernetes.io/switch_lb_vip"
+
 var ownerKinds = []KindInfo{
 	{Name: "UnknownKind"},
 	Service: {
@@ -48,7 +51,7 @@ var ownerKinds = []KindInfo{
 	Rule: {
 		Name: "SwitchLBRule", APIVersion: "kubeovn.io/v1", Letter: "r", ServicePrefix: "slr-",
 		Aliases:       []string{"slr", "switchlbrule", "switch-lb-rule", "switch-lb-rules"},
-		VIPAnnotation: "ovn.kubernetes.io/switch_lb_vip", TheirAnnotation: "ovn.kubernetes.io/switch_lb_vip",
+		VIPAnnotation: AnnotationRuleVIP, TheirAnnotation: AnnotationRuleVIP,
 		VPCField: "annotation ovn.kubernetes.io/logical_router",
 	},
 	RouterRule: {

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 var listedBackends = []string{overlayPods[0].ips[0], overlayPods[4].ips[0]}
@@ -29,7 +30,7 @@ func untidy() []maker {
 	}})
 	return append(makers, maker{"Service/slr-rule-0", func(t *rapid.T) runtime.Object {
 		s := &corev1.Service{ObjectMeta: meta("default", "slr-rule-0"), Spec: corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone}}
-		s.Annotations = map[string]string{apis.AnnotationRuleVIP: pick(t, "annotated", contested...)}
+		s.Annotations = map[string]string{lb.AnnotationRuleVIP: pick(t, "annotated", contested...)}
 		return s
 	}})
 }

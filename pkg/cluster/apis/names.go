@@ -12,7 +12,6 @@ var (
 
 // Kube-OVN's annotations and labels.
 const (
-	AnnotationRuleVIP     = "ovn.kubernetes.io/switch_lb_vip"
 	AnnotationRouter      = "ovn.kubernetes.io/logical_router"
 	AnnotationSwitch      = "ovn.kubernetes.io/logical_switch"
 	AnnotationHealthCheck = "ovn.kubernetes.io/service_health_check"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strconv"
 	"time"
@@ -19,6 +20,9 @@ import (
 
 // ErrNotServed means that the API server does not have an optional resource.
 var ErrNotServed = errors.New("the API server does not have this resource")
+
+// errUnfinished means that the API server took a request for a list, and did not finish it. A smaller one may succeed.
+var errUnfinished = errors.New("the API server did not finish")
 
 const (
 	// pageSize bounds the API server's work for one request. Our memory does not depend on it; see decodePage.
@@ -63,7 +67,7 @@ func (r Resource) isAbsent(err error) bool { return r.Without != "" && apierrors
 // Pages are for a list that is too heavy to finish within the server's timeout.
 func (c *Client) list(ctx context.Context, r Resource, options cluster.Options) ([]cluster.Object, string, error) {
 	objects, version, err := c.listInPages(ctx, r, options, unpaged)
-	if err == nil || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+	if !errors.Is(err, errUnfinished) || ctx.Err() != nil {
 		return objects, version, err
 	}
 	return c.listInPages(ctx, r, options, pageSize)
@@ -96,11 +100,26 @@ func (c *Client) readPage(ctx context.Context, r Resource, limit int, next strin
 		request.Param("continue", next)
 	}
 	body, err := request.Stream(ctx)
+	// A reply that is too large for etcd to send is an internal error.
+	if apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) || apierrors.IsInternalError(err) || err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("%w: %w", errUnfinished, err)
+	}
 	if err != nil {
 		return metav1.ListMeta{}, err
 	}
 	defer body.Close() //nolint:errcheck // It has been read, or has failed.
-	return decodePage(body, r.empty, add)
+	return decodePage(responseBody{body}, r.empty, add)
+}
+
+// responseBody tells a response that breaks off, as at the server's timeout, from one that cannot be decoded.
+type responseBody struct{ io.Reader }
+
+func (b responseBody) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = fmt.Errorf("%w: %w", errUnfinished, err)
+	}
+	return n, err
 }
 
 func (c *Client) selected(r Resource) *rest.Request {

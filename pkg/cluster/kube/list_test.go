@@ -115,3 +115,42 @@ func TestEveryResourceParsesToItsKind(t *testing.T) {
 		}
 	}
 }
+
+func TestAListFallsBackToPagesOnlyIfItWasNotFinished(t *testing.T) {
+	status := func(code int) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
+	}
+	breaksOff := func(encoder runtime.Encoder) http.HandlerFunc {
+		page := encodePage(t, encoder, "", bigSlice(0, 9), bigSlice(1, 9))
+		return func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Length", fmt.Sprint(len(page)))
+			_, _ = w.Write(page[:len(page)*3/4])
+		}
+	}
+	page := encodePage(t, asProto, "", bigSlice(0, 1))
+	for name, test := range map[string]struct {
+		unpaged   http.HandlerFunc
+		fallsBack bool
+	}{
+		"a timeout":           {status(http.StatusGatewayTimeout), true},
+		"an internal error":   {status(http.StatusInternalServerError), true},
+		"protobuf breaks off": {breaksOff(asProto), true},
+		"JSON breaks off":     {breaksOff(asJSON), true},
+		"unauthorized":        {status(http.StatusUnauthorized), false},
+		"too many requests":   {status(http.StatusTooManyRequests), false},
+		"unavailable":         {status(http.StatusServiceUnavailable), false},
+		"not a list":          {func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("<html>")) }, false},
+	} {
+		client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.FormValue("limit") == "0" {
+				test.unpaged(w, r)
+			} else {
+				_, _ = w.Write(page)
+			}
+		})
+		objects, _, err := client.List(t.Context(), ResourceOf(cluster.KindSlice), cluster.Options{})
+		if (err == nil) != test.fallsBack || (len(objects) == 1) != test.fallsBack {
+			t.Errorf("%s: got %d objects and the error %v", name, len(objects), err)
+		}
+	}
+}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -128,7 +128,7 @@ func nameRowsInStatus(ctx context.Context, tcp, udp string) {
 func playRule() {
 	GinkgoHelper()
 	Do(l.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: slr-moved, annotations: {%s: %s}},
-		spec: {clusterIP: None, selector: {app: web}, %s}}`, apis.AnnotationRuleVIP, ruleVIP, HTTPPort)))
+		spec: {clusterIP: None, selector: {app: web}, %s}}`, lb.AnnotationRuleVIP, ruleVIP, HTTPPort)))
 	Do(l.Apply(fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: %s}, spec: {subnet: %[1]s}}", lab.DefaultSubnet)))
 }
 
@@ -154,7 +154,7 @@ func (k *kubeOVN) playRows(ctx context.Context) {
 			continue
 		}
 		addresses := []string{service.Spec.ClusterIP}
-		if vip := service.Annotations[apis.AnnotationRuleVIP]; vip != "" {
+		if vip := service.Annotations[lb.AnnotationRuleVIP]; vip != "" {
 			addresses = []string{vip}
 		}
 		for _, ingress := range service.Status.LoadBalancer.Ingress {
