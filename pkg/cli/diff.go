@@ -26,14 +26,14 @@ func diffOf(c *northbound.Change) []string {
 		}
 		diff = append(diff, sign+" row "+cmp.Or(r.After, r.Before).Name)
 		before, after := rowLines(r.Before), rowLines(r.After)
-		diff = slices.Concat(diff, only("-   ", before, after), only("+   ", after, before))
+		diff = slices.Concat(diff, subtract("-   ", before, after), subtract("+   ", after, before))
 	}
 	for _, v := range c.Variables {
 		if !v.Add {
-			diff = append(diff, "- variable "+v.Name+" on chassis "+v.Chassis+" = "+shown(v.Before))
+			diff = append(diff, "- variable "+v.Name+" on chassis "+v.Chassis+" = "+visible(v.Before))
 		}
 		if !v.Remove {
-			diff = append(diff, "+ variable "+v.Name+" on chassis "+v.Chassis+" = "+shown(v.After))
+			diff = append(diff, "+ variable "+v.Name+" on chassis "+v.Chassis+" = "+visible(v.After))
 		}
 	}
 	for _, link := range c.Links {
@@ -59,17 +59,17 @@ func diffOf(c *northbound.Change) []string {
 	return diff
 }
 
-// briefOf says what a Change does to an owner's addresses and backends, once for all its rows.
-func briefOf(c *northbound.Change, stored, want *ovn.Plan) []string {
+// summaryOf says what a Change does to an owner's addresses and backends, once for all its rows.
+func summaryOf(c *northbound.Change, stored, want *ovn.Plan) []string {
 	if c.Empty() {
 		return nil
 	}
 	var lines []string
 	compare := func(noun string, before, after []string) {
-		if gone := only("", before, after); len(gone) > 0 {
+		if gone := subtract("", before, after); len(gone) > 0 {
 			lines = append(lines, "- "+noun+" "+doctor.Some(gone))
 		}
-		if added := only("", after, before); len(added) > 0 {
+		if added := subtract("", after, before); len(added) > 0 {
 			lines = append(lines, "+ "+noun+" "+doctor.Some(added))
 		}
 	}
@@ -101,8 +101,8 @@ func backendIPs(p *ovn.Plan) []string {
 	return ips
 }
 
-// shown makes a variable's empty value visible.
-func shown(value string) string { return cmp.Or(value, `""`) }
+// visible makes a variable's empty value visible.
+func visible(value string) string { return cmp.Or(value, `""`) }
 
 // commonDiff sums up a change of ovn.ClusterOwner in one line, since it has a dozen variables for each node.
 func commonDiff(c *northbound.Change) string {
@@ -154,8 +154,8 @@ func ruleObjectDiff(work *rules.RuleWork) []string {
 	return diff
 }
 
-// only returns the lines that are not in others, each with a prefix.
-func only(prefix string, lines, others []string) []string {
+// subtract returns the lines that are not in others, each with a prefix.
+func subtract(prefix string, lines, others []string) []string {
 	others = slices.Sorted(slices.Values(others))
 	var out []string
 	for _, line := range lines {

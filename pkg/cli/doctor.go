@@ -13,8 +13,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
 )
 
-// checkup is the doctor's output.
-type checkup struct {
+// doctorReport is the doctor's output.
+type doctorReport struct {
 	Findings []doctor.Finding `json:"findings"`
 	Passed   []doctor.Check   `json:"passed"`
 	// Renderings say how each kind of locality is rendered, and why.
@@ -45,9 +45,9 @@ func (a *app) doctorCommand() *cobra.Command {
 				return err
 			}
 			defer s.close()
-			c := s.checkup(cmd.Context())
+			c := s.doctorReport(cmd.Context())
 			failed := slices.ContainsFunc(c.Findings, func(f doctor.Finding) bool { return strict || f.Severity == doctor.Error })
-			return foundIf(failed, a.print(c, func(p *page) { p.checkup(c) }))
+			return foundIf(failed, a.print(c, func(p *page) { p.doctorReport(c) }))
 		},
 	}
 	cmd.Flags().BoolVar(&strict, "strict", false, "Exit with 1 for a warning too.")
@@ -94,7 +94,7 @@ func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 	}
 	var err error
 	facts.KubeOVN, err = s.finder.KubeOVN(ctx)
-	unread.note(err, doctor.KubeOVNBalancer, doctor.KubeOVNCollector, doctor.KubeOVNMemory, doctor.Unserved)
+	unread.note(err, doctor.KubeOVNBalancer, doctor.KubeOVNGC, doctor.KubeOVNMemory, doctor.Unserved)
 	facts.VpcDNSes, err = s.finder.Names(ctx, "vpc-dnses")
 	unread.note(err, doctor.Unserved)
 	facts.ServesVpcDNS = s.controller.Settings.VpcDNSNamespace != ""
@@ -116,9 +116,9 @@ func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 	return facts, unread
 }
 
-func (s *snapshot) checkup(ctx context.Context) *checkup {
+func (s *snapshot) doctorReport(ctx context.Context) *doctorReport {
 	facts, unread := s.facts(ctx)
-	c := &checkup{Findings: append([]doctor.Finding{}, doctor.Examine(facts)...), Passed: []doctor.Check{}, Renderings: s.renderings(), Unchecked: unread}
+	c := &doctorReport{Findings: append([]doctor.Finding{}, doctor.Examine(facts)...), Passed: []doctor.Check{}, Renderings: s.renderings(), Unchecked: unread}
 	for _, check := range doctor.Checks() {
 		if unread[check] == "" && !slices.ContainsFunc(c.Findings, func(f doctor.Finding) bool { return f.Check == check }) {
 			c.Passed = append(c.Passed, check)
@@ -127,7 +127,7 @@ func (s *snapshot) checkup(ctx context.Context) *checkup {
 	return c
 }
 
-func (p *page) checkup(c *checkup) {
+func (p *page) doctorReport(c *doctorReport) {
 	const most = 10
 	tally := map[doctor.Severity]int{}
 	for _, check := range doctor.Checks() {

@@ -32,11 +32,11 @@ Steps that could not be checked are named. Network policies and the nodes' flows
 		RunE: func(cmd *cobra.Command, args []string) error {
 			namespace, err := a.namespace()
 			asked, subjectErr := parseSubject(strings.Join(args, "/"), namespace)
-			asker, fromErr := parseClient(from, namespace)
+			client, fromErr := parseClient(from, namespace)
 			if err := cmp.Or(subjectErr, fromErr, err); err != nil {
 				return err
 			}
-			report, err := a.explain(cmd.Context(), asked, asker)
+			report, err := a.explain(cmd.Context(), asked, client)
 			if err != nil {
 				return err
 			}
@@ -50,13 +50,13 @@ Steps that could not be checked are named. Network policies and the nodes' flows
 	return cmd
 }
 
-func (a *app) explain(ctx context.Context, asked subject, asker clientName) (*explain.Report, error) {
+func (a *app) explain(ctx context.Context, asked subject, from clientName) (*explain.Report, error) {
 	s, err := a.openBoth(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer s.close()
-	owner, err := s.ownerOf(asked, asker)
+	owner, err := s.ownerOf(asked, from)
 	if err != nil {
 		return nil, err
 	}
@@ -67,9 +67,9 @@ func (a *app) explain(ctx context.Context, asked subject, asker clientName) (*ex
 	assessed, common := s.assess(owner), s.assess(ovn.ClusterOwner())
 	q := explain.Question{
 		Balancer: &assessed.Balancer, Stored: &assessed.Stored, Want: &assessed.Plan, Only: asked.address,
-		Pending: pending(assessed, common), Uses: assessed.Uses, Presumed: s.presumed, Selection: s.selection(ctx, owner),
+		Pending: pending(assessed, common), Uses: assessed.Uses, Inferred: s.inferred, Selection: s.selection(ctx, owner),
 	}
-	q.From, err = s.client(ctx, asker, cmp.Or(assessed.VPC, s.mirror.Served(owner).VPC))
+	q.From, err = s.client(ctx, from, cmp.Or(assessed.VPC, s.mirror.Served(owner).VPC))
 	if err != nil {
 		return nil, err
 	}
@@ -84,9 +84,9 @@ func (a *app) explain(ctx context.Context, asked subject, asker clientName) (*ex
 		return nil, err
 	}
 	report := reader.Explain(q)
-	inquiry := reader.Inquire(q, &report)
-	s.inquire(ctx, inquiry)
-	inquiry.Weigh(&report)
+	queries := reader.Queries(q, &report)
+	s.runQueries(ctx, queries)
+	queries.Evaluate(&report)
 	return &report, nil
 }
 

@@ -16,8 +16,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/program/confirm"
 )
 
-// mover runs one migration, in either direction.
-type mover struct {
+// migrator runs one migration, in either direction.
+type migrator struct {
 	*app
 	back, dryRun, yes, force bool
 	// timeout bounds each step.
@@ -25,7 +25,7 @@ type mover struct {
 }
 
 func (a *app) migrateCommand() *cobra.Command {
-	m := &mover{app: a}
+	m := &migrator{app: a}
 	cmd := &cobra.Command{
 		Use: "migrate", Args: cobra.NoArgs,
 		Short: "Move the cluster from Kube-OVN's balancer to ovnlb, or back",
@@ -49,29 +49,31 @@ The exit status is 1 if the preflight finds a blocker.`,
 	return cmd
 }
 
-func (m *mover) sayf(format string, args ...any) { _, _ = fmt.Fprintf(m.Out, format+"\n", args...) }
+func (m *migrator) linef(format string, args ...any) {
+	_, _ = fmt.Fprintf(m.Out, format+"\n", args...)
+}
 
-func (m *mover) run(ctx context.Context) error {
-	move := migrate.Forth()
+func (m *migrator) run(ctx context.Context) error {
+	migration := migrate.Forward()
 	if m.back {
-		move = migrate.Back()
+		migration = migrate.Back()
 	}
 	first, err := m.observe(ctx)
 	if err != nil {
 		return err
 	}
-	preflight := move.Preflight(first.State)
+	preflight := migration.Preflight(first.State)
 	m.showPreflight(first.KubeOVN, preflight)
 	if m.dryRun || !m.yes {
-		m.showSteps(move, first.State)
+		m.showSteps(migration, first.State)
 	}
 	first.close()
 	switch {
 	case len(preflight.Blockers) > 0 && !m.force:
-		m.sayf("Nothing was changed. Remove the blockers, or accept them with --force.")
+		m.linef("Nothing was changed. Remove the blockers, or accept them with --force.")
 		return errFound
 	case m.dryRun:
-		m.sayf("Nothing was changed (dry run).")
+		m.linef("Nothing was changed (dry run).")
 		return nil
 	case !m.yes:
 		err = confirm.Ask(m.In, m.ErrOut, fmt.Sprintf("Take these steps on the cluster at %s?", first.finder.Config.Host))
@@ -80,67 +82,67 @@ func (m *mover) run(ctx context.Context) error {
 		}
 	}
 	var last *migrate.State
-	for i, step := range move.Steps {
-		m.sayf("[%d/%d] %s", i+1, len(move.Steps), step.Title)
+	for i, step := range migration.Steps {
+		m.linef("[%d/%d] %s", i+1, len(migration.Steps), step.Title)
 		last, err = m.runStep(ctx, step)
 		if err != nil {
 			return fmt.Errorf("step %d: %w; it is safe to run this again", i+1, err)
 		}
 	}
-	m.sayf("%s", move.Afterword(last))
+	m.linef("%s", migration.NextSteps(last))
 	return nil
 }
 
-func (m *mover) showPreflight(k *doctor.KubeOVN, p migrate.Preflight) {
+func (m *migrator) showPreflight(k *doctor.KubeOVN, p migrate.Preflight) {
 	const most = 20
-	m.sayf("Kube-OVN: %s. Preflight: %s.", k.Image, count(len(p.Blockers), "blocker"))
+	m.linef("Kube-OVN: %s. Preflight: %s.", k.Image, count(len(p.Blockers), "blocker"))
 	if minor, _ := k.Release(); minor == 0 {
 		m.notef("the image's tag names no version, so these are the steps for v1.14, which are safe on every later one")
 	}
 	for _, group := range []struct {
 		label string
 		lines []string
-	}{{"Blocker", p.Blockers}, {"The move mends", p.Mended}, {"Note", p.Notes}} {
+	}{{"Blocker", p.Blockers}, {"Fixed by migrating", p.Fixed}, {"Note", p.Notes}} {
 		for _, line := range group.lines[:min(most, len(group.lines))] {
-			m.sayf("  %s: %s", group.label, line)
+			m.linef("  %s: %s", group.label, line)
 		}
 		if more := len(group.lines) - most; more > 0 {
-			m.sayf("  %s: and %d more", group.label, more)
+			m.linef("  %s: and %d more", group.label, more)
 		}
 	}
 }
 
-func (m *mover) showSteps(move migrate.Move, state *migrate.State) {
-	for i, step := range move.Steps {
-		m.sayf("%d. %s", i+1, step.Title)
-		if step.Lacks == nil || len(step.Lacks(state)) == 0 {
+func (m *migrator) showSteps(migration migrate.Migration, state *migrate.State) {
+	for i, step := range migration.Steps {
+		m.linef("%d. %s", i+1, step.Title)
+		if step.Pending == nil || len(step.Pending(state)) == 0 {
 			continue
 		}
-		m.sayf("   now: %s", doctor.Some(step.Lacks(state)))
-		m.ask(step, state)
+		m.linef("   now: %s", doctor.Some(step.Pending(state)))
+		m.printInstructions(step, state)
 	}
 }
 
-func (m *mover) ask(step migrate.Step, state *migrate.State) {
-	if step.Ask != nil && step.Ask(state) != "" {
-		m.sayf("   >> %s", strings.ReplaceAll(step.Ask(state), "\n", "\n      "))
+func (m *migrator) printInstructions(step migrate.Step, state *migrate.State) {
+	if step.Instructions != nil && step.Instructions(state) != "" {
+		m.linef("   >> %s", strings.ReplaceAll(step.Instructions(state), "\n", "\n      "))
 	}
 }
 
 // runStep polls the cluster and acts until a step lacks nothing, and returns the last state.
-func (m *mover) runStep(ctx context.Context, step migrate.Step) (*migrate.State, error) {
+func (m *migrator) runStep(ctx context.Context, step migrate.Step) (*migrate.State, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, m.timeout, fmt.Errorf("not done after %s", m.timeout))
 	defer cancel()
-	var lacks []string
+	var pending []string
 	for {
 		began := time.Now()
 		now, err := m.observe(ctx)
 		if err == nil {
-			lacks, err = m.advance(ctx, step, now, lacks)
+			pending, err = m.advance(ctx, step, now, pending)
 			now.close()
 		}
 		switch {
-		case err == nil && len(lacks) == 0:
+		case err == nil && len(pending) == 0:
 			return now.State, nil
 		case apierrors.IsForbidden(err):
 			return nil, err
@@ -158,20 +160,20 @@ func (m *mover) runStep(ctx context.Context, step migrate.Step) (*migrate.State,
 }
 
 // advance returns what a step still lacks, and runs its Action if so. before is the result of the previous poll.
-func (m *mover) advance(ctx context.Context, step migrate.Step, now *observation, before []string) ([]string, error) {
-	if step.Lacks == nil {
+func (m *migrator) advance(ctx context.Context, step migrate.Step, now *observation, before []string) ([]string, error) {
+	if step.Pending == nil {
 		return nil, m.act(ctx, step.Action, now)
 	}
-	lacks := step.Lacks(now.State)
+	pending := step.Pending(now.State)
 	if step.Churns && before != nil {
-		lacks = slices.DeleteFunc(slices.Clone(lacks), func(lack string) bool { return !slices.Contains(before, lack) })
+		pending = slices.DeleteFunc(slices.Clone(pending), func(item string) bool { return !slices.Contains(before, item) })
 	}
-	if len(lacks) == 0 {
+	if len(pending) == 0 {
 		return nil, nil
 	}
-	if doctor.Some(lacks) != doctor.Some(before) {
-		m.sayf("   waiting for: %s", doctor.Some(lacks))
-		m.ask(step, now.State)
+	if doctor.Some(pending) != doctor.Some(before) {
+		m.linef("   waiting for: %s", doctor.Some(pending))
+		m.printInstructions(step, now.State)
 	}
-	return lacks, m.act(ctx, step.Action, now)
+	return pending, m.act(ctx, step.Action, now)
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // act makes a step's writes. They are all idempotent.
-func (m *mover) act(ctx context.Context, action migrate.Action, o *observation) error {
+func (m *migrator) act(ctx context.Context, action migrate.Action, o *observation) error {
 	switch action {
 	case migrate.None:
 	case migrate.AnnotateOptOuts:
@@ -25,8 +25,8 @@ func (m *mover) act(ctx context.Context, action migrate.Action, o *observation) 
 		return o.setEnableLB(ctx)
 	case migrate.AwaitNodes:
 		return m.awaitNodes(ctx, o)
-	case migrate.DeleteTheirRows:
-		return northbound.DeleteRows(ctx, o.north, o.TheirRows)
+	case migrate.DeleteKubeOVNRows:
+		return northbound.DeleteRows(ctx, o.north, o.KubeOVNRows)
 	case migrate.ClearLeftovers:
 		return o.clearLeftovers(ctx)
 	case migrate.TouchServices:
@@ -65,11 +65,11 @@ func (o *observation) clearLeftovers(ctx context.Context) error {
 		namespace, name, _ := strings.Cut(service, "/")
 		return o.finder.Unannotate(ctx, namespace, name, doctor.AnnotationLeftover)
 	})
-	vpcs := each(o.NamingVPCs, func(vpc string) error { return o.finder.ClearRowsOfVPC(ctx, vpc) })
+	vpcs := each(o.VPCsWithRows, func(vpc string) error { return o.finder.ClearRowsOfVPC(ctx, vpc) })
 	return errors.Join(services, vpcs)
 }
 
-func (m *mover) awaitNodes(ctx context.Context, o *observation) error {
+func (m *migrator) awaitNodes(ctx context.Context, o *observation) error {
 	const timeout = time.Minute
 	settled, err := northbound.Settle(ctx, o.north, timeout)
 	if err != nil || settled {

@@ -21,7 +21,7 @@ type observation struct {
 }
 
 // observe reads all that the steps depend on. A failure to read is an error, since no step may pass unchecked.
-func (m *mover) observe(ctx context.Context) (*observation, error) {
+func (m *migrator) observe(ctx context.Context) (*observation, error) {
 	s, err := m.openBoth(ctx)
 	if err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func (m *mover) observe(ctx context.Context) (*observation, error) {
 	o := &observation{snapshot: s, State: &migrate.State{Namespace: m.ovnlbNamespace}}
 	err = o.read(ctx)
 	if err == nil && m.back {
-		err = o.readForMovingBack(ctx)
+		err = o.readForRollback(ctx)
 	}
 	if err != nil {
 		s.close()
@@ -63,16 +63,16 @@ func (o *observation) read(ctx context.Context) error {
 		o.Orphans = append(o.Orphans, orphan.Effect)
 	}
 	o.Unmatched = reader.Unmatched(facts.Balancers)
-	return o.readTheirRows(ctx)
+	return o.readKubeOVNRows(ctx)
 }
 
-// readTheirRows finds the rows of Kube-OVN's balancer. Flags can rename those, so it also reads the Vpcs' status.
-func (o *observation) readTheirRows(ctx context.Context) error {
+// readKubeOVNRows finds the rows of Kube-OVN's balancer. Flags can rename those, so it also reads the Vpcs' status.
+func (o *observation) readKubeOVNRows(ctx context.Context) error {
 	byVPC, err := o.finder.RowsOfVPCs(ctx)
 	if err != nil {
 		return err
 	}
-	o.NamingVPCs = slices.Sorted(maps.Keys(byVPC))
+	o.VPCsWithRows = slices.Sorted(maps.Keys(byVPC))
 	named := slices.Concat(slices.Collect(maps.Values(byVPC))...)
 	dnatRules, err := o.finder.Names(ctx, "ovn-dnat-rules")
 	if err != nil {
@@ -80,13 +80,13 @@ func (o *observation) readTheirRows(ctx context.Context) error {
 	}
 	for _, row := range o.Foreign {
 		if (doctor.IsKubeOVNs(row) || slices.Contains(named, row.Name)) && !slices.Contains(dnatRules, row.Name) {
-			o.TheirRows = append(o.TheirRows, row.Name)
+			o.KubeOVNRows = append(o.KubeOVNRows, row.Name)
 		}
 	}
 	return nil
 }
 
-func (o *observation) readForMovingBack(ctx context.Context) (err error) {
+func (o *observation) readForRollback(ctx context.Context) (err error) {
 	o.Rules, err = o.finder.Rules(ctx)
 	if err != nil {
 		return err
@@ -104,7 +104,7 @@ func (o *observation) readForMovingBack(ctx context.Context) (err error) {
 		}
 		ready := slices.Contains(o.Leftovers, service.String())
 		if ready {
-			ready, err = o.hasTheirFlow(ctx, steered[0])
+			ready, err = o.hasKubeOVNFlow(ctx, steered[0])
 		}
 		if err != nil {
 			return fmt.Errorf("cannot tell whether Kube-OVN's daemon steers Service %s: %w", service, err)
@@ -116,10 +116,10 @@ func (o *observation) readForMovingBack(ctx context.Context) (err error) {
 	return nil
 }
 
-// hasTheirFlow reports whether Kube-OVN's daemon steers a Frontend, on one node that has a backend.
-func (o *observation) hasTheirFlow(ctx context.Context, f *lb.Frontend) (bool, error) {
-	const theirCookie = "cookie=0x1000,"
+// hasKubeOVNFlow reports whether Kube-OVN's daemon steers a Frontend, on one node that has a backend.
+func (o *observation) hasKubeOVNFlow(ctx context.Context, f *lb.Frontend) (bool, error) {
+	const kubeOVNCookie = "cookie=0x1000,"
 	vlan := cluster.Get[*cluster.Subnet](o.cluster, cluster.Name{Name: f.Steering.Subnet}).Vlan
 	dump, err := o.providerFlows(ctx, f.Steering.Electable[0], vlan, f.Address.Addr())
-	return strings.Contains(dump, theirCookie), err
+	return strings.Contains(dump, kubeOVNCookie), err
 }

@@ -132,7 +132,7 @@ func validate(object runtime.Object) (path, problem string) {
 func (a *app) load(state *cluster.State, objects []manifest.Object) (positions map[string]string, hasSlices bool) {
 	positions = map[string]string{}
 	// 240.0.0.0/4 is reserved and 100::/64 is for discarding, so these collide with nothing.
-	standIns := map[corev1.IPFamily]netip.Addr{
+	placeholders := map[corev1.IPFamily]netip.Addr{
 		corev1.IPv4Protocol: netip.MustParseAddr("240.0.0.0"), corev1.IPv6Protocol: netip.MustParseAddr("100::"),
 	}
 	invented := false
@@ -144,11 +144,11 @@ func (a *app) load(state *cluster.State, objects []manifest.Object) (positions m
 		}
 		switch o := o.Object.(type) {
 		case *corev1.Service:
-			invented = allocate(&o.Spec, standIns) || invented
+			invented = allocate(&o.Spec, placeholders) || invented
 		case *apis.OvnEip:
-			grantEIP(o)
+			allocateEIP(o)
 		case *apis.Vip:
-			grantVip(o)
+			allocateVip(o)
 		}
 		parsed := cluster.Convert(o.Object)
 		name := fmt.Sprintf("%s/%s", kind, parsed.Key())
@@ -161,7 +161,7 @@ func (a *app) load(state *cluster.State, objects []manifest.Object) (positions m
 		positions[name], hasSlices = o.String(), hasSlices || kind == cluster.KindSlice
 		state.Put(parsed, nil)
 	}
-	if inventNodes(state) {
+	if addPlaceholderNodes(state) {
 		a.notef("nodes that only the EndpointSlices name are given a chassis of the same name")
 	}
 	if invented {
@@ -173,22 +173,22 @@ func (a *app) load(state *cluster.State, objects []manifest.Object) (positions m
 	return positions, hasSlices
 }
 
-// grantEIP gives an OvnEip the addresses that it asks for, as Kube-OVN would.
-func grantEIP(eip *apis.OvnEip) {
+// allocateEIP gives an OvnEip the addresses that it asks for, as Kube-OVN would.
+func allocateEIP(eip *apis.OvnEip) {
 	if eip.Status == (apis.EIPStatus{}) {
 		eip.Status = apis.EIPStatus{V4IP: eip.Spec.V4IP, V6IP: eip.Spec.V6IP, Ready: true}
 	}
 }
 
-// grantVip gives a Vip the addresses that it asks for, as Kube-OVN would.
-func grantVip(vip *apis.Vip) {
+// allocateVip gives a Vip the addresses that it asks for, as Kube-OVN would.
+func allocateVip(vip *apis.Vip) {
 	if vip.Status == (apis.VipStatus{}) {
 		vip.Status = apis.VipStatus{V4IP: vip.Spec.V4IP, V6IP: vip.Spec.V6IP}
 	}
 }
 
-// inventNodes adds the nodes that only EndpointSlices name. A Local Service would otherwise be planned for no nodes.
-func inventNodes(state *cluster.State) (invented bool) {
+// addPlaceholderNodes adds the nodes that only EndpointSlices name. A Local Service would otherwise be planned for no nodes.
+func addPlaceholderNodes(state *cluster.State) (invented bool) {
 	for slice := range cluster.All[*cluster.Slice](state) {
 		for _, m := range slice.Endpoints {
 			if m.Node != "" && cluster.Get[*cluster.Node](state, cluster.Name{Name: m.Node}) == nil {

@@ -90,7 +90,7 @@ func (a *app) planCluster(ctx context.Context, namespace string) error {
 		return err
 	}
 	v := s.preview(namespace, common, reader)
-	if s.inputs.Options.Mode == lb.ModeAuto && s.inputs.Features.Pending() && !s.presumed {
+	if s.inputs.Options.Mode == lb.ModeAuto && s.inputs.Features.Pending() && !s.inferred {
 		a.notef("northd has not been asked yet what it can do, so locality is planned as keyed rows; clients get the same from any rendering")
 	}
 	return foundIf(len(v.Changes) > 0, a.print(v, func(p *page) { p.preview(v, a.output == "wide") }))
@@ -130,7 +130,7 @@ func (s *planner) preview(namespace string, common *assessment, reader *explain.
 func (v *preview) addOwner(a *assessment, reader *explain.Reader) {
 	owner := a.Owner.String()
 	if diff := slices.Concat(ruleObjectDiff(&a.Objects), diffOf(&a.change)); len(diff) > 0 {
-		brief := slices.Concat(ruleObjectDiff(&a.Objects), briefOf(&a.change, &a.Stored, &a.Plan))
+		brief := slices.Concat(ruleObjectDiff(&a.Objects), summaryOf(&a.change, &a.Stored, &a.Plan))
 		v.Changes = append(v.Changes, changeSet{owner, diff, brief})
 	}
 	if !a.deferred.Empty() {

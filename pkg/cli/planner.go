@@ -18,8 +18,8 @@ type planner struct {
 	cluster *cluster.State
 	mirror  *northbound.Mirror
 	inputs  ovn.Inputs
-	// presumed means that the controller reads the southbound database and we could not. See presume.
-	presumed bool
+	// inferred means that the controller reads the southbound database and we could not. See inferSouthbound.
+	inferred bool
 	// paced means that a write which the controller's rate limit defers does not count as a difference.
 	paced bool
 	// keepsTemplateRow reports whether a chassis must keep its empty template row.
@@ -90,16 +90,16 @@ type assessment struct {
 
 func (s *planner) assess(owner lb.Owner) *assessment {
 	inputs := s.inputs
-	if s.presumed && owner == ovn.ClusterOwner() {
+	if s.inferred && owner == ovn.ClusterOwner() {
 		// The canary rows depend on which nodes are up, which is unknown. With zero Features they stay as stored.
 		inputs.Features = ovn.Features{}
 	}
 	a := s.compare(inputs.Decide(owner))
-	if !s.presumed || a.change.Empty() || len(a.Stored.Unhealthy()) == 0 {
+	if !s.inferred || a.change.Empty() || len(a.Stored.Unhealthy()) == 0 {
 		return a
 	}
 	// The rows may record a backend as unhealthy because its port is unbound, so try again without that binding.
-	inputs.Observations = withoutPortsOf(inputs.Observations, a.Stored.Unhealthy())
+	inputs.Observations = hideBindings(inputs.Observations, a.Stored.Unhealthy())
 	if second := s.compare(inputs.Decide(owner)); second.change.Empty() {
 		return second
 	}
@@ -128,7 +128,7 @@ func (s *planner) switchChanges() []northbound.Change {
 func (s *planner) renderings() []doctor.Rendering {
 	var renderings []doctor.Rendering
 	for _, choice := range s.inputs.Choices() {
-		renderings = append(renderings, doctor.Describe(choice, s.presumed))
+		renderings = append(renderings, doctor.Describe(choice, s.inferred))
 	}
 	return renderings
 }

@@ -160,7 +160,7 @@ func (p *page) rows(r *explain.Report) {
 		}
 		variables := map[string]string{}
 		for name, value := range row.Variables {
-			variables[name] = shown(value)
+			variables[name] = visible(value)
 		}
 		for _, line := range slices.Concat(pairs("vip ", row.VIPs, " -> "), pairs("variable ", variables, " = "), pairs("port of ", row.Mappings, " = ")) {
 			p.linef("  %s", line)

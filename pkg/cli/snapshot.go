@@ -107,8 +107,8 @@ func (a *app) openBoth(ctx context.Context) (*snapshot, error) {
 		s.inputs.Observations, s.inputs.Features = s.southMirror, s.southMirror.Features()
 		s.keepsTemplateRow = s.southMirror.Holds
 	case watched:
-		s.presume()
-		a.notef("taking OVN's abilities and the results of health checks from the stored rows, and every port as bound where its IP object says: %v", err)
+		s.inferSouthbound()
+		a.notef("taking OVN's features and the results of health checks from the stored rows, and every port as bound where its IP object says: %v", err)
 	case err != nil:
 		a.notef("assuming that northd honours the rows' options, and that every port is bound where its IP object says: %v", err)
 	}

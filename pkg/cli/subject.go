@@ -60,7 +60,7 @@ func ownerForms() []string {
 }
 
 // ownerOf returns the owner that is asked about, or zero for an address that none has.
-func (s *planner) ownerOf(asked subject, asker clientName) (lb.Owner, error) {
+func (s *planner) ownerOf(asked subject, from clientName) (lb.Owner, error) {
 	if !asked.address.IsValid() {
 		if _, exists := cluster.RequestOf(s.cluster, asked.owner); !exists {
 			return lb.Owner{}, fmt.Errorf("%s not found", asked.owner)
@@ -80,7 +80,7 @@ func (s *planner) ownerOf(asked subject, asker clientName) (lb.Owner, error) {
 	})
 	owners = preferring(owners, func(owner lb.Owner) bool {
 		vpc := s.inputs.Decide(owner).VPC
-		port := s.portOf(asker.pod, "", vpc)
+		port := s.portOf(from.pod, "", vpc)
 		return port != nil && s.vpcOf(port) == vpc
 	})
 	switch len(owners) {

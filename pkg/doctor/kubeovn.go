@@ -21,14 +21,14 @@ type KubeOVN struct {
 	Chart string
 }
 
-// Balances reports whether Kube-OVN's own balancer is on.
-func (k *KubeOVN) Balances() bool { return k.on("enable-lb", true) }
+// LBEnabled reports whether Kube-OVN's own balancer is on.
+func (k *KubeOVN) LBEnabled() bool { return k.on("enable-lb", true) }
 
 // PrefersLocal reports whether it has --enable-ovn-lb-prefer-local.
 func (k *KubeOVN) PrefersLocal() bool { return k.on("enable-ovn-lb-prefer-local", false) }
 
-// Collects reports whether it collects garbage when it starts.
-func (k *KubeOVN) Collects() bool { return k.Flag("gc-interval", "") != "0" }
+// GCEnabled reports whether it collects garbage when it starts.
+func (k *KubeOVN) GCEnabled() bool { return k.Flag("gc-interval", "") != "0" }
 
 // Release returns the minor and the patch number of the image's tag, or zeros if the tag is not v1.x.y.
 func (k *KubeOVN) Release() (minor, patch int) {
@@ -40,8 +40,8 @@ func (k *KubeOVN) Release() (minor, patch int) {
 	return minor, patch
 }
 
-// collectsOnlyOwnRows reports whether its garbage collection leaves others' rows alone, even with its balancer on.
-func (k *KubeOVN) collectsOnlyOwnRows() bool {
+// gcSparesForeignRows reports whether its garbage collection leaves others' rows alone, even with its balancer on.
+func (k *KubeOVN) gcSparesForeignRows() bool {
 	minor, _ := k.Release()
 	return minor >= 17
 }
@@ -105,9 +105,9 @@ func (e *examiner) kubeOVNBalancer() {
 		}
 	}
 	const turnOff = "kubectl ovnlb migrate leads you to kube-ovn-controller with --enable-lb=false."
-	on := e.KubeOVN != nil && e.KubeOVN.Balances()
+	on := e.KubeOVN != nil && e.KubeOVN.LBEnabled()
 	switch {
-	case on && (scoped || e.KubeOVN.collectsOnlyOwnRows()):
+	case on && (scoped || e.KubeOVN.gcSparesForeignRows()):
 		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's balancer is on: it programs the same VIPs, and either row may take a connection")
 	case on:
 		e.add(KubeOVNBalancer, Error, turnOff, "Kube-OVN's balancer is on: it programs the same VIPs, and its clean-up at each start deletes ovnlb's rows")
@@ -120,19 +120,19 @@ func (e *examiner) kubeOVNBalancer() {
 	}
 }
 
-func (e *examiner) collector() {
+func (e *examiner) garbageCollection() {
 	if e.KubeOVN == nil {
 		return
 	}
-	if minor, _ := e.KubeOVN.Release(); 0 < minor && minor < 15 && e.KubeOVN.Collects() {
-		e.add(KubeOVNCollector, Warning, "Upgrade to v1.15 or later, or set --gc-interval=0, which also stops Kube-OVN's port clean-up.",
+	if minor, _ := e.KubeOVN.Release(); 0 < minor && minor < 15 && e.KubeOVN.GCEnabled() {
+		e.add(KubeOVNGC, Warning, "Upgrade to v1.15 or later, or set --gc-interval=0, which also stops Kube-OVN's port clean-up.",
 			"kube-ovn-controller before v1.15 deletes ovnlb's rows each time it starts, until ovnlb puts them back")
 	}
 }
 
 // memory finds the releases that leak memory: with the balancer off, they queue Service events and never process them.
 func (e *examiner) memory() {
-	if e.KubeOVN == nil || e.KubeOVN.Balances() {
+	if e.KubeOVN == nil || e.KubeOVN.LBEnabled() {
 		return
 	}
 	minor, patch := e.KubeOVN.Release()
@@ -143,7 +143,7 @@ func (e *examiner) memory() {
 }
 
 func (e *examiner) leftovers() {
-	if len(e.Leftovers) > 0 && (e.KubeOVN == nil || !e.KubeOVN.Balances()) {
+	if len(e.Leftovers) > 0 && (e.KubeOVN == nil || !e.KubeOVN.LBEnabled()) {
 		e.add(KubeOVNLeftovers, Warning, "Once Kube-OVN's balancer is off: kubectl annotate service NAME "+AnnotationLeftover+"-",
 			"an annotation keeps Kube-OVN's bridge flows alive for Service %s", Some(e.Leftovers))
 	}
@@ -152,7 +152,7 @@ func (e *examiner) leftovers() {
 // unserved finds the features that stop with Kube-OVN's balancer, and that ovnlb is not configured to take over.
 func (e *examiner) unserved() {
 	severity, when := Error, "is not served while Kube-OVN's balancer is off"
-	if e.KubeOVN != nil && e.KubeOVN.Balances() {
+	if e.KubeOVN != nil && e.KubeOVN.LBEnabled() {
 		severity, when = Warning, "stops being served when Kube-OVN's balancer is turned off"
 	}
 	if len(e.VpcDNSes) > 0 && !e.ServesVpcDNS {
@@ -161,7 +161,7 @@ func (e *examiner) unserved() {
 	if e.KubeOVN == nil {
 		return
 	}
-	if e.KubeOVN.on("enable-lb-svc", false) && !e.KubeOVN.collectsOnlyOwnRows() {
+	if e.KubeOVN.on("enable-lb-svc", false) && !e.KubeOVN.gcSparesForeignRows() {
 		e.add(Unserved, Warning, "Keep --enable-lb-svc set for the Services that have it, and give new ones their addresses through MetalLB.",
 			"under --enable-lb-svc, a new or changed LoadBalancer Service %s; those that exist keep working", when)
 	}

@@ -8,15 +8,15 @@ type Rendering struct {
 	Because string `json:"because"`
 }
 
-// WhyPresumed replaces a reason that only the southbound database could give, where that was not read.
-const WhyPresumed ovn.Why = "presumed"
+// WhyInferred replaces a reason that only the southbound database could give, where that was not read.
+const WhyInferred ovn.Why = "presumed"
 
-// Describe adds the reason to a Choice. presumed means that OVN's Features were inferred from the stored rows.
-func Describe(choice ovn.Choice, presumed bool) Rendering {
+// Describe adds the reason to a Choice. inferred means that OVN's Features were inferred from the stored rows.
+func Describe(choice ovn.Choice, inferred bool) Rendering {
 	switch choice.Why {
 	case ovn.WhySupported, ovn.WhyIgnored, ovn.WhyBroken, ovn.WhyUnproven, ovn.WhyOldChassis:
-		if presumed {
-			choice.Why = WhyPresumed
+		if inferred {
+			choice.Why = WhyInferred
 			return Rendering{choice, "the stored rows suggest it; the southbound database, which has the reason, was not reached"}
 		}
 	default:

@@ -288,7 +288,7 @@ func (f *Frontend) reached() []lb.Endpoint {
 
 func (d *diagnosis) conflicts(f Frontend) {
 	for _, path := range f.Paths {
-		if path.Outcome == Contested {
+		if path.Outcome == Conflicting {
 			d.add(doctor.Error, "If kubectl ovnlb plan shows no difference, this is a fault of ovnlb's: report it, with this output.",
 				"the rows give %s more than one answer on %s, and OVN may take either", f.Address, doctor.Some(path.Nodes))
 		}

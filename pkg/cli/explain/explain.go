@@ -39,9 +39,9 @@ type Question struct {
 	Stored, Want *ovn.Plan
 	// Pending summarises the difference, and is empty if there is none.
 	Pending string
-	// Uses is how the Frontends are rendered. Presumed means that OVN's Features were inferred from the stored rows.
+	// Uses is how the Frontends are rendered. Inferred means that OVN's Features were inferred from the stored rows.
 	Uses     []ovn.Use
-	Presumed bool
+	Inferred bool
 	// From is nil for every node.
 	From *Client
 	// Findings are the doctor's, for the whole installation.
@@ -176,7 +176,7 @@ type Row struct {
 	Variables map[string]string `json:"variables,omitempty"`
 }
 
-// Explain answers a Question from the objects and the rows. Inquire then lists what must be checked on the nodes.
+// Explain answers a Question from the objects and the rows. Queries then lists what must be checked on the nodes.
 func (reader *Reader) Explain(q Question) Report {
 	b := q.Balancer
 	r := Report{Owner: b.Owner.String(), VPC: b.VPC, Frontends: []Frontend{}, Rows: []Row{}}
@@ -250,7 +250,7 @@ func (q *Question) renderingOf(address lb.Address) *doctor.Rendering {
 	if at < 0 {
 		return nil
 	}
-	return new(doctor.Describe(q.Uses[at].Choice, q.Presumed))
+	return new(doctor.Describe(q.Uses[at].Choice, q.Inferred))
 }
 
 // view returns a Frontend as the client sees it: the announcing-node marker applies only on the VIP's own Subnet.

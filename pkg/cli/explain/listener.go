@@ -30,7 +30,7 @@ func (l *Listener) Files() []string {
 	return []string{protocol, protocol + "6"}
 }
 
-func (l *Listener) weigh(r *Report, selection *Selection) {
+func (l *Listener) evaluate(r *Report, selection *Selection) {
 	if l.Err != nil {
 		r.skip(CheckListener, "%v", l.Err)
 		return

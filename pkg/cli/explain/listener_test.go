@@ -38,7 +38,7 @@ func TestWhichSocketsServeABackend(t *testing.T) {
 		}
 		var r Report
 		l := Listener{Sockets: c.sockets, backend: lb.Address{AddrPort: backend, Protocol: lb.TCP}}
-		l.weigh(&r, &Selection{Pods: []corev1.Pod{pod}})
+		l.evaluate(&r, &Selection{Pods: []corev1.Pod{pod}})
 		NewWithT(t).Expect(r).To(c.want, name)
 	}
 }

@@ -95,7 +95,7 @@ func NamePolicy(name string, isSwitch bool, ids map[string]string) string {
 	return "an ACL of the port group " + name
 }
 
-func (t *Trace) weigh(r *Report) {
+func (t *Trace) evaluate(r *Report) {
 	hits, exits := readTrace(t.Output)
 	acl := t.DroppingACL()
 	switch {
@@ -104,7 +104,7 @@ func (t *Trace) weigh(r *Report) {
 	case len(hits) == 0:
 		r.skip(CheckPipeline, "ovn-trace said: %.200s", strings.TrimSpace(t.Output))
 	case acl != nil:
-		t.weighACL(r, acl)
+		t.evaluateACL(r, acl)
 	case t.leg == toVIP || t.leg == outOfItself || t.port != "" && slices.Contains(exits, t.port):
 	case len(exits) > 0:
 		r.skip(CheckPipeline, "%s leave OVN by the port %s", t.what, exits[0])
@@ -115,7 +115,7 @@ func (t *Trace) weigh(r *Report) {
 	}
 }
 
-func (t *Trace) weighACL(r *Report, acl *Hit) {
+func (t *Trace) evaluateACL(r *Report, acl *Hit) {
 	// A real packet still has the VIP as its destination at these ACLs, so only the trace to the VIP counts for them.
 	beforeBalancer := acl.Stage == stageBeforeBalancer && acl.switches == 1
 	fix := "Allow the client there."

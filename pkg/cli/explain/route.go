@@ -23,8 +23,8 @@ const (
 	Dropped   Outcome = "dropped"
 	// Unbalanced packets are routed like any others.
 	Unbalanced Outcome = "not balanced"
-	// Contested means that an owner's rows conflict on a node, and ovn-controller may use either answer.
-	Contested Outcome = "contested"
+	// Conflicting means that an owner's rows conflict on a node, and ovn-controller may use either answer.
+	Conflicting Outcome = "contested"
 )
 
 // Answer is an Outcome, with its backends sorted.
@@ -120,7 +120,7 @@ func decideAmong(entries []entry, node lb.Node) Answer {
 	}
 	switch {
 	case conflict:
-		return Answer{Outcome: Contested}
+		return Answer{Outcome: Conflicting}
 	case best.Outcome == "":
 		return Answer{Outcome: Unbalanced}
 	}

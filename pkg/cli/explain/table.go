@@ -27,7 +27,7 @@ var (
 	natTarget   = regexp.MustCompile(`nat\(dst=([^),]+)`)
 )
 
-func (t *Table) weigh(r *Report) {
+func (t *Table) evaluate(r *Report) {
 	switch {
 	case t.Err != nil:
 		r.skip(CheckFlows, "%v", t.Err)

@@ -83,8 +83,8 @@ func (reader *Reader) routerMAC(subnet string) (lb.MAC, bool) {
 	return mac, mac != lb.MAC{}
 }
 
-func (reader *Reader) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
-	c := in.question.From
+func (reader *Reader) addTraceQueries(queries *Queries, f *Frontend, r *Report) {
+	c := queries.question.From
 	first, sends := reader.firstPacket(c, f.planned, r)
 	if !sends {
 		return
@@ -93,7 +93,7 @@ func (reader *Reader) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
 	if routed {
 		first.toMAC = router
 	}
-	in.Traces = append(in.Traces, first.trace(toVIP, fmt.Sprintf("connections from %s to %s", first.from, f.Address), ""))
+	queries.Traces = append(queries.Traces, first.trace(toVIP, fmt.Sprintf("connections from %s to %s", first.from, f.Address), ""))
 	for _, e := range f.reached() {
 		next := first
 		next.to.AddrPort = e.Backend
@@ -102,7 +102,7 @@ func (reader *Reader) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
 		switch {
 		case backend != nil && backend.Name == first.port:
 			back := reader.hairpinTrace(next, f.address.Addr(), backend)
-			in.Traces = append(in.Traces, next.trace(outOfItself, what, ""), back)
+			queries.Traces = append(queries.Traces, next.trace(outOfItself, what, ""), back)
 			continue
 		case routed:
 		case backend != nil && backend.Subnet == first.subnet:
@@ -111,7 +111,7 @@ func (reader *Reader) inquireOfTracer(in *Inquiry, f *Frontend, r *Report) {
 			r.skip(CheckPipeline, "the way to %s leads through the physical network", e.Backend.Addr())
 			continue
 		}
-		in.Traces = append(in.Traces, next.trace(toBackend, what, e.Port))
+		queries.Traces = append(queries.Traces, next.trace(toBackend, what, e.Port))
 	}
 }
 

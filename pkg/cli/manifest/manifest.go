@@ -158,7 +158,7 @@ func (r *Reader) decode(node *yaml.Node, kind schema.GroupVersionKind) {
 	}
 	object, unknown, err := try(tree)
 	if err != nil {
-		at, path := blame(node, func(part any) bool { _, _, err := try(part); return err != nil })
+		at, path := locateError(node, func(part any) bool { _, _, err := try(part); return err != nil })
 		r.failf(at.Line, "%s: %s: %s", kind.Kind, path, describeMismatch(at, err))
 		return
 	}

@@ -10,14 +10,14 @@ import (
 )
 
 // Back is the migration to Kube-OVN's balancer. Both serve side by side before ovnlb is removed.
-func Back() Move {
-	return Move{Preflight: preflightBack, Afterword: afterBack, Steps: []Step{
-		{Title: "Set spec.enableLb on every Subnet", Lacks: SubnetsToSet, Action: SetEnableLB},
-		restartWith("Turn Kube-OVN's balancer on", lacksToTurnOn),
-		{Title: "See that it has written every VIP", Lacks: func(s *State) []string { return s.Unmatched }, Churns: true},
+func Back() Migration {
+	return Migration{Preflight: preflightBack, NextSteps: nextStepsBack, Steps: []Step{
+		{Title: "Set spec.enableLb on every Subnet", Pending: SubnetsToSet, Action: SetEnableLB},
+		restartWith("Turn Kube-OVN's balancer on", settingsToEnableLB),
+		{Title: "See that it has written every VIP", Pending: func(s *State) []string { return s.Unmatched }, Churns: true},
 		{Title: "See that every node has those rows", Action: AwaitNodes},
-		{Title: "Have it steer MetalLB's addresses again", Lacks: lacksSteering, Action: TouchServices},
-		{Title: "Stop ovnlb, and remove its flows", Lacks: func(s *State) []string { return s.Running }, Action: StopOvnlb},
+		{Title: "Have it steer MetalLB's addresses again", Pending: lacksSteering, Action: TouchServices},
+		{Title: "Stop ovnlb, and remove its flows", Pending: func(s *State) []string { return s.Running }, Action: StopOvnlb},
 		{Title: "Remove ovnlb's rows", Action: RemoveOurRows},
 	}}
 }
@@ -27,30 +27,30 @@ func Back() Move {
 func SubnetsToSet(s *State) []string {
 	var names []string
 	for _, subnet := range s.Subnets {
-		if s.needsMoveBack() && (subnet.EnableLB == nil || *subnet.EnableLB == subnet.OptedOut) {
+		if s.needsRollback() && (subnet.EnableLB == nil || *subnet.EnableLB == subnet.OptedOut) {
 			names = append(names, subnet.Name)
 		}
 	}
 	return names
 }
 
-// needsMoveBack is false once the migration back is over, or if ovnlb never took over.
-func (s *State) needsMoveBack() bool { return s.HasRows || !s.KubeOVN.Balances() }
+// needsRollback is false once the migration back is over, or if ovnlb never took over.
+func (s *State) needsRollback() bool { return s.HasRows || !s.KubeOVN.LBEnabled() }
 
-// lacksToTurnOn also turns off garbage collection before v1.17. It could delete our rows before Kube-OVN's are filled.
-func lacksToTurnOn(s *State) []setting {
-	var lacks []setting
-	if !s.KubeOVN.Balances() {
-		lacks = append(lacks, balancer(true))
-		if !s.isAtLeast(17) && s.KubeOVN.Collects() {
-			lacks = append(lacks, collection(0))
+// settingsToEnableLB also turns off garbage collection before v1.17. It could delete our rows before Kube-OVN's are filled.
+func settingsToEnableLB(s *State) []setting {
+	var pending []setting
+	if !s.KubeOVN.LBEnabled() {
+		pending = append(pending, enableLB(true))
+		if !s.isAtLeast(17) && s.KubeOVN.GCEnabled() {
+			pending = append(pending, gcInterval(0))
 		}
 	}
 	steers := slices.ContainsFunc(s.Balancers, func(b lb.Balancer) bool { return len(Steered(&b)) > 0 })
-	if s.needsMoveBack() && steers && !s.KubeOVN.PrefersLocal() {
-		lacks = append(lacks, preferLocal())
+	if s.needsRollback() && steers && !s.KubeOVN.PrefersLocal() {
+		pending = append(pending, preferLocal())
 	}
-	return lacks
+	return pending
 }
 
 func lacksSteering(s *State) []string {
@@ -76,7 +76,7 @@ func preflightBack(s *State) Preflight {
 			if f.Steering != nil && f.Steering.Restricted {
 				p.Blockers = append(p.Blockers, b.Owner.String()+": Kube-OVN lets every source in, whatever loadBalancerSourceRanges says. Guard it another way.")
 			}
-			if what := onlyOurs(f); what != "" {
+			if what := unsupportedByKubeOVN(f); what != "" {
 				losing[what] = append(losing[what], b.Owner.String())
 			}
 		}
@@ -105,7 +105,7 @@ func (r *Rule) unreadable() string {
 	return ""
 }
 
-func onlyOurs(f *lb.Frontend) string {
+func unsupportedByKubeOVN(f *lb.Frontend) string {
 	switch {
 	case f.Origin == lb.ExternalIP:
 		return "external IPs will be left to kube-proxy"
@@ -117,10 +117,10 @@ func onlyOurs(f *lb.Frontend) string {
 	return ""
 }
 
-func afterBack(s *State) string {
+func nextStepsBack(s *State) string {
 	text := "Kube-OVN balances the cluster. Now uninstall ovnlb: helm uninstall ovnlb --namespace " + s.Namespace
-	if s.KubeOVN.Collects() {
+	if s.KubeOVN.GCEnabled() {
 		return text
 	}
-	return text + "\nThen turn garbage collection on again. " + instructions(s, []setting{collection(usualInterval)})
+	return text + "\nThen turn garbage collection on again. " + instructions(s, []setting{gcInterval(defaultGCInterval)})
 }

@@ -19,8 +19,8 @@ type State struct {
 	// Subnets and Rules are as their authors wrote them.
 	Subnets []Subnet
 	Rules   []Rule
-	// TheirRows are the rows of Kube-OVN's balancer, and NamingVPCs the Vpcs whose status names any.
-	TheirRows, NamingVPCs []string
+	// KubeOVNRows are the rows of Kube-OVN's balancer, and VPCsWithRows the Vpcs whose status names any.
+	KubeOVNRows, VPCsWithRows []string
 	// Orphans describe the VIPs that only those rows serve.
 	Orphans []string
 	// Unmatched are the VIPs that those rows should serve, and do not.
@@ -57,41 +57,41 @@ const (
 	SetEnableLB
 	// AwaitNodes waits until every chassis has caught up with the database.
 	AwaitNodes
-	DeleteTheirRows
+	DeleteKubeOVNRows
 	ClearLeftovers
 	TouchServices
 	StopOvnlb
 	RemoveOurRows
 )
 
-// Step is one stage of a move.
+// Step is one stage of a migration.
 type Step struct {
 	Title string
-	// Lacks returns what is still missing, and nothing once the Step is done. If it is nil, Action runs once.
-	Lacks  func(*State) []string
-	Action Action
-	// Ask, which may be nil, tells the operator what to do.
-	Ask func(*State) string
-	// Churns means that Lacks keeps getting new items in a busy cluster, so only those in every poll count.
+	// Pending returns what is still missing, and nothing once the Step is done. If it is nil, Action runs once.
+	Pending func(*State) []string
+	Action  Action
+	// Instructions, which may be nil, tells the operator what to do.
+	Instructions func(*State) string
+	// Churns means that Pending keeps getting new items in a busy cluster, so only those in every poll count.
 	Churns bool
 }
 
 // Preflight classifies what is wrong before a migration.
 type Preflight struct {
-	// Blockers would lose traffic in the move.
+	// Blockers would lose traffic in the migration.
 	Blockers []string
-	// Mended are findings that the move itself removes.
-	Mended []string
+	// Fixed are findings that the migration itself removes.
+	Fixed []string
 	// Notes are the other findings, which do not block the migration.
 	Notes []string
 }
 
-// Move is a migration in one direction.
-type Move struct {
+// Migration is the steps in one direction, and what comes before and after them.
+type Migration struct {
 	Preflight func(*State) Preflight
 	Steps     []Step
-	// Afterword says what is left to the operator.
-	Afterword func(*State) string
+	// NextSteps says what is left to the operator.
+	NextSteps func(*State) string
 }
 
 // Steered returns the Frontends of a Balancer that take outside traffic on some node.

@@ -10,14 +10,14 @@ type setting struct {
 	flag, inChart, inChartV2, value string
 }
 
-func balancer(on bool) setting {
+func enableLB(on bool) setting {
 	return setting{"enable-lb", "func.ENABLE_LB", "features.enableLoadbalancer", fmt.Sprint(on)}
 }
 
-// usualInterval is the default --gc-interval of both charts, in seconds.
-const usualInterval = 360
+// defaultGCInterval is the default --gc-interval of both charts, in seconds.
+const defaultGCInterval = 360
 
-func collection(seconds int) setting {
+func gcInterval(seconds int) setting {
 	return setting{"gc-interval", "performance.GC_INTERVAL", "performance.gcInterval", fmt.Sprint(seconds)}
 }
 
@@ -27,7 +27,7 @@ func preferLocal() setting {
 
 // restartWith is the Step in which the operator gives kube-ovn-controller the settings that it lacks.
 func restartWith(title string, lacking func(*State) []setting) Step {
-	lacks := func(s *State) []string {
+	pending := func(s *State) []string {
 		var flags []string
 		for _, one := range lacking(s) {
 			flags = append(flags, "--"+one.flag+"="+one.value)
@@ -37,7 +37,7 @@ func restartWith(title string, lacking func(*State) []setting) Step {
 		}
 		return flags
 	}
-	return Step{Title: title, Lacks: lacks, Ask: func(s *State) string { return instructions(s, lacking(s)) }}
+	return Step{Title: title, Pending: pending, Instructions: func(s *State) string { return instructions(s, lacking(s)) }}
 }
 
 func instructions(s *State, settings []setting) string {

@@ -49,11 +49,11 @@ func migrationSpecs() {
 	var c migration
 	BeforeAll(func(ctx context.Context) { c.setUp(ctx) })
 
-	It("is stopped by a rule that ovnlb would refuse, and not by what the move mends", func() {
+	It("is stopped by a rule that ovnlb would refuse, and not by what the move fixes", func() {
 		l.Given(Rule("typo", "vip: 203.0.113.300, selector: ['app:web'], "+HTTPPort))
 		out, err := shell("kubectl ovnlb migrate --yes")
 		Expect(err).To(MatchError(ContainSubstring("exit status 1")))
-		Expect(out).To(MatchRegexp(`Preflight: 1 blocker.\n  Blocker: SwitchLBRule/typo: spec.vip.*\n  The move mends: no controller leads`))
+		Expect(out).To(MatchRegexp(`Preflight: 1 blocker.\n  Blocker: SwitchLBRule/typo: spec.vip.*\n  Fixed by migrating: no controller leads`))
 		Expect(l.Kubectl("get", "subnet", "opted-out", "--output=yaml")).NotTo(ContainSubstring(apis.AnnotationEnabled))
 	})
 

@@ -7,16 +7,16 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// Forth is the migration to ovnlb. Both balancers serve side by side before Kube-OVN's is turned off.
-func Forth() Move {
-	return Move{Preflight: preflightForth, Afterword: afterForth, Steps: []Step{
-		{Title: "Annotate the Subnets that opt out", Lacks: OptOutsToAnnotate, Action: AnnotateOptOuts},
-		{Title: "Run ovnlb beside Kube-OVN's balancer", Lacks: lacksOvnlb, Ask: howToInstall},
-		{Title: "See that ovnlb has written every row", Lacks: func(s *State) []string { return s.Stale }, Churns: true},
+// Forward is the migration to ovnlb. Both balancers serve side by side before Kube-OVN's is turned off.
+func Forward() Migration {
+	return Migration{Preflight: preflightForward, NextSteps: nextStepsForward, Steps: []Step{
+		{Title: "Annotate the Subnets that opt out", Pending: OptOutsToAnnotate, Action: AnnotateOptOuts},
+		{Title: "Run ovnlb beside Kube-OVN's balancer", Pending: missingFromInstall, Instructions: howToInstall},
+		{Title: "See that ovnlb has written every row", Pending: func(s *State) []string { return s.Stale }, Churns: true},
 		{Title: "See that every node has those rows", Action: AwaitNodes},
-		restartWith("Turn Kube-OVN's balancer off", lacksToTurnOff),
-		{Title: "Delete the rows that it has left", Lacks: func(s *State) []string { return s.TheirRows }, Action: DeleteTheirRows},
-		{Title: "Clear its marks from Services and Vpcs", Lacks: func(s *State) []string { return slices.Concat(s.Leftovers, s.NamingVPCs) }, Action: ClearLeftovers},
+		restartWith("Turn Kube-OVN's balancer off", settingsToDisableLB),
+		{Title: "Delete the rows that it has left", Pending: func(s *State) []string { return s.KubeOVNRows }, Action: DeleteKubeOVNRows},
+		{Title: "Clear its marks from Services and Vpcs", Pending: func(s *State) []string { return slices.Concat(s.Leftovers, s.VPCsWithRows) }, Action: ClearLeftovers},
 	}}
 }
 
@@ -25,28 +25,28 @@ func Forth() Move {
 func OptOutsToAnnotate(s *State) []string {
 	var names []string
 	for _, subnet := range s.Subnets {
-		if s.KubeOVN.Balances() && subnet.EnableLB != nil && !*subnet.EnableLB && !subnet.Annotated {
+		if s.KubeOVN.LBEnabled() && subnet.EnableLB != nil && !*subnet.EnableLB && !subnet.Annotated {
 			names = append(names, subnet.Name)
 		}
 	}
 	return names
 }
 
-// lacksOvnlb returns what is missing from ovnlb's installation, including settings without which a feature would stop.
-func lacksOvnlb(s *State) []string {
-	var lacks []string
+// missingFromInstall returns what is missing from ovnlb's installation, including settings without which a feature would stop.
+func missingFromInstall(s *State) []string {
+	var pending []string
 	for _, f := range s.Findings {
 		if f.Check == doctor.Controller || f.Check == doctor.NodeDaemon && f.Severity == doctor.Error {
-			lacks = append(lacks, f.Message)
+			pending = append(pending, f.Message)
 		}
 	}
 	if len(s.VpcDNSes) > 0 && !s.ServesVpcDNS {
-		lacks = append(lacks, "the value vpcDns.enabled")
+		pending = append(pending, "the value vpcDns.enabled")
 	}
 	if s.KubeOVN.Flag("non-primary-cni-mode", "") == "true" && !s.Cluster.Options().SecondaryNetwork {
-		lacks = append(lacks, "the value nonPrimaryCNIMode")
+		pending = append(pending, "the value nonPrimaryCNIMode")
 	}
-	return lacks
+	return pending
 }
 
 func howToInstall(s *State) string {
@@ -60,23 +60,23 @@ func howToInstall(s *State) string {
 	return "Install ovnlb: " + command
 }
 
-// lacksToTurnOff also turns off garbage collection before v1.15, which would delete our rows with Kube-OVN's.
-func lacksToTurnOff(s *State) []setting {
-	if !s.KubeOVN.Balances() {
+// settingsToDisableLB also turns off garbage collection before v1.15, which would delete our rows with Kube-OVN's.
+func settingsToDisableLB(s *State) []setting {
+	if !s.KubeOVN.LBEnabled() {
 		return nil
 	}
-	if !s.isAtLeast(15) && s.KubeOVN.Collects() {
-		return []setting{balancer(false), collection(0)}
+	if !s.isAtLeast(15) && s.KubeOVN.GCEnabled() {
+		return []setting{enableLB(false), gcInterval(0)}
 	}
-	return []setting{balancer(false)}
+	return []setting{enableLB(false)}
 }
 
-func preflightForth(s *State) Preflight {
+func preflightForward(s *State) Preflight {
 	var p Preflight
 	for _, f := range s.Findings {
 		switch f.Check {
-		case doctor.Controller, doctor.KubeOVNBalancer, doctor.NodeDaemon, doctor.InSync, doctor.KubeOVNLeftovers, doctor.KubeOVNCollector:
-			p.Mended = append(p.Mended, f.Message)
+		case doctor.Controller, doctor.KubeOVNBalancer, doctor.NodeDaemon, doctor.InSync, doctor.KubeOVNLeftovers, doctor.KubeOVNGC:
+			p.Fixed = append(p.Fixed, f.Message)
 		case doctor.Unserved:
 			p.Notes = append(p.Notes, describe(f))
 		case doctor.RowFormat, doctor.Subnets, doctor.NorthdLocality:
@@ -99,7 +99,7 @@ func preflightForth(s *State) Preflight {
 		}
 	}
 	p.Notes = append(p.Notes, s.Orphans...)
-	if !s.KubeOVN.Balances() {
+	if !s.KubeOVN.LBEnabled() {
 		// Nothing serves those objects now, so going on loses nothing.
 		p.Notes, p.Blockers = append(p.Notes, p.Blockers...), nil
 	}
@@ -114,9 +114,9 @@ func (p *Preflight) addBySeverity(f doctor.Finding) {
 	}
 }
 
-func afterForth(s *State) string {
+func nextStepsForward(s *State) string {
 	const done = "ovnlb balances the cluster. kubectl ovnlb doctor checks the installation."
-	if s.KubeOVN.Collects() {
+	if s.KubeOVN.GCEnabled() {
 		return done
 	}
 	return done + "\nKube-OVN collects no garbage while it has --gc-interval=0. From v1.15 on that can be undone at no cost; see docs/migrate.md."

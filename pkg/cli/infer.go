@@ -5,9 +5,9 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
-// presume infers from the stored rows what the controller reads from the southbound database, when we cannot reach it.
-func (s *planner) presume() {
-	s.presumed = true
+// inferSouthbound infers from the stored rows what the controller reads from the southbound database, when we cannot reach it.
+func (s *planner) inferSouthbound() {
+	s.inferred = true
 	s.inputs.Observations = ovn.AssumeHealthy{Index: s.cluster}
 	s.inputs.Features = inferFeatures(s.inputs.Options.Mode, s.storedRows())
 }
@@ -44,21 +44,21 @@ func markSupported(support *ovn.ByFamily, row *ovn.Row) {
 	}
 }
 
-// unseenPorts hides the bindings of some ports, so that the health recorded in the rows applies to their backends.
-type unseenPorts struct {
+// hiddenBindings hides the bindings of some ports, so that the health recorded in the rows applies to their backends.
+type hiddenBindings struct {
 	lb.Observations
 	ports map[string]bool
 }
 
-func withoutPortsOf(observations lb.Observations, targets map[lb.Target]bool) unseenPorts {
-	unseen := unseenPorts{observations, map[string]bool{}}
+func hideBindings(observations lb.Observations, targets map[lb.Target]bool) hiddenBindings {
+	hidden := hiddenBindings{observations, map[string]bool{}}
 	for target := range targets {
-		unseen.ports[target.Port] = true
+		hidden.ports[target.Port] = true
 	}
-	return unseen
+	return hidden
 }
 
-func (u unseenPorts) Binding(port string) lb.Binding {
+func (u hiddenBindings) Binding(port string) lb.Binding {
 	if u.ports[port] {
 		return lb.Binding{}
 	}

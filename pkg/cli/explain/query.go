@@ -12,8 +12,8 @@ import (
 // maxQueries bounds each kind of query. Each runs a command in a pod; ovn-trace reads the whole southbound database.
 const maxQueries = 24
 
-// Inquiry lists the queries for the nodes and for ovn-trace. The caller fills in the results, and then calls Weigh.
-type Inquiry struct {
+// Queries lists the queries for the nodes and for ovn-trace. The caller fills in the results, and then calls Evaluate.
+type Queries struct {
 	Bridges   []*Bridge
 	Tables    []*Table
 	Traces    []*Trace
@@ -33,14 +33,14 @@ type Bridge struct {
 	Err    error
 }
 
-// Inquire returns the queries that remain after Explain, and records in r the steps that cannot be checked.
-func (reader *Reader) Inquire(q Question, r *Report) *Inquiry {
-	in := &Inquiry{question: q}
+// Queries returns the queries that remain after Explain, and records in r the steps that cannot be checked.
+func (reader *Reader) Queries(q Question, r *Report) *Queries {
+	queries := &Queries{question: q}
 	if r.Broken != nil {
 		for _, step := range []Check{CheckFlows, CheckPipeline, CheckListener} {
 			r.skip(step, "it comes after the fault")
 		}
-		return in
+		return queries
 	}
 	if q.From == nil || q.From.Port == nil && !q.From.Outside {
 		r.skip(CheckFlows, needsClient)
@@ -52,15 +52,15 @@ func (reader *Reader) Inquire(q Question, r *Report) *Inquiry {
 			r.skip(CheckPipeline, "%s is kept from before", f.Address)
 			continue
 		}
-		reader.inquireOfNodes(in, f, r)
-		reader.inquireOfTracer(in, f, r)
-		reader.inquireOfBackends(in, f, r)
+		reader.addNodeQueries(queries, f, r)
+		reader.addTraceQueries(queries, f, r)
+		reader.addListenerQueries(queries, f, r)
 	}
-	in.Bridges = bounded(in.Bridges, r, CheckFlows)
-	in.Tables = bounded(in.Tables, r, CheckFlows)
-	in.Traces = bounded(in.Traces, r, CheckPipeline)
-	in.Listeners = bounded(in.Listeners, r, CheckListener)
-	return in
+	queries.Bridges = bounded(queries.Bridges, r, CheckFlows)
+	queries.Tables = bounded(queries.Tables, r, CheckFlows)
+	queries.Traces = bounded(queries.Traces, r, CheckPipeline)
+	queries.Listeners = bounded(queries.Listeners, r, CheckListener)
+	return queries
 }
 
 const needsClient = "name a client with --from pod/NAME or --from outside"
@@ -72,8 +72,8 @@ func bounded[T any](queries []T, r *Report, step Check) []T {
 	return queries[:min(len(queries), maxQueries)]
 }
 
-func (reader *Reader) inquireOfNodes(in *Inquiry, f *Frontend, r *Report) {
-	q, steering := &in.question, f.planned.Steering
+func (reader *Reader) addNodeQueries(queries *Queries, f *Frontend, r *Report) {
+	q, steering := &queries.question, f.planned.Steering
 	var nodes []string
 	switch {
 	case q.From.isInside() && q.From.Port == nil:
@@ -88,19 +88,19 @@ func (reader *Reader) inquireOfNodes(in *Inquiry, f *Frontend, r *Report) {
 		}
 		vlan := cluster.Get[*cluster.Subnet](reader.Cluster, cluster.Name{Name: steering.Subnet}).Vlan
 		for _, node := range nodes {
-			in.Bridges = append(in.Bridges, &Bridge{Node: node, Vlan: vlan, Address: f.address})
+			queries.Bridges = append(queries.Bridges, &Bridge{Node: node, Vlan: vlan, Address: f.address})
 		}
 	}
 	for _, path := range f.Paths {
 		for _, node := range nodes {
 			if path.Outcome == Forwarded && (q.From.isInside() || slices.Contains(path.Nodes, node)) {
-				in.Tables = append(in.Tables, &Table{Node: node, Address: f.address, want: path.Backends})
+				queries.Tables = append(queries.Tables, &Table{Node: node, Address: f.address, want: path.Backends})
 			}
 		}
 	}
 }
 
-func (reader *Reader) inquireOfBackends(in *Inquiry, f *Frontend, r *Report) {
+func (reader *Reader) addListenerQueries(queries *Queries, f *Frontend, r *Report) {
 	for _, e := range f.reached() {
 		port := cluster.Get[*cluster.SwitchPort](reader.Cluster, cluster.Name{Name: e.Port})
 		backend := lb.Address{AddrPort: e.Backend, Protocol: f.address.Protocol}
@@ -111,29 +111,29 @@ func (reader *Reader) inquireOfBackends(in *Inquiry, f *Frontend, r *Report) {
 			r.skip(CheckListener, "%s is a virtual machine", e.Backend.Addr())
 		case backend.Protocol == lb.SCTP:
 			r.skip(CheckListener, "SCTP sockets are not read")
-		case !slices.ContainsFunc(in.Listeners, func(l *Listener) bool { return l.backend == backend }):
-			in.Listeners = append(in.Listeners, &Listener{Node: e.Node, Port: e.Port, pod: port.Pod, backend: backend})
+		case !slices.ContainsFunc(queries.Listeners, func(l *Listener) bool { return l.backend == backend }):
+			queries.Listeners = append(queries.Listeners, &Listener{Node: e.Node, Port: e.Port, pod: port.Pod, backend: backend})
 		}
 	}
 }
 
-// Weigh adds the results to r, in the order in which a packet meets them.
-func (in *Inquiry) Weigh(r *Report) {
-	for _, b := range in.Bridges {
-		b.weigh(r, in.question.Findings)
+// Evaluate adds the results to r, in the order in which a packet meets them.
+func (queries *Queries) Evaluate(r *Report) {
+	for _, b := range queries.Bridges {
+		b.evaluate(r, queries.question.Findings)
 	}
-	for _, t := range in.Tables {
-		t.weigh(r)
+	for _, t := range queries.Tables {
+		t.evaluate(r)
 	}
-	for _, t := range in.Traces {
-		t.weigh(r)
+	for _, t := range queries.Traces {
+		t.evaluate(r)
 	}
-	for _, l := range in.Listeners {
-		l.weigh(r, in.question.Selection)
+	for _, l := range queries.Listeners {
+		l.evaluate(r, queries.question.Selection)
 	}
 }
 
-func (b *Bridge) weigh(r *Report, findings []doctor.Finding) {
+func (b *Bridge) evaluate(r *Report, findings []doctor.Finding) {
 	at := slices.IndexFunc(findings, func(f doctor.Finding) bool { return f.Check == doctor.NodeDaemon && slices.Contains(f.Nodes, b.Node) })
 	switch {
 	case b.LetsIn:

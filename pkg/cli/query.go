@@ -16,8 +16,8 @@ import (
 
 const integrationBridge = "br-int"
 
-// inquire runs the commands that an Inquiry needs, a few at a time. They are all read-only.
-func (s *snapshot) inquire(ctx context.Context, in *explain.Inquiry) {
+// runQueries runs the commands of the queries, a few at a time. They are all read-only.
+func (s *snapshot) runQueries(ctx context.Context, queries *explain.Queries) {
 	var group errgroup.Group
 	group.SetLimit(4)
 	start := func(query func()) {
@@ -26,11 +26,11 @@ func (s *snapshot) inquire(ctx context.Context, in *explain.Inquiry) {
 			return nil
 		})
 	}
-	for _, b := range in.Bridges {
+	for _, b := range queries.Bridges {
 		start(func() { b.LetsIn, b.Err = s.letsIn(ctx, b) })
 	}
 	groups := map[string]func() (string, error){}
-	for _, t := range in.Tables {
+	for _, t := range queries.Tables {
 		if groups[t.Node] == nil {
 			groups[t.Node] = sync.OnceValues(func() (string, error) { return s.finder.Groups(ctx, t.Node, integrationBridge) })
 		}
@@ -42,10 +42,10 @@ func (s *snapshot) inquire(ctx context.Context, in *explain.Inquiry) {
 			}
 		})
 	}
-	for _, t := range in.Traces {
+	for _, t := range queries.Traces {
 		start(func() { s.trace(ctx, t) })
 	}
-	for _, l := range in.Listeners {
+	for _, l := range queries.Listeners {
 		start(func() { l.Sockets, l.Err = s.finder.Sockets(ctx, l.Node, l.Port, l.Files()...) })
 	}
 	_ = group.Wait() // Each query stores its own error.

@@ -11,9 +11,9 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// blame finds the deepest part of an object that fails to decode on its own.
+// locateError finds the deepest part of an object that fails to decode on its own.
 // The decoder's error would not do: it has no line, and no index in a list.
-func blame(node *yaml.Node, fails func(tree any) bool) (at *yaml.Node, path string) {
+func locateError(node *yaml.Node, fails func(tree any) bool) (at *yaml.Node, path string) {
 	wrap := func(value any) any { return value }
 	for descended := true; descended; {
 		descended = false
