@@ -36,19 +36,12 @@ func diffOf(c *northbound.Change) []string {
 			diff = append(diff, "+ variable "+v.Name+" on chassis "+v.Chassis+" = "+visible(v.After))
 		}
 	}
+	signs := map[bool]string{true: "+ ", false: "- "}
 	for _, link := range c.Links {
-		if link.Attach {
-			diff = append(diff, "+ "+link.String())
-		} else {
-			diff = append(diff, "- "+link.String())
-		}
+		diff = append(diff, signs[link.Attach]+link.String())
 	}
 	for _, acl := range c.ACLs {
-		sign := "-"
-		if acl.Add {
-			sign = "+"
-		}
-		diff = append(diff, sign+" ACL "+ovn.ProbeACLName+" on switch "+acl.Switch)
+		diff = append(diff, signs[acl.Add]+"ACL "+ovn.ProbeACLName+" on switch "+acl.Switch)
 	}
 	if c.DropGroup != "" {
 		diff = append(diff, "- group "+c.DropGroup)

@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/cli/migrate"
-	"github.com/ovnlb/ovnlb/pkg/cluster"
-	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 )
 
@@ -18,9 +15,7 @@ func (m *migrator) act(ctx context.Context, action migrate.Action, o *observatio
 	switch action {
 	case migrate.None:
 	case migrate.AnnotateOptOuts:
-		return each(migrate.OptOutsToAnnotate(o.State), func(subnet string) error {
-			return o.finder.AnnotateOptOut(ctx, subnet)
-		})
+		return each(ctx, migrate.OptOutsToAnnotate(o.State), o.finder.AnnotateOptOut)
 	case migrate.SetEnableLB:
 		return o.setEnableLB(ctx)
 	case migrate.AwaitNodes:
@@ -28,11 +23,9 @@ func (m *migrator) act(ctx context.Context, action migrate.Action, o *observatio
 	case migrate.DeleteKubeOVNRows:
 		return northbound.DeleteRows(ctx, o.north, o.KubeOVNRows)
 	case migrate.ClearLeftovers:
-		return o.clearLeftovers(ctx)
+		return errors.Join(each(ctx, o.Leftovers, o.finder.ClearLeftover), each(ctx, o.VPCsWithRows, o.finder.ClearRowsOfVPC))
 	case migrate.TouchServices:
-		return each(o.Unsteered, func(service cluster.Name) error {
-			return o.finder.Touch(ctx, service.Namespace, service.Name)
-		})
+		return each(ctx, o.Unsteered, o.finder.Touch)
 	case migrate.StopOvnlb:
 		return o.finder.Stop(ctx, o.controller)
 	case migrate.RemoveOurRows:
@@ -42,31 +35,22 @@ func (m *migrator) act(ctx context.Context, action migrate.Action, o *observatio
 }
 
 // each continues after a failure, so that one object does not block the others.
-func each[T any](items []T, do func(T) error) error {
+func each[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
 	var errs []error
 	for _, item := range items {
-		errs = append(errs, do(item))
+		errs = append(errs, do(ctx, item))
 	}
 	return errors.Join(errs...)
 }
 
 func (o *observation) setEnableLB(ctx context.Context) error {
 	wrong := migrate.SubnetsToSet(o.State)
-	return each(o.Subnets, func(subnet migrate.Subnet) error {
+	return each(ctx, o.Subnets, func(ctx context.Context, subnet migrate.Subnet) error {
 		if !slices.Contains(wrong, subnet.Name) {
 			return nil
 		}
 		return o.finder.SetEnableLB(ctx, subnet.Name, !subnet.OptedOut)
 	})
-}
-
-func (o *observation) clearLeftovers(ctx context.Context) error {
-	services := each(o.Leftovers, func(service string) error {
-		namespace, name, _ := strings.Cut(service, "/")
-		return o.finder.Unannotate(ctx, namespace, name, doctor.AnnotationLeftover)
-	})
-	vpcs := each(o.VPCsWithRows, func(vpc string) error { return o.finder.ClearRowsOfVPC(ctx, vpc) })
-	return errors.Join(services, vpcs)
 }
 
 func (m *migrator) awaitNodes(ctx context.Context, o *observation) error {

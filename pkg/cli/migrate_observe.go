@@ -97,12 +97,12 @@ func (o *observation) readForRollback(ctx context.Context) (err error) {
 	}
 	for i := range o.Balancers {
 		b := &o.Balancers[i]
-		service := cluster.Name{Namespace: b.Owner.Namespace, Name: b.Owner.Name}
+		service := b.Owner.Namespace + "/" + b.Owner.Name
 		steered := migrate.Steered(b)
 		if len(steered) == 0 {
 			continue
 		}
-		ready := slices.Contains(o.Leftovers, service.String())
+		ready := slices.Contains(o.Leftovers, service)
 		if ready {
 			ready, err = o.hasKubeOVNFlow(ctx, steered[0])
 		}

@@ -142,13 +142,14 @@ func (a *app) load(state *cluster.State, objects []manifest.Object) (positions m
 		if slices.Contains([]cluster.Kind{cluster.KindService, cluster.KindSlice, cluster.KindRuleEndpoints, cluster.KindAnnouncement, cluster.KindPool}, kind) {
 			meta.SetNamespace(cmp.Or(meta.GetNamespace(), *a.kube.Namespace, metav1.NamespaceDefault))
 		}
+		// Kube-OVN gives an OvnEip or a Vip the addresses that it asks for.
 		switch o := o.Object.(type) {
 		case *corev1.Service:
 			invented = allocate(&o.Spec, placeholders) || invented
 		case *apis.OvnEip:
-			allocateEIP(o)
+			o.Status = cmp.Or(o.Status, apis.EIPStatus{V4IP: o.Spec.V4IP, V6IP: o.Spec.V6IP, Ready: true})
 		case *apis.Vip:
-			allocateVip(o)
+			o.Status = cmp.Or(o.Status, apis.VipStatus{V4IP: o.Spec.V4IP, V6IP: o.Spec.V6IP})
 		}
 		parsed := cluster.Convert(o.Object)
 		name := fmt.Sprintf("%s/%s", kind, parsed.Key())
@@ -171,20 +172,6 @@ func (a *app) load(state *cluster.State, objects []manifest.Object) (positions m
 		a.notef("the files hold no EndpointSlice, so selectors find no backends")
 	}
 	return positions, hasSlices
-}
-
-// allocateEIP gives an OvnEip the addresses that it asks for, as Kube-OVN would.
-func allocateEIP(eip *apis.OvnEip) {
-	if eip.Status == (apis.EIPStatus{}) {
-		eip.Status = apis.EIPStatus{V4IP: eip.Spec.V4IP, V6IP: eip.Spec.V6IP, Ready: true}
-	}
-}
-
-// allocateVip gives a Vip the addresses that it asks for, as Kube-OVN would.
-func allocateVip(vip *apis.Vip) {
-	if vip.Status == (apis.VipStatus{}) {
-		vip.Status = apis.VipStatus{V4IP: vip.Spec.V4IP, V6IP: vip.Spec.V6IP}
-	}
 }
 
 // addPlaceholderNodes adds the nodes that only EndpointSlices name. A Local Service would otherwise be planned for no nodes.

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
@@ -59,7 +60,7 @@ func (s *Slice) pack() *packedSlice {
 		out.number(int(e.State))
 		out.text(e.Node, previous.Node)
 		out.text(e.Pod, previous.Pod)
-		hints := valueOr(e.Hints, lb.Hints{})
+		hints := ptr.Deref(e.Hints, lb.Hints{})
 		out.texts(hints.Nodes)
 		out.texts(hints.Zones)
 		previous = e

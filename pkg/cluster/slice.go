@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
@@ -47,10 +48,10 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 		s.ServiceUID = ref.UID
 	}
 	for _, port := range in.Ports {
-		protocol, err := lb.ParseProtocol(string(valueOr(port.Protocol, "")))
-		if number, ok := portNumber(int64(valueOr(port.Port, 0))); ok && err == nil {
+		protocol, err := lb.ParseProtocol(string(ptr.Deref(port.Protocol, "")))
+		if number, ok := portNumber(int64(ptr.Deref(port.Port, 0))); ok && err == nil {
 			// The API server defaults a missing name to the empty one.
-			s.Ports = append(s.Ports, ServicePort{shared(valueOr(port.Name, "")), number, protocol})
+			s.Ports = append(s.Ports, ServicePort{shared(ptr.Deref(port.Name, "")), number, protocol})
 		}
 	}
 	slices.SortFunc(s.Ports, func(a, b ServicePort) int { return cmp.Compare(a.Name, b.Name) })
@@ -66,7 +67,7 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 			continue
 		}
 		endpoint := Endpoint{
-			IP: ip, State: stateOf(e.Conditions), Node: shared(valueOr(e.NodeName, "")), Hints: hintsOf(e.Hints),
+			IP: ip, State: stateOf(e.Conditions), Node: shared(ptr.Deref(e.NodeName, "")), Hints: hintsOf(e.Hints),
 		}
 		if ref := e.TargetRef; ref != nil && cmp.Or(ref.Kind, "Pod") == "Pod" && cmp.Or(ref.Namespace, s.Namespace) == s.Namespace {
 			endpoint.Pod = ref.Name
@@ -95,9 +96,9 @@ func packPods(endpoints []Endpoint) {
 
 func stateOf(c discoveryv1.EndpointConditions) lb.State {
 	switch {
-	case valueOr(c.Ready, true):
+	case ptr.Deref(c.Ready, true):
 		return lb.Ready
-	case valueOr(c.Serving, true) && valueOr(c.Terminating, false):
+	case ptr.Deref(c.Serving, true) && ptr.Deref(c.Terminating, false):
 		return lb.Draining
 	}
 	return lb.NotReady
@@ -118,15 +119,8 @@ func hintsOf(in *discoveryv1.EndpointHints) *lb.Hints {
 }
 
 func compareHints(a, b *lb.Hints) int {
-	x, y := valueOr(a, lb.Hints{}), valueOr(b, lb.Hints{})
+	x, y := ptr.Deref(a, lb.Hints{}), ptr.Deref(b, lb.Hints{})
 	return cmp.Or(slices.Compare(x.Nodes, y.Nodes), slices.Compare(x.Zones, y.Zones))
-}
-
-func valueOr[T any](p *T, fallback T) T {
-	if p == nil {
-		return fallback
-	}
-	return *p
 }
 
 // Target returns the slice's number for a Service port.

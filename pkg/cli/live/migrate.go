@@ -13,6 +13,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cli/migrate"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/doctor"
 )
 
 // Subnets returns each Subnet's settings for opting out of either balancer.
@@ -84,23 +85,25 @@ func (f *Finder) patchSubnet(ctx context.Context, name, patch string) error {
 	return err
 }
 
-// Unannotate removes an annotation from a Service.
-func (f *Finder) Unannotate(ctx context.Context, namespace, name, key string) error {
-	return f.patchService(ctx, namespace, name, fmt.Sprintf(`{"metadata": {"annotations": {%q: null}}}`, key))
+// ClearLeftover removes doctor.AnnotationLeftover from a Service, given as namespace/name.
+func (f *Finder) ClearLeftover(ctx context.Context, service string) error {
+	return f.annotateService(ctx, service, doctor.AnnotationLeftover, "null")
 }
 
 // Touch updates a Service without changing it. Kube-OVN handles ingress IPs on an update, but not when it starts.
-func (f *Finder) Touch(ctx context.Context, namespace, name string) error {
+func (f *Finder) Touch(ctx context.Context, service string) error {
 	const key = "ovnlb.io/touch"
-	err := f.patchService(ctx, namespace, name, fmt.Sprintf(`{"metadata": {"annotations": {%q: "1"}}}`, key))
+	err := f.annotateService(ctx, service, key, `"1"`)
 	if err != nil {
 		return err
 	}
-	return f.Unannotate(ctx, namespace, name, key)
+	return f.annotateService(ctx, service, key, "null")
 }
 
-func (f *Finder) patchService(ctx context.Context, namespace, name, patch string) error {
-	_, err := f.Kube.CoreV1().Services(namespace).Patch(ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+func (f *Finder) annotateService(ctx context.Context, service, key, jsonValue string) error {
+	namespace, name, _ := strings.Cut(service, "/")
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %s}}}`, key, jsonValue)
+	_, err := f.Kube.CoreV1().Services(namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
 	return err
 }
 

@@ -48,7 +48,7 @@ func (f *Finder) Lease(ctx context.Context, c *Controller) (Lease, error) {
 		return Lease{}, err
 	}
 	spec := first.Spec
-	if spec.HolderIdentity == nil || *spec.HolderIdentity == "" {
+	if ptr.Deref(spec.HolderIdentity, "") == "" {
 		return Lease{Object: first}, nil
 	}
 	if spec.RenewTime != nil && spec.LeaseDurationSeconds != nil && time.Since(spec.RenewTime.Time) < time.Duration(*spec.LeaseDurationSeconds)*time.Second {

@@ -16,7 +16,7 @@ func Back() Migration {
 		restartWith("Turn Kube-OVN's balancer on", settingsToEnableLB),
 		{Title: "See that it has written every VIP", Pending: func(s *State) []string { return s.Unmatched }, Churns: true},
 		{Title: "See that every node has those rows", Action: AwaitNodes},
-		{Title: "Have it steer MetalLB's addresses again", Pending: lacksSteering, Action: TouchServices},
+		{Title: "Have it steer MetalLB's addresses again", Pending: func(s *State) []string { return s.Unsteered }, Action: TouchServices},
 		{Title: "Stop ovnlb, and remove its flows", Pending: func(s *State) []string { return s.Running }, Action: StopOvnlb},
 		{Title: "Remove ovnlb's rows", Action: RemoveOurRows},
 	}}
@@ -51,14 +51,6 @@ func settingsToEnableLB(s *State) []setting {
 		pending = append(pending, preferLocal())
 	}
 	return pending
-}
-
-func lacksSteering(s *State) []string {
-	var names []string
-	for _, service := range s.Unsteered {
-		names = append(names, service.String())
-	}
-	return names
 }
 
 func preflightBack(s *State) Preflight {

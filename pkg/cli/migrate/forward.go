@@ -77,8 +77,6 @@ func preflightForward(s *State) Preflight {
 		switch f.Check {
 		case doctor.Controller, doctor.KubeOVNBalancer, doctor.NodeDaemon, doctor.InSync, doctor.KubeOVNLeftovers, doctor.KubeOVNGC:
 			p.Fixed = append(p.Fixed, f.Message)
-		case doctor.Unserved:
-			p.Notes = append(p.Notes, describe(f))
 		case doctor.RowFormat, doctor.Subnets, doctor.NorthdLocality:
 			p.addBySeverity(f)
 		case doctor.Objects:

@@ -4,7 +4,6 @@
 package migrate
 
 import (
-	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
@@ -25,8 +24,8 @@ type State struct {
 	Orphans []string
 	// Unmatched are the VIPs that those rows should serve, and do not.
 	Unmatched []string
-	// Unsteered are the Services for which Kube-OVN's daemons have no flow yet.
-	Unsteered []cluster.Name
+	// Unsteered are the Services, as namespace/name, for which Kube-OVN's daemons have no flow yet.
+	Unsteered []string
 	// Running names ovnlb's workloads that still write, and HasRows says that the database has something of ours.
 	Running []string
 	HasRows bool

@@ -31,7 +31,8 @@ func retryBackoff() wait.Backoff {
 func (c *Client) Watch(ctx context.Context, r Resource, store *Store) {
 	w := &watcher{client: c, resource: r, store: store}
 	options := cache.ReflectorOptions{Name: r.Plural, TypeDescription: r.Plural, Backoff: new(retryBackoff())}
-	reflector := cache.NewReflectorWithOptions(w, nil, w, options)
+	source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: w.ListWithContext, WatchFuncWithContext: w.WatchWithContext}, w)
+	reflector := cache.NewReflectorWithOptions(source, nil, w, options)
 	backoff := retryBackoff()
 	for {
 		began := time.Now()
@@ -62,14 +63,6 @@ type watcher struct {
 
 // IsWatchListSemanticsUnSupported keeps the Reflector from gathering a list by itself.
 func (*watcher) IsWatchListSemanticsUnSupported() bool { return true }
-
-func (w *watcher) List(options metav1.ListOptions) (runtime.Object, error) {
-	return w.ListWithContext(context.Background(), options)
-}
-
-func (w *watcher) Watch(options metav1.ListOptions) (watch.Interface, error) {
-	return w.WatchWithContext(context.Background(), options)
-}
 
 func (w *watcher) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	objects, version, err := w.client.List(ctx, w.resource, w.store.options)

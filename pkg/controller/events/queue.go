@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	recordutil "k8s.io/client-go/tools/record/util"
 	"k8s.io/client-go/util/workqueue"
@@ -89,9 +88,9 @@ func StartQueue(client func(namespace string) Client) (q *Queue, stop func()) {
 	}
 }
 
-// Event queues an Event, unless an equal one is waiting. The object must be a *corev1.ObjectReference.
-func (q *Queue) Event(object runtime.Object, eventType, reason, message string) {
-	e := event{*object.(*corev1.ObjectReference), eventType, reason, message}
+// Event queues an Event, unless an equal one is waiting.
+func (q *Queue) Event(object *corev1.ObjectReference, eventType, reason, message string) {
+	e := event{*object, eventType, reason, message}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.waiting[e] != nil {

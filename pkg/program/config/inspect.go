@@ -3,10 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io"
 	"slices"
-
-	"github.com/spf13/pflag"
 )
 
 // Inspect fills c from the arguments of a controller that runs elsewhere. readFile
@@ -14,12 +11,7 @@ import (
 // since that controller may be newer. Paths and addresses are not checked.
 func (c *Controller) Inspect(args []string, readFile func(path string) ([]byte, error)) (unknown []error, err error) {
 	var g general
-	all := pflag.NewFlagSet("", pflag.ContinueOnError)
-	all.SetOutput(io.Discard)
-	for _, group := range append(c.groups(), g.group()) {
-		all.AddFlagSet(group.flags)
-	}
-	given, unknown := parse(all, args)
+	given, unknown := parse(append(c.groups(), g.group()), args)
 	// Setting -v would change the verbosity of this process.
 	given = slices.DeleteFunc(given, func(f givenFlag) bool { return f.flag.Name == "v" })
 	m := mistakes(set(given))

@@ -74,12 +74,7 @@ func (g *general) group() group {
 func Load(settings Settings, args []string, stdout io.Writer) (run bool, err error) {
 	var g general
 	groups := append(settings.groups(), g.group())
-	all := pflag.NewFlagSet("", pflag.ContinueOnError)
-	all.SetOutput(io.Discard)
-	for _, group := range groups {
-		all.AddFlagSet(group.flags)
-	}
-	given, errs := parse(all, args)
+	given, errs := parse(groups, args)
 	// The flags are set before the file, to find it, and again after, to override it.
 	errs = append(errs, set(given)...)
 	switch {
@@ -113,7 +108,12 @@ type givenFlag struct {
 }
 
 // parse continues after a bad flag, where pflag would stop, so that every mistake is reported.
-func parse(flags *pflag.FlagSet, args []string) (given []givenFlag, errs []error) {
+func parse(groups []group, args []string) (given []givenFlag, errs []error) {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	for _, group := range groups {
+		flags.AddFlagSet(group.flags)
+	}
 	for len(args) > 0 {
 		take := 1
 		note := func(f *pflag.Flag, value string) error {

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"runtime/debug"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,10 +17,7 @@ func Version() string {
 	if info, ok := debug.ReadBuildInfo(); version == "" && ok && info.Main.Version != "(devel)" && info.Main.Version != "" {
 		return info.Main.Version
 	}
-	if version == "" {
-		return "devel"
-	}
-	return version
+	return cmp.Or(version, "devel")
 }
 
 // NewRegistry returns a registry with the metrics that both programs have.
