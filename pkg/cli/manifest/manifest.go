@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "sigs.k8s.io/json"
+
+	"github.com/ovnlb/ovnlb/pkg/program/yamlerr"
 )
 
 // Position is a line of a file.
@@ -53,14 +55,16 @@ type Reader struct {
 // Read takes YAML documents or JSON values, in UTF-8 or UTF-16.
 func (r *Reader) Read(file string, data []byte) {
 	r.file = file
-	roots, mistakes := parse(data)
-	for _, m := range mistakes {
-		r.failf(m.line, "%s", m.message)
+	roots, errs := parse(data)
+	for _, err := range errs {
+		r.fail(err)
 	}
 	for _, root := range roots {
 		r.visit(root, metav1.TypeMeta{}, 0)
 	}
 }
+
+func (r *Reader) fail(err yamlerr.Error) { r.failf(err.Line, "%s", err.Message) }
 
 func (r *Reader) failf(line int, format string, args ...any) {
 	r.Errors = append(r.Errors, fmt.Errorf("%s: %s", Position{r.file, line}, fmt.Sprintf(format, args...)))
@@ -101,8 +105,7 @@ func (r *Reader) visit(node *yaml.Node, implied metav1.TypeMeta, depth int) {
 		Items      yaml.Node `yaml:"items"`
 	}
 	if err := node.Decode(&head); err != nil {
-		m := mistakeOf(err, 0, node.Line)
-		r.failf(m.line, "%s", m.message)
+		r.fail(yamlerr.From(err, node.Line))
 		return
 	}
 	version, kind := cmp.Or(head.APIVersion, implied.APIVersion), cmp.Or(head.Kind, implied.Kind)
@@ -140,8 +143,7 @@ func (r *Reader) object(node *yaml.Node, given schema.GroupVersionKind) {
 func (r *Reader) decode(node *yaml.Node, kind schema.GroupVersionKind) {
 	var tree any
 	if err := node.Decode(&tree); err != nil {
-		m := mistakeOf(err, 0, node.Line)
-		r.failf(m.line, "%s", m.message)
+		r.fail(yamlerr.From(err, node.Line))
 		return
 	}
 	try := func(tree any) (runtime.Object, []error, error) {

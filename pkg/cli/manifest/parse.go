@@ -5,25 +5,22 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/ovnlb/ovnlb/pkg/program/yamlerr"
 )
 
-type mistake struct {
-	line    int
-	message string
-}
-
 // parse returns a file's documents as trees whose lines are the file's.
-func parse(data []byte) ([]*yaml.Node, []mistake) {
+func parse(data []byte) ([]*yaml.Node, []yamlerr.Error) {
 	text := normalize(data)
 	if at := strings.IndexFunc(text, func(r rune) bool { return r < ' ' && r != '\n' && r != '\t' }); at >= 0 {
-		return nil, []mistake{{1 + strings.Count(text[:at], "\n"), fmt.Sprintf("the control character %q; this is not a YAML or JSON file", text[at])}}
+		message := fmt.Sprintf("the control character %q; this is not a YAML or JSON file", text[at])
+		return nil, []yamlerr.Error{{Line: 1 + strings.Count(text[:at], "\n"), Message: message}}
 	}
 	start := strings.TrimLeft(text, " \t\n")
 	if !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
@@ -34,11 +31,11 @@ func parse(data []byte) ([]*yaml.Node, []mistake) {
 		return roots, nil
 	}
 	// YAML's flow style starts as JSON does, but seldom with a quoted key.
-	roots, mistakes := parseYAML(text)
-	if len(mistakes) > 0 && strings.HasPrefix(strings.TrimLeft(start, "{[ \t\n"), `"`) {
-		return nil, []mistake{*notJSON}
+	roots, errs := parseYAML(text)
+	if len(errs) > 0 && strings.HasPrefix(strings.TrimLeft(start, "{[ \t\n"), `"`) {
+		return nil, []yamlerr.Error{*notJSON}
 	}
-	return roots, mistakes
+	return roots, errs
 }
 
 // normalize returns UTF-8 with Unix line ends, and without the byte order marks of concatenated
@@ -57,12 +54,11 @@ var noisyComment = regexp.MustCompile(`(?m)((?:^|[ \t])#).*[\x01-\x08\x0b-\x1f\x
 var (
 	separator = regexp.MustCompile(`(?m)^---([ \t]|$)`)
 	directive = regexp.MustCompile(`(?m)^%YAML .*$`)
-	yamlLine  = regexp.MustCompile(`line (\d+): (.*)`)
 	template  = regexp.MustCompile(`(?m)^[^#'"\n]*\{\{`)
 )
 
 // parseYAML parses each document apart, so that a bad one does not hide those after it.
-func parseYAML(text string) (roots []*yaml.Node, mistakes []mistake) {
+func parseYAML(text string) (roots []*yaml.Node, errs []yamlerr.Error) {
 	text = directive.ReplaceAllString(text, "")
 	from, before := 0, 0
 	for _, next := range append(separator.FindAllStringIndex(text, -1), []int{len(text)}) {
@@ -71,21 +67,21 @@ func parseYAML(text string) (roots []*yaml.Node, mistakes []mistake) {
 			var root yaml.Node
 			if err := decoder.Decode(&root); err != nil {
 				if !errors.Is(err, io.EOF) {
-					mistakes = append(mistakes, syntaxMistake(err, document, before))
+					errs = append(errs, syntaxError(err, document, before))
 				}
 				break
 			}
 			adjust(&root, before)
 			// A value in double braces parses, as a map whose key is a map.
 			if line := templateLine(&root); line > 0 {
-				mistakes = append(mistakes, mistake{line, renderFirst})
+				errs = append(errs, yamlerr.Error{Line: line, Message: renderFirst})
 				break
 			}
 			roots = append(roots, root.Content...)
 		}
 		from, before = next[0], before+strings.Count(document, "\n")
 	}
-	return roots, mistakes
+	return roots, errs
 }
 
 const renderFirst = "this is a template; render it first, as with: helm template CHART | kubectl ovnlb plan -f -"
@@ -102,47 +98,14 @@ func templateLine(node *yaml.Node) int {
 	return 0
 }
 
-// syntaxMistake finds the first line with which a document stops parsing: the
-// parser names the start of the enclosing block, or no line at all.
-func syntaxMistake(err error, document string, before int) mistake {
-	m := mistakeOf(err, before, before+1)
+// syntaxError describes why a document does not parse. before is the number of lines that precede it.
+func syntaxError(err error, document string, before int) yamlerr.Error {
 	if at := template.FindStringIndex(document); at != nil {
-		return mistake{before + 1 + strings.Count(document[:at[0]], "\n"), renderFirst}
+		return yamlerr.Error{Line: before + 1 + strings.Count(document[:at[0]], "\n"), Message: renderFirst}
 	}
-	const mostLines = 300
-	lines := strings.SplitAfter(document, "\n")
-	first := max(1, m.line-before)
-	for end := first; end <= min(len(lines), first+mostLines); end++ {
-		if again := yaml.Unmarshal([]byte(strings.Join(lines[:end], "")), new(yaml.Node)); again != nil && again.Error() == err.Error() {
-			m.line = before + end
-			break
-		}
-	}
-	// Text pasted from a web page can cause an error on a later line than its own.
-	for i, line := range lines[:min(len(lines), m.line-before)] {
-		text, _, _ := strings.Cut(strings.TrimLeft(line, " "), "#")
-		switch last := before+i+1 == m.line; {
-		case strings.HasPrefix(text, "```"):
-			return mistake{before + i + 1, "a Markdown fence; remove the line"}
-		case strings.HasPrefix(text, "//"):
-			return mistake{before + i + 1, "a // comment, which neither YAML nor JSON has"}
-		case strings.HasPrefix(text, "\u00a0") || strings.Contains(text, ":\u00a0") || strings.HasPrefix(text, "-\u00a0"):
-			return mistake{before + i + 1, "a no-break space; replace it by a plain one"}
-		case last && strings.HasPrefix(text, "\t"):
-			m.message = "a tab in the indentation; YAML needs spaces"
-		}
-	}
-	return m
-}
-
-// mistakeOf takes the line out of an error of the YAML library.
-func mistakeOf(err error, before, fallback int) mistake {
-	found := yamlLine.FindStringSubmatch(err.Error())
-	if found == nil {
-		return mistake{fallback, strings.TrimPrefix(err.Error(), "yaml: ")}
-	}
-	line, _ := strconv.Atoi(found[1])
-	return mistake{before + line, found[2]}
+	found := yamlerr.Syntax(err, document)
+	found.Line += before
+	return found
 }
 
 // adjust moves a tree to its place in the file, and types its scalars as kubectl does.
@@ -165,7 +128,7 @@ func adjust(node *yaml.Node, before int) {
 }
 
 // parseJSON accepts a stream of values, as jq prints, and the escapes that YAML lacks.
-func parseJSON(text string) ([]*yaml.Node, *mistake) {
+func parseJSON(text string) ([]*yaml.Node, *yamlerr.Error) {
 	decoder := jsontext.NewDecoder(strings.NewReader(text), jsontext.AllowInvalidUTF8(true))
 	line, counted := 1, int64(0)
 	lineAt := func(offset int64) int {
@@ -177,7 +140,7 @@ func parseJSON(text string) ([]*yaml.Node, *mistake) {
 	for {
 		token, err := decoder.ReadToken()
 		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-			return nil, &mistake{lineAt(syntax.ByteOffset), "bad JSON: " + syntax.Err.Error()}
+			return nil, &yamlerr.Error{Line: lineAt(syntax.ByteOffset), Message: "bad JSON: " + syntax.Err.Error()}
 		} else if err != nil {
 			return open[0].Content, nil
 		}

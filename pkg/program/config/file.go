@@ -14,6 +14,8 @@ import (
 
 	yamlv3 "go.yaml.in/yaml/v3"
 	"sigs.k8s.io/yaml"
+
+	"github.com/ovnlb/ovnlb/pkg/program/yamlerr"
 )
 
 const maxFileSize = 1 << 20
@@ -66,7 +68,7 @@ func onlyDocument(data []byte) (map[string]json.RawMessage, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, err
+			return nil, yamlerr.Syntax(err, string(data))
 		}
 		switch {
 		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":
@@ -118,8 +120,16 @@ func decodeFields(prefix string, fields map[string]json.RawMessage, into reflect
 		case section:
 			errs = append(errs, fmt.Errorf("%s%s: expected keys and values", prefix, key))
 		case json.Unmarshal(fields[key], field.Addr().Interface()) != nil:
-			errs = append(errs, fmt.Errorf("%s%s: %.64s is not a valid %s", prefix, key, fields[key], strings.ToLower(field.Type().Name())))
+			errs = append(errs, wrongType(prefix+key, fields[key], field.Type()))
 		}
 	}
 	return errs
+}
+
+func wrongType(key string, value json.RawMessage, want reflect.Type) error {
+	advice := ""
+	if json.Unmarshal(bytes.Trim(value, `"`), reflect.New(want).Interface()) == nil {
+		advice = "; write it without quotes"
+	}
+	return fmt.Errorf("%s: %.64s is not a valid %s%s", key, value, strings.ToLower(want.Name()), advice)
 }
