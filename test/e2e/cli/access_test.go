@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/gomega"
 	"sigs.k8s.io/yaml"
 
+	"github.com/ovnlb/ovnlb/pkg/doctor"
 	h "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -63,6 +64,20 @@ func accessSpecs() {
 		r := ovnlb("explain", "svc/web", "--from=pod/client-0", "--ovn-nb-addr", l.NBSocket, "--ovn-sb-addr", l.SBSocket)
 		Expect(r).To(exit(0, "^No fault was found, but", "Not checked: node-flows .*cannot run", "Not checked: pipeline ", "Not checked: listener "))
 		Expect(r.Out).NotTo(ContainSubstring("Nothing is broken"))
+	})
+
+	It("does not migrate back while it cannot read a node's flows", func() {
+		l.Given(kubeOVNController("--enable-lb=true"))
+		h.Must(l.Kubectl("annotate", "service/shop", doctor.AnnotationLeftover+"=wire"))
+		DeferCleanup(l.Kubectl, "annotate", "service/shop", doctor.AnnotationLeftover+"-")
+		back := []string{"migrate", "--back", "--force", "--ovn-nb-addr", l.NBSocket, "--ovn-sb-addr", l.SBSocket}
+		Expect(ovnlb(append(back, "--dry-run")...)).To(exit(0, "steer MetalLB's addresses again\n +now: default/shop\n"))
+
+		kubelets.Broken.Store(true)
+		defer kubelets.Broken.Store(false)
+		r := ovnlb(back...)
+		Expect(r).To(exit(2, "cannot tell whether Kube-OVN's daemon steers Service default/shop: .*cannot run"))
+		Expect(r.Out).To(BeEmpty())
 	})
 
 	It("completes names through kubectl", func() {

@@ -70,6 +70,21 @@ func cleanupSpecs() {
 		h.Do(l.Sync())
 	})
 
+	It("removes nothing for a user who may not list Deployments, unless forced", func() {
+		stop()
+		l.Given(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: no-apps}, rules: [{
+			apiGroups: ["", coordination.k8s.io, discovery.k8s.io, networking.k8s.io, kubeovn.io, metallb.io], resources: ["*"], verbs: ["*"]}]}`,
+			`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: no-apps},
+			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: no-apps}, subjects: [{kind: User, name: operator}]}`)
+		Eventually(l.Kubectl).WithArguments("auth", "can-i", "list", "services", "--as=operator").Should(Equal("yes"))
+		h.Must(l.NBCtl("create", "Load_Balancer_Group", "name=ovnlb_left"))
+		before := database()
+		Expect(ovnlb("cleanup", "--yes", "--as=operator")).To(exit(2, "cannot tell whether a controller is running: deployments.apps is forbidden.*nothing was removed"))
+		Expect(database()).To(Equal(before))
+		Expect(ovnlb("cleanup", "--yes", "--as=operator", "--force")).To(exit(0, "delete group ovnlb_left\n", `Made \d+ change`))
+		Expect(database()).NotTo(ContainSubstring("ovnlb_left"))
+	})
+
 	It("removes the daemon's flows and no others, with no API server", func() {
 		node, bridge := l.Nodes[0], l.Provider("provider").Bridge
 		cleanup := func(args ...string) result {
