@@ -12,12 +12,16 @@ import (
 type Sample []Result
 
 // Sample connects n times, one after another. It stops at the first timeout, which would only repeat slowly.
-func (h *Host) Sample(request Request, n int) Sample {
+func (h *Host) Sample(request Request, n int) Sample { return h.SampleAmong(request, n, nil) }
+
+// SampleAmong is Sample, but also stops at the first result that is not among servers, which are keys of Counts.
+// More connections could not make such a sample right. With no servers, any may answer.
+func (h *Host) SampleAmong(request Request, n int, servers []string) Sample {
 	var sample Sample
 	for range n {
 		result := h.Connect(request)
 		sample = append(sample, result)
-		if result.Outcome == TimedOut {
+		if result.Outcome == TimedOut || len(servers) > 0 && !slices.Contains(servers, result.key()) {
 			break
 		}
 	}
@@ -28,13 +32,16 @@ func (h *Host) Sample(request Request, n int) Sample {
 func (s Sample) Counts() map[string]int {
 	counts := map[string]int{}
 	for _, result := range s {
-		if result.Outcome == Answered {
-			counts[result.Server]++
-		} else {
-			counts[string(result.Outcome)]++
-		}
+		counts[result.key()]++
 	}
 	return counts
+}
+
+func (r Result) key() string {
+	if r.Outcome == Answered {
+		return r.Server
+	}
+	return string(r.Outcome)
 }
 
 // Servers returns the keys of Counts, sorted; so comparing it with names of pods also rules out failures.

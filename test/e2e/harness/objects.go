@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -12,6 +13,9 @@ import (
 	"github.com/onsi/gomega"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -63,7 +67,11 @@ func RuleOwner(name string) string { return "SwitchLBRule/" + name }
 // Addresses returns the VIPs and backends in an owner's serving rows and in the variables that they use.
 func (l *Lab) Addresses(owner string) ([]netip.Addr, error) {
 	rows, rowsErr := l.Rows(owner)
-	chassis, chassisErr := l.NBList("Chassis_Template_Var")
+	var chassis []lab.Record
+	var chassisErr error
+	if slices.ContainsFunc(rows, func(row lab.Row) bool { return row.Options["template"] == "true" }) {
+		chassis, chassisErr = l.NBList("Chassis_Template_Var")
+	}
 	var texts []string
 	for _, row := range rows {
 		if len(row.HealthChecks) > 0 {
@@ -131,6 +139,26 @@ func (l *Lab) AwaitEvent(owner, reason, text string) {
 		}
 		return told, err
 	}).Should(gomega.ContainElement(gomega.And(gomega.HavePrefix(reason+": "), gomega.ContainSubstring(text))), "about %s", owner)
+}
+
+// ReadyCondition returns the status, reason and message of a SwitchLBRule's Ready condition, or "" if it has none.
+// It suits polling, where kubectl would keep a core busy.
+func (l *Lab) ReadyCondition(rule string) (string, error) {
+	object, err := l.Dynamic.Resource(lab.SwitchLBRules).Get(context.Background(), rule, metav1.GetOptions{})
+	if err != nil {
+		return "", err
+	}
+	var typed struct {
+		Status struct {
+			Conditions []metav1.Condition `json:"conditions"`
+		} `json:"status"`
+	}
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &typed)
+	ready := meta.FindStatusCondition(typed.Status.Conditions, "Ready")
+	if ready == nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s %s %s", ready.Status, ready.Reason, ready.Message), err
 }
 
 // GivenKubeProxy has the first node answer, under its own name, the default VPC's packets to these

@@ -76,7 +76,9 @@ type Check struct {
 	count    int
 	// silent checks pass before anything is programmed, so they are made last.
 	silent bool
-	judge  func(lab.Sample) error
+	// allowed, unless empty, holds all that judge accepts in a sample.
+	allowed []string
+	judge   func(lab.Sample) error
 }
 
 // From starts a Check, which one of its methods completes.
@@ -95,6 +97,7 @@ func (c Check) Reaches(pods ...*lab.Pod) Check { return c.AnsweredBy(lab.Names(p
 
 // AnsweredBy is Reaches for the sorted names of any hosts.
 func (c Check) AnsweredBy(names ...string) Check {
+	c.allowed = names
 	c.judge = func(s lab.Sample) error {
 		if !slices.Equal(s.Servers(), names) {
 			return fmt.Errorf("got %s, want %v", s, names)
@@ -106,6 +109,7 @@ func (c Check) AnsweredBy(names ...string) Check {
 
 // SticksToOneOf expects all answers from a single one of the pods.
 func (c Check) SticksToOneOf(pods ...*lab.Pod) Check {
+	c.allowed = lab.Names(pods...)
 	c.judge = func(s lab.Sample) error {
 		if servers := s.Servers(); len(servers) != 1 || !slices.Contains(lab.Names(pods...), servers[0]) {
 			return fmt.Errorf("got %s, want one of %v", s, lab.Names(pods...))
@@ -161,6 +165,11 @@ func (l *Lab) Await(checks ...Check) {
 	Do(run(checks, false, lab.Stretch(Patience), lab.Stretch(Glance)))
 	if slices.ContainsFunc(checks, func(c Check) bool { return c.silent }) {
 		Do(l.Sync())
+		// Silence is slow to observe, and a first try that passes is a verification already.
+		if run(checks, true, 0, lab.Stretch(Glance)) == nil {
+			Do(run(checks, false, 0, 0))
+			return
+		}
 		Do(run(checks, true, lab.Stretch(Patience), lab.Stretch(Glance)))
 	}
 	Verify(checks...)
@@ -186,7 +195,7 @@ func run(checks []Check, silent bool, patience, timeout time.Duration) error {
 		}
 		for _, request := range c.requests {
 			running.Go(func() {
-				take := func() lab.Sample { return c.client.Sample(request.Within(timeout), c.count) }
+				take := func() lab.Sample { return c.client.SampleAmong(request.Within(timeout), c.count, c.allowed) }
 				first := take()
 				err := c.judge(first)
 				if err != nil && patience > 0 {

@@ -108,7 +108,10 @@ func (k *kubeOVN) play(ctx context.Context, flags kubeOVNFlags) {
 // noticeUpdates has the played one annotate the LoadBalancer Service if that has changed. A start alone does not.
 func (k *kubeOVN) noticeUpdates(ctx context.Context) {
 	GinkgoHelper()
-	if !lab.HasKubeOVN() && k.flags.balancer && shopService(ctx).ResourceVersion != k.seen {
+	if lab.HasKubeOVN() || !k.flags.balancer {
+		return
+	}
+	if service := shopService(ctx); service.ResourceVersion != k.seen && service.Annotations[annotationFromSubnet] != underlay.Name {
 		Must(l.Kubectl("annotate", "--overwrite", "service/shop", annotationFromSubnet+"="+underlay.Name))
 	}
 }

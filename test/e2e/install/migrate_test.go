@@ -186,10 +186,15 @@ var moves int
 // awaitOutput plays the kubelet and kube-ovn-cni until a move has printed something.
 func (c *migration) awaitOutput(ctx context.Context, move *lab.Process, text string) {
 	GinkgoHelper()
+	var played *string
 	Eventually(func() string {
 		kubelet.sync()
 		c.noticeUpdates(ctx)
-		playCNI(ctx)
+		// The flows follow the annotation alone, and writing them takes a dozen commands.
+		if subnet := shopService(ctx).Annotations[annotationFromSubnet]; played == nil || *played != subnet {
+			playCNI(ctx)
+			played = &subnet
+		}
 		return move.Log()
 	}, 2*Patience, 250*time.Millisecond).Should(ContainSubstring(text))
 }

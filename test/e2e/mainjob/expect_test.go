@@ -27,7 +27,7 @@ func expectServers(client *lab.Pod, request lab.Request, pods ...*lab.Pod) lab.S
 	GinkgoHelper()
 	var sample lab.Sample
 	Eventually(func() []string {
-		sample = client.Sample(request.Within(Glance), connections)
+		sample = client.SampleAmong(request.Within(Glance), connections, lab.Names(pods...))
 		return sample.Servers()
 	}).Should(Equal(lab.Names(pods...)), "%s to %s/%s", client.Name, request.To, request.Protocol)
 	return sample

@@ -2,6 +2,7 @@
 package owners_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -66,11 +68,11 @@ var _ = l.Register(lab.Options{}, func() {
 	Do(l.StartDaemons(lab.ProgramOptions{}))
 })
 
-var _ = BeforeEach(func() {
+var _ = BeforeEach(func(ctx context.Context) {
 	startController()
 	// The probes of the last spec's rules must not pass for this one's.
 	Eventually(l.SBList).WithArguments("Service_Monitor").Should(BeEmpty())
-	Eventually(l.Kubectl).WithArguments("get", "vips", "-o=name").Should(BeEmpty())
+	Eventually(l.Dynamic.Resource(lab.Vips).List).WithArguments(ctx, metav1.ListOptions{}).Should(HaveField("Items", BeEmpty()))
 })
 
 // startController has default settings, except that health checks decide within seconds.
@@ -118,8 +120,7 @@ func items(count int, item func(i int) string) string {
 
 func awaitReady(rule, status, reason, text string) {
 	GinkgoHelper()
-	const path = `-o=jsonpath={range .status.conditions[?(@.type=="Ready")]}{.status} {.reason} {.message}{end}`
-	Eventually(l.Kubectl).WithArguments("get", "slr", rule, path).
+	Eventually(l.ReadyCondition).WithArguments(rule).
 		Should(And(HavePrefix("%s %s ", status, reason), ContainSubstring(text)), "the Ready condition of %s", rule)
 }
 

@@ -75,7 +75,7 @@ func selecting(vips lab.Addrs, app string) string {
 
 func awaitReady(rule, status, reason, text string) {
 	GinkgoHelper()
-	Eventually(l.Kubectl).WithArguments("get", "slr", rule, `-o=jsonpath={range .status.conditions[?(@.type=="Ready")]}{.status} {.reason} {.message}{end}`).
+	Eventually(l.ReadyCondition).WithArguments(rule).
 		Should(And(HavePrefix("%s %s ", status, reason), ContainSubstring(text)), "the Ready condition of %s", rule)
 }
 
