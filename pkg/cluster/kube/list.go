@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strconv"
 	"time"
@@ -20,6 +21,9 @@ import (
 // ErrNotServed means that the API server does not have an optional resource.
 var ErrNotServed = errors.New("the API server does not have this resource")
 
+// errUnfinished means that the API server took a request for a list, and did not finish it. A smaller one may succeed.
+var errUnfinished = errors.New("the API server did not finish")
+
 const (
 	// pageSize bounds the API server's work for one request. Our memory does not depend on it; see decodePage.
 	pageSize = 500
@@ -28,17 +32,17 @@ const (
 	pageTimeout = 2 * time.Minute
 )
 
-// List returns every object of a Resource, and the version to watch from. It reads the latest state, so that a lagging
-// API server cannot roll the cache back.
-func (c *Client) List(ctx context.Context, r Resource) ([]cluster.Object, string, error) {
-	objects, version, err := c.list(ctx, r)
+// List returns what a State with these options keeps of a Resource, and the version to watch from. It reads the latest
+// state, so that a lagging API server cannot roll the cache back.
+func (c *Client) List(ctx context.Context, r Resource, options cluster.Options) ([]cluster.Object, string, error) {
+	objects, version, err := c.list(ctx, r, options)
 	if !r.isAbsent(err) {
 		return objects, version, err
 	}
 	if err := CheckReady(ctx, c.groups[corev1.SchemeGroupVersion]); err != nil {
 		return nil, "", fmt.Errorf("list %s: %w", r.Plural, err)
 	}
-	objects, version, err = c.list(ctx, r)
+	objects, version, err = c.list(ctx, r, options)
 	if r.isAbsent(err) {
 		return nil, "", ErrNotServed
 	}
@@ -61,18 +65,20 @@ func (r Resource) isAbsent(err error) bool { return r.Without != "" && apierrors
 
 // list asks for everything at once, which is the least work for the API server.
 // Pages are for a list that is too heavy to finish within the server's timeout.
-func (c *Client) list(ctx context.Context, r Resource) ([]cluster.Object, string, error) {
-	objects, version, err := c.listInPages(ctx, r, unpaged)
-	if err == nil || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+func (c *Client) list(ctx context.Context, r Resource, options cluster.Options) ([]cluster.Object, string, error) {
+	objects, version, err := c.listInPages(ctx, r, options, unpaged)
+	if !errors.Is(err, errUnfinished) || ctx.Err() != nil {
 		return objects, version, err
 	}
-	return c.listInPages(ctx, r, pageSize)
+	return c.listInPages(ctx, r, options, pageSize)
 }
 
-func (c *Client) listInPages(ctx context.Context, r Resource, limit int) ([]cluster.Object, string, error) {
+func (c *Client) listInPages(ctx context.Context, r Resource, options cluster.Options, limit int) ([]cluster.Object, string, error) {
 	var objects []cluster.Object
 	add := func(in runtime.Object) {
-		objects = append(objects, cluster.Convert(in))
+		if o := options.Stored(cluster.Convert(in)); o != nil {
+			objects = append(objects, o)
+		}
 	}
 	for next := ""; ; {
 		page, err := c.readPage(ctx, r, limit, next, add)
@@ -94,11 +100,26 @@ func (c *Client) readPage(ctx context.Context, r Resource, limit int, next strin
 		request.Param("continue", next)
 	}
 	body, err := request.Stream(ctx)
+	// A reply that is too large for etcd to send is an internal error.
+	if apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) || apierrors.IsInternalError(err) || err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("%w: %w", errUnfinished, err)
+	}
 	if err != nil {
 		return metav1.ListMeta{}, err
 	}
 	defer body.Close() //nolint:errcheck // It has been read, or has failed.
-	return decodePage(body, r.empty, add)
+	return decodePage(responseBody{body}, r.empty, add)
+}
+
+// responseBody tells a response that breaks off, as at the server's timeout, from one that cannot be decoded.
+type responseBody struct{ io.Reader }
+
+func (b responseBody) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = fmt.Errorf("%w: %w", errUnfinished, err)
+	}
+	return n, err
 }
 
 func (c *Client) selected(r Resource) *rest.Request {
