@@ -124,7 +124,8 @@ var _ = Describe("A RouterLBRule", func() {
 		l.AwaitEvent(ownerOf("web"), "FloatingIPSilenced", floating)
 
 		By("making it centralized, as the Event advises")
-		Must(l.NBCtl("lr-nat-del", red.VPC, "dnat_and_snat", floating, "--", "lr-nat-add", red.VPC, "dnat_and_snat", floating, pod.IPs.V4().String()))
+		Must(l.NBCtl("lr-nat-del", red.VPC, "dnat_and_snat", floating))
+		Must(l.NBCtl("lr-nat-add", red.VPC, "dnat_and_snat", floating, pod.IPs.V4().String()))
 		l.Await(fromOutside(IPs(floating)).Reaches(pod), fromOutside(eip).Reaches(red.web...))
 		Eventually(l.Controller.Metric).WithArguments(`ovnlb_problems{reason="FloatingIPSilenced"}`).Should(BeZero())
 	})
@@ -246,7 +247,7 @@ var _ = Describe("A RouterLBRule", func() {
 		dnat := `{apiVersion: kubeovn.io/v1, kind: OvnDnatRule, metadata: {name: forward}, spec: {ovnEip: web, externalPort: "80", protocol: tcp}}`
 		l.Given(dnat)
 		l.AwaitEvent(ownerOf("younger"), "AddressConflict", "the OvnDnatRule forward")
-		Eventually(rowsOn).WithArguments(red).Should(ConsistOf("ovnlb/RouterLBRule/younger/udp"))
+		Eventually(rowsOn).WithArguments(red).Should(ConsistOf("ovnlb/RouterLBRule/younger/udp", "ovnlb/RouterLBRule/younger/tcp/draining"))
 		Do(l.Delete(dnat))
 		l.Await(fromOutside(eip).Reaches(red.client))
 	})
