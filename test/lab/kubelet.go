@@ -10,7 +10,8 @@ import (
 
 func (p *Pod) newObjectName() string {
 	if p.spec.VM {
-		return fmt.Sprintf("virt-launcher-%s-%05d", p.Name, p.lab.nextID())
+		// The API server cuts the base of a generated name so.
+		return fmt.Sprintf("%.58s%05d", "virt-launcher-"+p.Name+"-", p.lab.nextID())
 	}
 	return p.Name
 }
@@ -57,7 +58,9 @@ func (p *Pod) publishIPs() error {
 }
 
 // SetReady sets the pod's Ready condition. On a terminating pod, that is the endpoint's "serving".
-func (p *Pod) SetReady(ready bool) error {
+func (p *Pod) SetReady(ready bool) error { return p.setReady(p.ObjectName, ready) }
+
+func (p *Pod) setReady(object string, ready bool) error {
 	condition := corev1.ConditionFalse
 	if ready {
 		condition = corev1.ConditionTrue
@@ -74,7 +77,7 @@ func (p *Pod) SetReady(ready bool) error {
 	ctx, cancel := p.lab.bounded()
 	defer cancel()
 	_, err := p.lab.Kube.CoreV1().Pods(p.Namespace).ApplyStatus(ctx,
-		applycorev1.Pod(p.ObjectName, p.Namespace).WithStatus(status), metav1.ApplyOptions{FieldManager: labManager, Force: true})
+		applycorev1.Pod(object, p.Namespace).WithStatus(status), metav1.ApplyOptions{FieldManager: labManager, Force: true})
 	return err
 }
 

@@ -8,14 +8,33 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Migrate moves a VM to another node under a new launcher pod. Its ports, addresses and sockets stay as they are.
 func (p *Pod) Migrate(to *Node) error {
+	oldObject := p.ObjectName
+	return inOrder(func() error { return p.moveTo(to) }, func() error { return p.finishMigration(oldObject) })
+}
+
+// BeginMigration is Migrate up to the moment at which both launchers are unready. finish does the rest.
+func (p *Pod) BeginMigration(to *Node) (finish func() error, err error) {
+	oldObject := p.ObjectName
+	return func() error { return p.finishMigration(oldObject) }, inOrder(
+		func() error { return p.moveTo(to) },
+		func() error { return p.SetReady(false) },
+		// Kubernetes may otherwise publish the two changes in the other order, which no migration has.
+		p.awaitListed,
+		func() error { return p.setReady(oldObject, false) },
+	)
+}
+
+func (p *Pod) moveTo(to *Node) error {
 	if !p.spec.VM {
 		return fmt.Errorf("%s is not a VM", p.Name)
 	}
-	from, oldObject := p.Node, p.ObjectName
+	from := p.Node
 	p.Node, p.ObjectName = to, p.newObjectName()
 	steps := []func() error{p.createObject}
 	if p.lab.hasDataplane() {
@@ -23,12 +42,31 @@ func (p *Pod) Migrate(to *Node) error {
 			steps = append(steps, func() error { return p.moveAndAnnounce(podLink(n), i, from) })
 		}
 	}
-	return inOrder(append(steps,
-		p.publishIPs,
-		func() error { return p.lab.awaitPorts(p) },
-		func() error { return p.SetReady(true) },
-		func() error { return p.deleteObject(oldObject, 0) },
-	)...)
+	return inOrder(append(steps, p.publishIPs, func() error { return p.lab.awaitPorts(p) })...)
+}
+
+func (p *Pod) finishMigration(oldObject string) error {
+	return inOrder(func() error { return p.SetReady(true) }, func() error { return p.deleteObject(oldObject, 0) })
+}
+
+// awaitListed waits until every EndpointSlice that has one of the VM's addresses has its present launcher.
+func (p *Pod) awaitListed() error {
+	isVMs := func(e discoveryv1.Endpoint) bool { return slices.Contains(texts(p.IPs), e.Addresses[0]) }
+	isPresent := func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Name == p.ObjectName }
+	return Poll(patience, func() error {
+		ctx, cancel := p.lab.bounded()
+		defer cancel()
+		list, err := p.lab.Kube.DiscoveryV1().EndpointSlices(p.Namespace).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return err
+		}
+		for _, slice := range list.Items {
+			if slices.ContainsFunc(slice.Endpoints, isVMs) && !slices.ContainsFunc(slice.Endpoints, isPresent) {
+				return fmt.Errorf("the EndpointSlice %s lacks %s", slice.Name, p.ObjectName)
+			}
+		}
+		return nil
+	})
 }
 
 // moveAndAnnounce moves an interface to the VM's new node. On an underlay the VM then announces itself, as QEMU makes it,

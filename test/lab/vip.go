@@ -1,10 +1,12 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -155,8 +157,15 @@ func (a *vipAllocator) grant(vip *unstructured.Unstructured) (lease vipLease, er
 		return lease, nil
 	}
 	lease.port, lease.mac = vip.GetName()+"."+textAt(vip, "spec", "namespace"), lease.subnet.RouterMAC.String()
+	// Some builds of Kube-OVN give the port a MAC of its own. Here the spec asks for that.
+	lease.mac = cmp.Or(textAt(vip, "spec", "macAddress"), lease.mac)
+	mac, err := net.ParseMAC(lease.mac)
+	if err != nil {
+		lease.subnet.release(lease.ips)
+		return lease, err
+	}
 	var c commands
-	c.addPort(lease.subnet, lease.port, lease.subnet.RouterMAC, lease.ips, "options:arp_proxy=true")
+	c.addPort(lease.subnet, lease.port, mac, lease.ips, "options:arp_proxy=true")
 	if _, err = a.lab.NBCtl(c...); err != nil {
 		lease.subnet.release(lease.ips)
 	}
