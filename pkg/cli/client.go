@@ -84,7 +84,7 @@ func (s *planner) portOf(pod cluster.Name, primary, vpc string) *cluster.SwitchP
 	for port := range cluster.All[*cluster.SwitchPort](s.cluster) {
 		isPrimary := slices.Contains(texts(port.IPs), primary)
 		// A VM's port has the VM's name, not that of its launcher pod.
-		isVMs := isPrimary && strings.HasPrefix(pod.Name, "virt-launcher-"+port.Pod+"-")
+		isVMs := isPrimary && cluster.MayLaunch(pod.Name, port.Pod)
 		if pod.Name == "" || port.Namespace != pod.Namespace || port.Pod != pod.Name && !isVMs {
 			continue
 		}

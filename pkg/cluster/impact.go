@@ -148,6 +148,9 @@ func (c *State) affectAddresses(ips []netip.Addr, impact *Impact) {
 		for _, list := range c.listsAt[ip] {
 			impact.noteRuleBehind(list.Name)
 		}
+		for _, s := range c.acceptedAt[ip] {
+			impact.noteRuleBehind(s.Name)
+		}
 		impact.note(c.claimantsAt[ip]...)
 	}
 }
@@ -155,7 +158,7 @@ func (c *State) affectAddresses(ips []netip.Addr, impact *Impact) {
 // affectBackend notes the owners that use a port's addresses, or its pod.
 func (c *State) affectBackend(p *SwitchPort, impact *Impact) {
 	c.affectAddresses(p.IPs, impact)
-	for _, s := range c.slicesWith[WorkloadOf(p.Namespace, p.Pod)] {
+	for _, s := range c.slicesWith[p.Workload()] {
 		c.affectUsers(s, impact)
 	}
 }

@@ -48,10 +48,11 @@ type Index interface {
 	DNATsOf(eip string) []*DNAT
 	EIPsAt(netip.Addr) []*EIP
 
-	// PortsOf returns the ports of a pod or VM, sorted by name. It has none without Options.SecondaryNetwork.
+	// PortsOf returns the ports of a name that WorkloadOf gave, sorted. It has none without Options.SecondaryNetwork.
 	PortsOf(workload Name) []*SwitchPort
-	// PortsAt and SubnetsAt return their objects sorted by name.
+	// PortsAt, VipsAt and SubnetsAt return their objects sorted by name.
 	PortsAt(netip.Addr) []*SwitchPort
+	VipsAt(netip.Addr) []*Vip
 	SubnetsAt(netip.Addr) []*Subnet
 	// VPCOf returns "" for a Subnet that is refused.
 	VPCOf(*Subnet) string

@@ -60,15 +60,6 @@ func (*SwitchPort) Kind() Kind { return KindSwitchPort }
 // Key implements Object.
 func (p *SwitchPort) Key() Name { return Name{Name: p.Name} }
 
-// WorkloadOf names a pod as its IP objects do. Those of a KubeVirt launcher pod have its VM's name.
-func WorkloadOf(namespace, pod string) Name {
-	launcher, isLauncher := strings.CutPrefix(pod, "virt-launcher-")
-	if suffix := strings.LastIndex(launcher, "-"); isLauncher && suffix > 0 {
-		pod = launcher[:suffix]
-	}
-	return Name{Namespace: namespace, Name: pod}
-}
-
 // backendSubnet cuts off what is too long to be a name, so that an annotation cannot fill memory.
 func backendSubnet(meta *metav1.ObjectMeta) string {
 	return fmt.Sprintf("%.254s", strings.TrimSpace(meta.Annotations[apis.AnnotationBackendSubnet]))

@@ -12,6 +12,8 @@ import (
 type State struct {
 	options Options
 	objects map[Kind]map[Name]Object
+	// registered is what SetChassis was last given.
+	registered []lb.Registration
 	indexes
 	routerIndexes
 }

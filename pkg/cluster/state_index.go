@@ -15,9 +15,12 @@ type indexes struct {
 	slicesAt    multimap[netip.Addr, *Slice]
 	rulesAt     multimap[netip.Addr, *Rule]
 	portsAt     multimap[netip.Addr, *SwitchPort]
+	vipsAt      multimap[netip.Addr, *Vip]
 	nodesAt     multimap[netip.Addr, *Node]
 	clusterIPs  multimap[netip.Addr, *Service]
 	claimantsAt multimap[netip.Addr, lb.Owner]
+	// acceptedAt finds rules' generated Services by VIP. A refused rule keeps those VIPs, whatever its spec says.
+	acceptedAt multimap[netip.Addr, *Service]
 	// listsAt finds rules' generated Endpoints by backend IP. A refused rule takes its backends from them.
 	listsAt       multimap[netip.Addr, *RuleEndpoints]
 	claimsOn      multimap[lb.Address, Claim]
@@ -47,7 +50,11 @@ func (c *State) index(o Object, present bool) {
 			c.portsAt.setSorted(ip, o, present, byName)
 		}
 		if c.options.SecondaryNetwork && o.Pod != "" {
-			c.portsOf.setSorted(WorkloadOf(o.Namespace, o.Pod), o, present, byName)
+			c.portsOf.setSorted(o.Workload(), o, present, byName)
+		}
+	case *Vip:
+		for _, ip := range o.IPs {
+			c.vipsAt.setSorted(ip, o, present, byName)
 		}
 	case *EIP:
 		for _, ip := range o.IPs {
@@ -98,6 +105,10 @@ func (c *State) indexClaimant(o Claimant, present bool) {
 	}
 	if rule, named := lb.RuleBehind(request.Name); named && request.Service != nil {
 		c.ruleServices.set(rule, request.Service, present)
+		ips, _ := ParseVIPs(request.Service.ForRule.Object.Annotations[rule.Kind.Info().VIPAnnotation]) // What does not parse names no VIP.
+		for _, ip := range ips {
+			c.acceptedAt.set(ip, request.Service, present)
+		}
 		if rule.Kind == lb.RouterRule {
 			c.servicesOfEIP.set(request.Service.ForRule.Object.Annotations[apis.AnnotationEIP], request.Service, present)
 		}
@@ -161,6 +172,9 @@ func (c *State) AnnouncementsOf(service Name) []*Announcement {
 // PortsAt returns the ports, of any VPC, that have an address, sorted by name.
 func (c *State) PortsAt(ip netip.Addr) []*SwitchPort { return c.portsAt[ip] }
 
+// VipsAt returns the Vips, of any VPC, that have an address, sorted by name.
+func (c *State) VipsAt(ip netip.Addr) []*Vip { return c.vipsAt[ip] }
+
 // PortsOf returns the ports of a pod or VM, sorted by name.
 func (c *State) PortsOf(workload Name) []*SwitchPort { return c.portsOf[workload] }
 
@@ -184,12 +198,28 @@ func (c *State) Nodes() []lb.Node {
 	return c.nodeList
 }
 
-// Topology returns the nodes that have a chassis.
+// Topology returns the nodes that have a chassis, and the registered chassis that are no node.
 func (c *State) Topology() *lb.Topology {
 	if c.topology == nil {
-		c.topology = lb.NewTopology(c.Nodes())
+		c.topology = lb.NewTopology(c.Nodes(), c.registered...)
 	}
 	return c.topology
+}
+
+// SetChassis replaces the registered chassis, which are sorted. impact may be nil.
+func (c *State) SetChassis(registered []lb.Registration, impact *Impact) {
+	if slices.Equal(c.registered, registered) {
+		return
+	}
+	before, after := c.Topology(), lb.NewTopology(c.Nodes(), registered...)
+	c.registered = registered
+	if slices.Equal(before.All, after.All) {
+		return
+	}
+	c.topology = after
+	if impact != nil {
+		impact.NodesChanged = true
+	}
 }
 
 // SubnetsAt returns the Subnets whose ranges hold ip, sorted by name. The caller must not change the result.

@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"net/netip"
+	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -21,11 +23,13 @@ type Vip struct {
 	AnswersForRule bool
 	Generated      bool
 	Deleting       bool
+	// AttachSubnets is sorted. It is set only while the Vip answers for a rule.
+	AttachSubnets []string
 }
 
 func newVip(in *apis.Vip) *Vip {
 	mac, _ := lb.ParseMAC(in.Status.MAC) // A MAC that does not parse stays unknown.
-	return &Vip{
+	v := &Vip{
 		MAC:            mac,
 		Name:           in.Name,
 		UID:            in.UID,
@@ -36,6 +40,22 @@ func newVip(in *apis.Vip) *Vip {
 		Generated:      in.Labels[apis.LabelGenerated] == "true",
 		Deleting:       in.DeletionTimestamp != nil,
 	}
+	if v.AnswersForRule && !v.Deleting {
+		v.AttachSubnets = parseNames(in.Spec.AttachSubnets)
+	}
+	return v
+}
+
+// parseNames returns, sorted, the distinct names in a list that no schema checks.
+func parseNames(texts []string) []string {
+	var names []string
+	for _, text := range texts {
+		if name := strings.TrimSpace(text); name != "" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // ProbeVipNames are the names that a Subnet's probe Vip can have: Kube-OVN's,

@@ -127,6 +127,9 @@ func (d *Daemon) Run(ctx context.Context) {
 		d.watchdog.Idle()
 		d.setFailure(ctx, err)
 		wake, pause := d.wake, rescanInterval
+		if expiry, expires := s.planner.NextExpiry(); expires {
+			pause = min(pause, time.Until(expiry))
+		}
 		if err != nil {
 			wake, pause = nil, retryInterval
 		}

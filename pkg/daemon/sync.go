@@ -126,6 +126,9 @@ func (s *syncer) updatePlanner(ctx context.Context) ([]netip.Addr, error) {
 	changes := s.pending
 	s.pending = &pending{}
 	s.mu.Unlock()
+	if due := s.planner.SetTime(time.Now()); due && changes.cause == nil {
+		changes.cause = &kube.Cause{Other: "a migrating VM did not become ready in time"}
+	}
 	if s.work.cause == nil {
 		s.work = *changes
 	}

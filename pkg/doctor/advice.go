@@ -15,6 +15,10 @@ func Advise(reason lb.Reason) (severity Severity, fix string) {
 		return Error, "Choose another address or port."
 	case lb.AddressUnanswered:
 		return Warning, "Create what the message names, or choose another address."
+	case lb.BackendUnreachable:
+		return Error, "Choose a VIP outside every Subnet, or run all backends in the Vip's Subnet. If the router's port was made anew, make the Vip anew too."
+	case lb.SubnetNotAttached:
+		return Warning, "Correct the Vip's attachSubnets, or choose an address that is free in both VPCs."
 	case lb.AffinityClamped:
 		return Warning, "Set timeoutSeconds to 65535 or less."
 	case lb.UnknownVPC, lb.AmbiguousVPC:

@@ -20,7 +20,7 @@ func (e *examiner) chassis() {
 	const fix = "See that ovs-ovn and kube-ovn-cni run there; restarting kube-ovn-cni writes the annotation ovn.kubernetes.io/chassis again."
 	if len(unnamed) > 0 {
 		e.add(NodeChassis, Error, fix,
-			"no chassis is recorded on node %s, so VIPs with per-node backends are not balanced there", Some(unnamed)).Nodes = unnamed
+			"no chassis is recorded on node %s, so its own backends and its zone do not count for its clients", Some(unnamed)).Nodes = unnamed
 	}
 	if len(unknown) > 0 {
 		e.add(NodeChassis, Error, fix, "the southbound database does not have the chassis recorded on node %s", Some(unknown)).Nodes = unknown

@@ -83,6 +83,8 @@ type Frontend struct {
 	Endpoints []Endpoint
 	// Steering is set if Locality is Steered.
 	Steering *Steering
+	// ExtraSwitches are the switches outside the owner's VPC that balance the Address too, sorted.
+	ExtraSwitches []string
 }
 
 // Steering describes how outside traffic for an ingress IP enters an underlay Subnet.

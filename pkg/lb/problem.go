@@ -35,6 +35,8 @@ const (
 	AmbiguousNetwork   Reason = "AmbiguousNetwork"
 	BackendsLimited    Reason = "BackendsLimited"
 	LocalityLimited    Reason = "LocalityLimited"
+	BackendUnreachable Reason = "BackendUnreachable"
+	SubnetNotAttached  Reason = "SubnetNotAttached"
 )
 
 // Reasons lists every Reason.
@@ -44,6 +46,7 @@ func Reasons() []Reason {
 		UnknownVPC, AmbiguousVPC, MixedVPCs, ServiceNameTaken, NoBackends, HealthCheckLacking,
 		NotSteered, WriteFailed, AffinityHashed, BackendUnplaced, BackendGone, FamilyUnavailable, NewerFormat,
 		NodeCannotServe, SubnetMisrouted, NoAddress, AmbiguousNetwork, BackendsLimited, LocalityLimited,
+		BackendUnreachable, SubnetNotAttached,
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
+	"strings"
 )
 
 // Chassis is a node that is registered with OVN, and can therefore be given backends of its own.
@@ -12,6 +13,31 @@ type Chassis struct {
 	Node
 	// Hash depends on the node's name alone, so other nodes can come and go.
 	Hash uint32
+}
+
+// Registration is a chassis that runs an ovn-controller of this cluster, as the southbound database has it.
+type Registration struct{ ChassisID, Hostname string }
+
+// Compare orders registrations by chassis.
+func (r Registration) Compare(other Registration) int {
+	return cmp.Compare(r.ChassisID, other.ChassisID)
+}
+
+// nodeless returns the Chassis of a registration that no Node names. No Node can have its name, so it has no backends.
+// Its hash is that of the host's name, which it keeps if it becomes the Node of that name.
+func (r Registration) nodeless() Chassis {
+	return Chassis{Node{Name: r.Hostname + "/" + r.ChassisID, ChassisID: r.ChassisID}, hashOf(cmp.Or(r.Hostname, r.ChassisID))}
+}
+
+// ParseRegistration returns the Registration behind the name of a Chassis that is no Node.
+func ParseRegistration(name, chassisID string) (Registration, bool) {
+	hostname, isNodeless := strings.CutSuffix(name, "/"+chassisID)
+	return Registration{chassisID, hostname}, isNodeless
+}
+
+func hashOf(name string) uint32 {
+	sum := sha256.Sum256([]byte(name))
+	return binary.BigEndian.Uint32(sum[:])
 }
 
 // Topology holds a cluster's chassis, ordered by hash so that a set of them can be named by hash prefixes.
@@ -25,17 +51,22 @@ type Topology struct {
 }
 
 // NewTopology arranges nodes, which are sorted by name. Of two that name one chassis, the first counts.
-func NewTopology(nodes []Node) *Topology {
+// A registered chassis that no node names counts as a node with no backends and no zone.
+func NewTopology(nodes []Node, registered ...Registration) *Topology {
 	t := &Topology{Zones: map[string][]Chassis{}, byName: map[string]Chassis{}, byID: map[string]Chassis{}}
 	for _, node := range nodes {
 		if _, taken := t.byID[node.ChassisID]; taken || node.ChassisID == "" {
 			continue
 		}
-		sum := sha256.Sum256([]byte(node.Name))
-		chassis := Chassis{node, binary.BigEndian.Uint32(sum[:])}
+		chassis := Chassis{node, hashOf(node.Name)}
 		t.All = append(t.All, chassis)
 		t.byName[node.Name] = chassis
 		t.byID[node.ChassisID] = chassis
+	}
+	for _, registration := range registered {
+		if _, isNode := t.byID[registration.ChassisID]; !isNode {
+			t.All = append(t.All, registration.nodeless())
+		}
 	}
 	slices.SortFunc(t.All, Chassis.Compare)
 	for _, chassis := range t.All {

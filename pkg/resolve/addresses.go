@@ -25,11 +25,12 @@ type entry struct {
 	lb.Served
 	// refusedSpec identifies, by pointer, the version of the object that was refused. It is nil for an accepted one.
 	refusedSpec *cluster.Identity
+	launchers   launchers
 }
 
-// Restore replaces an owner's entry with what its stored rows or flows say.
+// Restore replaces what an owner serves with what its stored rows or flows say.
 func (x *AddressIndex) Restore(owner lb.Owner, served lb.Served) {
-	x.set(owner, &entry{Served: served})
+	x.set(owner, &entry{Served: served, launchers: cmp.Or(x.get(owner), &entry{}).launchers})
 }
 
 // Update records a Result. The caller must then requeue the owners that want its Conflicts; see Resolver.Wanting.

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
@@ -122,7 +121,7 @@ func (r *resolution) servedBy(s *cluster.Service, vip cluster.VIP) string {
 		return "an address of node " + node + ", whose host serves it"
 	}
 	for _, p := range r.Index.PortsAt(vip.IP) {
-		if p.Namespace == s.Namespace && strings.HasPrefix(p.Pod, "lb-svc-"+s.Name+"-") {
+		if p.Namespace == s.Namespace && cluster.IsGeneratedFrom(p.Pod, "lb-svc-"+s.Name+"-") {
 			return "the address of the pod " + p.Pod + ", which forwards to the cluster IP"
 		}
 	}
@@ -143,7 +142,7 @@ func (r *resolution) takenFrom(vip cluster.VIP) string {
 		return "the cluster IP of " + s.Owner().String()
 	}
 	if vip.Origin != lb.ExternalIP {
-		return ""
+		return r.gatewayAt(r.out.VPC, vip.IP)
 	}
 	// Anyone who can write a Service chooses its external IPs, so they may not
 	// be where a pod or a cluster IP could come later.
@@ -212,19 +211,4 @@ func (r *resolution) countIn(subnet *cluster.Subnet, vip netip.Addr) (inside, ou
 		}
 	}
 	return inside, outside
-}
-
-// checkAnswered warns of a rule's VIP that is inside a Subnet, where nothing answers ARP or ND for it.
-func (r *resolution) checkAnswered(ip netip.Addr) {
-	subnet, _ := r.subnetsAround(r.out.VPC, ip)
-	if subnet == nil || r.portAt(ip) != nil {
-		return
-	}
-	for v := range cluster.All[*cluster.Vip](r.Index) {
-		if v.AnswersForRule && v.Subnet == subnet.Name && slices.Contains(v.IPs, ip) {
-			return
-		}
-	}
-	r.out.Problems.Addf(lb.AddressUnanswered, "spec.vip: %s is inside the Subnet %s, whose own pods reach it only if a Vip of type %s has that address",
-		ip, subnet.Name, apis.VipTypeRule)
 }

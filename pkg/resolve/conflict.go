@@ -59,7 +59,7 @@ func (r *resolution) acceptedWinner(address lb.Address, own rank) string {
 		if !(rank{claim.Origin, false, request.Created, request.Owner}).outranks(own) {
 			break
 		}
-		if other := r.otherOwner(request.Owner); other.inOurVPC && !other.refused {
+		if other := r.otherOwner(request.Owner); other.vpc == r.out.VPC && !other.refused {
 			return "the " + claim.Origin.String() + " of " + request.Owner.String()
 		}
 	}
@@ -72,7 +72,7 @@ func (r *resolution) refusedWinner(address lb.Address, own rank) string {
 		if owner == r.request.Owner {
 			continue
 		}
-		if other := r.otherOwner(owner); other.inOurVPC && other.refused && other.rankAt(address.Addr()).outranks(own) {
+		if other := r.otherOwner(owner); other.vpc == r.out.VPC && other.refused && other.rankAt(address.Addr()).outranks(own) {
 			return owner.String() + ", which is refused and keeps it"
 		}
 	}
@@ -82,8 +82,10 @@ func (r *resolution) refusedWinner(address lb.Address, own rank) string {
 // otherOwner is what matters about an owner that wants one of the same addresses.
 type otherOwner struct {
 	// request is nil if a later release wrote the owner's rows.
-	request           *cluster.Request
-	inOurVPC, refused bool
+	request *cluster.Request
+	// vpc is empty if it is not known.
+	vpc     string
+	refused bool
 }
 
 // otherOwner inspects an owner once, however many addresses it has in common with this one.
@@ -99,7 +101,7 @@ func (r *resolution) otherOwner(owner lb.Owner) otherOwner {
 func (r *resolution) inspectOwner(owner lb.Owner) otherOwner {
 	known := r.Addresses.get(owner)
 	if known != nil && known.NewerFormat != "" {
-		return otherOwner{inOurVPC: known.VPC == r.out.VPC, refused: true}
+		return otherOwner{vpc: known.VPC, refused: true}
 	}
 	request, exists := cluster.RequestOf(r.Index, owner)
 	if !exists {
@@ -109,9 +111,9 @@ func (r *resolution) inspectOwner(owner lb.Owner) otherOwner {
 	switch {
 	case known != nil && known.IsOf(string(request.UID)):
 		// Use the VPC that was last decided for the other owner. If that changes, this owner is queued again.
-		other.inOurVPC = known.VPC == r.out.VPC
+		other.vpc = known.VPC
 	case !other.refused:
-		other.inOurVPC = r.locate(&request, lb.Served{}, new(lb.Problems)).vpc == r.out.VPC
+		other.vpc = r.locate(&request, lb.Served{}, new(lb.Problems)).vpc
 	}
 	return other
 }

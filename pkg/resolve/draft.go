@@ -20,6 +20,8 @@ type draft struct {
 	topology     *lb.Topology
 	backends     []backend
 	won          []wonAddress
+	// lastLaunchers is what launchers was when the owner was last resolved.
+	lastLaunchers, launchers launchers
 	// switches counts those of the VPC, if the owner has affinity.
 	switches int
 	// overProbed means that the owner is past lb.MaxProbes.

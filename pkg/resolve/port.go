@@ -3,7 +3,6 @@ package resolve
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 )
@@ -31,28 +30,15 @@ func (v view) portsOf(namespace string, endpoint *cluster.Endpoint) []*cluster.S
 	return v.portsOfVM(narrow(ports, inOVN), endpoint)
 }
 
-// launcherNameLength is how much of its VM's name a launcher pod has, at most. The API server
-// cuts a generated name to 58 characters before it adds five random ones.
-const launcherNameLength = 58 - len("virt-launcher-")
-
 // portsOfVM finds the port of a launcher pod, which has the name of the pod's VM.
 func (v view) portsOfVM(ports []*cluster.SwitchPort, endpoint *cluster.Endpoint) []*cluster.SwitchPort {
-	launcher, isLauncher := strings.CutPrefix(endpoint.Pod, "virt-launcher-")
-	if !isLauncher {
+	if !cluster.IsLauncher(endpoint.Pod) {
 		return nil
 	}
-	named := narrow(ports, func(p *cluster.SwitchPort) bool { return strings.HasPrefix(launcher, p.Pod+"-") })
-	if len(named) > 0 {
-		return named
-	}
+	named := narrow(ports, func(p *cluster.SwitchPort) bool { return cluster.MayLaunch(endpoint.Pod, p.Pod) })
 	// A long name is cut short, and may then be that of several VMs.
-	if len(launcher) > launcherNameLength {
-		named = narrow(ports, func(p *cluster.SwitchPort) bool {
-			return p.VM && strings.HasPrefix(p.Pod, launcher[:launcherNameLength])
-		})
-	}
-	if len(named) == 1 {
-		return named
+	if len(named) > 0 {
+		return preferNode(named, endpoint.Node)
 	}
 	// KubeVirt also takes the VM's host name, if it has one.
 	alone := len(v.Index.SubnetsAt(endpoint.IP)) <= 1
@@ -75,8 +61,10 @@ func (v view) subnetOf(p *cluster.SwitchPort) *cluster.Subnet {
 }
 
 // vpcOf returns "" if the port's Subnet is missing, is refused or has no switch.
-func (v view) vpcOf(p *cluster.SwitchPort) string {
-	subnet := v.subnetOf(p)
+func (v view) vpcOf(p *cluster.SwitchPort) string { return v.vpcOfSubnet(p.Subnet) }
+
+func (v view) vpcOfSubnet(name string) string {
+	subnet := cluster.Get[*cluster.Subnet](v.Index, cluster.Name{Name: name})
 	if subnet == nil || !subnet.HasSwitch {
 		return ""
 	}

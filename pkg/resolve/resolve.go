@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -21,6 +22,10 @@ type Resolver struct {
 	Read         Reader
 	Addresses    *AddressIndex
 	Observations lb.Observations
+	// RouterMAC, which may be nil, returns the MAC of the port that joins a VPC's router to a Subnet, or zero.
+	RouterMAC func(vpc, subnet string) lb.MAC
+	// Now is the time for which a Result holds.
+	Now time.Time
 }
 
 // Reader calls a function with the cluster's objects, which do not change until it returns.
@@ -36,6 +41,8 @@ type view struct {
 	Index        cluster.Index
 	Addresses    *AddressIndex
 	Observations lb.Observations
+	RouterMAC    func(vpc, subnet string) lb.MAC
+	Now          time.Time
 }
 
 // Stored is what is stored for the owner that is being resolved, beyond what the AddressIndex has.
@@ -59,6 +66,8 @@ type Result struct {
 	Topology *lb.Topology
 	// Conflicts are the addresses that other owners may win or lose because of this Result. See Resolver.Wanting.
 	Conflicts []lb.Address
+	// Expires, unless it is zero, is when a sync loop must resolve the owner again even if no object has changed.
+	Expires time.Time
 	// entry is what the AddressIndex should have, or nil if the owner is gone.
 	entry *entry
 }
@@ -69,7 +78,7 @@ func (r Resolver) Resolve(owner lb.Owner, stored Stored) Result {
 	d := &draft{observations: r.Observations, out: lb.Balancer{Owner: owner}}
 	// Under the lock, the cost is the sum of the owner's addresses and endpoints. Their product is worked out afterwards.
 	r.Read(func(index cluster.Index) {
-		v := view{Index: index, Addresses: r.Addresses, Observations: r.Observations}
+		v := view{Index: index, Addresses: r.Addresses, Observations: r.Observations, RouterMAC: r.RouterMAC, Now: r.Now}
 		request, _ := cluster.RequestOf(index, owner)
 		before := r.Addresses.get(owner)
 		d.topology = index.Topology()
@@ -79,7 +88,7 @@ func (r Resolver) Resolve(owner lb.Owner, stored Stored) Result {
 			result.Conflicts = v.conflicts(owner, &request, cmp.Or(before, &entry{}).Addresses)
 		}
 	})
-	result.Balancer = d.finish()
+	result.Balancer, result.Expires = d.finish(), firstExpiry(d.launchers)
 	return result
 }
 
@@ -111,12 +120,12 @@ func (r *resolution) begin(request cluster.Request, before *entry, stored Stored
 	}
 	// An object inherits nothing from an earlier one of its name.
 	if before != nil && before.IsOf(r.out.UID) {
-		r.served, r.stored = before.Served, stored
+		r.served, r.stored, r.lastLaunchers = before.Served, stored, before.launchers
 	}
 	r.request = request
 	r.gather()
 
-	next := &entry{Served: lb.Served{UID: r.out.UID, VPC: r.out.VPC, Assumed: r.out.VPCAssumed}}
+	next := &entry{Served: lb.Served{UID: r.out.UID, VPC: r.out.VPC, Assumed: r.out.VPCAssumed}, launchers: r.launchers}
 	if r.out.Refused {
 		next.refusedSpec = request.Identity
 	}
@@ -185,6 +194,7 @@ func (r *resolution) gather() {
 
 	endpoints := r.usedEndpoints(&r.request, &r.out.Problems)
 	r.findBackends(endpoints)
+	r.holdMigratingVMs()
 	if rule != nil {
 		r.gatherRule(rule)
 	} else {
@@ -225,17 +235,6 @@ func (r *resolution) gatherRule(rule *cluster.Rule) {
 	}
 }
 
-func (r *resolution) gatherSwitchRule(rule *cluster.Rule) {
-	shape := lb.Frontend{Origin: lb.RuleVIP}
-	if r.Index.Options().PreferLocal {
-		shape.Locality = lb.LocalFirst
-	}
-	for _, vip := range rule.VIPs {
-		r.checkAnswered(vip.IP)
-		r.claimPorts(shape, vip.IP)
-	}
-}
-
 // checkService warns if the Service that finds a rule's backends cannot do so.
 func (r *resolution) checkService(rule *cluster.Rule) {
 	if r.nameTaken(rule) {
@@ -244,6 +243,14 @@ func (r *resolution) checkService(rule *cluster.Rule) {
 			rule.ServiceName(), rule.Owner().Kind.Info().TheirAnnotation)
 		return
 	}
+	// A RouterLBRule's families are known only with its backends.
+	if rule.Gateway == nil {
+		r.checkFamilies(rule, rule.VIPs)
+	}
+}
+
+// checkFamilies warns of those of a dual-stack rule's vips for which its selector can find no backends.
+func (r *resolution) checkFamilies(rule *cluster.Rule, vips []cluster.VIP) {
 	service := cluster.ServiceOf(r.Index, rule)
 	if service == nil || rule.Selector == nil || len(rule.VIPs) < 2 || r.Index.Options().SecondaryNetwork {
 		return
@@ -253,7 +260,7 @@ func (r *resolution) checkService(rule *cluster.Rule) {
 	if spec.IPFamilyPolicy == nil || *spec.IPFamilyPolicy != corev1.IPFamilyPolicyPreferDualStack || len(spec.IPFamilies) != 1 {
 		return
 	}
-	for _, vip := range rule.VIPs {
+	for _, vip := range vips {
 		if family := cluster.Family(vip.IP); family != spec.IPFamilies[0] {
 			r.out.Problems.Addf(lb.FamilyUnavailable,
 				"%s has no backends, because the cluster has no %s Service range and so finds no %[2]s pods for a selector; list them in spec.endpoints",

@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
@@ -26,9 +27,46 @@ func (r *resolution) gatherRouterRule(rule *cluster.Rule) {
 	for _, dnat := range slices.Backward(r.Index.DNATsOf(rule.Gateway.EIP)) {
 		r.forwarded[cluster.ServicePort{Number: dnat.Port, Protocol: dnat.Protocol}] = "the OvnDnatRule " + dnat.Name
 	}
-	for _, vip := range rule.VIPs {
+	vips := r.inBackendsFamilies(rule)
+	r.checkFamilies(rule, vips)
+	for _, vip := range vips {
 		r.claimPorts(lb.Frontend{Origin: lb.RuleVIP}, vip.IP)
 	}
+}
+
+// inBackendsFamilies returns the addresses that a RouterLBRule serves. An OvnEip has every family of its Subnet,
+// whatever the rule's author wants, so one that the backends lack is left out and is no fault.
+func (r *resolution) inBackendsFamilies(rule *cluster.Rule) []cluster.VIP {
+	if len(rule.VIPs) < 2 {
+		return rule.VIPs
+	}
+	used, unused := rule.VIPs[0], rule.VIPs[1]
+	firstFits, secondFits := r.backendsHaveFamily(rule, used.IP), r.backendsHaveFamily(rule, unused.IP)
+	if firstFits == secondFits {
+		return rule.VIPs
+	}
+	if secondFits {
+		used, unused = unused, used
+	}
+	r.leaveOut(unused, "", "the backends have no "+string(cluster.Family(unused.IP))+" address")
+	return []cluster.VIP{used}
+}
+
+// backendsHaveFamily reports whether a rule's backends have addresses of vip's family. With none, the VPC's Subnets decide.
+func (r *resolution) backendsHaveFamily(rule *cluster.Rule, vip netip.Addr) bool {
+	fits := func(ip netip.Addr) bool { return ip.Is4() == vip.Is4() }
+	if len(r.backends) > 0 {
+		return slices.ContainsFunc(r.backends, func(b backend) bool {
+			// A selected pod's other family comes in a slice of its own, which may be late.
+			return fits(b.IP) || rule.Selector != nil && b.port != nil && slices.ContainsFunc(b.port.IPs, fits)
+		})
+	}
+	for s := range cluster.All[*cluster.Subnet](r.Index) {
+		if r.Index.VPCOf(s) == r.out.VPC && slices.ContainsFunc(s.Ranges, func(prefix netip.Prefix) bool { return fits(prefix.Addr()) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // winnerOfEIP names what has a better claim to put the rule's address on another router, or returns "".

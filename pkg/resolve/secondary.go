@@ -39,10 +39,12 @@ func (v view) usedEndpoints(request *cluster.Request, problems *lb.Problems) clu
 
 // addressesOf returns the addresses at which an endpoint's pod is a backend.
 func (v view) addressesOf(request *cluster.Request, namespace string, endpoint *cluster.Endpoint, problems *lb.Problems) []netip.Addr {
-	ports := narrow(v.Index.PortsOf(cluster.WorkloadOf(namespace, endpoint.Pod)), func(p *cluster.SwitchPort) bool {
-		subnet := v.subnetOf(p)
-		return subnet == nil || subnet.HasSwitch
-	})
+	ports, told := v.portsOfPod(namespace, endpoint)
+	if !told {
+		problems.Addf(lb.BackendUnplaced, "the pod %.253q is not used, because its name is cut short and fits several VMs, which its node does not tell apart",
+			endpoint.Pod)
+		return nil
+	}
 	chosen := request.BackendSubnet
 	if chosen != "" && endpoint.Pod != "" {
 		ports = narrow(ports, func(p *cluster.SwitchPort) bool { return p.Subnet == chosen })
@@ -61,6 +63,32 @@ func (v view) addressesOf(request *cluster.Request, namespace string, endpoint *
 			endpoint.Pod, ports[0].Subnet, apis.AnnotationBackendSubnet)
 	}
 	return ports[0].IPs
+}
+
+// portsOfPod returns the Kube-OVN ports of an endpoint's pod, or of the VM that it runs. It fails if that VM cannot be told.
+func (v view) portsOfPod(namespace string, endpoint *cluster.Endpoint) (ports []*cluster.SwitchPort, told bool) {
+	ports = narrow(v.Index.PortsOf(cluster.WorkloadOf(namespace, endpoint.Pod)), func(p *cluster.SwitchPort) bool {
+		subnet := v.subnetOf(p)
+		return subnet == nil || subnet.HasSwitch
+	})
+	if own := narrow(ports, func(p *cluster.SwitchPort) bool { return p.Pod == endpoint.Pod }); len(own) > 0 {
+		return own, true
+	}
+	ports = narrow(ports, func(p *cluster.SwitchPort) bool { return cluster.MayLaunch(endpoint.Pod, p.Pod) })
+	if len(ports) == 0 || haveOnePod(ports) {
+		return ports, true
+	}
+	// VMs whose long names begin alike have launchers of the same base name.
+	matching := narrow(ports, func(p *cluster.SwitchPort) bool { return slices.Contains(p.IPs, endpoint.IP) })
+	if len(matching) == 0 {
+		matching = ports
+	}
+	matching = preferNode(matching, endpoint.Node)
+	return narrow(ports, func(p *cluster.SwitchPort) bool { return p.Pod == matching[0].Pod }), haveOnePod(matching)
+}
+
+func haveOnePod(ports []*cluster.SwitchPort) bool {
+	return !slices.ContainsFunc(ports, func(p *cluster.SwitchPort) bool { return p.Pod != ports[0].Pod })
 }
 
 // nearest narrows a pod's ports to those in an ingress IP's underlay, or in the VPC that a rule names, if any are.

@@ -48,7 +48,9 @@ func (in *IP) DeepCopyObject() runtime.Object {
 
 // DeepCopyObject implements runtime.Object.
 func (in *Vip) DeepCopyObject() runtime.Object {
-	return &Vip{in.TypeMeta, *in.DeepCopy(), in.Spec, in.Status}
+	out := &Vip{in.TypeMeta, *in.DeepCopy(), in.Spec, in.Status}
+	out.Spec.AttachSubnets = slices.Clone(in.Spec.AttachSubnets)
+	return out
 }
 
 // DeepCopyObject implements runtime.Object.

@@ -128,6 +128,8 @@ type VipSpec struct {
 	// V4IP and V6IP ask for these addresses.
 	V4IP string `json:"v4ip,omitempty"`
 	V6IP string `json:"v6ip,omitempty"`
+	// AttachSubnets offers the rules that have the Vip's address in Subnets of other VPCs.
+	AttachSubnets []string `json:"attachSubnets,omitempty"`
 }
 
 // VipStatus holds the addresses that Kube-OVN allocated.

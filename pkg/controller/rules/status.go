@@ -35,7 +35,7 @@ func Readiness(serving bool, problems lb.Problems) apis.Condition {
 func obstacle(serving bool, problems lb.Problems) (lb.Reason, bool) {
 	for _, reason := range []lb.Reason{
 		lb.InvalidSpec, lb.LimitExceeded, lb.NewerFormat, lb.WriteFailed, lb.ServiceNameTaken,
-		lb.NoAddress, lb.AddressConflict, lb.FamilyUnavailable, lb.NoBackends,
+		lb.NoAddress, lb.AddressRefused, lb.AddressConflict, lb.FamilyUnavailable, lb.NoBackends, lb.BackendUnreachable,
 	} {
 		if problems.Has(reason) {
 			return reason, true

@@ -23,6 +23,9 @@ func TestReadinessNamesTheGravestObstacle(t *testing.T) {
 		{true, []lb.Reason{lb.HealthCheckLacking, lb.BackendGone}, metav1.ConditionTrue, reasonProgrammed},
 		{true, []lb.Reason{lb.BackendGone, lb.NoBackends}, metav1.ConditionFalse, "NoBackends"},
 		{true, []lb.Reason{lb.NoBackends, lb.AddressConflict}, metav1.ConditionFalse, "AddressConflict"},
+		{true, []lb.Reason{lb.HealthCheckLacking, lb.AddressRefused}, metav1.ConditionFalse, "AddressRefused"},
+		{true, []lb.Reason{lb.BackendUnreachable}, metav1.ConditionFalse, "BackendUnreachable"},
+		{true, []lb.Reason{lb.SubnetNotAttached}, metav1.ConditionTrue, reasonProgrammed},
 		{false, []lb.Reason{lb.UnknownVPC}, metav1.ConditionFalse, "UnknownVPC"},
 		{false, []lb.Reason{lb.UnknownVPC, lb.InvalidSpec}, metav1.ConditionFalse, "InvalidSpec"},
 	} {

@@ -22,7 +22,8 @@ type Planner struct {
 	// concerned maps an IP to the sorted Services that have it as a VIP or as an endpoint.
 	concerned map[netip.Addr][]lb.Owner
 	// changed holds the IPs whose flows may differ since Update last returned.
-	changed map[netip.Addr]bool
+	changed  map[netip.Addr]bool
+	expiries expiries
 }
 
 // NewPlanner returns a Planner with no state, as at a daemon's start.
@@ -30,6 +31,7 @@ func NewPlanner(node string, read resolve.Reader) *Planner {
 	return &Planner{
 		node: node, resolver: resolve.Resolver{Read: read, Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}},
 		services: map[lb.Owner]*steering{}, concerned: map[netip.Addr][]lb.Owner{}, changed: map[netip.Addr]bool{},
+		expiries: expiries{},
 	}
 }
 
@@ -64,6 +66,7 @@ func (c *Changes) Add(impact *cluster.Impact) {
 // Update resolves the Services that may have changed, and returns the IPs for which PlanAt may now differ.
 func (p *Planner) Update(changes Changes) []netip.Addr {
 	owners := slices.AppendSeq(p.resolver.Wanting(append(p.indexRules(), changes.claims...)), maps.Keys(changes.owners))
+	owners = append(owners, p.expiries.due(p.resolver.Now)...)
 	for _, ip := range changes.addresses {
 		owners = append(owners, p.concerned[ip]...)
 	}
@@ -95,6 +98,7 @@ func (p *Planner) Update(changes Changes) []netip.Addr {
 func (p *Planner) resolve(owner lb.Owner) []lb.Address {
 	result := p.resolver.Resolve(owner, resolve.Stored{Serves: p.services[owner].hasLocal})
 	p.resolver.Addresses.Update(&result)
+	p.expiries.set(owner, result.Expires)
 	var next *steering
 	p.resolver.Read(func(index cluster.Index) {
 		if service := cluster.Get[*cluster.Service](index, cluster.Name{Namespace: owner.Namespace, Name: owner.Name}); maySteer(service) {
