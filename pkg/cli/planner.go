@@ -28,7 +28,7 @@ type planner struct {
 
 // newPlanner returns a planner that decides as a controller without the southbound database would.
 func newPlanner(objects *cluster.State, mirror *northbound.Mirror, options lb.RenderOptions) planner {
-	resolver := resolve.Resolver{Read: resolve.Unlocked(objects), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}}
+	resolver := resolve.Resolver{Read: resolve.Unlocked(objects), Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}, RouterMAC: mirror.RouterMAC}
 	for _, owner := range mirror.Owners() {
 		if served := mirror.Served(owner); served.VPC != "" {
 			resolver.Addresses.Restore(owner, served)

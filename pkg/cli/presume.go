@@ -8,6 +8,7 @@ import (
 // presume infers from the stored rows what the controller reads from the southbound database, when we cannot reach it.
 func (s *planner) presume() {
 	s.presumed = true
+	s.cluster.SetChassis(ovn.NodelessChassis(s.mirror.Stored(ovn.ClusterOwner())), nil)
 	s.inputs.Observations = ovn.AssumeHealthy{Index: s.cluster}
 	s.inputs.Features = inferFeatures(s.inputs.Options.Mode, s.storedRows())
 }

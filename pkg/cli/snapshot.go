@@ -106,6 +106,7 @@ func (a *app) openBoth(ctx context.Context) (*snapshot, error) {
 	case watched && err == nil:
 		s.inputs.Observations, s.inputs.Features = s.southMirror, s.southMirror.Features()
 		s.keepsTemplateRow = s.southMirror.Holds
+		s.cluster.SetChassis(s.southMirror.Registered(), nil)
 	case watched:
 		s.presume()
 		a.notef("taking OVN's abilities and the results of health checks from the stored rows, and every port as bound where its IP object says: %v", err)

@@ -49,6 +49,8 @@ func (l *Loop) takeOver(ctx context.Context) error {
 			l.Addresses.Restore(owner, served)
 		}
 	}
+	l.transition = transition{}
+	l.followChassis()
 	l.writeSharedRows(ctx)
 	undecided := map[lb.Owner]bool{}
 	for _, owner := range l.enqueueAll() {

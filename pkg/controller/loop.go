@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
@@ -65,6 +66,8 @@ type LoopConfig struct {
 	Reporter   Reporter
 	// Addresses lets an owner keep its VPC, and a refused one its addresses, when the database is wiped.
 	Addresses *resolve.AddressIndex
+	// Clock gives the time at which owners are resolved. The default is the real one.
+	Clock clock.WithDelayedExecution
 }
 
 // Loop keeps one session's database in line with the cluster. One goroutine takes a batch of owners, decides them,
@@ -88,12 +91,18 @@ type Loop struct {
 	undecided map[lb.Owner]bool
 	// slow holds the owners with more than manyVariables. They use the bulk lane, which gets only every other batch,
 	// so that an urgent change waits for one of their syncs at most.
-	slow map[lb.Owner]bool
+	slow       map[lb.Owner]bool
+	transition transition
+	// routerMACs is what followRouterMACs last saw, by Subnet.
+	routerMACs map[string]lb.MAC
 }
 
 // NewLoop returns a Loop that leads without an election, and listens to the Store until Close.
 // The caller must pass on the databases' notifications, to NoteNorthbound and NoteSouthbound.
 func NewLoop(config LoopConfig) *Loop {
+	if config.Clock == nil {
+		config.Clock = clock.RealClock{}
+	}
 	l := &Loop{
 		LoopConfig: config, term: &leader.Term{Identity: "ovnlb"}, metrics: newMetrics(nil),
 		watchdog: &serve.Watchdog{}, queue: newQueue(),
@@ -233,6 +242,7 @@ func (l *Loop) NoteSouthbound(changed southbound.Changed) {
 		})
 	}
 	if changed.Chassis {
+		l.followChassis()
 		l.queue.add(task{lane: bulk, cause: causeChassis}, attachments)
 	}
 	// Every port changes at once when northd rebuilds the database, so the store is locked for one chunk at a time.

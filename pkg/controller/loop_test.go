@@ -2,6 +2,7 @@ package controller
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -67,20 +68,41 @@ func TestChurnIsPacedByWhatARecomputeCostsAndNoBackendWaits(t *testing.T) {
 	}
 }
 
-func TestANewAddressIsServedAtOnceAndCountsAgainstTheRateLimit(t *testing.T) {
+func TestNewIPv6AddressesAreServedAtOnceAndCostNoRecompute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, 2)
 		r.recompute = 2 * time.Second
+		_, before := r.count()
 		for i := range 6 {
 			name := fmt.Sprint("web-", i)
-			r.put(service(name, fmt.Sprintf("2001:db8:1::%x", 1+i), localOnly), endpoints(name, "fd00::1", 1))
-			if len(r.backends(name)) != 1 {
+			r.put(service(name, fmt.Sprintf("2001:db8:1::%x", 1+i), localOnly))
+			r.put(endpoints(name, "fd00::1", 1))
+			if own, other := r.listOf(name, 0), r.listOf(name, 1); own != "[fd00::1]:8080" || other != "" {
+				t.Errorf("%s has the list %q on its backend's node, and %q on the other", name, own, other)
+			}
+		}
+		time.Sleep(time.Hour)
+		if _, after := r.count(); after != before {
+			t.Errorf("northd was made to recompute %d times", after-before)
+		}
+	})
+}
+
+func TestANewAddressWithListsIsServedAtOnceAndCountsAgainstTheRateLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const nodes = ovn.MaxKeysPerFrontend + 1
+		r := newRig(t, nodes)
+		r.recompute = 2 * time.Second
+		for i := range 6 {
+			name := fmt.Sprint("web-", i)
+			r.put(service(name, fmt.Sprint("192.0.2.", 1+i), localOnly), endpoints(name, "10.16.0.1", nodes))
+			if len(r.backends(name)) != nodes {
 				t.Errorf("%s is not served", name)
 			}
 			time.Sleep(r.recompute)
 		}
-		// The variable that this leaves unused can wait, and must: the new addresses have used up the rate limit.
-		r.put(service("web-0", "2001:db8:1::1"))
+		// The variables that this leaves unused can wait, and must: the new addresses have used up the rate limit.
+		r.put(service("web-0", "192.0.2.1"))
 		time.Sleep(10 * shortestWait)
 		synctest.Wait()
 		if len(r.Stored(lb.ServiceOwner("default", "web-0")).Variables) == 0 {
@@ -89,27 +111,32 @@ func TestANewAddressIsServedAtOnceAndCountsAgainstTheRateLimit(t *testing.T) {
 	})
 }
 
-// listOf expands an owner's keys on a node, as ovn-controller does, and returns every list that it gets.
+// listOf joins the lists that a node gets of an owner.
 func (r *rig) listOf(name string, node int) string {
-	stored, shared := r.Stored(lb.ServiceOwner("default", name)), r.Stored(ovn.ClusterOwner())
+	return strings.Join(r.listsOn(name, fmt.Sprint("chassis-n", node)), "")
+}
+
+// listsOn expands an owner's keys on a chassis, as ovn-controller does, and returns every list that it gets.
+func (f *fakeDatabase) listsOn(name, chassis string) []string {
+	stored, shared := f.Stored(lb.ServiceOwner("default", name)), f.Stored(ovn.ClusterOwner())
 	value := func(variable string) (string, bool) {
-		at := ovn.Variable{Chassis: fmt.Sprint("chassis-n", node), Name: variable}
+		at := ovn.Variable{Chassis: chassis, Name: variable}
 		own, isOwn := stored.Variables[at]
 		_, isShared := shared.Variables[at]
 		return own, isOwn || isShared
 	}
-	lists := ""
+	var lists []string
 	for _, row := range stored.Rows {
 		for key, list := range row.VIPs {
-			lacks := slices.ContainsFunc(strings.Split(key, "^")[1:], func(variable string) bool {
-				_, set := value(variable)
+			lacks := slices.ContainsFunc(strings.Split(key, "^")[1:], func(reference string) bool {
+				_, set := value(reference[:strings.IndexAny(reference+":", ": ")])
 				return !set
 			})
 			if variable, inVariable := strings.CutPrefix(list, "^"); inVariable {
 				list, _ = value(variable)
 			}
 			if !lacks {
-				lists += list
+				lists = append(lists, list)
 			}
 		}
 	}
@@ -144,15 +171,28 @@ func TestAnOwnerThatTheDatabaseRefusesHoldsUpNoOtherAndIsRetried(t *testing.T) {
 
 func TestARepairDoesNotWaitForThePacer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, 2)
+		const nodes = ovn.MaxKeysPerFrontend + 1
+		r := newRig(t, nodes)
 		owner := lb.ServiceOwner("default", "web")
-		r.put(service("web", "2001:db8::1", localOnly), endpoints("web", "fd00::1", 1))
+		r.put(service("web", "192.0.2.1", localOnly), endpoints("web", "10.16.0.1", nodes))
 		time.Sleep(time.Second)
 		before := r.Stored(owner)
-		r.wipe()
-		synctest.Wait()
-		if after := r.Stored(owner); len(after.Variables) != 2 || !reflect.DeepEqual(before, after) {
-			t.Errorf("after the wipe there is %+v, want %+v", after, before)
+		// A key of its own could serve one node until the pacer's turn.
+		loseOne := func() {
+			left := maps.Clone(before.Variables)
+			maps.DeleteFunc(left, func(v ovn.Variable, _ string) bool { return v.Chassis == "chassis-n0" })
+			locked(r.fakeDatabase, func() bool {
+				r.plans[owner] = ovn.Plan{Rows: before.Rows, Variables: left}
+				return true
+			})
+			r.touched(northbound.Touched{Owners: map[lb.Owner]struct{}{owner: {}}})
+		}
+		for _, damage := range []func(){loseOne, r.wipe} {
+			damage()
+			synctest.Wait()
+			if after := r.Stored(owner); len(after.Variables) != nodes || !reflect.DeepEqual(before, after) {
+				t.Errorf("after the damage there is %+v, want %+v", after, before)
+			}
 		}
 	})
 }

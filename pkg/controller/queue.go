@@ -43,14 +43,17 @@ type task struct {
 
 // These are the causes that are not Kubernetes events.
 var (
-	causeFullSync = &kube.Cause{Other: "full sync"}
-	causeRepair   = &kube.Cause{Other: "someone else changed the database"}
-	causeVerify   = &kube.Cause{Other: "the database changed during our write"}
-	causeConflict = &kube.Cause{Other: "another owner took or gave up an address"}
-	causePaced    = &kube.Cause{Other: "its turn to make northd recompute"}
-	causeFeatures = &kube.Cause{Other: "what OVN can do changed"}
-	causePort     = &kube.Cause{Other: "a port's binding or health changed"}
-	causeChassis  = &kube.Cause{Other: "a chassis changed"}
+	causeFullSync   = &kube.Cause{Other: "full sync"}
+	causeRepair     = &kube.Cause{Other: "someone else changed the database"}
+	causeVerify     = &kube.Cause{Other: "the database changed during our write"}
+	causeConflict   = &kube.Cause{Other: "another owner took or gave up an address"}
+	causePaced      = &kube.Cause{Other: "its turn to make northd recompute"}
+	causeFeatures   = &kube.Cause{Other: "what OVN can do changed"}
+	causePort       = &kube.Cause{Other: "a port's binding or health changed"}
+	causeChassis    = &kube.Cause{Other: "a chassis changed"}
+	causeNodes      = &kube.Cause{Other: "the nodes changed"}
+	causeRouterPort = &kube.Cause{Other: "a router's port changed"}
+	causeExpiry     = &kube.Cause{Other: "a migrating VM did not become ready in time"}
 )
 
 // queue holds each owner once, in the highest of the lanes that it was added to. It is safe for concurrent use.

@@ -23,12 +23,16 @@ type Southbound interface {
 	Features() ovn.Features
 	// Holds reports whether a chassis must keep its template row.
 	Holds(chassis string) bool
+	// Registered returns, sorted, the chassis that need flows.
+	Registered() []lb.Registration
 }
 
 // noSouthbound is the view of a controller that was given no address for it.
 type noSouthbound struct{ lb.Observed }
 
 func (noSouthbound) Features() ovn.Features { return ovn.Features{} }
+
+func (noSouthbound) Registered() []lb.Registration { return nil }
 
 // Holds always returns true: the answer is unknown, and an empty row does no harm.
 func (noSouthbound) Holds(string) bool { return true }

@@ -42,6 +42,8 @@ type job struct {
 	deferred bool
 	// partial means that the change has too many variables for one transaction, and is only the first part.
 	partial bool
+	// transition is set if the cluster's old variables must stay for now. See holdVariables.
+	transition *ovn.Plan
 }
 
 // want returns the Plan that the job is to reach.
@@ -49,11 +51,11 @@ func (j *job) want() *ovn.Plan {
 	if j.deferred {
 		return j.decision.Interim
 	}
-	return &j.decision.Plan
+	return cmp.Or(j.transition, &j.decision.Plan)
 }
 
 func (l *Loop) resolver() resolve.Resolver {
-	return resolve.Resolver{Read: l.Store.View, Addresses: l.Addresses, Observations: l.Southbound}
+	return resolve.Resolver{Read: l.Store.View, Addresses: l.Addresses, Observations: l.Southbound, RouterMAC: l.Database.RouterMAC, Now: l.Clock.Now()}
 }
 
 func (l *Loop) inputs() ovn.Inputs {
@@ -86,6 +88,9 @@ func (l *Loop) sync(ctx context.Context, from lane) {
 			continue
 		}
 		j := l.decide(t)
+		if l.awaitsVariables(j) {
+			continue
+		}
 		if j.change.Empty() {
 			l.finish(j)
 			continue
@@ -106,6 +111,7 @@ func (l *Loop) syncAttachments(ctx context.Context, t task) {
 	l.Store.View(func(index cluster.Index) {
 		l.Reporter.SetRouterMACs(rules.WrongRouterMACs(index, l.Database.RouterMAC))
 	})
+	l.followRouterMACs()
 	// A change that the database refuses must not hold up the next.
 	var failed error
 	for _, change := range l.Database.DiffSwitches(l.inputs().Attachments(l.Southbound.Holds)) {
@@ -124,6 +130,12 @@ func (l *Loop) decide(t task) *job {
 	l.conflicts.add(j.decision.Conflicts)
 	// A repair does not wait, since what was lost may be carrying traffic.
 	j.deferred = j.decision.Interim != nil && !t.mayRecompute && !t.repair
+	if t.owner == ovn.ClusterOwner() {
+		l.holdVariables(j)
+	}
+	if expires := j.decision.Expires; !expires.IsZero() {
+		l.Clock.AfterFunc(expires.Sub(l.Clock.Now()), func() { l.queue.add(task{lane: urgent, cause: causeExpiry}, t.owner) })
+	}
 	j.change = l.Database.Diff(t.owner, j.want())
 	j.partial = j.change.Split(j.want())
 	l.Reporter.Decided(&j.decision)
@@ -142,6 +154,7 @@ func (l *Loop) finish(j *job) {
 		l.queue.add(j.task, j.owner)
 		return
 	}
+	l.catchUp(j)
 	if j.deferred {
 		l.pacer.hold(j.owner)
 	} else {
@@ -162,6 +175,8 @@ func (l *Loop) fail(j *job, err error) {
 		return
 	}
 	klog.ErrorS(err, "Cannot write to the northbound database; retrying", "owner", describe(j.owner))
+	// One owner that cannot be written must not leave all others with two keys.
+	l.catchUp(j)
 	l.report(j, err)
 }
 

@@ -2,6 +2,7 @@ package ovn
 
 import (
 	"fmt"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -65,8 +66,9 @@ func TestKeysOfEveryFormatLeadBackToTheirAddress(t *testing.T) {
 		"[2001:db8::1]:80":                              "[2001:db8::1]:80",
 		"192.0.2.1:80^ovnlb.z.a^ovnlb.h.01":             "192.0.2.1:80",
 		"^ovnlb.r.my_rule." + hex + "_a:80^ovnlb.n.n_1": "[2001:db8::1]:80",
-		"^ovnlb.s.ns.web.tcp80_" + hex + "_v:80":        "[2001:db8::1]:80",
-		"^ovnlb.s.ns.web.udp53_c0000201_d:53":           "192.0.2.1:53",
+		"^ovnlb.c.ipv6 1 a2^ovnlb.c.colon^ovnlb.c.colon b0:80^ovnlb.z.a": "[1a2::b0]:80",
+		"^ovnlb.s.ns.web.tcp80_" + hex + "_v:80":                         "[2001:db8::1]:80",
+		"^ovnlb.s.ns.web.udp53_c0000201_d:53":                            "192.0.2.1:53",
 	} {
 		if got, ok := KeyAddress(key); !ok || got.String() != want {
 			t.Errorf("%s leads to %s, want %s", key, got, want)
@@ -77,4 +79,19 @@ func TestKeysOfEveryFormatLeadBackToTheirAddress(t *testing.T) {
 			t.Errorf("%q was taken for %s", key, got)
 		}
 	}
+}
+
+func TestAnIPv6AddressIsSpelledInTokensThatOVNReads(t *testing.T) {
+	// OVN's lexer takes variables, identifiers, and numbers that have no letter and no leading zero.
+	tokens := regexp.MustCompile(`^\^ovnlb\.c\.ipv6(\^ovnlb\.c\.colon| 0| [1-9][0-9]*| [a-f][0-9a-f]*)*$`)
+	rapid.Check(t, func(t *rapid.T) {
+		ip := netip.AddrFrom16([16]byte(rapid.SliceOfN(rapid.OneOf(rapid.Just[byte](0), rapid.Byte()), 16, 16).Draw(t, "bytes")))
+		if ip.Is4In6() {
+			t.Skip("such a VIP is read as IPv4")
+		}
+		spelled := spellIPv6(ip)
+		if got, _ := KeyAddress(spelled + ":80^ovnlb.h.01"); !tokens.MatchString(spelled) || got != netip.AddrPortFrom(ip, 80) {
+			t.Fatalf("%s is spelled %q, which leads to %s", ip, spelled, got)
+		}
+	})
 }

@@ -193,16 +193,12 @@ func (p *planner) affordable(keys []key) bool {
 
 func (p *planner) addKeys(f *frontend, keys []key) {
 	vip := f.vip()
-	var variables []string
 	if ip := f.Address.Addr(); ip.Is6() {
-		p.cannotWait = p.cannotWait || p.lacksAddress
-		variables = append(variables, addressVariable(p.Owner, ip))
-		vip = "^" + variables[0] + ":" + strconv.Itoa(int(f.Address.Port()))
+		vip = spellIPv6(ip) + ":" + strconv.Itoa(int(f.Address.Port()))
 	}
 	if f.choice.Rendering == RenderLists {
-		variables = append(variables, frontendVariable(p.Owner, f.Address, roleBackends))
+		p.noteVariable(f.Address, frontendVariable(p.Owner, f.Address, roleBackends))
 	}
-	p.noteVariables(f.Address, variables)
 
 	joined := map[*netip.AddrPort]string{}
 	for _, k := range keys {
@@ -217,32 +213,12 @@ func (p *planner) addKeys(f *frontend, keys []key) {
 	}
 }
 
-// noteVariables records the owner's own variables that an address's keys use.
-func (p *planner) noteVariables(address lb.Address, variables []string) {
-	if len(variables) == 0 {
-		return
-	}
+// noteVariable records one of the owner's own variables that an address's keys use.
+func (p *planner) noteVariable(address lb.Address, variable string) {
 	if p.variablesOf == nil {
 		p.variablesOf = map[lb.Address][]string{}
 	}
-	p.variablesOf[address] = append(p.variablesOf[address], variables...)
-}
-
-// provideAddress puts an IPv6 VIP in a variable on every chassis. The interim plan cannot write variables, so there it
-// only notes whether the stored ones lack the VIP.
-func (p *planner) provideAddress(ip netip.Addr) {
-	if ip.Is4() || ip == p.provided {
-		return
-	}
-	p.provided = ip
-	name, value := addressVariable(p.Owner, ip), ip.String()
-	for _, chassis := range p.Topology.All {
-		if p.stored == nil {
-			p.setVariable(chassis, name, value)
-		} else if p.stored.Variables[Variable{chassis.ChassisID, name}] != value {
-			p.lacksAddress = true
-		}
-	}
+	p.variablesOf[address] = append(p.variablesOf[address], variable)
 }
 
 func (p *planner) setVariable(chassis lb.Chassis, name, value string) {

@@ -75,10 +75,6 @@ type planner struct {
 	// cannotWait means that the stored variables cannot serve some address, so there is no interim plan.
 	cannotWait bool
 
-	// provided is the last IPv6 VIP that provideAddress has seen. The ports of one VIP follow each other.
-	provided netip.Addr
-	// lacksAddress means that the stored variables lack an IPv6 VIP on some chassis.
-	lacksAddress bool
 	// fallbacks holds, for each family, the last variable that listKeys made for the nodes without a list.
 	fallbacks map[Family]sharedFallback
 	// variablesOf holds the owner's own variables that each address uses.
@@ -133,8 +129,6 @@ func (p *planner) serve(in *lb.Frontend) {
 		p.servePlainly(f, backends)
 		return
 	}
-	// The variable is there before it is needed, so that no endpoint change has to write it.
-	p.provideAddress(f.Address.Addr())
 	f.choice = choose(p.Mode, p.Features, behaviourOf(f.Locality), familyOf(f.Address.Addr()))
 	p.keepRendering(f)
 	if f.Steering != nil && f.Steering.Restricted {

@@ -69,7 +69,7 @@ func (r *Row) variables() iter.Seq[string] {
 			}
 			_, references, _ := strings.Cut(key, "^")
 			for reference := range strings.SplitSeq(references, "^") {
-				name, _, _ := strings.Cut(reference, ":")
+				name := reference[:strings.IndexAny(reference+":", ": ")]
 				if name != "" && !yield(name) {
 					return
 				}

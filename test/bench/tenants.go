@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -34,7 +35,7 @@ func tenantWorkloads(nodes int) []workload {
 		workload{name: "wide-rivals", ports: 1, externalIPs: lb.MaxFrontends - 1, copies: 50, endpoints: backendsPer},
 		workload{name: "many-rivals", ports: 1, externalIPs: 1, copies: 3000, endpoints: backendsPer},
 		// This needs a variable, and so has northd recompute all that the others have left.
-		workload{name: "one-variable", ports: 1, endpoints: backendsPer, ipv6: true, local: true, strict: true},
+		workload{name: "one-variable", ports: 1, endpoints: 2 * ovn.MaxKeysPerFrontend, local: true, strict: true, spread: ovn.MaxKeysPerFrontend + 1},
 	)
 }
 

@@ -7,8 +7,10 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
@@ -36,6 +38,8 @@ type T interface {
 type Controller struct {
 	Cluster *cluster.State
 	Session *northbound.Session
+	// Clock stands still until the test moves it.
+	Clock *clocktesting.FakeClock
 	// Decisions holds the last Decision that was written for each owner.
 	Decisions map[lb.Owner]ovn.Decision
 	// OnDecision, if it is set, sees every Decision before it is written.
@@ -54,7 +58,7 @@ type Controller struct {
 
 // Start empties the database, and returns a Controller that has no objects.
 func (s Server) Start(t T, objects cluster.Options, rows lb.RenderOptions) *Controller {
-	c := &Controller{t: t, server: s, options: objects, rows: rows, south: &southboundView{}}
+	c := &Controller{t: t, server: s, options: objects, rows: rows, south: &southboundView{}, Clock: clocktesting.NewFakeClock(time.Unix(0, 0))}
 	c.Restart(nil)
 	t.Cleanup(c.stop)
 	c.empty("Load_Balancer", "Chassis_Template_Var", "Logical_Switch", "Logical_Router", "Load_Balancer_Group")
@@ -88,7 +92,7 @@ func (c *Controller) Restart(objects []cluster.Object) {
 	c.Cluster, c.Decisions = cluster.NewState(c.options), map[lb.Owner]ovn.Decision{}
 	c.loop = controller.NewLoop(controller.LoopConfig{
 		Store: kube.NewStore(c.Cluster, nil), Database: c.Session, Southbound: c.south, Options: c.rows,
-		Reporter: reporter{c}, Addresses: &resolve.AddressIndex{},
+		Reporter: reporter{c}, Addresses: &resolve.AddressIndex{}, Clock: c.Clock,
 	})
 	loop.Store(c.loop)
 	for _, o := range objects {
@@ -112,7 +116,7 @@ func (c *Controller) Delete(o cluster.Object) {
 // Observe takes in what the southbound database says now. The caller must not change its maps afterwards.
 func (c *Controller) Observe(observed lb.Observed, features ovn.Features) {
 	before := *c.south
-	*c.south = southboundView{observed, features}
+	*c.south = southboundView{observed, features, before.registered}
 	changed := southbound.Changed{Features: features != before.features || observed.State != before.State}
 	for _, side := range []lb.Observed{before.Observed, observed} {
 		for port := range side.Bindings {
@@ -127,6 +131,12 @@ func (c *Controller) Observe(observed lb.Observed, features ovn.Features) {
 		}
 	}
 	c.loop.NoteSouthbound(changed)
+}
+
+// Register replaces the chassis that the southbound database has. They must be sorted.
+func (c *Controller) Register(registered []lb.Registration) {
+	c.south.registered = registered
+	c.loop.NoteSouthbound(southbound.Changed{Chassis: true})
 }
 
 // Step syncs one batch, and reports whether there was one.
@@ -157,7 +167,7 @@ func (c *Controller) Settle() (waited bool) {
 
 // Inputs returns what the next Decision would depend on.
 func (c *Controller) Inputs() ovn.Inputs {
-	resolver := resolve.Resolver{Read: resolve.Unlocked(c.Cluster), Addresses: c.loop.Addresses, Observations: c.south}
+	resolver := resolve.Resolver{Read: resolve.Unlocked(c.Cluster), Addresses: c.loop.Addresses, Observations: c.south, RouterMAC: c.Session.RouterMAC, Now: c.Clock.Now()}
 	return ovn.Inputs{Resolver: resolver, Database: c.Session, Features: c.south.features, Options: c.rows}
 }
 
@@ -170,7 +180,15 @@ func (c *Controller) Owners() []lb.Owner {
 
 type southboundView struct {
 	lb.Observed
-	features ovn.Features
+	features   ovn.Features
+	registered []lb.Registration
+}
+
+func (s *southboundView) Registered() []lb.Registration {
+	if s.State != lb.HealthLive {
+		return nil
+	}
+	return s.registered
 }
 
 func (s *southboundView) Features() ovn.Features { return s.features }

@@ -3,6 +3,7 @@ package driver
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -17,6 +18,8 @@ const Bridge = "br-physical"
 type Daemon struct {
 	// Plan is what the bridge holds.
 	Plan underlay.Plan
+	// Now is the time of the next Sync.
+	Now time.Time
 
 	node    string
 	options cluster.Options
@@ -66,6 +69,7 @@ func (d *Daemon) Sync(number byte) {
 		bridge.Patches[subnet] = 10 + i
 	}
 	host := underlay.Host{Providers: map[string]underlay.Bridge{"physical": bridge}}
+	d.planner.SetTime(d.Now)
 	d.planner.Update(d.changes)
 	if !d.adopted && d.planner.Adopt(host, Bridge, d.Plan.Tables[Bridge]) {
 		d.planner.Update(underlay.Changes{All: true})

@@ -61,6 +61,17 @@ func (c *Controller) empty(tables ...string) {
 	c.must(c.conn.Transact(c.t.Context(), operations...))
 }
 
+// SetRouterPort gives a VPC's router a port on a Subnet, in place of all that it has.
+func (c *Controller) SetRouterPort(vpc, subnet, mac string) {
+	port := libovsdb.Row{"name": vpc + "-" + subnet, "mac": mac, "networks": "192.0.2.1/24"}
+	c.must(c.conn.Transact(c.t.Context(),
+		libovsdb.Operation{Op: libovsdb.OperationInsert, Table: "Logical_Router_Port", UUIDName: "port", Row: port},
+		libovsdb.Operation{
+			Op: libovsdb.OperationUpdate, Table: "Logical_Router", Row: libovsdb.Row{"ports": libovsdb.UUID{GoUUID: "port"}},
+			Where: []libovsdb.Condition{libovsdb.NewCondition("name", libovsdb.ConditionEqual, vpc)},
+		}))
+}
+
 // playKubeOVN gives a Subnet its switch, and its VPC a router. Neither is ever deleted.
 func (c *Controller) playKubeOVN(subnet *cluster.Subnet) {
 	var operations []libovsdb.Operation

@@ -98,6 +98,10 @@ func (c countingIndex) PortsAt(ip netip.Addr) []*cluster.SwitchPort {
 	return counted(c.meter, c.Index.PortsAt(ip))
 }
 
+func (c countingIndex) VipsAt(ip netip.Addr) []*cluster.Vip {
+	return counted(c.meter, c.Index.VipsAt(ip))
+}
+
 func (c countingIndex) SubnetsAt(ip netip.Addr) []*cluster.Subnet {
 	return counted(c.meter, c.Index.SubnetsAt(ip))
 }

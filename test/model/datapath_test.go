@@ -80,7 +80,7 @@ func read(row *ovn.Row, key, list string, lookup func(string) (string, bool)) (v
 	return vip, backends, exists && err == nil
 }
 
-// expand replaces each caret and the longest name after it, as OVN's lexer does.
+// expand replaces each caret and the longest name after it, and drops spaces, as OVN's lexer does.
 func expand(text string, lookup func(string) (string, bool)) (string, bool) {
 	out, rest, found := strings.Cut(text, "^")
 	for found {
@@ -93,7 +93,7 @@ func expand(text string, lookup func(string) (string, bool)) (string, bool) {
 		}
 		var literal string
 		literal, rest, found = strings.Cut(rest[end:], "^")
-		out += value + literal
+		out += value + strings.ReplaceAll(literal, " ", "")
 	}
 	return out, true
 }

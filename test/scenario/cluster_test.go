@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
@@ -106,6 +107,20 @@ func (c *stage) take(step, text string) {
 			port, backend, _ := strings.Cut(strings.TrimSpace(entry), " ")
 			c.results[lb.Target{Port: port, Address: lb.Address{AddrPort: netip.MustParseAddrPort(backend)}}] = lb.Fails
 		}
+	case "chassis":
+		var registered []lb.Registration
+		for entry := range strings.Lines(text) {
+			id, hostname, _ := strings.Cut(strings.TrimSpace(entry), " ")
+			registered = append(registered, lb.Registration{ChassisID: id, Hostname: hostname})
+		}
+		c.controller.Register(registered)
+	case "router-port":
+		words := strings.Fields(text)
+		c.controller.SetRouterPort(words[0], words[1], words[2])
+	case "wait":
+		length, err := time.ParseDuration(strings.TrimSpace(text))
+		must(c.t, err)
+		c.controller.Clock.Step(length)
 	case "restart":
 		c.controller.Restart(c.objects)
 		for _, daemon := range c.daemons {
@@ -147,6 +162,7 @@ func (c *stage) settle() {
 			c.daemons[node.Name] = driver.NewDaemon(node.Name, c.controller.Cluster.Options())
 			c.daemons[node.Name].Restart(c.objects)
 		}
+		c.daemons[node.Name].Now = c.controller.Clock.Now()
 		c.daemons[node.Name].Sync(byte(i + 1))
 	}
 }

@@ -64,6 +64,11 @@ func renderRows(c *driver.Controller) page {
 				p.addf(name, "  left out: %s", left.Why)
 			}
 		}
+		for _, f := range d.Frontends {
+			if len(f.ExtraSwitches) > 0 {
+				p.addf(name, "  offers %s on %s too", f.Address, strings.Join(f.ExtraSwitches, ","))
+			}
+		}
 		stored := c.Session.Stored(owner)
 		for _, row := range stored.Rows {
 			p.addRow(owner, c.Session.Served(owner).VPC, row)

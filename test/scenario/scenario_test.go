@@ -11,6 +11,9 @@
 //	delete        objects that are deleted; the kind and the name are enough
 //	ovn           the build of OVN that the southbound database shows from now on, or "away"
 //	failing       the checks that fail from now on: a port and an IP:port on each line
+//	chassis       the chassis that are registered from now on: an ID and a host name on each line, sorted
+//	router-port   a VPC, a Subnet and a MAC: the one port of that VPC's router from now on
+//	wait          the time that passes, such as 10s
 //	restart       the controller and the daemons start anew; the rows and flows stay
 //	wipe          the northbound database is emptied
 //

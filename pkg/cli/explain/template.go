@@ -21,7 +21,7 @@ func (sets variables) lookup(chassis, name string) (string, bool) {
 	return "", false
 }
 
-// expand replaces each ^name as ovn-controller does. It fails on a chassis that lacks one of the variables.
+// expand replaces each ^name and drops spaces, as ovn-controller does. It fails on a chassis that lacks one of the variables.
 func (sets variables) expand(chassis, text string) (string, bool) {
 	expanded, rest, more := strings.Cut(text, "^")
 	for more {
@@ -32,7 +32,7 @@ func (sets variables) expand(chassis, text string) (string, bool) {
 		if !found {
 			return "", false
 		}
-		expanded += value + literal
+		expanded += value + strings.ReplaceAll(literal, " ", "")
 	}
 	return expanded, true
 }

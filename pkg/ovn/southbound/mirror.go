@@ -37,7 +37,7 @@ type Changed struct {
 	Ports []string
 	// Features is also set when the whole cache is first loaded or is dropped, which affects every port.
 	Features bool
-	// Chassis is set if Holds may have a new answer.
+	// Chassis is set if Holds or Registered may have a new answer.
 	Chassis bool
 }
 
@@ -170,6 +170,20 @@ func (m *Mirror) Binding(port string) lb.Binding {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.tables.binding(port)
+}
+
+// Registered returns, sorted, the chassis that run an ovn-controller of this cluster.
+func (m *Mirror) Registered() []lb.Registration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var registered []lb.Registration
+	for _, c := range m.tables.chassis {
+		if c.isLocal() {
+			registered = append(registered, lb.Registration{ChassisID: c.name, Hostname: c.hostname})
+		}
+	}
+	slices.SortFunc(registered, lb.Registration.Compare)
+	return registered
 }
 
 // Holds reports whether a chassis' ovn-controller may still hold template variables, or

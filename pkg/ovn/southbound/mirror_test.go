@@ -98,3 +98,14 @@ func TestATemplateRowIsHeldUntilItIsEmptyAndItsChassisHasGone(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyChassisWithAnOVNControllerOfOursAreRegistered(t *testing.T) {
+	m := NewMirror(lb.CheckOptions{}, nil)
+	for _, key := range []string{"is-remote", "is-vtep"} {
+		connect(m, row(t, tableChassis, firstID, `"initial": {"name": "c1", "hostname": "n1"}`),
+			row(t, tableChassis, secondID, `"initial": {"name": "far", "other_config": ["map", [["`+key+`", "true"]]]}`))
+		if got := m.Registered(); !slices.Equal(got, []lb.Registration{{ChassisID: "c1", Hostname: "n1"}}) {
+			t.Errorf("beside a chassis with %s, %v are registered", key, got)
+		}
+	}
+}

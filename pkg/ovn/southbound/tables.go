@@ -29,7 +29,7 @@ func monitored() (ovsdb.Columns, ovsdb.Where) {
 	columns := ovsdb.Columns{
 		tableMonitor:  {"ip", "port", "logical_port", "protocol", "status"},
 		tableBinding:  {"logical_port", "chassis"},
-		tableChassis:  {"name", "other_config"},
+		tableChassis:  {"name", "hostname", "other_config"},
 		tableTemplate: {"chassis"},
 		tableFlow:     {"match", "actions"},
 	}
@@ -47,8 +47,9 @@ type update struct {
 		Chassis ovsdb.Set[ovsdb.UUID] `json:"chassis"`
 	}] `json:"Port_Binding"`
 	Chassis ovsdb.Table[struct {
-		Name   *string   `json:"name"`
-		Config ovsdb.Map `json:"other_config"`
+		Name     *string   `json:"name"`
+		Hostname *string   `json:"hostname"`
+		Config   ovsdb.Map `json:"other_config"`
 	}] `json:"Chassis"`
 	Templates ovsdb.Table[struct {
 		Chassis *string `json:"chassis"`
@@ -60,8 +61,13 @@ type update struct {
 }
 
 type chassis struct {
-	name   string
-	config map[string]string
+	name, hostname string
+	config         map[string]string
+}
+
+// isLocal is false for a chassis that stands for a machine with no ovn-controller of this cluster.
+func (c chassis) isLocal() bool {
+	return c.config["is-remote"] != "true" && c.config["is-vtep"] != "true"
 }
 
 // tables is what one connection has read.
@@ -121,6 +127,7 @@ func (t *tables) applyChassis(in *update) {
 		}
 		c := t.chassis[id]
 		ovsdb.Assign(&c.name, row.Name)
+		ovsdb.Assign(&c.hostname, row.Hostname)
 		c.config = row.Config.Patched(c.config)
 		t.chassis[id] = c
 	}
@@ -217,8 +224,7 @@ func (t *tables) portsUnlike(other *tables) []string {
 func (t *tables) newChassis() bool {
 	found := false
 	for _, c := range t.chassis {
-		// These stand for machines that run no ovn-controller of this cluster.
-		if c.config["is-remote"] == "true" || c.config["is-vtep"] == "true" {
+		if !c.isLocal() {
 			continue
 		}
 		if _, isNew := c.config[keyOfNewChassis]; !isNew {

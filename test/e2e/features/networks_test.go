@@ -41,6 +41,16 @@ var _ = Describe("With Kube-OVN as a secondary network", func() {
 		l.Await(From(caller.Host, both(vips)).Reaches(double))
 		l.AwaitEvent(ServiceOwner("attached"), "BackendUnplaced", `the pod "single" is not used`)
 	})
+
+	It("a VM whose name is too long for its launcher's is a backend at its Kube-OVN address", func() {
+		needPlayedKubeOVN()
+		l.Use("--non-primary-cni-mode")
+		vm := l.GivenPods(lab.PodSpec{
+			Name: "database-of-the-accounting-department-in-the-north", VM: true, Node: n1, Subnet: red.Name,
+			Labels: map[string]string{"app": "long"}, ForeignIPs: IPs("10.244.0.7", "fd00:244::7"),
+		})[0]
+		l.Await(From(red.client.Host, both(l.GivenService("long", "selector: {app: long}, "+httpPorts))).Reaches(vm))
+	})
 })
 
 var _ = Describe("A pod that forwards", func() {

@@ -245,3 +245,15 @@ var _ = Describe("A RouterLBRule", func() {
 		Expect(statusOf("web", "service")).To(BeEmpty())
 	})
 })
+
+var _ = Describe("A single-stack VPC's RouterLBRule", func() {
+	It("serves its own family of a dual-stack OvnEip, and is ready", func() {
+		l.Use()
+		for i, t := range singleStack {
+			eip := givenEIP(t.VPC)
+			l.Given(routerRule(t.VPC, t.VPC, t, httpPorts))
+			l.Await(fromOutside(eip[i : i+1]).Reaches(t.web...))
+			Eventually(statusOf).WithArguments(t.VPC, `conditions[?(@.type=="Ready")].status`).Should(Equal("True"))
+		}
+	})
+})

@@ -24,6 +24,8 @@ var (
 	n1, n2, n3 *lab.Node
 	external   *lab.Subnet
 	red, blue  tenant
+	// singleStack has an IPv4 VPC and an IPv6 one.
+	singleStack []tenant
 	// realKubeOVN is set once a real kube-ovn-controller runs.
 	realKubeOVN bool
 )
@@ -43,7 +45,9 @@ var _ = l.Register(lab.Options{WithoutCRDs: lateCRDs}, func() {
 	l.Use()
 	Do(l.InstallCRDs(lateCRDs...))
 	external = Must(l.AddSubnet(lab.SubnetSpec{Name: "external", Provider: "provider", CIDR: "198.51.100.0/25,2001:db8:100::/64"}))
-	red, blue = addTenant("red"), addTenant("blue")
+	const ipv4, ipv6 = "10.30.0.0/24", "fd00:10:30::/64"
+	red, blue = addTenant("red", ipv4+","+ipv6), addTenant("blue", ipv4+","+ipv6)
+	singleStack = []tenant{addTenant("four", ipv4), addTenant("six", ipv6)}
 
 	eip := givenEIP("first")
 	l.Given(routerRule("first", "first", red, httpPorts))
@@ -58,9 +62,8 @@ var _ = l.Register(lab.Options{WithoutCRDs: lateCRDs}, func() {
 	}
 })
 
-// addTenant gives every VPC the same range.
-func addTenant(vpc string) tenant {
-	t := tenant{Subnet: Must(l.AddSubnet(lab.SubnetSpec{Name: vpc + "-net", VPC: vpc, CIDR: "10.30.0.0/24,fd00:10:30::/64"}))}
+func addTenant(vpc, cidr string) tenant {
+	t := tenant{Subnet: Must(l.AddSubnet(lab.SubnetSpec{Name: vpc + "-net", VPC: vpc, CIDR: cidr}))}
 	t.gateway = Must(external.AddGateway(vpc, n1))
 	specs := append(Replicas(vpc+"-web", lab.PodSpec{Subnet: t.Name}, n1, n2), lab.PodSpec{Name: vpc + "-client", Subnet: t.Name, Node: n3})
 	pods := Must(l.AddPods(specs...))

@@ -72,6 +72,10 @@ func (l *Lab) Addresses(owner string) ([]netip.Addr, error) {
 		for vip, backends := range row.VIPs {
 			// A keyed row's variables follow the port, and only say which nodes the key is for.
 			literal, _, _ := strings.Cut(vip, "^")
+			if spelled, isIPv6 := strings.CutPrefix(vip, "^ovnlb.c.ipv6"); isIPv6 {
+				spelled, _, _ = strings.Cut(spelled, ":")
+				literal = strings.NewReplacer("^ovnlb.c.colon", ":", " ", "").Replace(spelled)
+			}
 			texts = append(texts, literal, backends)
 			for _, record := range chassis {
 				for name, value := range record.Map("variables") {

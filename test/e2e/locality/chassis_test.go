@@ -73,7 +73,12 @@ var _ = Describe("No ovn-controller aborts", func() {
 			if round.deletesChassis {
 				Must(l.SBCtl("chassis-del", n3.Chassis))
 			}
-			Eventually(ours).WithArguments(n3.Chassis).Should(BeEmpty())
+			if round.deletesChassis && slices.Contains(round.slow, n3.OVNController) {
+				Eventually(ours).WithArguments(n3.Chassis).Should(BeEmpty())
+			} else {
+				// The chassis is registered, and so is served as one that is no Node.
+				Eventually(ours).WithArguments(n3.Chassis).Should(ContainElement(HavePrefix("ovnlb.nx.")))
+			}
 			if mayGo := round.deletesChassis && !slices.Contains(round.slow, l.Northd); mayGo {
 				Eventually(templateRow).WithArguments(n3.Chassis).Should(BeEmpty())
 			} else {
@@ -81,7 +86,7 @@ var _ = Describe("No ovn-controller aborts", func() {
 			}
 
 			Do(n3.SetZone(n3.Zone))
-			Eventually(ours).WithArguments(n3.Chassis).Should(Equal(had))
+			Eventually(ours).WithArguments(n3.Chassis).Should(ContainElements(had))
 			for _, resume := range resumes {
 				resume()
 			}
@@ -104,6 +109,31 @@ var _ = Describe("No ovn-controller aborts", func() {
 		expectNoAbort()
 		all.awaitBackends(web[1:]...)
 		l.Await(all.checks(web[1:]...)...)
+	})
+})
+
+var _ = Describe("A chassis", func() {
+	It("loses no connection as its Node moves to a new zone, goes and comes back, and with no Node has no backends and no zone", func() {
+		use()
+		everyOwner.serve()
+		home, client := n2.Zone, clients[1].Host
+		DeferCleanup(n2.SetZone, home)
+		hinted := Port80(slices.Concat(nodeService.vips, zoneService.vips))
+		all := slices.Concat(hinted, Port80(firstRule.vips))
+		steady := send(lossless, []path{{from: client, requests: all, allowed: lab.Names(web...)}}).flowing()
+
+		for _, leave := range []func() error{
+			func() error { return n2.SetZone("zone-new") },
+			func() error {
+				return l.Kube.CoreV1().Nodes().Delete(context.Background(), n2.Name, metav1.DeleteOptions{})
+			},
+		} {
+			Do(leave())
+			l.Await(From(client, all).Reaches(web...), From(client, Port80(onlyService.vips)).IsDropped())
+			Do(n2.SetZone(home))
+			l.Await(From(client, hinted).Reaches(web[:2]...))
+		}
+		Expect(steady.flowing().finish()).To(BeEmpty())
 	})
 })
 

@@ -135,10 +135,12 @@ func startDaemons() {
 	}
 }
 
-// rowsOf returns the rows of some owners.
+// rowsOf returns the rows of some owners, but for the keyed ones of IPv6, in which format 2 has each VIP in a variable.
 func rowsOf(keys ...string) []lab.Row {
 	GinkgoHelper()
-	return slices.DeleteFunc(Must(l.Rows("")), func(row lab.Row) bool { return !slices.Contains(keys, row.Owner()) })
+	return slices.DeleteFunc(Must(l.Rows("")), func(row lab.Row) bool {
+		return !slices.Contains(keys, row.Owner()) || strings.HasSuffix(row.Name, "/keyed-ipv6")
+	})
 }
 
 var _ = Describe("What format 2 stored", func() {
@@ -153,7 +155,7 @@ var _ = Describe("What format 2 stored", func() {
 		written.load()
 		c.loadFlows(written)
 
-		// These owners have the same rendering on every OVN, so nothing of theirs should be written.
+		// These owners have the same rendering on every OVN, so none of these rows should be written.
 		unchanged := []string{ServiceOwner("large"), RuleOwner("checked"), nodeService.key, zoneService.key}
 		if abilities.PreferLocal {
 			unchanged = slices.Delete(unchanged, 1, 2)
@@ -175,6 +177,7 @@ var _ = Describe("What format 2 stored", func() {
 		steady.flowing().expectNoConnectionLost(1)
 		expectAlive()
 		Expect(rowsOf(unchanged...)).To(Equal(rows))
+		Expect(ours(n1.Chassis)).NotTo(ContainElement(MatchRegexp(`[0-9a-f]{32}_a$`)), "a VIP's own variable")
 		for _, node := range l.Nodes {
 			Expect(node.Flows(c.bridge())).To(ContainElements(written.Flows[node.Name]))
 		}

@@ -165,6 +165,20 @@ var _ = Describe("northd", func() {
 		Expect(awaitQuietNorthd()).To(Equal(before))
 	})
 
+	It("recomputes nothing for new IPv6 addresses with keys, however they are spelled", func() {
+		use("--locality=" + Template)
+		before := awaitQuietNorthd()
+		var fresh owners
+		for i, vip := range IPs("2001:db8::", "2001:db8:1a2b:0:f00:10:d0e:abcd", "2001:db8:0:1e3::b") {
+			fresh = append(fresh, rule(fmt.Sprint("fresh-", i), lab.Addrs{vip}))
+		}
+		fresh.given("web")
+		l.Await(fresh.checks(web...)...)
+		// A pod that reaches itself needs ovn-controller to read the key in the row, and not only in the flows.
+		Verify(From(web[2].Host, Port80(fresh[1].vips)).Reaches(web[2]))
+		Expect(awaitQuietNorthd()).To(Equal(before))
+	})
+
 	It("is spared the churn of health-checked rules, whose gone backends still leave at once", func() {
 		use("--health-check-interval=1s", "--health-check-success-count=1")
 		rules := givenCheckedRules(20)

@@ -1,6 +1,7 @@
 package locality_test
 
 import (
+	"slices"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -89,5 +90,10 @@ func replaceNorthd(build lab.Build, can lab.Abilities) time.Duration {
 	replaced := time.Now()
 	everyOwner.awaitRendered(fitting(can))
 	Do(l.Sync())
-	return steady.wrongFor(replaced).Round(time.Millisecond)
+	gap := steady.wrongFor(replaced).Round(time.Millisecond)
+
+	// An older northd ignores the option of a distributed row, which then sends to any backend. The gap bounds that too.
+	leaks := slices.DeleteFunc(steady.finish(), func(s stray) bool { return s.Server == "" })
+	report("%d connections reached a wrong node", len(leaks))
+	return gap
 }

@@ -1,7 +1,6 @@
 package mainjob_test
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -65,15 +64,6 @@ func addressesOf(pods []*lab.Pod) []netip.Addr {
 		addrs = append(addrs, p.IPs...)
 	}
 	return addrs
-}
-
-func variableNames() []string {
-	GinkgoHelper()
-	var names []string
-	for _, record := range Must(l.NBList("Chassis_Template_Var")) {
-		names = slices.AppendSeq(names, maps.Keys(record.Map("variables")))
-	}
-	return names
 }
 
 // expectNativeRows waits until the owner's rows prefer local backends, and map exactly these addresses to their ports.

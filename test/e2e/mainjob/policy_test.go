@@ -69,10 +69,9 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 				}
 			})
 
-			It("ends when the policy is set back to Cluster, and leaves no mapping or variable", func() {
+			It("ends when the policy is set back to Cluster, and leaves no mapping or template", func() {
 				vips := l.GivenService("reverted", webHTTP+localPolicy)
 				expectLocalFirst(http(vips.V4()), web)
-				Eventually(variableNames).Should(ContainElement(ContainSubstring("reverted")))
 
 				l.Given(Service("reverted", webHTTP+", internalTrafficPolicy: Cluster"))
 				for _, client := range clients {
@@ -80,12 +79,12 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 				}
 				expectServers(clients[1], http(vips.V6()), web...)
 				Expect(l.Rows(ServiceOwner("reverted"))).To(HaveEach(HaveField("IPPortMappings", BeEmpty())))
-				Eventually(variableNames).ShouldNot(ContainElement(ContainSubstring("reverted")))
+				Expect(l.Rows(ServiceOwner("reverted"))).To(HaveEach(HaveField("Options", Not(HaveKey("template")))))
 			})
 		})
 	}
 
-	It("survives one owner's variables going and another's coming while an ovn-controller is busy", func() {
+	It("survives one owner's keys going and another's coming while an ovn-controller is busy", func() {
 		preferLocal(Template)
 		expectLocalFirst(http(l.GivenService("before", webHTTP+localPolicy).V4()), web)
 		rows := func() string {
@@ -97,9 +96,9 @@ var _ = Describe("internalTrafficPolicy: Local", func() {
 		DeferCleanup(busy.Resume)
 		Expect(busy.Pause()).To(Succeed())
 		Expect(l.Delete(Service("before", webHTTP))).To(Succeed())
-		Eventually(variableNames).ShouldNot(ContainElement(ContainSubstring("before")))
+		l.AwaitNoRows(ServiceOwner("before"))
 		vip := l.GivenService("after", webHTTP+localPolicy).V4()
-		Eventually(variableNames).Should(ContainElement(ContainSubstring("after")))
+		Eventually(l.Rows).WithArguments(ServiceOwner("after")).Should(ContainElement(HaveField("Options", HaveKey("template"))))
 		Must(l.NBCtl("--wait=sb", "sync"))
 		Expect(busy.Resume()).To(Succeed())
 

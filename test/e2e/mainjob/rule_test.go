@@ -93,7 +93,6 @@ var _ = Describe("A SwitchLBRule", Ordered, ContinueOnFailure, func() {
 
 				Expect(l.Delete(manifest)).To(Succeed())
 				l.AwaitNoRows(RuleOwner("spread"))
-				Eventually(variableNames).ShouldNot(ContainElement(ContainSubstring("spread")))
 				Eventually(l.Kubectl).WithArguments("get", "services,endpointslices", "-o=name").ShouldNot(ContainSubstring("slr-spread"))
 				expectOutcome(clients[0], http(vips.V4()), lab.TimedOut)
 			})

@@ -147,8 +147,8 @@ var _ = Describe("A restart", func() {
 		Expect(vipNames()).NotTo(BeEmpty())
 
 		start(alone)
-		// The variables that name nodes, zones and hashes are no owner's, and stay.
-		Eventually(balancing).ShouldNot(ContainElement(MatchRegexp(`checked|default[./]local|^chassis \S+ has ovnlb\.[^nzh]`)))
+		// The variables that name nodes, zones and hashes, and those that spell IPv6 addresses, are no owner's, and stay.
+		Eventually(balancing).ShouldNot(ContainElement(MatchRegexp(`checked|default[./]local|^chassis \S+ has ovnlb\.[^nzhc]`)))
 		Eventually(generated).Should(MatchError(ContainSubstring("not found")))
 		Eventually(vipNames).Should(BeEmpty())
 		expectWeb("plain", 80)

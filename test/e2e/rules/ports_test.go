@@ -3,6 +3,7 @@ package rules_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -45,3 +46,44 @@ var _ = Describe("Backends whose port is not named after their pod", func() {
 		})
 	})
 })
+
+var _ = Describe("A backend with no ready pod of its name", func() {
+	BeforeEach(func() { l.Use(checking()...) })
+
+	It("is served if it is a VM that migrates, with a name too long for its launchers, and an address that another VPC's VM has too", func() {
+		ips, app := IPs("10.50.0.220", "fd00:10:50::220"), map[string]string{"app": "long"}
+		pods := l.GivenPods(
+			lab.PodSpec{Name: "database-of-the-accounting-department-in-the-north", Node: n1, Subnet: red.subnet, IPs: ips, VM: true, Labels: app},
+			lab.PodSpec{Name: "twin", Node: n2, Subnet: blue.subnet, IPs: ips, VM: true},
+			lab.PodSpec{Name: "witness", Node: n1, Subnet: red.subnet, Labels: app, Unready: true})
+		vm, witness := pods[0], pods[2]
+		l.Given(Rule("long", selecting(vips, "long"), unchecked))
+		both := Port80(slices.Concat(vips, l.GivenService("long", "selector: {app: long}, "+HTTPPort)))
+		l.Await(From(red.client, both).Reaches(vm))
+
+		finish := Must(vm.BeginMigration(n2))
+		DeferCleanup(finish)
+		// The witness shows that the rows were written after both launchers turned unready.
+		Eventually(readyEndpoints).WithArguments("long").Should(BeZero())
+		Do(witness.SetReady(true))
+		l.Await(From(red.client, both).Reaches(vm, witness))
+	})
+
+	It("is served if it is one of a Subnet's vips, as under keepalived", func() {
+		pair := givenSubnet(lab.SubnetSpec{Name: "pair", VPC: red.vpc, CIDR: "10.55.0.0/24"})
+		pod, floating := l.GivenPods(lab.PodSpec{Name: "keepalived", Node: n1, Subnet: pair.Name})[0], IPs("10.55.0.100")
+		l.Given(Rule("pair", fmt.Sprintf("vip: %s, endpoints: [%s], %s", vip, floating, HTTPPort), "ovn.kubernetes.io/logical_router: "+red.vpc))
+		l.AwaitEvent(RuleOwner("pair"), "BackendGone", floating.String())
+
+		Do(pod.HoldVirtualIP(floating[0]))
+		l.Await(From(red.client, Port80(vip)).Reaches(pod))
+		awaitReady("pair", "True", "Programmed", "")
+	})
+})
+
+// readyEndpoints counts those of a Service and of the rule of the same name.
+func readyEndpoints(name string) int {
+	GinkgoHelper()
+	selector := fmt.Sprintf("--selector=kubernetes.io/service-name in (%s, slr-%[1]s)", name)
+	return strings.Count(Must(l.Kubectl("get", "endpointslices", selector, "-o=jsonpath={..conditions.ready}")), "true")
+}

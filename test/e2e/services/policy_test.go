@@ -1,8 +1,6 @@
 package services_test
 
 import (
-	"maps"
-	"regexp"
 	"slices"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -83,16 +81,11 @@ var _ = Describe("trafficDistribution", func() {
 
 })
 
-var siteVariable = regexp.MustCompile(`^ovnlb\.[nzh]\.`)
-
 func variablesOn(chassis string) map[string]string {
 	GinkgoHelper()
 	for _, record := range Must(l.NBList("Chassis_Template_Var")) {
 		if record.Text("chassis") == chassis {
-			variables := record.Map("variables")
-			// Those that name the node, its zone and its hash are there whatever the Services.
-			maps.DeleteFunc(variables, func(name, _ string) bool { return siteVariable.MatchString(name) })
-			return variables
+			return record.Map("variables")
 		}
 	}
 	return nil
