@@ -36,6 +36,8 @@ const (
 	BackendsLimited    Reason = "BackendsLimited"
 	LocalityLimited    Reason = "LocalityLimited"
 	FloatingIPSilenced Reason = "FloatingIPSilenced"
+	BackendUnreachable Reason = "BackendUnreachable"
+	SubnetNotAttached  Reason = "SubnetNotAttached"
 )
 
 // Reasons lists every Reason.
@@ -45,6 +47,7 @@ func Reasons() []Reason {
 		UnknownVPC, AmbiguousVPC, MixedVPCs, ServiceNameTaken, NoBackends, HealthCheckLacking,
 		NotSteered, WriteFailed, AffinityHashed, BackendUnplaced, BackendGone, FamilyUnavailable, NewerFormat,
 		NodeCannotServe, SubnetMisrouted, NoAddress, AmbiguousNetwork, BackendsLimited, LocalityLimited, FloatingIPSilenced,
+		BackendUnreachable, SubnetNotAttached,
 	}
 }
 
