@@ -12,7 +12,7 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-without-packets test-unit test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel fuzz soak
+.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-without-packets test-unit test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel fuzz soak matrix
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -104,6 +104,9 @@ SEED ?= 1
 
 soak: setup-lab build ## Inject FAULTS faults, chosen by SEED, under churn and traffic (needs root)
 	$(GO) test -count=1 -timeout=0 -v ./test/soak -faults=$(FAULTS) -seed=$(SEED)
+
+matrix: setup-lab build ## Test every pair of situations, in cases chosen by SEED (needs root)
+	$(GO) test -count=1 -timeout=30m -v ./test/e2e/matrix -whole -seed=$(SEED) $(TESTFLAGS)
 
 # A release takes its version from the tag. Between tags it is a pre-release that names the commit.
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-g$$(git rev-parse --short HEAD)")

@@ -43,6 +43,7 @@ var crds = []crd{
 	{kind: "SwitchLBRule", singular: "switch-lb-rule", short: "slr", resource: SwitchLBRules, statusSubresource: true},
 	{kind: "RouterLBRule", singular: "router-lb-rule", short: "rlr", resource: RouterLBRules, statusSubresource: true},
 	{kind: "OvnEip", singular: "ovn-eip", short: "oeip", resource: OvnEips, statusSubresource: true},
+	{kind: "OvnFip", singular: "ovn-fip", short: "ofip", resource: kubeOVNResource("ovn-fips"), statusSubresource: true},
 	{kind: "OvnDnatRule", singular: "ovn-dnat-rule", short: "odnat", resource: kubeOVNResource("ovn-dnat-rules"), statusSubresource: true},
 	{kind: "VpcDns", singular: "vpc-dns", short: "vpc-dns", resource: kubeOVNResource("vpc-dnses"), statusSubresource: true},
 	{kind: "Subnet", resource: Subnets, statusSubresource: true},

@@ -31,6 +31,7 @@
 //   - Networks: [Lab.AddSubnet], [Lab.AddProvider], [Subnet.SetU2O], [Lab.AddNode], [Lab.PauseVips].
 //   - Pods: [PodSpec], [Pod.SetReady], [Pod.Terminate], [Pod.StopServing], [Pod.Migrate].
 //   - MetalLB: [Subnet.Announce], [Announcement.MoveTo], [Lab.SetIngress], [Subnet.SendToMAC].
+//   - Kube-OVN's features: [Lab.AddPolicy], [Subnet.SetPrivate], [Gateway.AddSNAT], [Gateway.AddFloatingIP], [Lab.SkipConntrack].
 //   - Traffic: [Host.Connect], [Host.Sample], [Host.Open], [Host.Serve].
 //   - Faults: every program is a [Process]. After a failure, [Lab.DumpLogs].
 //

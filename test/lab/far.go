@@ -37,6 +37,23 @@ func (l *Lab) AddFarHost() (*Host, error) {
 	)
 }
 
+// AddFarAddress gives the far host a second address in each family, for Request.From.
+func AddFarAddress(far *Host) (Addrs, error) {
+	addrs := farNetwork.at(3)
+	return addrs, far.Do(func() error { return addSecondary("wide", farNetwork.withLength(addrs)...) })
+}
+
+// RouteFromOutside has Lab.Outside send its packets for some addresses to a node's address on the underlay.
+func (s *Subnet) RouteFromOutside(ips Addrs, n *Node) error {
+	return s.lab.Outside.Do(func() error {
+		var errs []error
+		for _, ip := range ips {
+			errs = append(errs, addRoute(s.link, hostPrefix(ip), s.NodeIPs(n), 0))
+		}
+		return errors.Join(errs...)
+	})
+}
+
 // bindGateways tells OVN the MAC of the physical gateway of each U2O Subnet. For a next
 // hop that a policy names, stock OVN sends its neighbour solicitation to the wrong group.
 func (l *Lab) bindGateways() error {

@@ -67,6 +67,7 @@ func (l *Lab) prepareKubeOVN(binary string) error {
 	if source == "" {
 		return fmt.Errorf("set %s", KubeOVNControllerEnv)
 	}
+	l.realKubeOVN = true
 	l.PauseVips(true)
 	return inOrder(
 		l.useKubeOVNCRDs,

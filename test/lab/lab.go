@@ -89,6 +89,8 @@ type Lab struct {
 	nodeCount int
 	// realMetalLB is set by StartMetalLB.
 	realMetalLB bool
+	// realKubeOVN is set by StartKubeOVN.
+	realKubeOVN bool
 	ids         atomic.Int64
 	closed      atomic.Bool
 

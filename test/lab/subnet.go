@@ -42,6 +42,9 @@ type SubnetSpec struct {
 	EnableExternalLBAddress bool
 	// Stamped leaves enableLb false on a U2O underlay, where the manual has the operator set it.
 	Stamped bool
+	// LeftToKubeOVN is how many addresses at the end of the range the lab never uses. All others are then in excludeIps,
+	// since a real kube-ovn-controller does not learn of the pods that the lab adds while it runs.
+	LeftToKubeOVN int
 }
 
 // Subnet is a Subnet object and its logical switch.
@@ -207,13 +210,12 @@ func (s *Subnet) publish() error {
 	}
 	status := fields{"u2oInterconnectionIP": "", "u2oInterconnectionMAC": "", "u2oInterconnectionVPC": ""}
 	if s.underlay() {
-		var excluded []string
-		for i, last := range s.ranges.at(firstUnderlayPod - 1) {
-			excluded = append(excluded, fmt.Sprintf("%s..%s", s.Gateway[i], last))
-		}
-		spec["vlan"], spec["excludeIps"] = s.VlanName(), excluded
+		spec["vlan"], spec["excludeIps"] = s.VlanName(), s.rangesUpTo(firstUnderlayPod-1)
 		spec["u2oInterconnection"], spec["logicalGateway"] = s.U2O, s.LogicalGateway
 		spec["enableExternalLBAddress"] = s.EnableExternalLBAddress
+	}
+	if s.LeftToKubeOVN > 0 {
+		spec["excludeIps"] = s.rangesUpTo(s.ranges.size() - 2 - s.LeftToKubeOVN)
 	}
 	if s.U2O {
 		status = fields{"u2oInterconnectionIP": s.podGateway().String(), "u2oInterconnectionMAC": s.RouterMAC.String(), "u2oInterconnectionVPC": s.VPC}
@@ -221,6 +223,20 @@ func (s *Subnet) publish() error {
 	// A real kube-ovn-daemon removes the routes to a Subnet without it.
 	status["conditions"] = []fields{{"type": "Validated", "status": "True"}}
 	return s.lab.publish("Subnet", fields{"name": s.Name, "annotations": s.Annotations}, spec, status)
+}
+
+// rangesUpTo returns the addresses from the gateway to a place, in the syntax of excludeIps.
+func (s *Subnet) rangesUpTo(place int) []string {
+	var items []string
+	for i, last := range s.ranges.at(place) {
+		items = append(items, fmt.Sprintf("%s..%s", s.Gateway[i], last))
+	}
+	return items
+}
+
+// Contains reports whether an address is in the subnet's range.
+func (s *Subnet) Contains(addr netip.Addr) bool {
+	return slices.ContainsFunc(s.ranges, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
 }
 
 // SetU2O adds or removes an underlay's router port. Each call with true gives the port a new MAC.
@@ -268,7 +284,7 @@ func (s *Subnet) allocate() (Addrs, error) {
 	if s.underlay() {
 		first = firstUnderlayPod
 	}
-	count := s.ranges.size() - 1 - first
+	count := s.ranges.size() - 1 - first - s.LeftToKubeOVN
 	for range count {
 		addrs := s.ranges.at(first + s.next%count)
 		s.next++
