@@ -43,7 +43,7 @@ func runBatch(net *network, cases pairs.Batch) {
 	settle(stage, probes)
 	judge(stage, probes, func(p *probe) error { return p.firstPackets(1) })
 	if steps := b.steps(); len(steps) > 0 {
-		judge(stage, probes, (*probe).hold)
+		holdAll(stage, probes)
 		for _, s := range steps {
 			By(s.name)
 			s.take()

@@ -11,13 +11,25 @@ import (
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
-// streamInterval is as short as two cores bear for a batch's streams.
-const streamInterval = 50 * time.Millisecond
+// datagramGap is the time between the datagrams of all streams together. Each wakes three switches, and many more would keep two cores busy.
+const datagramGap = 8 * time.Millisecond
+
+// holdAll has every probe hold its connections.
+func holdAll(stage string, probes []*probe) {
+	streams := 0
+	for _, p := range probes {
+		if p.holds() && p.request.Protocol == lab.UDP {
+			streams++
+		}
+	}
+	judge(stage, probes, func(p *probe) error { return p.hold(time.Duration(streams) * datagramGap) })
+}
+
+func (p *probe) holds() bool { return !p.holdsNothing && len(p.promise().Backends) > 0 }
 
 // hold opens what is to live through the event: a TCP connection to each backend that the caller gets, or a UDP stream.
-func (p *probe) hold() error {
-	promise := p.promise()
-	if p.holdsNothing || len(promise.Backends) == 0 {
+func (p *probe) hold(interval time.Duration) error {
+	if !p.holds() {
 		return nil
 	}
 	if p.request.Protocol == lab.UDP {
@@ -25,9 +37,10 @@ func (p *probe) hold() error {
 		if err != nil {
 			return err
 		}
-		p.stream = startStream(conn)
+		p.stream = startStream(conn, interval)
 		return p.checkOpen()
 	}
+	promise := p.promise()
 	want := len(promise.Backends)
 	if promise.Sticky {
 		want = 1
@@ -96,10 +109,10 @@ type stream struct {
 	running sync.WaitGroup
 }
 
-func startStream(conn *lab.Conn) *stream {
+func startStream(conn *lab.Conn, interval time.Duration) *stream {
 	s := &stream{conn: conn}
 	s.running.Go(func() {
-		ticker := time.NewTicker(streamInterval)
+		ticker := time.NewTicker(interval)
 		defer ticker.Stop()
 		for ; !s.closed.Load(); <-ticker.C {
 			s.latest.Store(new(conn.Ask()))
@@ -110,6 +123,7 @@ func startStream(conn *lab.Conn) *stream {
 
 // follows waits, for the promised time, until one of the backends answers. If there are none, it waits until no pod does.
 func (s *stream) follows(backends []string) error {
+	// An answer from before the event would prove nothing.
 	s.latest.Store(nil)
 	return lab.Poll(promisedTime(), func() error {
 		result := s.latest.Load()

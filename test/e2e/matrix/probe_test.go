@@ -83,6 +83,8 @@ func settle(stage string, probes []*probe) {
 		return
 	}
 	By("judging " + stage)
+	// Asking at once would take the cores from the programs that are to carry out the change.
+	Do(l.Sync())
 	judge(stage, probes, (*probe).await)
 	Do(l.Sync())
 	judge(stage, probes, (*probe).verify)
