@@ -229,7 +229,7 @@ func TestAffinityIsAHashOnceOneFrontendHasTooManyEndpoints(t *testing.T) {
 			r.put(endpoints("web", "10.16.0.1", count))
 			time.Sleep(time.Minute)
 			rows := r.Stored(lb.ServiceOwner("default", "web")).Rows
-			if len(rows) != 1 || (rows[0].Options["affinity_timeout"] == "") != wantHash || (len(rows[0].SelectionFields) > 0) != wantHash {
+			if len(rows) != 1 || (rows[0].Options["affinity_timeout"] == "") != wantHash || len(rows[0].SelectionFields) == 0 {
 				t.Errorf("with %d endpoints there are %d rows, the first with %v", count, len(rows), rows[0].Options)
 			}
 		}

@@ -63,7 +63,7 @@ func TestNamespacesAreTakenRoundRobinAfterTheCluster(t *testing.T) {
 }
 
 func TestOurOwnWriteIsNotARepair(t *testing.T) {
-	w := NewLoop(LoopConfig{Store: kube.NewStore(nil, nil)})
+	w := NewLoop(LoopConfig{Store: kube.NewStore(cluster.NewState(cluster.Options{}), nil)})
 	ours, theirs := lb.ServiceOwner("default", "ours"), lb.ServiceOwner("default", "theirs")
 	w.writing.Store(&map[lb.Owner]bool{ours: true})
 	w.NoteNorthbound(northbound.Touched{Owners: map[lb.Owner]struct{}{ours: {}, theirs: {}}})

@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/ovnlb/ovnlb/pkg/node/underlay"
+	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
 
@@ -17,7 +17,7 @@ func TestTheFlowsOfAMigratingVMEndOnTimeWithNoOtherChange(t *testing.T) {
 				metadata: {name: s0, namespace: default, labels: {kubernetes.io/service-name: s0}},
 				endpoints: [{addresses: [198.51.100.100], nodeName: n1, targetRef: {name: virt-launcher-vm-%s}, conditions: {ready: %t}}]}`, suffix, ready)
 		}
-		n := newNode(t, underlay.Table{}, "")
+		n := newNode(t, openflow.Table{}, "")
 		n.put(`{apiVersion: kubeovn.io/v1, kind: IP, metadata: {name: vm.default},
 			spec: {podName: vm, podType: VirtualMachine, namespace: default, subnet: lan, ipAddress: 198.51.100.100}}`)
 		n.put(launcher("aaaaa", true))

@@ -139,7 +139,7 @@ func TestTheCostFollowsTheChange(t *testing.T) {
 	moved := n.now.Providers["physical"]
 	moved.Patches = map[string]int{"lan": 7}
 	n.now.Providers = map[string]underlay.Bridge{"physical": moved}
-	n.expectCost("a new patch port", 0, 2*8)
+	n.expectCost("a new patch port", 0, 2*9)
 }
 
 func TestOnlyWhatOthersChangeIsReadBack(t *testing.T) {

@@ -25,6 +25,9 @@ func (p *planner) hashesClients() bool { return p.Affinity > 0 && p.HashAffinity
 // makes that flow a drop, to which ovn-controller prefers the other. Earlier, northd copies the list into the flow as it
 // is, and ovn-controller skips the flow because of the leading comma.
 func (p *planner) addAffinityRows(f *frontend) {
+	if !p.pinsClients() {
+		return
+	}
 	shared, _ := f.selector.For(lb.Node{})
 	lists := map[Shape][]netip.AddrPort{ShapeAffinity: slices.Clone(shared)}
 	for _, node := range f.selector.Distinct() {

@@ -6,15 +6,20 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
+// isAnnounced reports whether a Frontend gets the marker. With one for a node that has no backend, or that has gone
+// while MetalLB's record stays, no node would balance the address.
+func (p *planner) isAnnounced(f *frontend) bool {
+	if f.Steering == nil {
+		return false
+	}
+	_, hasChassis := p.Topology.OfNode(f.Steering.Announcer)
+	return hasChassis && f.selector.HasLocal(f.Steering.Announcer)
+}
+
 // serveAnnounced has only the announcing node balance an address on its Subnet's switch. Pods of that Subnet on other
 // nodes then reach it over the underlay, as outside hosts do.
 func (p *planner) serveAnnounced(f *frontend) {
-	announcer, hasChassis := p.Topology.OfNode(f.Steering.Announcer)
-	if !hasChassis {
-		// MetalLB's record can outlive the Node. A marker for it would leave no node to balance the address.
-		p.serveByNode(f)
-		return
-	}
+	announcer, _ := p.Topology.OfNode(f.Steering.Announcer)
 	onSubnet := *f
 	onSubnet.scope = onlyOn(f.Steering.Subnet)
 	own, _ := f.selector.For(lb.Node{Name: f.Steering.Announcer})
@@ -28,11 +33,14 @@ func (p *planner) serveAnnounced(f *frontend) {
 	case isNative:
 		// The marker's flows outrank a keyed row's, so that row can be on the Subnet's switch too.
 		elsewhere := *f
+		p.addAffinityRows(&elsewhere)
 		p.serveByKeys(&elsewhere)
 	default:
 		// Even if it is attached to no switch, this row shows ServedBy that the source ranges are not unknown.
 		elsewhere := *f
 		elsewhere.scope = beside(f.Steering)
+		// On the Subnet's switch an affinity row would drop what the other nodes must pass on, so there the hash is all.
+		p.addAffinityRows(&elsewhere)
 		p.serveByNode(&elsewhere)
 		f.choice = elsewhere.choice
 	}

@@ -174,13 +174,10 @@ func (p *planner) serveOnScope(f *frontend) {
 	if p.hashesClients() && f.choice.Rendering != RenderKeyed {
 		f.choice.Rendering, f.choice.Why = RenderKeyed, WhyAffinity
 	}
-	if p.pinsClients() {
-		p.addAffinityRows(f)
-	}
-	// With a marker for a node that has no backend, no node would balance the VIP.
-	if f.Steering != nil && f.selector.HasLocal(f.Steering.Announcer) {
+	if p.isAnnounced(f) {
 		p.serveAnnounced(f)
 	} else {
+		p.addAffinityRows(f)
 		p.serveByNode(f)
 	}
 }

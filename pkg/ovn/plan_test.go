@@ -33,7 +33,7 @@ func TestIPv6ClientsHashByMACOnAnOldSchema(t *testing.T) {
 	b, nodes := balancerOf(lb.LocalFirst, 2, 2)
 	b.Affinity, b.Frontends[0].Address.AddrPort = lb.MaxAffinity, netip.MustParseAddrPort("[2001:db8::1]:80")
 	env := Environment{RenderOptions: lb.RenderOptions{Mode: lb.ModeNative}, Topology: lb.NewTopology(nodes), Observations: lb.Observed{}}
-	if got := fmt.Sprint(env.Render(b, &Plan{}).Plan.Rows[0].SelectionFields); got != "[eth_src ip_src]" {
+	if got := fmt.Sprint(env.Render(b, &Plan{}).Plan.Rows[1].SelectionFields); got != "[eth_src ip_src]" {
 		t.Errorf("selection_fields are %s", got)
 	}
 }

@@ -26,7 +26,6 @@ const (
 	sawKeptBackend = "a refused owner's backend"
 	sawReuse       = "a reused address"
 	sawFlowIn      = "a flow into OVN"
-	sawFlowBack    = "a flow to a backend"
 )
 
 // After any sequence of edits, refusals, deletions and reuses of addresses, every
@@ -139,13 +138,10 @@ func (p *planner) checkFlowsAreCurrent(t *rapid.T, node string, table openflow.T
 		switch {
 		case !exists:
 			t.Fatalf("%s has the flow %s for a Service that is gone", node, match)
-		case strings.HasSuffix(string(actions), "IN_PORT"):
-			seen[sawFlowBack]++
-			if !isLocal(current[ip.String()]) {
-				t.Fatalf("%s has the flow %s, and the backends are %v", node, match, current)
-			}
 		case !hasIngress(s, ip):
 			t.Fatalf("%s has the flow %s for an address that is no longer the Service's", node, match)
+		// Open TCP connections, and the ICMP errors about them, are let in on every node.
+		case strings.Contains(string(match), "tcp_flags=+ack") || strings.Contains(string(match), "icmp"):
 		case strings.HasPrefix(string(actions), "mod_dl_dst"):
 			seen[sawFlowIn]++
 			if !slices.ContainsFunc(slices.Collect(maps.Values(current)), isLocal) {

@@ -1,7 +1,10 @@
 package model_test
 
 import (
+	"fmt"
+	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +22,7 @@ type datapath struct {
 	chassis  string
 	bindings map[string]string
 	flows    map[destination][]flow
+	acls     ovn.ACLs
 }
 
 // flow is one key of a row, as far as this chassis can expand it.
@@ -30,7 +34,7 @@ type flow struct {
 }
 
 func newDatapath(stored plans, b build, bindings map[string]string, chassis string) datapath {
-	d := datapath{build: b, chassis: chassis, bindings: bindings, flows: map[destination][]flow{}}
+	d := datapath{build: b, chassis: chassis, bindings: bindings, flows: map[destination][]flow{}, acls: ovn.ACLs{}}
 	lookups := make([]map[ovn.Variable]string, 0, len(stored))
 	for _, p := range stored {
 		if len(p.Variables) > 0 {
@@ -46,6 +50,7 @@ func newDatapath(stored plans, b build, bindings map[string]string, chassis stri
 		return "", false
 	}
 	for owner, p := range stored {
+		maps.Copy(d.acls, p.ACLs)
 		for _, row := range p.Rows {
 			protocol := corev1.Protocol(strings.ToUpper(row.Protocol.String()))
 			for key, list := range row.VIPs {
@@ -102,15 +107,31 @@ func expand(text string, lookup func(string) (string, bool)) (string, bool) {
 type outcome struct {
 	verdict verdict
 	sticky  bool
+	// guarded means that an ACL drops the sources that no other lets pass.
+	guarded bool
 }
 
 // connect follows a connection from a switch of the default VPC.
 // What OVN would mishandle comes back as a verdict that the oracle never gives.
 func (d datapath) connect(from string, to destination) outcome {
+	out := d.choose(from, to)
+	for acl, switches := range d.acls {
+		isForIP := strings.Contains(acl.Match, ".dst == "+to.addr.Addr().String()+" ") && acl.Action == "drop"
+		ports := regexp.MustCompile(strings.ToLower(string(to.protocol)) + `\.dst == \{(\d+,)*` + fmt.Sprint(to.addr.Port()) + `[,}]`)
+		out.guarded = out.guarded || isForIP && ports.MatchString(acl.Match) && slices.Contains(switches, from) && out.verdict != untouched
+	}
+	return out
+}
+
+func (d datapath) choose(from string, to destination) outcome {
 	var marked, forwarding, dropping []flow
 	for _, f := range d.flows[to] {
 		switch {
 		case f.row.Group != "ovnlb_"+defaultVPC && f.row.Switch != from && !slices.Contains(f.row.Switches, from):
+		case f.row.Options["distributed"] == "true" && len(f.row.Mappings) == 0 && d.build == newest:
+			dropping = append(dropping, f)
+		// ovn-controller cannot parse the flow of such a list.
+		case strings.HasPrefix(f.list, ","):
 		case f.marker() != "" && d.build.prefersLocal() && d.build != markless:
 			marked = append(marked, f)
 		case f.list == "" && f.row.Options["reject"] != "true":
@@ -169,13 +190,14 @@ func (d datapath) balance(f flow, to destination) outcome {
 			backends = local
 		}
 	}
-	return outcome{anyOf(backends), sticks(f.row, to.addr.Addr())}
+	if len(f.row.SelectionFields) > 0 {
+		// Under a hash, a backend can have several slots.
+		backends = slices.Compact(slices.Sorted(slices.Values(backends)))
+	}
+	return outcome{verdict: anyOf(backends), sticky: sticks(f.row, to.addr.Addr())}
 }
 
 func sticks(row *ovn.Row, vip netip.Addr) bool {
-	if row.Options["affinity_timeout"] != "" {
-		return row.Options["template"] != "true"
-	}
 	if vip.Is6() {
 		return slices.Contains(row.SelectionFields, "ipv6_src")
 	}

@@ -68,7 +68,7 @@ type claim struct {
 	// service names the slices, and port the port in them.
 	service, port string
 	affinity      bool
-	// These are for a steered claim. A restricted one is for the underlay's own switch alone.
+	// These are for a steered claim. A restricted one has source ranges.
 	restricted bool
 	announcer  string
 }
@@ -95,12 +95,12 @@ func (c claim) meet(endpoints []endpoint, node *corev1.Node, from string) outcom
 	if c.policy == steered {
 		// Where the announcing node has a backend, the underlay's other nodes send to it over the wire.
 		announced := slices.ContainsFunc(endpoints, func(e endpoint) bool { return e.node == c.announcer }) && c.announcer != ""
-		if from == "underlay" && announced && node.Name != c.announcer || from != "underlay" && c.restricted {
+		if from == "underlay" && announced && node.Name != c.announcer {
 			return outcome{verdict: untouched}
 		}
 	}
 	result := choose(endpoints, c.policy, node)
-	return outcome{result, c.affinity && result != rejected && result != dropped}
+	return outcome{result, c.affinity && result != rejected && result != dropped, c.restricted}
 }
 
 func isProxied(s *corev1.Service) bool {

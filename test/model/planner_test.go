@@ -186,9 +186,9 @@ func (p *planner) happen(t *rapid.T) {
 	}
 }
 
-// same reports whether two Plans have the same rows and variables.
+// same reports whether two Plans have the same rows, variables and ACLs.
 func same(a, b ovn.Plan) bool {
-	return maps.Equal(a.Variables, b.Variables) && slices.EqualFunc(a.Rows, b.Rows, func(x, y *ovn.Row) bool {
+	return maps.Equal(a.Variables, b.Variables) && maps.EqualFunc(a.ACLs, b.ACLs, slices.Equal) && slices.EqualFunc(a.Rows, b.Rows, func(x, y *ovn.Row) bool {
 		attachedAlike := x.Group == y.Group && x.Switch == y.Switch && x.Router == y.Router && slices.Equal(x.Switches, y.Switches)
 		return x.Name == y.Name && attachedAlike && len(ovn.ChangedColumns(x, y)) == 0
 	})

@@ -137,9 +137,9 @@ func TestTheCasesReachEveryRenderingAndState(t *testing.T) {
 		}
 	}
 	reach(smallCase, string(untouched), string(rejected), string(dropped), sawRefused, sawInterim,
-		"/hashed", "/local", "/distributed", "/keyed", "/drop", "/probe")
+		"/hashed", "/local", "/distributed", "/keyed", "/drop", "/probe", "/affinity")
 	reach(steeredCase, "/announced", sawRefused)
-	reach(currentCase, sawKeptBackend, sawReuse, sawFlowIn, sawFlowBack)
+	reach(currentCase, sawKeptBackend, sawReuse, sawFlowIn)
 	reach(wideCase, "/nodes", sawInterim)
 }
 

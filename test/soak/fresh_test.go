@@ -43,9 +43,13 @@ func (c *cluster) expectFreshRows() (lines int, err error) {
 	return lines, errors.Join(err, reference.Stop(), server.Kill())
 }
 
-// withoutHistory drops the one thing that a fresh sync cannot know: that a Service with no backend has had some,
-// which confirmed its VPC.
+// withoutHistory drops what a fresh sync cannot know: that a Service with no backend has had some, which confirmed
+// its VPC; which backends a router had before; and which backends with affinity have changed their node.
 func withoutHistory(lines []string) []string {
+	lines = slices.DeleteFunc(lines, func(line string) bool {
+		isLocalAffinity := strings.Contains(line, "/affinity") && (strings.Contains(line, "ovnlb.io/node/") || strings.Contains(line, "-moved"))
+		return strings.Contains(line, "/draining") || isLocalAffinity || strings.Contains(line, " holds ") && strings.Contains(line, "/affinity")
+	})
 	for i, line := range lines {
 		lines[i] = strings.Replace(line, " ovnlb.io/vpc-assumed:true", "", 1)
 	}

@@ -136,14 +136,14 @@ func TestRowsOfANewerFormatAreNeverWritten(t *testing.T) {
 	marks := func(id int, ids map[string]string) {
 		apply(t, m, object{tableBalancer: object{nthID(id).String(): object{"modify": object{"external_ids": ovsdb.EncodeMap(ids)}}}})
 	}
-	marks(0, map[string]string{ovn.KeyFormat: "3"})
+	marks(0, map[string]string{ovn.KeyFormat: "4"})
 	for _, want := range []*ovn.Plan{{}, planOf(0, "10.16.0.9:80")} {
 		if change := m.Diff(nthOwner(0), want); !change.Empty() {
 			t.Errorf("it would %s", change.Summary())
 		}
 	}
 
-	unknownKind := object{"name": "later", "external_ids": ovsdb.EncodeMap(map[string]string{ovn.KeyOwner: "LaterRule/a", ovn.KeyFormat: "3"})}
+	unknownKind := object{"name": "later", "external_ids": ovsdb.EncodeMap(map[string]string{ovn.KeyOwner: "LaterRule/a", ovn.KeyFormat: "4"})}
 	apply(t, m, object{
 		tableBalancer: object{nthID(5).String(): object{"insert": unknownKind}, nthID(6).String(): object{"insert": object{"name": "theirs"}}},
 		tableGroup:    object{nthID(-1).String(): object{"modify": object{"load_balancer": ovsdb.EncodeUUIDs([]uuid{nthID(5), nthID(6)})}}},

@@ -78,7 +78,7 @@ func (p *probe) checkOpen() error {
 		return p.stream.follows(promise.Follows())
 	}
 	for backend, conn := range p.held {
-		if !promise.KeepsTCP(backend, p.earlier) {
+		if !promise.KeepsTCP(backend, p.earlier) || p.mayBreak != nil && p.mayBreak(backend) {
 			delete(p.held, backend)
 			_ = conn.Close() // It may be broken.
 			continue

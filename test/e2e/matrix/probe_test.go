@@ -35,6 +35,8 @@ type probe struct {
 	// excused, if set, reports whether the promise is lifted.
 	excused      func() bool
 	holdsNothing bool
+	// mayBreak, if set, reports whether an open connection to a backend is outside the promise.
+	mayBreak func(backend string) bool
 
 	// earlier is the promise of the last verdict, and pinned who answered then.
 	earlier pairs.Promise

@@ -151,6 +151,7 @@ func (t *trial) addProbes() {
 				world := pairs.World{Backends: t.team.backends(), Announcer: n1.Name, Gateway: t.net.gatewayNode.Name}
 				return t.Promised(world, t.describe(c))
 			}
+			p.mayBreak = func(backend string) bool { return t.LosesHairpin() && pairs.SeesVIP(t.describe(c), backend) }
 			p.source = func(backend string) netip.Addr {
 				if pairs.SeesVIP(t.describe(c), backend) {
 					return t.vips[family]

@@ -116,6 +116,10 @@ func (p Promise) KeepsTCP(backend string, earlier Promise) bool {
 	return p.balancer == earlier.balancer && p.translator == earlier.translator && !slices.Contains(p.stranded, backend)
 }
 
+// LosesHairpin reports whether OVN may break an open connection of a backend to itself. It turns such packets back only
+// while a row lists the backend.
+func (c Case) LosesHairpin() bool { return c.Event == Blip || c.Event == Rollout }
+
 // Follows returns who may answer a UDP socket that never stops sending, two seconds after any event.
 func (p Promise) Follows() []string {
 	if p.Sticky {
