@@ -84,7 +84,7 @@ test-e2e-deadlines: setup build-race
 
 test-e2e-newest: setup build-race ## Run the suites that depend on OVN's version on Debian sid's (needs root)
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality ./test/e2e/underlay)
-	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/features) -ginkgo.focus='follows its gateway'
+	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/features) -ginkgo.focus='follows its gateway|outside UDP client'
 
 # KERNEL_E2E chooses the suites, each of which boots one guest. DATAPATH=kernel-emulated does without KVM.
 KERNEL_E2E ?= ./test/e2e/packets

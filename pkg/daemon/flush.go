@@ -185,6 +185,11 @@ func (f *flusher) findStale(ctx context.Context, table *conntrack.Table) ([]conn
 			return nil, err
 		}
 	}
+	for _, match := range fewOr(conntrack.Outputs, pipeline.Routers()) {
+		if err := f.flows.EachFlow(ctx, f.bridge, match, pipeline.AddOutput); err != nil {
+			return nil, err
+		}
+	}
 	var groups []string
 	for _, group := range pipeline.Groups() {
 		groups = append(groups, strconv.FormatUint(group, 10))

@@ -29,6 +29,8 @@ type Options struct {
 	// single lost packets. The userspace datapath empties its route table to reload it whenever a link or
 	// route of the node changes, and a cached tunnel flow that is checked in that instant drops for a while.
 	NoFlowCache bool
+	// DummyDatapath lets a switch have bridges with datapath_type=dummy, and so two types of datapath.
+	DummyDatapath bool
 	// Raft makes the northbound database a cluster of three.
 	Raft bool
 	// TLS makes both databases demand a certificate on their TCP ports; see Lab.TLSDir.

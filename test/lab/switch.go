@@ -31,6 +31,9 @@ func (l *Lab) startSwitch(name string, ns *namespace) (*Switch, error) {
 	if !InKernel() {
 		argv = append(argv, "--disable-system")
 	}
+	if l.options.DummyDatapath {
+		argv = append(argv, "--enable-dummy")
+	}
 	s.VSwitchd = l.newProcess(name+"-ovs-vswitchd", ns, ovsEnv(s.RunDir), argv...)
 	s.VSwitchd.ready = func() error { return errOnly(s.AppCtl("version")) }
 	settings := []string{"other_config:n-handler-threads=1", "other_config:n-revalidator-threads=1"}

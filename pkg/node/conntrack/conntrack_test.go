@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ovnlb/ovnlb/pkg/node/conntrack"
@@ -13,6 +14,16 @@ import (
 var ingress = []string{
 	` cookie=0x1, table=0, priority=100,in_port=5 actions=set_field:0x3/0xffff->reg13,set_field:0x1->reg11,set_field:0x2->metadata,resubmit(,8)`,
 	` cookie=0x2, table=0, priority=150,in_port=6,dl_vlan=100 actions=pop_vlan,set_field:0x4->reg13,set_field:0x7->metadata,resubmit(,8)`,
+}
+
+// Zone 5 is that of the router 0x3. Zone 6 is that of a switch to which it passes packets.
+var outputs = []string{
+	` cookie=0x3, table=43, priority=100,reg15=0x1,metadata=0x3 actions=set_field:0x5->reg11,set_field:0x8->reg12,resubmit(,44)`,
+	` cookie=0x3, table=65, priority=100,reg15=0x1,metadata=0x3 actions=clone(ct_clear,set_field:0->reg11,set_field:0x6->reg11,set_field:0x2->metadata,resubmit(,8))`,
+}
+
+func onRouter(flow string) string {
+	return strings.Replace(flow, "+new+trk,metadata=0x2", "+new-rel+trk,metadata=0x3", 1)
 }
 
 func entry(zone int, backend string) string {
@@ -51,6 +62,15 @@ func TestStale(t *testing.T) {
 		"an ACL with the same match":         {entry(3, "10.16.0.1"), []string{both, flowTo(16, 2000, port, "drop")}, false},
 		"a marker for another node":          {entry(3, "192.0.2.1"), []string{both, flowTo(21, 139, port, "resubmit(,22)")}, false},
 		"a VIP that now drops":               {entry(3, "10.16.0.1"), []string{flowTo(21, 120, port, "drop")}, true},
+		"a VIP that now refuses":             {entry(3, "10.16.0.1"), []string{flowTo(21, 120, port, "set_field:0/0xffffffff->xxreg0,controller(userdata=00.00.00.16)")}, true},
+		"a VIP that is now passed on":        {entry(3, "10.16.0.1"), []string{both, flowTo(21, 139, port, "resubmit(,22)")}, true},
+		"a translation with no group":        {entry(3, "10.16.0.1"), []string{flowTo(21, 120, port, "ct(commit,table=22,nat(dst=10.16.0.1:53))")}, false},
+		"a choice in another table":          {entry(3, "10.16.0.1"), []string{flowTo(21, 120, port, "set_field:0x1->reg4,resubmit(,90)")}, false},
+		"an ACL beside an unknown action":    {entry(3, "10.16.0.1"), []string{flowTo(16, 2000, port, "drop"), flowTo(21, 120, port, "resubmit(,90)")}, false},
+		"a router's current backend":         {entry(5, "10.16.0.1"), []string{onRouter(both)}, false},
+		"a router's backend that has gone":   {entry(5, "10.16.0.3"), []string{onRouter(both)}, true},
+		"a router that lacks the VIP":        {entry(5, "10.16.0.3"), []string{both}, false},
+		"the zone of a router's neighbour":   {entry(6, "10.16.0.3"), []string{onRouter(both)}, false},
 		"a group that cannot be read":        {entry(3, "10.16.0.3"), []string{flowTo(21, 120, port, "group:77")}, false},
 		"a match of an unknown form":         {entry(3, "10.16.0.3"), []string{flowTo(21, 120, "ip,reg5=0x35", "group:1")}, false},
 	} {
@@ -59,6 +79,7 @@ func TestStale(t *testing.T) {
 		pipeline := conntrack.NewPipeline(&table)
 		feed(ingress, pipeline.AddIngress)
 		feed(c.flows, pipeline.AddFlow)
+		feed(outputs, pipeline.AddOutput)
 		pipeline.Groups()
 		feed(groups, pipeline.AddGroup)
 		if stale := pipeline.Stale(); (len(stale) > 0) != c.stale {

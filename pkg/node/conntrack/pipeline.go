@@ -2,6 +2,8 @@ package conntrack
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -15,20 +17,25 @@ const (
 	NewConnections = "ct_state=+new+trk"
 	// Ingress selects the flows that give each port its conntrack zone and its logical switch.
 	Ingress = "table=0"
+	// Outputs selects the flows that match an output port, some of which give a router its conntrack zone.
+	// It names no table, since OVN renumbers those.
+	Outputs = "reg15=0/0x80000000"
 )
 
 // Pipeline holds the flows and groups of the integration bridge that show which entries of a Table are stale.
-// It parses ovs-ofctl's OpenFlow 1.5 output. Call AddIngress, AddFlow, Groups and AddGroup, in that order.
+// It parses ovs-ofctl's OpenFlow 1.5 output. Call AddIngress, AddFlow, Routers, AddOutput, Groups and AddGroup, in that order.
 type Pipeline struct {
 	table *Table
-	// switches holds the logical switch of each port's zone.
-	switches map[uint16]uint64
-	// choices has a key for each place that an entry goes to.
-	choices  map[place][]choice
-	backends map[uint64]map[netip.AddrPort]bool
+	// datapaths holds the logical switch of each port's zone, and the logical router of each DNAT zone.
+	datapaths map[uint16]uint64
+	routers   map[uint64]bool
+	// destinations holds the addresses that the entries go to.
+	destinations map[netip.AddrPort]bool
+	choices      map[place][]choice
+	backends     map[uint64]map[netip.AddrPort]bool
 }
 
-// place is a UDP address on one logical switch.
+// place is a UDP address on one logical switch or router.
 type place struct {
 	datapath uint64
 	to       netip.AddrPort
@@ -37,20 +44,32 @@ type place struct {
 // choice is a flow for new connections to a place.
 type choice struct {
 	table, priority uint64
-	// group is zero if the flow chooses no backend.
+	// group holds the backends, if it is not zero.
 	group uint64
+	// none is set if the flow is known to choose no backend.
+	none bool
 }
 
 // NewPipeline returns an empty Pipeline for a Table, which must not change afterwards.
 func NewPipeline(table *Table) *Pipeline {
-	return &Pipeline{table: table, switches: map[uint16]uint64{}, backends: map[uint64]map[netip.AddrPort]bool{}}
+	p := &Pipeline{
+		table: table, datapaths: map[uint16]uint64{}, routers: map[uint64]bool{}, destinations: map[netip.AddrPort]bool{},
+		choices: map[place][]choice{}, backends: map[uint64]map[netip.AddrPort]bool{},
+	}
+	for route := range table.clients {
+		p.destinations[route.To] = true
+	}
+	return p
 }
 
 var (
-	zoneAction   = regexp.MustCompile(`set_field:(0x[0-9a-f]+)(?:/0xffff)?->reg13\b`)
-	switchAction = regexp.MustCompile(`set_field:(0x[0-9a-f]+)->metadata\b`)
-	groupAction  = regexp.MustCompile(`\bgroup:(\d+)`)
-	natAction    = regexp.MustCompile(`nat\(dst=([^),]+)`)
+	portZoneAction   = regexp.MustCompile(`set_field:(0x[0-9a-f]+)(?:/0xffff)?->reg13\b`)
+	routerZoneAction = regexp.MustCompile(`set_field:(0x[0-9a-f]+)(?:/0xffff)?->reg11\b`)
+	datapathAction   = regexp.MustCompile(`set_field:(0x[0-9a-f]+)->metadata\b`)
+	groupAction      = regexp.MustCompile(`\bgroup:(\d+)`)
+	natAction        = regexp.MustCompile(`nat\(dst=([^),]+)`)
+	// inertAction is one that drops, refuses, sets a register, or tracks a connection without translating it.
+	inertAction = regexp.MustCompile(`(?:drop|set_field:[^,]+->x{0,2}reg\d+|controller\([^()]*\)|ct\(table=\d+,zone=[^,()]+,nat\))(?:,|$)`)
 )
 
 func captured(pattern *regexp.Regexp, text string) uint64 {
@@ -64,27 +83,54 @@ func captured(pattern *regexp.Regexp, text string) uint64 {
 
 // AddIngress parses one of the Ingress flows.
 func (p *Pipeline) AddIngress(line string) {
-	if zone := captured(zoneAction, line); zone != 0 {
-		p.switches[uint16(zone)] = captured(switchAction, line)
+	if zone := captured(portZoneAction, line); zone != 0 {
+		p.datapaths[uint16(zone)] = captured(datapathAction, line)
 	}
 }
 
 // AddFlow parses one of the NewConnections flows.
 func (p *Pipeline) AddFlow(line string) {
-	if p.choices == nil {
-		p.choices = map[place][]choice{}
-		for route := range p.table.clients {
-			p.choices[p.placeOf(route)] = nil
-		}
-	}
 	match, actions, _ := strings.Cut(line, " actions=")
 	at, ok := parsePlace(match)
-	if known, wanted := p.choices[at]; ok && wanted {
-		p.choices[at] = append(known, choice{number(match, "table"), number(match, "priority"), captured(groupAction, actions)})
+	if !ok || !p.destinations[at.to] {
+		return
+	}
+	table := number(match, "table")
+	p.choices[at] = append(p.choices[at], choice{
+		table: table, priority: number(match, "priority"), group: captured(groupAction, actions), none: choosesNone(table, actions),
+	})
+	// Only a router's flows leave related packets out.
+	if strings.Contains(field(match, "ct_state"), "-rel") {
+		p.routers[at.datapath] = true
 	}
 }
 
-func (p *Pipeline) placeOf(route Route) place { return place{p.switches[route.Zone], route.To} }
+// choosesNone reports whether a flow's actions drop new connections, refuse them, or pass them to the next stage as they are.
+func choosesNone(table uint64, actions string) bool {
+	rest := inertAction.ReplaceAllString(actions, "")
+	return rest == "" || rest == fmt.Sprintf("resubmit(,%d)", table+1)
+}
+
+// Routers returns, sorted, a match for the Outputs of each router that balances one of the destinations.
+func (p *Pipeline) Routers() []string {
+	var matches []string
+	for _, router := range slices.Sorted(maps.Keys(p.routers)) {
+		matches = append(matches, fmt.Sprintf("%s,metadata=%#x", Outputs, router))
+	}
+	return matches
+}
+
+// AddOutput parses one of the Outputs flows.
+func (p *Pipeline) AddOutput(line string) {
+	match, actions, _ := strings.Cut(line, " actions=")
+	router, zone := number(match, "metadata"), captured(routerZoneAction, actions)
+	// A flow that passes the packet to another datapath loads the zones of that one.
+	if p.routers[router] && zone != 0 && !datapathAction.MatchString(actions) {
+		p.datapaths[uint16(zone)] = router
+	}
+}
+
+func (p *Pipeline) placeOf(route Route) place { return place{p.datapaths[route.Zone], route.To} }
 
 // Changed returns the VIP in a line of "ovs-ofctl monitor", if the flow may affect how a UDP address is balanced.
 func Changed(line string) (netip.Addr, bool) {
@@ -132,7 +178,11 @@ func (p *Pipeline) balancer(at place) (choice, bool) {
 		return choice{}, false
 	}
 	// An ACL can have the same match, in another table.
-	if balancing := slices.IndexFunc(choices, func(c choice) bool { return c.group != 0 }); balancing >= 0 {
+	balancing := slices.IndexFunc(choices, func(c choice) bool { return c.group != 0 })
+	if balancing < 0 {
+		balancing = slices.IndexFunc(choices, func(c choice) bool { return !c.none })
+	}
+	if balancing >= 0 {
 		table := choices[balancing].table
 		choices = slices.DeleteFunc(slices.Clone(choices), func(c choice) bool { return c.table != table })
 	}
@@ -142,8 +192,8 @@ func (p *Pipeline) balancer(at place) (choice, bool) {
 // Groups returns, sorted, the numbers of the groups that hold the places' backends.
 func (p *Pipeline) Groups() []uint64 {
 	var groups []uint64
-	for at := range p.choices {
-		if c, _ := p.balancer(at); c.group != 0 {
+	for route := range p.table.clients {
+		if c, _ := p.balancer(p.placeOf(route)); c.group != 0 {
 			groups = append(groups, c.group)
 			p.backends[c.group] = nil
 		}
@@ -186,11 +236,10 @@ func (p *Pipeline) isStale(route Route) bool {
 	switch {
 	case !balanced:
 		return false
-	case c.group == 0:
-		// New connections are dropped, refused or passed on as they are.
+	case c.none:
 		return route.Backend != route.To
 	}
-	// The backends are unknown if the group was deleted after the flows were read, or is too large to print.
+	// The backends are unknown if the flow has no group, or that was deleted after the flows were read, or is too large to print.
 	backends := p.backends[c.group]
 	return backends != nil && !backends[route.Backend]
 }

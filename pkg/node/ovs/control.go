@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -25,10 +26,22 @@ type Control struct {
 	Datapath string
 }
 
+// revalidationPeriod is Open vSwitch's default for the longest time between two passes of the revalidators.
+const revalidationPeriod = 500 * time.Millisecond
+
 // AwaitRevalidation returns after the revalidators' next pass, which updates the datapath's cached flows.
 func (c Control) AwaitRevalidation(ctx context.Context) error {
 	_, err := c.Run(ctx, "revalidator/wait")
-	return err
+	if err == nil || !strings.Contains(err.Error(), "multiple udpifs") {
+		return err
+	}
+	// With two types of datapath, as beside DPDK, ovs-vswitchd cannot tell when a pass has ended.
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(revalidationPeriod):
+		return nil
+	}
 }
 
 // FlushConntrack deletes the entries that "dpctl/flush-conntrack" finds by its arguments.

@@ -38,10 +38,11 @@ func TestMain(m *testing.M) {
 
 func TestFeatures(t *testing.T) { Run(t, "Features") }
 
-var _ = l.Register(lab.Options{WithoutCRDs: lateCRDs}, func() {
+var _ = l.Register(lab.Options{WithoutCRDs: lateCRDs, DummyDatapath: true}, func() {
 	n1, n2, n3 = l.Nodes[0], l.Nodes[1], l.Nodes[2]
 	l.Use()
 	Do(l.InstallCRDs(lateCRDs...))
+	Do(l.StartDaemons(lab.ProgramOptions{}))
 	external = Must(l.AddSubnet(lab.SubnetSpec{Name: "external", Provider: "provider", CIDR: "198.51.100.0/25,2001:db8:100::/64"}))
 	red, blue = addTenant("red"), addTenant("blue")
 
