@@ -43,4 +43,28 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ovnlb-vpc-dns}
 subjects:
   - {kind: ServiceAccount, name: ovnlb-controller, namespace: {{ .Release.Namespace }}}
+{{- if ne $namespace "kube-system" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ovnlb-vpc-dns
+  namespace: kube-system
+  labels:
+    {{- include "ovnlb.labels" "controller" | nindent 4 }}
+rules:
+  # Its image is the default.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [coredns], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ovnlb-vpc-dns
+  namespace: kube-system
+  labels:
+    {{- include "ovnlb.labels" "controller" | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ovnlb-vpc-dns}
+subjects:
+  - {kind: ServiceAccount, name: ovnlb-controller, namespace: {{ .Release.Namespace }}}
+{{- end }}
 {{- end }}

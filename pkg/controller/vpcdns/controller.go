@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
@@ -44,6 +45,8 @@ type controller struct {
 	rules       *informer[apis.SwitchLBRule]
 	deployments *informer[appsv1.Deployment]
 	config      *informer[corev1.ConfigMap]
+	// system has the Deployments of kube-system, of which the role may get only one.
+	system dynamic.ResourceInterface
 	// reported holds the problems whose Event has been sent.
 	reported map[types.UID]lb.Problems
 }
@@ -56,11 +59,12 @@ func Run(ctx context.Context, api *rest.Config, namespace string, store *kube.St
 		return
 	}
 	c := &controller{namespace: namespace, store: store, events: queue, wake: make(chan struct{}, 1)}
-	deployments := client.Resource(appsv1.SchemeGroupVersion.WithResource("deployments")).Namespace(namespace)
+	deployments := client.Resource(appsv1.SchemeGroupVersion.WithResource("deployments"))
+	c.system = deployments.Namespace(metav1.NamespaceSystem)
 	configMaps := client.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(namespace)
 	c.objects = newInformer[apis.VpcDNS](Kind, client.Resource(apis.KubeOVN.WithResource("vpc-dnses")), "", c.changed)
 	c.rules = newInformer[apis.SwitchLBRule]("SwitchLBRule", client.Resource(apis.KubeOVN.WithResource("switch-lb-rules")), "", c.changed)
-	c.deployments = newInformer[appsv1.Deployment]("Deployment", deployments, "", c.changed)
+	c.deployments = newInformer[appsv1.Deployment]("Deployment", deployments.Namespace(namespace), "", c.changed)
 	c.config = newInformer[corev1.ConfigMap]("ConfigMap", configMaps, "metadata.name="+ConfigMap, c.changed)
 	c.run(ctx)
 }
@@ -101,6 +105,9 @@ func (c *controller) sync(term context.Context) {
 		Namespace: c.namespace, Config: c.config.byName()[ConfigMap],
 		Objects: c.objects.byName(), Deployments: c.deployments.byName(), Rules: c.rules.byName(),
 	}
+	if facts.needsClusterDNS() {
+		facts.ClusterDNS = c.clusterDNS(ctx)
+	}
 	var decision Decision
 	c.store.Read(func(state *cluster.State) {
 		facts.Index = state
@@ -128,6 +135,20 @@ func (c *controller) sync(term context.Context) {
 	if err := errors.Join(errs...); isLasting(err) && term.Err() == nil {
 		klog.ErrorS(err, "Cannot write to the API server; retrying")
 	}
+}
+
+// clusterDNS returns nil if the Deployment cannot be read. A VpcDns then keeps its image, or gets an Event if it has none.
+func (c *controller) clusterDNS(ctx context.Context) *appsv1.Deployment {
+	deployment := &appsv1.Deployment{}
+	raw, err := c.system.Get(ctx, coreDNS, metav1.GetOptions{})
+	if err == nil {
+		err = runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, deployment)
+	}
+	if err != nil {
+		klog.V(2).InfoS("Cannot read the default image of VpcDns", "err", err)
+		return nil
+	}
+	return deployment
 }
 
 // isLasting reports whether err is a failure that a stale cache does not explain.

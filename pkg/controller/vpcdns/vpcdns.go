@@ -24,7 +24,11 @@ import (
 // Kind is that of a VpcDns.
 const Kind = "VpcDns"
 
-const namePrefix = "vpc-dns-"
+const (
+	namePrefix = "vpc-dns-"
+	// coreDNS names the Deployment whose image is the default.
+	coreDNS = "coredns"
+)
 
 // Facts are the inputs of Decide. The maps are by name, and Deployments are those of Namespace.
 type Facts struct {
@@ -35,6 +39,8 @@ type Facts struct {
 	Objects     map[string]*apis.VpcDNS
 	Deployments map[string]*appsv1.Deployment
 	Rules       map[string]*apis.SwitchLBRule
+	// ClusterDNS is the Deployment kube-system/coredns, or nil.
+	ClusterDNS *appsv1.Deployment
 }
 
 // Work is what one VpcDns needs.
@@ -84,6 +90,12 @@ func (f *Facts) Decide() Decision {
 	return d
 }
 
+// needsClusterDNS reports whether Decide would use ClusterDNS. In kube-system, Deployments has it already.
+func (f *Facts) needsClusterDNS() bool {
+	c, _ := f.config()
+	return len(f.Objects) > 0 && c.enabled && c.image == "" && f.Namespace != metav1.NamespaceSystem
+}
+
 func (f *Facts) config() (c config, problems lb.Problems) {
 	if f.Config == nil {
 		problems.Addf(lb.InvalidSpec, "there is no ConfigMap %s/%s", f.Namespace, ConfigMap)
@@ -103,10 +115,10 @@ func (f *Facts) workOf(dns *apis.VpcDNS, c *config, broken lb.Problems) Work {
 	if len(w.Problems) > 0 {
 		return w
 	}
-	image := cmp.Or(c.image, imageOf(f.Deployments["coredns"]), imageOf(deployment))
+	image := cmp.Or(c.image, imageOf(f.Deployments[coreDNS]), imageOf(f.ClusterDNS), imageOf(deployment))
 	w.Problems = slices.Concat(broken, f.checkSpec(dns))
 	if len(broken) == 0 && image == "" {
-		w.Problems.Addf(lb.InvalidSpec, "ConfigMap %s/%s: coredns-image is needed, since that namespace has no Deployment coredns", f.Namespace, ConfigMap)
+		w.Problems.Addf(lb.InvalidSpec, "ConfigMap %s/%s: coredns-image is needed, since no Deployment kube-system/coredns can be read", f.Namespace, ConfigMap)
 	}
 
 	wantDeployment, wantRule := deployment.DeepCopy(), copyOf(rule)

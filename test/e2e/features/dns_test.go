@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"path/filepath"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -93,10 +94,10 @@ func lookUp(t tenant, server string) (string, error) {
 }
 
 // grantVpcDNS applies the roles that the chart's value adds.
-func grantVpcDNS() {
+func grantVpcDNS(namespace string) {
 	GinkgoHelper()
 	l.Given(Must(l.Run(filepath.Join(lab.ToolsDir(), "helm"), "template", "ovnlb", lab.RepoPath("dist", "chart"), "--namespace=kube-system",
-		"--set=existingConfigMap=ovnlb,vpcDns.enabled=true", "--show-only=templates/vpc-dns-rbac.yaml")))
+		"--set=existingConfigMap=ovnlb,vpcDns.enabled=true,vpcDns.namespace="+namespace, "--show-only=templates/vpc-dns-rbac.yaml")))
 }
 
 var _ = Describe("VpcDns", func() {
@@ -107,6 +108,31 @@ var _ = Describe("VpcDns", func() {
 		Expect(out).To(HavePrefix("no"))
 	})
 
+	It("outside kube-system, and with no coredns-image, has the image of kube-system/coredns", func() {
+		const namespace = "kube-ovn"
+		coreDNS := func(image string) string {
+			return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: coredns, namespace: kube-system}, spec: {selector: {matchLabels: {app: dns}},
+				template: {metadata: {labels: {app: dns}}, spec: {containers: [{name: coredns, image: %q}]}}}}`, image)
+		}
+		image := func() (string, error) {
+			return l.Kubectl("get", "--namespace="+namespace, "deployment/vpc-dns-apart", "-o=jsonpath={.spec.template.spec.containers[0].image}")
+		}
+		Do(l.AddNamespace(namespace))
+		grantVpcDNS(namespace)
+		// The garbage collector may not know VpcDns yet, so the controller must stay until it has removed the objects.
+		DeferCleanup(func() {
+			defer l.StopController()
+			Eventually(l.Kubectl).WithArguments("get", "--namespace="+namespace, "deployments,slr,services", "-o=name").ShouldNot(ContainSubstring("vpc-dns-apart"))
+			l.AwaitNoRows(RuleOwner("vpc-dns-apart"))
+		})
+		config := strings.NewReplacer("kube-system", namespace, `coredns-image: "coredns:1", `, "").Replace(dnsConfig(vip, ""))
+		l.Given(coreDNS("coredns:2"), config, vpcDNS("apart", red, ""))
+		l.Use("--vpc-dns-namespace=" + namespace)
+		Eventually(image).Should(Equal("coredns:2"))
+		l.Given(coreDNS("coredns:3"))
+		Eventually(image).Should(Equal("coredns:3"))
+	})
+
 	It("is adopted with DNS answering throughout, and then made, changed and deleted", func() {
 		l.Use()
 		l.Given(dnsConfig(vip, ""), vpcDNS("red", red, ""), theirs)
@@ -115,7 +141,7 @@ var _ = Describe("VpcDns", func() {
 
 		By("adoption restarts no pod, and takes off the label for which Kube-OVN v1.17 would delete them")
 		template := Must(field("deployment/vpc-dns-red", ".spec.template"))
-		grantVpcDNS()
+		grantVpcDNS("kube-system")
 		l.Use(serveDNS)
 		Eventually(func() (string, error) {
 			Expect(lookUp(red, vip)).To(Equal(redAnswer))
