@@ -56,7 +56,9 @@ func (c *Controller) followSouthbound(ctx context.Context) {
 	// stopGrace cancels the pending mirror.Forget, or waits for it if it has begun.
 	stopGrace := func() {}
 	defer func() { stopGrace() }()
-	client := c.settings.OVN.Client(southbound.Database, c.settings.OVN.SouthboundAddress)
+	client := c.databaseClient(southbound.Database, c.settings.OVN.SouthboundAddress, "ovn-sb")
+	// A failure says nothing about the database if the attempt began before its members were known.
+	informed := c.knowsMembers()
 	client.Follow(ctx, func(conn *ovsdb.Conn) error {
 		stopGrace()
 		defer func() { stopGrace = after(southboundGrace, mirror.Forget) }()
@@ -70,7 +72,10 @@ func (c *Controller) followSouthbound(ctx context.Context) {
 		return context.Cause(conn.Context())
 	}, func(err error) {
 		c.southbound.Down(err)
-		tried()
+		if informed {
+			tried()
+		}
+		informed = c.knowsMembers()
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -32,7 +33,9 @@ func DefaultTimeouts() Timeouts {
 type Client struct {
 	Database  string
 	Endpoints []Endpoint
-	Timeouts  Timeouts
+	// Discover, if set, is asked at each Connect for more endpoints, which are tried first.
+	Discover func() []Endpoint
+	Timeouts Timeouts
 	// LeaderOnly refuses Raft followers, whose data may lag.
 	LeaderOnly bool
 	// TLSDir is read at each connection, so rotated files take effect.
@@ -42,24 +45,43 @@ type Client struct {
 	// Dial replaces the network, if set.
 	Dial func(context.Context, Endpoint) (net.Conn, error)
 
-	next      int
+	// last is the endpoint of the latest connection.
+	last      Endpoint
 	slowDumps atomic.Int32
 }
 
-// Connect tries each endpoint once, starting after the one used last. The
-// connection ends with ctx, or when its server stops being usable.
+// Connect tries each endpoint once. The connection ends with ctx, or when its server stops being usable.
 func (c *Client) Connect(ctx context.Context) (*Conn, error) {
 	var errs []error
-	for range c.Endpoints {
-		endpoint := c.Endpoints[c.next%len(c.Endpoints)]
-		c.next++
+	for _, endpoint := range c.candidates() {
 		conn, err := c.connect(ctx, endpoint)
 		if err == nil {
+			c.last = endpoint
 			return conn, nil
 		}
 		errs = append(errs, fmt.Errorf("%s: %w", endpoint, err))
 	}
 	return nil, errors.Join(errs...)
+}
+
+// candidates returns the discovered endpoints, and then the others, starting after the one used last.
+// That one always comes at the end, since its server has just failed and may take long to fail again.
+func (c *Client) candidates() []Endpoint {
+	var discovered, ordered []Endpoint
+	if c.Discover != nil {
+		discovered = c.Discover()
+	}
+	next := slices.Index(c.Endpoints, c.last) + 1
+	all := slices.Concat(discovered, c.Endpoints[next:], c.Endpoints[:next])
+	for _, endpoint := range all {
+		if endpoint != c.last && !slices.Contains(ordered, endpoint) {
+			ordered = append(ordered, endpoint)
+		}
+	}
+	if slices.Contains(all, c.last) {
+		ordered = append(ordered, c.last)
+	}
+	return ordered
 }
 
 // Follow runs session on one connection after another, with backoff, until ctx ends.

@@ -34,6 +34,12 @@ type Endpoint struct {
 
 func (e Endpoint) String() string { return string(e.Scheme) + ":" + e.Address }
 
+// At returns the endpoint with the same scheme and port on another host. It reports false for a Unix socket.
+func (e Endpoint) At(host netip.Addr) (Endpoint, bool) {
+	_, port, err := net.SplitHostPort(e.Address)
+	return Endpoint{e.Scheme, net.JoinHostPort(host.String(), port)}, err == nil && e.Scheme != Unix
+}
+
 // ParseEndpoints reads a comma list of tcp:HOST:PORT, ssl:HOST:PORT and
 // unix:PATH. Any host may be in brackets, as Kube-OVN writes it.
 func ParseEndpoints(list string) ([]Endpoint, error) {

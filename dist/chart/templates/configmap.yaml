@@ -34,6 +34,7 @@ data:
   {{- end }}
   {{- with $s.dbIPs }}
   OVN_DB_IPS: {{ quote . }}
+  KUBE_OVN_NAMESPACE: {{ include "ovnlb.kubeOVNNamespace" $ | quote }}
   KUBE_OVN_NB_PORT: {{ quote $s.northboundPort }}
   KUBE_OVN_SB_PORT: {{ quote $s.southboundPort }}
   {{- end }}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -85,16 +86,34 @@ func (f *Finder) centralPods(ctx context.Context, db Database) ([]corev1.Pod, er
 }
 
 // endpoints returns the addresses that the controller uses, or else those of the ovn-central pods.
+// If the controller looks for new members, those come first.
 func (db Database) endpoints(c *Controller, pods []corev1.Pod) []ovsdb.Endpoint {
 	address := c.Settings.OVN.NorthboundAddress
 	if db == Southbound() {
 		address = c.Settings.OVN.SouthboundAddress
 	}
-	endpoints, _ := ovsdb.ParseEndpoints(address)
+	given, _ := ovsdb.ParseEndpoints(address)
 	// A Unix socket's path is valid in the controller's pod, not on this machine.
-	if endpoints = slices.DeleteFunc(endpoints, func(e ovsdb.Endpoint) bool { return e.Scheme == ovsdb.Unix }); len(endpoints) > 0 {
-		return endpoints
+	given = slices.DeleteFunc(given, func(e ovsdb.Endpoint) bool { return e.Scheme == ovsdb.Unix })
+	if len(given) == 0 {
+		return db.endpointsOf(pods)
 	}
+	var members []ovsdb.Endpoint
+	for i := range pods {
+		ip, err := netip.ParseAddr(pods[i].Status.PodIP)
+		if err != nil || !pods[i].Spec.HostNetwork || pods[i].Namespace != c.Settings.OVN.CentralNamespace {
+			continue
+		}
+		if member, ok := given[0].At(ip); ok {
+			members = append(members, member)
+		}
+	}
+	return append(members, given...)
+}
+
+// endpointsOf returns the addresses on which ovn-central's pods say that they listen.
+func (db Database) endpointsOf(pods []corev1.Pod) []ovsdb.Endpoint {
+	var endpoints []ovsdb.Endpoint
 	for i := range pods {
 		env := literalEnv(mainContainer(&pods[i].Spec, centralContainer))
 		scheme := ovsdb.SSL

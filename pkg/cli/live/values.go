@@ -17,6 +17,7 @@ import (
 
 // Values are those of the chart that depend on the cluster. The chart's templates/_found.tpl finds the same ones.
 type Values struct {
+	KubeOVNNamespace      string          `json:"kubeOVNNamespace"`
 	APIServer             APIServerValues `json:"apiServer,omitzero"`
 	OVN                   OVNValues       `json:"ovn,omitzero"`
 	ClusterRouter         string          `json:"clusterRouter,omitempty"`
@@ -50,7 +51,7 @@ type DaemonValues struct {
 
 // Values looks up the chart's values. lacking has an instruction for each one that was not found.
 func (f *Finder) Values(ctx context.Context) (v *Values, lacking []string, err error) {
-	v = &Values{}
+	v = &Values{KubeOVNNamespace: f.KubeOVNNamespace}
 	v.APIServer, err = f.apiServer(ctx)
 	if err != nil {
 		return nil, nil, err

@@ -32,6 +32,7 @@ type Controller struct {
 type OVN struct {
 	NorthboundAddress string `json:"northboundAddress"`
 	SouthboundAddress string `json:"southboundAddress"`
+	CentralNamespace  string `json:"centralNamespace"`
 	TLSDir            string `json:"tlsDir"`
 	Timeout           int    `json:"timeoutSeconds"`
 	ConnectTimeout    int    `json:"connectTimeoutSeconds"`
@@ -64,6 +65,7 @@ func DefaultController(getenv func(string) string) *Controller {
 		OVN: OVN{
 			NorthboundAddress: addressFromEnv(getenv, "NB", "6641"),
 			SouthboundAddress: addressFromEnv(getenv, "SB", "6642"),
+			CentralNamespace:  centralNamespaceFromEnv(getenv),
 			TLSDir:            "/var/run/tls",
 			Timeout:           int(timeouts.Transaction.Seconds()),
 			ConnectTimeout:    int(timeouts.Connect.Seconds()),
@@ -102,6 +104,15 @@ func addressFromEnv(getenv func(string) string, database, port string) string {
 	return strings.Join(endpoints, ",")
 }
 
+// centralNamespaceFromEnv is empty unless OVN_DB_IPS gives the addresses. A whole address
+// may be that of a hosted database, for which this cluster's ovn-central is no substitute.
+func centralNamespaceFromEnv(getenv func(string) string) string {
+	if getenv("OVN_DB_IPS") == "" || getenv("OVN_NB_ADDR") != "" || getenv("OVN_SB_ADDR") != "" {
+		return ""
+	}
+	return cmp.Or(getenv("KUBE_OVN_NAMESPACE"), metav1.NamespaceSystem)
+}
+
 func (*Controller) program() program {
 	return program{"ovnlb-controller", "ControllerConfiguration", "ovnlb-controller turns Services, SwitchLBRules and RouterLBRules into OVN load balancers."}
 }
@@ -115,6 +126,8 @@ func (c *Controller) groups() []group {
 				"The northbound database: a comma `list` of tcp:HOST:PORT, ssl:HOST:PORT or unix:PATH. Default: OVN_NB_ADDR, or OVN_DB_IPS with ENABLE_SSL.")
 			f.StringVar(&o.SouthboundAddress, "ovn-sb-addr", o.SouthboundAddress,
 				"The southbound database, a `list` likewise. Without it, rules' backends are not health-checked, and --locality=auto uses keyed rows.")
+			f.StringVar(&o.CentralNamespace, "ovn-central-namespace", o.CentralNamespace,
+				"Also try the nodes behind the Services ovn-nb and ovn-sb of this `namespace`. Default with OVN_DB_IPS: KUBE_OVN_NAMESPACE, or kube-system.")
 			f.StringVar(&o.TLSDir, "tls-dir", o.TLSDir, "The `directory` with cacert, cert and key, for ssl: addresses.")
 			f.IntVar(&o.Timeout, "ovn-timeout", o.Timeout, "How many `seconds` a transaction may take.")
 			f.IntVar(&o.ConnectTimeout, "ovsdb-con-timeout", o.ConnectTimeout, "How many `seconds` connecting to one member may take.")
@@ -207,6 +220,9 @@ func (o *OVN) check(m *mistakes) {
 	}
 	if o.SouthboundAddress != "" {
 		address("ovn-sb-addr", "ovn.southboundAddress", o.SouthboundAddress)
+	}
+	if o.CentralNamespace != "" {
+		m.name("ovn-central-namespace", "ovn.centralNamespace", o.CentralNamespace)
 	}
 	if secure {
 		_, err := ovsdb.LoadTLS(o.TLSDir)

@@ -60,6 +60,20 @@ func TestFlagsOverrideTheFileAndTheFileTheEnvironment(t *testing.T) {
 	}
 }
 
+func TestOnlyAListOfMembersIsExtended(t *testing.T) {
+	for env, want := range map[string]string{
+		"":                     "",
+		"OVN_DB_IPS=192.0.2.1": "kube-system",
+		"OVN_DB_IPS=192.0.2.1;POD_NAMESPACE=mine":             "kube-system",
+		"OVN_DB_IPS=192.0.2.1;KUBE_OVN_NAMESPACE=ovn":         "ovn",
+		"OVN_DB_IPS=192.0.2.1;OVN_NB_ADDR=tcp:192.0.2.9:6641": "",
+	} {
+		if got := DefaultController(environment(strings.Split(env, ";")...)).OVN.CentralNamespace; got != want {
+			t.Errorf("%s: got %q, want %q", env, got, want)
+		}
+	}
+}
+
 func TestAddressesFromTheEnvironment(t *testing.T) {
 	for env, want := range map[string][2]string{
 		"":                                     {"", ""},

@@ -75,7 +75,7 @@ func layoutSpecs() {
 			env:  raft + `, {name: KUBE_OVN_NB_PORT, value: "7641"}, {name: KUBE_OVN_SB_PORT, value: "7642"}`,
 			args: `--cluster-router=main, --node-switch, hosts, "--service-cluster-ip-range=192.0.2.0/24,2001:db8:96::/112", --non-primary-cni-mode`,
 			more: []string{kubeconfigMap("kube-system", "kube-proxy", "kubeconfig.conf", "https://[2001:db8::1]")},
-		}, `OVN_DB_IPS: "192.0.2.5,2001:db8::6"`, `KUBE_OVN_SB_PORT: "7642"`, "--cluster-router=main", "--node-switch=hosts",
+		}, `OVN_DB_IPS: "192.0.2.5,2001:db8::6"`, `KUBE_OVN_NAMESPACE: "kube-ovn"`, `KUBE_OVN_SB_PORT: "7642"`, "--cluster-router=main", "--node-switch=hosts",
 			"--service-cluster-ip-range=192.0.2.0/24,2001:db8:96::/112", "--non-primary-cni-mode=true", `_HOST: "2001:db8::1"\n.*_PORT: "443"`),
 		Entry("with a single ovn-central", kubeOVNLayout{
 			env: `{name: OVN_DB_IPS, value: ""}`,
