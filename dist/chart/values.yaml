@@ -17,7 +17,7 @@ apiServer: {}
   # port: 6443
 
 ovn:
-  # The node addresses of ovn-central, as in kube-ovn-controller's OVN_DB_IPS.
+  # The node addresses of ovn-central, as in kube-ovn-controller's OVN_DB_IPS. Members that come later are found too.
   # dbIPs: [192.0.2.10, 192.0.2.11, 192.0.2.12]
   # northboundPort: 6641
   # southboundPort: 6642
@@ -64,7 +64,7 @@ daemon:
   port: 10681
   extraArgs: []
   ovsRunDir: /run/openvswitch
-  # The owner of the sockets in ovsRunDir. Kube-OVN runs Open vSwitch as 65534, or as 0 with IPsec.
+  # The owner of the sockets in ovsRunDir. Kube-OVN runs Open vSwitch as 65534, or before v1.17 as 0 with IPsec.
   # runAsUser: 65534
   # The labels of the nodes where it runs as 0 in any case, as with DPDK.
   # rootNodeSelector: {ovn.kubernetes.io/ovs_dp_type: userspace}

@@ -146,6 +146,12 @@ func (s *sandbox) prepare() ([]string, error) {
 	if security := s.spec.SecurityContext; security != nil && security.RunAsUser != nil && security.RunAsGroup != nil {
 		user = fmt.Sprintf("%d:%d", *security.RunAsUser, *security.RunAsGroup)
 	}
+	_, groups, _ := strings.Cut(user, ":")
+	if security := s.pod.SecurityContext; security != nil {
+		for _, group := range security.SupplementalGroups {
+			groups += fmt.Sprint(",", group)
+		}
+	}
 	err := s.writeToken()
 	if err != nil {
 		return nil, err
@@ -159,9 +165,9 @@ func (s *sandbox) prepare() ([]string, error) {
 		case volume.Secret != nil:
 			err = s.writeSecret(volume.Secret, mount.MountPath)
 		case volume.HostPath != nil && volume.HostPath.Path == "/run/openvswitch":
-			// Kube-OVN gives the directory to this user.
+			// The chart has chosen the user that Kube-OVN runs Open vSwitch as.
 			ovsDir = s.path(mount.MountPath)
-			err = errors.Join(os.MkdirAll(ovsDir, 0o755), errOnly(s.node.run("/bin/chown", "-R", "65534:65534", s.node.RunDir)))
+			err = errors.Join(os.MkdirAll(ovsDir, 0o755), errOnly(s.node.run("/bin/chown", "-R", user, s.node.RunDir)))
 		default:
 			err = errors.New("the lab has no such volume")
 		}
@@ -171,7 +177,7 @@ func (s *sandbox) prepare() ([]string, error) {
 	}
 	return []string{
 		"/usr/bin/unshare", "--mount", "/bin/sh", "-euc", containerScript, "container",
-		s.dir, s.node.RunDir, cmp.Or(ovsDir, "-"), s.image.Root, s.image.Path, user,
+		s.dir, s.node.RunDir, cmp.Or(ovsDir, "-"), s.image.Root, s.image.Path, user, groups,
 	}, nil
 }
 

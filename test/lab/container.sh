@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Runs a command as a container would. container.go starts it in a mount namespace of its own.
-dir=$1 ovs_source=$2 ovs_target=$3 image=$4 image_path=$5 user=$6
-shift 6
+dir=$1 ovs_source=$2 ovs_target=$3 image=$4 image_path=$5 user=$6 groups=$7
+shift 7
 
 if [ "$ovs_target" != - ]; then
 	mount --bind -o ro "$ovs_source" "$ovs_target"
@@ -16,4 +16,4 @@ done
 
 # chroot needs three capabilities, and loses them with root.
 exec setpriv --no-new-privs --inh-caps=-all --bounding-set=-all,+sys_chroot,+setuid,+setgid \
-	env "$image_path" "$(command -v chroot)" --userspec="$user" --groups="${user#*:}" "$image" "$@"
+	env "$image_path" "$(command -v chroot)" --userspec="$user" --groups="$groups" "$image" "$@"

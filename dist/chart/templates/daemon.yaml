@@ -25,6 +25,9 @@ spec:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
   template:
     {{- include "ovnlb.pod" (list . "daemon" (ternary $s.rootNodes dict $asRoot)) | nindent 4 }}
+      securityContext:
+        # Open vSwitch's group. A daemon that was installed as root, for IPsec, needs it from Kube-OVN v1.17 on.
+        supplementalGroups: [65534]
       {{- if and $split (not $asRoot) }}
       affinity:
         nodeAffinity:

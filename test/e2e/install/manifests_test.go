@@ -113,6 +113,20 @@ func helmSpecs() {
 		}
 	})
 
+	It("gets a daemon that, installed as root for IPsec, goes on when the sockets change hands and back", func() {
+		Must(shell("helm install ovnlb dist/chart --namespace kube-system --set daemon.runAsUser=0,controller.replicas=1"))
+		DeferCleanup(func() { follow("helm-uninstall") })
+		kubelet.sync()
+		daemon, dir := kubelet.programs(daemonName)[0], l.Nodes[0].RunDir
+		// These are the owners and modes under Kube-OVN v1.17, and before it.
+		for _, sockets := range [][2]string{{"65534:65534", "770"}, {"0:0", "750"}} {
+			Must(shell(fmt.Sprintf("chown -R %s %s && find %[2]s -type s -exec chmod %s {} +", sockets[0], dir, sockets[1])))
+			// A connection that is open outlasts the change, which a restart of Open vSwitch would not let it do.
+			Do(daemon.Restart())
+			Eventually(daemon.Ready).Should(Succeed(), "with sockets of %v", sockets)
+		}
+	})
+
 	It("needs only the image, and gets a Service served, and pprof on request", func() {
 		follow("helm-install")
 		DeferCleanup(func() { follow("helm-uninstall") })
