@@ -52,7 +52,7 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
   - {apiGroups: [kubeovn.io], resources: [switch-lb-rules, router-lb-rules, ovn-eips, ovn-dnat-rules, ips], verbs: [list, watch]}
   - {apiGroups: [kubeovn.io], resources: [switch-lb-rules/status, router-lb-rules/status], verbs: [patch]}
-  # The patch sets the annotation ovnlb.io/router-mac.
+  # The patch sets the annotation ovnlb.io/router-mac, and spec.enableLb.
   - {apiGroups: [kubeovn.io], resources: [subnets], verbs: [list, watch, patch]}
   # Health checks take their source addresses from Vips.
   - {apiGroups: [kubeovn.io], resources: [vips], verbs: [list, watch, create, patch, delete]}
@@ -150,6 +150,9 @@ spec:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
+      securityContext:
+        # Open vSwitch's group. A daemon that was installed as root, for IPsec, needs it from Kube-OVN v1.17 on.
+        supplementalGroups: [65534]
       containers:
         - name: daemon
           command: [ovnlb-daemon]
@@ -290,3 +293,42 @@ spec:
       volumes:
         - name: tls
           secret: {secretName: kube-ovn-tls, optional: true}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: ovnlb-subnets
+  labels:
+    app.kubernetes.io/name: ovnlb
+# kube-ovn-controller stamps enableLb: false on a new Subnet, and the nodes then lose their route to it for good.
+# Refused, it tries again, and by then ovnlb-controller has set the field. So this must match no Subnet that ovnlb leaves alone.
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [kubeovn.io], apiVersions: [v1], resources: [subnets], operations: [UPDATE]}
+  matchConditions:
+    - name: stamps-false
+      expression: "!oldObject.?spec.?enableLb.hasValue() && !object.?spec.?enableLb.orValue(true)"
+    - name: u2o-with-ipv6
+      expression: >-
+        object.?spec.?u2oInterconnection.orValue(false) && !object.?spec.?logicalGateway.orValue(false) &&
+        object.?spec.?cidrBlock.orValue('').contains(':') && object.?spec.?vpc.orValue('') in ['', 'ovn-cluster']
+    - name: steered
+      expression: >-
+        object.?spec.?enableExternalLBAddress.orValue(false) && object.?spec.?vlan.orValue('') != '' &&
+        object.?spec.?provider.orValue('').matches('^(|ovn|.+[.].+[.]ovn)$') &&
+        object.metadata.?annotations[?'ovnlb.io/enabled'].orValue('').trim().lowerAscii() != 'false'
+  validations:
+    - expression: "false"
+      message: "spec.enableLb: must be true on this Subnet; ovnlb-controller sets it, and if that is not running you can"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: ovnlb-subnets
+  labels:
+    app.kubernetes.io/name: ovnlb
+spec:
+  policyName: ovnlb-subnets
+  validationActions: [Deny]

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovnlb/ovnlb/pkg/cli/explain"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
@@ -185,6 +186,11 @@ func (s *planner) previewShared(v *preview, common *assessment, probed map[strin
 	}
 	for subnet := range rules.WrongRouterMACs(s.cluster, s.mirror.RouterMAC) {
 		objects = append(objects, "~ Subnet "+subnet+": annotation "+apis.AnnotationRouterMAC)
+	}
+	for subnet := range cluster.All[*cluster.Subnet](s.cluster) {
+		if cluster.NeedsEnableLB(s.cluster, subnet) && !slices.ContainsFunc(s.mirror.Foreign(), doctor.ShowsKubeOVNBalancing) {
+			objects = append(objects, "~ Subnet "+subnet.Name+": enableLb: true")
+		}
 	}
 	diff = append(diff, slices.Sorted(slices.Values(objects))...)
 	if len(diff) > 0 {

@@ -31,7 +31,7 @@ type Subnet struct {
 	Marker            bool
 	U2O               bool
 	LogicalGateway    bool
-	// EnableLB is spec.enableLb. It matters only to kube-ovn-cni; see Misrouting.
+	// EnableLB is spec.enableLb. It matters only to kube-ovn-cni; see NeedsEnableLB.
 	EnableLB bool
 	// U2OMAC and GatewayMAC are the router port's, from the status and from our annotation.
 	U2OMAC, GatewayMAC lb.MAC
@@ -94,10 +94,18 @@ func (s *Subnet) Steerable() bool {
 	return s.Vlan != "" && s.HasSwitch && s.ExternalAddresses && !s.OptedOut
 }
 
-// Misrouting returns, in no order, the nodes on which kube-ovn-cni replaces the on-link route to an underlay by one
-// through ovn0. It does so for a U2O Subnet without enableLb: true, unless the node's own address is in it.
+// NeedsEnableLB reports whether a Subnet lacks the enableLb: true that its IPv6 ingress IPs need, now or once it has U2O.
+// Without it, kube-ovn-cni replaces a node's on-link route by one through ovn0, and MetalLB's neighbour advertisements go astray.
+// The chart's subnet-policy.yaml repeats these conditions.
+func NeedsEnableLB(index Index, s *Subnet) bool {
+	hasIPv6 := slices.ContainsFunc(s.Ranges, func(r netip.Prefix) bool { return r.Addr().Is6() })
+	return !s.EnableLB && hasIPv6 && s.Steerable() && !s.LogicalGateway && index.VPCOf(s) == index.Options().DefaultVPC
+}
+
+// Misrouting returns, in no order, the nodes on which kube-ovn-cni routes such a Subnet through ovn0.
+// It spares those whose own address is in the Subnet.
 func Misrouting(index Index, s *Subnet) []string {
-	if !s.U2O || s.EnableLB || index.VPCOf(s) != index.Options().DefaultVPC {
+	if !s.U2O || !NeedsEnableLB(index, s) {
 		return nil
 	}
 	var nodes []string

@@ -127,7 +127,7 @@ func (c *Controller) Run(ctx context.Context) error {
 }
 
 func (c *Controller) followNorthbound(ctx context.Context) {
-	client := c.settings.OVN.Client(northbound.Database, c.settings.OVN.NorthboundAddress)
+	client := c.databaseClient(northbound.Database, c.settings.OVN.NorthboundAddress, "ovn-nb")
 	client.LeaderOnly = true
 	client.Follow(ctx, func(conn *ovsdb.Conn) error {
 		session, err := northbound.Open(ctx, conn, func(touched northbound.Touched) {
@@ -160,6 +160,8 @@ func (c *Controller) lead(ctx context.Context, term *leader.Term, eventQueue *ev
 	defer cancel()
 	group.Go(func() { objects.Run(ctx) })
 	group.Go(func() { c.examine(ctx, addresses) })
+	subnetsChanged := make(chan struct{}, 1)
+	group.Go(func() { c.enableSubnets(ctx, subnetsChanged, eventQueue) })
 	if namespace := c.settings.VpcDNSNamespace; namespace != "" {
 		group.Go(func() { vpcdns.Run(ctx, c.api, namespace, c.store, eventQueue) })
 	}
@@ -171,7 +173,7 @@ func (c *Controller) lead(ctx context.Context, term *leader.Term, eventQueue *ev
 		}
 		loop := NewLoop(LoopConfig{
 			Store: c.store, Database: session, Southbound: c.south, Options: c.settings.RenderOptions(session.HashIPv6),
-			Reporter: objects, Addresses: addresses,
+			Reporter: objects, Addresses: addresses, SubnetsChanged: subnetsChanged,
 		})
 		loop.term, loop.metrics, loop.watchdog = term, c.metrics, &c.watchdog
 		c.runLoop(ctx, loop, session)

@@ -65,6 +65,8 @@ type LoopConfig struct {
 	Reporter   Reporter
 	// Addresses lets an owner keep its VPC, and a refused one its addresses, when the database is wiped.
 	Addresses *resolve.AddressIndex
+	// SubnetsChanged is signalled without blocking. It may be nil.
+	SubnetsChanged chan<- struct{}
 }
 
 // Loop keeps one session's database in line with the cluster. One goroutine takes a batch of owners, decides them,
@@ -162,6 +164,9 @@ func (l *Loop) enqueueAll() []lb.Owner {
 
 // enqueue is the store's Listener.
 func (l *Loop) enqueue(c *cluster.State, impact *cluster.Impact, cause kube.Cause) {
+	if cause.Kind == cluster.KindSubnet {
+		signal(l.SubnetsChanged)
+	}
 	now := task{lane: urgent, cause: &cause}
 	if impact.Everything || impact.NodesChanged {
 		// The cluster's variables go before the rows that use them. A node that has gone may leave an empty template row.

@@ -40,7 +40,7 @@ func Advise(reason lb.Reason) (severity Severity, fix string) {
 	case lb.NodeCannotServe:
 		return Error, "Run the backends in the ingress IP's own Subnet, with enableExternalLBAddress: true, or set externalTrafficPolicy: Cluster."
 	case lb.SubnetMisrouted:
-		return Warning, "Set the Subnet's spec.enableLb to true. Then give each node its on-link route back, by taking its address off the bridge " +
+		return Error, "Set the Subnet's spec.enableLb to true. Then give each node its on-link route back, by taking its address off the bridge " +
 			"and putting it on again, or by a reboot."
 	case lb.NoAddress:
 		return Error, "Name an OvnEip that has an address. If it has none, kube-ovn-controller's log says why."

@@ -181,8 +181,8 @@ func (e *examiner) objects() {
 	for i := range e.Balancers {
 		b := &e.Balancers[i]
 		for _, p := range b.Problems {
-			if p.Reason == lb.NewerFormat && e.Newer[b.Owner] != "" || p.Reason == lb.SubnetMisrouted {
-				continue // The RowFormat or the U2ORoute check reports it.
+			if p.Reason == lb.NewerFormat && e.Newer[b.Owner] != "" {
+				continue // The RowFormat check reports it.
 			}
 			check := Objects
 			if p.Reason == lb.NotSteered {

@@ -95,12 +95,17 @@ func IsScoped(row *ovn.Row) bool {
 }
 
 // kubeOVNBalancer checks the flag and the rows, but not the Vpcs' status, which v1.17 blanks while its balancer is on.
+// ShowsKubeOVNBalancing reports whether a row is one through which Kube-OVN's own balancer serves.
+func ShowsKubeOVNBalancing(row *ovn.Row) bool {
+	return IsScoped(row) || IsKubeOVNs(row) && row.Switch != ""
+}
+
 func (e *examiner) kubeOVNBalancer() {
 	var rows []string
 	scoped := false
 	for _, row := range e.Foreign {
 		scoped = scoped || IsScoped(row)
-		if IsScoped(row) || IsKubeOVNs(row) && row.Switch != "" {
+		if ShowsKubeOVNBalancing(row) {
 			rows = append(rows, row.Name)
 		}
 	}

@@ -1,9 +1,6 @@
 package doctor
 
 import (
-	"net/netip"
-	"slices"
-
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
@@ -66,13 +63,10 @@ func (e *examiner) hasUDP() bool {
 func (e *examiner) u2oRoutes() {
 	for s := range cluster.All[*cluster.Subnet](e.Cluster) {
 		nodes := cluster.Misrouting(e.Cluster, s)
-		if len(nodes) == 0 || !s.Steerable() {
+		if len(nodes) == 0 {
 			continue
 		}
 		severity, fix := Advise(lb.SubnetMisrouted)
-		if slices.ContainsFunc(s.Ranges, func(r netip.Prefix) bool { return r.Addr().Is6() }) {
-			severity = Error
-		}
 		e.add(U2ORoute, severity, fix,
 			"the U2O Subnet %s lacks enableLb: true, so kube-ovn-cni routes it through ovn0 on node %s, and hosts on the LAN cannot find its IPv6 ingress IPs",
 			s.Name, Some(nodes)).Subnets = []string{s.Name}

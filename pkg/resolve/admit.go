@@ -47,9 +47,6 @@ func (r *resolution) admit(s *cluster.Service, vip cluster.VIP) (lb.Frontend, bo
 	if s.ExternalLocal {
 		r.checkAnnouncers(vip.IP, subnet, f.Steering != nil)
 	}
-	if f.Steering != nil {
-		r.checkRoutes(subnet)
-	}
 	return f, admitted
 }
 

@@ -62,15 +62,6 @@ func (r *resolution) hostObstacle(backends []*backend, around *cluster.Subnet) s
 	return ""
 }
 
-// checkRoutes warns of a Subnet that the nodes route through OVN, although they are attached to its segment.
-func (r *resolution) checkRoutes(subnet *cluster.Subnet) {
-	if nodes := cluster.Misrouting(r.Index, subnet); len(nodes) > 0 {
-		r.out.Problems.Addf(lb.SubnetMisrouted,
-			"the U2O Subnet %s lacks enableLb: true, so kube-ovn-cni routes it through ovn0 on %s, and hosts on the LAN cannot find its IPv6 ingress IPs",
-			subnet.Name, some(nodes))
-	}
-}
-
 // some names the first few of nodes, sorted, and counts the rest.
 func some(nodes []string) string {
 	const most = 5

@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 // Places in an underlay subnet, counted from its first address. All below firstUnderlayPod are in excludeIps.
@@ -40,8 +43,6 @@ type SubnetSpec struct {
 	VLAN                    int
 	U2O, LogicalGateway     bool
 	EnableExternalLBAddress bool
-	// Stamped leaves enableLb false on a U2O underlay, where the manual has the operator set it.
-	Stamped bool
 }
 
 // Subnet is a Subnet object and its logical switch.
@@ -202,8 +203,8 @@ func (s *Subnet) publish() error {
 		"cidrBlock": s.CIDR, "gateway": s.Gateway.String(), "excludeIps": texts(s.Gateway),
 	}
 	if s.Name != JoinSubnet {
-		// Kube-OVN stamps false once its own balancer is off.
-		spec["enableLb"] = s.U2O && s.EnableExternalLBAddress && !s.Stamped
+		// Kube-OVN stamps false once its own balancer is off, and leaves a value that is there.
+		spec["enableLb"] = s.EnablesLB()
 	}
 	status := fields{"u2oInterconnectionIP": "", "u2oInterconnectionMAC": "", "u2oInterconnectionVPC": ""}
 	if s.underlay() {
@@ -221,6 +222,18 @@ func (s *Subnet) publish() error {
 	// A real kube-ovn-daemon removes the routes to a Subnet without it.
 	status["conditions"] = []fields{{"type": "Validated", "status": "True"}}
 	return s.lab.publish("Subnet", fields{"name": s.Name, "annotations": s.Annotations}, spec, status)
+}
+
+// EnablesLB reports whether the Subnet object exists, and has spec.enableLb: true.
+func (s *Subnet) EnablesLB() bool {
+	ctx, cancel := s.lab.bounded()
+	defer cancel()
+	object, err := s.lab.Dynamic.Resource(Subnets).Get(ctx, s.Name, metav1.GetOptions{})
+	if err != nil {
+		return false
+	}
+	enabled, _, _ := unstructured.NestedBool(object.Object, "spec", "enableLb")
+	return enabled
 }
 
 // SetU2O adds or removes an underlay's router port. Each call with true gives the port a new MAC.

@@ -28,8 +28,6 @@ spec:
   gateway: 198.51.100.1
   vlan: provider-vlan0
   enableExternalLBAddress: true
-  # Left out, Kube-OVN sets this to false, and with U2O the nodes then misroute the subnet.
-  enableLb: true
   excludeIps:
     # The network's own hosts, and the pool below.
     - 198.51.100.1..198.51.100.31

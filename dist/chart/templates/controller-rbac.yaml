@@ -22,7 +22,7 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
   - {apiGroups: [kubeovn.io], resources: [switch-lb-rules, router-lb-rules, ovn-eips, ovn-dnat-rules, ips], verbs: [list, watch]}
   - {apiGroups: [kubeovn.io], resources: [switch-lb-rules/status, router-lb-rules/status], verbs: [patch]}
-  # The patch sets the annotation ovnlb.io/router-mac.
+  # The patch sets the annotation ovnlb.io/router-mac, and spec.enableLb.
   - {apiGroups: [kubeovn.io], resources: [subnets], verbs: [list, watch, patch]}
   # Health checks take their source addresses from Vips.
   - {apiGroups: [kubeovn.io], resources: [vips], verbs: [list, watch, create, patch, delete]}

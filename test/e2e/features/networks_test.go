@@ -75,7 +75,6 @@ var _ = Describe("A pod that forwards", func() {
 var _ = Describe("An ingress IP that is routed to two nodes", func() {
 	It("is steered on both once its pool names the Subnet, and keeps the client's address", func() {
 		l.Use()
-		Do(l.StartDaemons(lab.ProgramOptions{}))
 		wire := Must(l.AddSubnet(lab.SubnetSpec{
 			Name: "wire", Provider: "provider", VLAN: 200, CIDR: "198.51.100.192/26,2001:db8:102::/64", U2O: true, EnableExternalLBAddress: true,
 		}))

@@ -3,6 +3,8 @@ package hosts_test
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -128,21 +130,66 @@ var _ = Describe("kube-proxy cannot serve, and an Event names the node for,", fu
 	})
 })
 
-var _ = Describe("A U2O Subnet that Kube-OVN has stamped with enableLb: false", func() {
-	It("is named by an Event and by doctor, until the field is set", func() {
-		fresh := Must(l.AddSubnet(lab.SubnetSpec{
-			Name: "fresh", Provider: "provider", VLAN: 300, CIDR: "198.51.100.192/26,2001:db8:103::/64", U2O: true, EnableExternalLBAddress: true, Stamped: true,
-		}))
-		l.GivenPods(lab.PodSpec{Name: "fresh", Subnet: "fresh", Node: n1, Labels: map[string]string{"fresh": "yes"}})
-		expose("fresh", "fresh", "Local", fresh, n1)
-		l.AwaitEvent(ServiceOwner("fresh"), "SubnetMisrouted", "the U2O Subnet fresh lacks enableLb: true")
-		doctor := func() string {
-			// Its status is 1 either way, since the lab has no pods for ovnlb.
-			out, _ := l.Run(Must(lab.Binary("kubectl-ovnlb")), "doctor", "--ovnlb-namespace=kube-public", "--ovn-nb-addr="+l.NBAddr, "--ovn-sb-addr="+l.SBAddr)
-			return out
+var _ = Describe("A U2O Subnet with IPv6 and enableExternalLBAddress", func() {
+	// subnet is as a user writes it, and as kube-ovn-controller has yet to see it.
+	subnet := func(name, spec string) string {
+		return fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: %s}, spec: {vlan: %s, u2oInterconnection: true, %s}}", name, wire.VlanName(), spec)
+	}
+	enableLB := func(name string) (string, error) {
+		return l.Kubectl("get", "subnet", name, "-o=jsonpath={.spec.enableLb}")
+	}
+	doctor := func() string {
+		// Its status is 1 either way, since the lab has no pods for ovnlb.
+		out, _ := l.Run(Must(lab.Binary("kubectl-ovnlb")), "doctor", "--ovnlb-namespace=kube-public", "--ovn-nb-addr="+l.NBAddr, "--ovn-sb-addr="+l.SBAddr)
+		return out
+	}
+
+	It("cannot be stamped with enableLb: false, and gets true, which no other Subnet does", func() {
+		stamp := func(name string) (string, error) {
+			return l.Kubectl("patch", "subnet", name, "--dry-run=server", "--type=merge", `--patch={"spec": {"enableLb": false}}`)
 		}
-		Expect(doctor()).To(MatchRegexp(`error +u2o-route: the U2O Subnet fresh .*\n +Fix: Set the Subnet's spec.enableLb to true`))
-		Must(l.Kubectl("patch", "subnet", "fresh", "--type=merge", `--patch={"spec": {"enableLb": true}}`))
+		const steered = `cidrBlock: "2001:db8:105::/64", enableExternalLBAddress: true`
+		others := map[string]string{
+			"ipv4":      subnet("ipv4", "cidrBlock: 203.0.113.0/26, enableExternalLBAddress: true"),
+			"unsteered": subnet("unsteered", `cidrBlock: "2001:db8:104::/64"`),
+			"tenants":   subnet("tenants", steered+", vpc: red"),
+			"gateway":   subnet("gateway", steered+", logicalGateway: true"),
+			"foreign":   subnet("foreign", steered+", provider: macvlan.default"),
+			"opted-out": subnet(`opted-out, annotations: {ovnlb.io/enabled: "False"}`, steered),
+		}
+		DeferCleanup(l.Use)
+		l.StopController()
+		l.Given(append(slices.Collect(maps.Values(others)), subnet("early", steered))...)
+		Eventually(func() error { _, err := stamp("early"); return err }).Should(MatchError(ContainSubstring("ovnlb-controller sets it")))
+
+		l.Use()
+		Eventually(enableLB).WithArguments("early").Should(Equal("true"))
+		l.Given(subnet("new", steered))
+		Eventually(enableLB).WithArguments("new").Should(Equal("true"))
+		Expect(l.Events("Subnet", "default", "early")).To(BeEmpty())
+		for name := range others {
+			Expect(enableLB(name)).To(BeEmpty(), name)
+			Must(stamp(name))
+		}
+	})
+
+	It("keeps enableLb: false while Kube-OVN balances, and then gets true, with an Event since the nodes have seen it", func() {
+		const theirs = "cluster-tcp-loadbalancer"
+		DeferCleanup(l.Use)
+		l.StopController()
+		DeferCleanup(l.NBCtl, "--if-exists", "lb-del", theirs)
+		Must(l.NBCtl("lb-add", theirs, "203.0.113.77:80", "10.16.0.200:80", "--", "ls-lb-add", lab.DefaultSubnet, theirs))
+		stamped := Must(l.AddSubnet(lab.SubnetSpec{
+			Name: "stamped", Provider: "provider", VLAN: 300, CIDR: "198.51.100.192/26,2001:db8:103::/64", U2O: true, EnableExternalLBAddress: true,
+		}))
+		l.Use()
+		Eventually(l.NBCtl).WithArguments("get", "Logical_Switch", stamped.Name, "load_balancer_group").ShouldNot(Equal("[]"))
+		Expect(doctor()).To(MatchRegexp(`error +u2o-route: the U2O Subnet stamped `))
+		Expect(stamped.EnablesLB()).To(BeFalse())
+
+		Must(l.NBCtl("lb-del", theirs))
+		l.AwaitEvent("Subnet/stamped", "SubnetMisrouted", "on-link route on node node-1, node-2, node-3")
+		Expect(stamped.EnablesLB()).To(BeTrue())
 		Expect(doctor()).To(MatchRegexp(`ok +u2o-route`))
 	})
 })

@@ -66,6 +66,11 @@ var _ = l.Register(lab.Options{}, func() {
 		Do(l.StartMetalLB())
 	}
 	if lab.HasKubeOVNDaemon() {
+		// The lab validates a Subnet as it makes it, which leaves the controller no time to come first.
+		steer()
+		for _, n := range []*network{u2o, tagged, swapped, plain, walled} {
+			Eventually(n.EnablesLB).Should(BeTrue())
+		}
 		Do(l.StartKubeOVNDaemons())
 	}
 })
