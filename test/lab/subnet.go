@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 // Places in an underlay subnet, counted from its first address. All below firstUnderlayPod are in excludeIps.
@@ -40,8 +43,6 @@ type SubnetSpec struct {
 	VLAN                    int
 	U2O, LogicalGateway     bool
 	EnableExternalLBAddress bool
-	// Stamped leaves enableLb false on a U2O underlay, where the manual has the operator set it.
-	Stamped bool
 	// LeftToKubeOVN is how many addresses at the end of the range the lab never uses. All others are then in excludeIps,
 	// since a real kube-ovn-controller does not learn of the pods that the lab adds while it runs.
 	LeftToKubeOVN int
@@ -205,8 +206,8 @@ func (s *Subnet) publish() error {
 		"cidrBlock": s.CIDR, "gateway": s.Gateway.String(), "excludeIps": texts(s.Gateway),
 	}
 	if s.Name != JoinSubnet {
-		// Kube-OVN stamps false once its own balancer is off.
-		spec["enableLb"] = s.U2O && s.EnableExternalLBAddress && !s.Stamped
+		// Kube-OVN stamps false once its own balancer is off, and leaves a value that is there.
+		spec["enableLb"] = s.EnablesLB()
 	}
 	status := fields{"u2oInterconnectionIP": "", "u2oInterconnectionMAC": "", "u2oInterconnectionVPC": ""}
 	if s.underlay() {
@@ -237,6 +238,18 @@ func (s *Subnet) rangesUpTo(place int) []string {
 // Contains reports whether an address is in the subnet's range.
 func (s *Subnet) Contains(addr netip.Addr) bool {
 	return slices.ContainsFunc(s.ranges, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
+}
+
+// EnablesLB reports whether the Subnet object exists, and has spec.enableLb: true.
+func (s *Subnet) EnablesLB() bool {
+	ctx, cancel := s.lab.bounded()
+	defer cancel()
+	object, err := s.lab.Dynamic.Resource(Subnets).Get(ctx, s.Name, metav1.GetOptions{})
+	if err != nil {
+		return false
+	}
+	enabled, _, _ := unstructured.NestedBool(object.Object, "spec", "enableLb")
+	return enabled
 }
 
 // SetU2O adds or removes an underlay's router port. Each call with true gives the port a new MAC.

@@ -72,13 +72,13 @@ var _ = Describe("A row of a newer format", func() {
 		slices.Concat(newer, witness).serve()
 		l.StopController()
 		for _, row := range newer.rows() {
-			Must(l.NBCtl("set", "Load_Balancer", row.UUID, fmt.Sprintf("external_ids:%q=3", formatKey), "options:from_the_future=true"))
+			Must(l.NBCtl("set", "Load_Balancer", row.UUID, fmt.Sprintf("external_ids:%q=4", formatKey), "options:from_the_future=true"))
 			DeferCleanup(func() { Must(l.NBCtl("--if-exists", "destroy", "Load_Balancer", row.UUID)) })
 		}
 		rows := newer.rows()
 
 		use()
-		l.AwaitEvent(onlyService.key, "NewerFormat", "format 3")
+		l.AwaitEvent(onlyService.key, "NewerFormat", "format 4")
 		DeferCleanup(web[0].SetReady, true)
 		Do(web[0].SetReady(false))
 		witness.awaitBackends(web[1:]...)

@@ -2,8 +2,10 @@ package matrix_test
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -40,6 +42,7 @@ func runBatch(net *network, cases pairs.Batch) {
 
 	b.pinAndRefuse()
 	stage := "before the event"
+	b.awaitRows()
 	settle(stage, probes)
 	judge(stage, probes, func(p *probe) error { return p.firstPackets(1) })
 	if steps := b.steps(); len(steps) > 0 {
@@ -48,6 +51,7 @@ func runBatch(net *network, cases pairs.Batch) {
 			By(s.name)
 			s.take()
 			stage = "after " + s.name
+			b.awaitRows()
 			settle(stage, probes)
 		}
 		judge(stage, probes, func(p *probe) error { return p.firstPackets(freshPorts) })
@@ -58,6 +62,34 @@ func runBatch(net *network, cases pairs.Batch) {
 		outcomes = append(outcomes, outcome{t.String(), t.probes})
 	}
 	report(outcomes...)
+}
+
+// awaitRows waits until the rows have caught up with the backends, since a small sample can miss one that has yet to leave.
+// It judges nothing: if the rows stay behind, the packets show it.
+func (b *batch) awaitRows() {
+	_ = lab.Poll(lab.Stretch(*patience), func() error {
+		rows, err := l.Rows("")
+		for _, t := range b.trials {
+			if err == nil && !t.hasCaughtUp(rows) {
+				err = fmt.Errorf("the rows of %s are behind", t)
+			}
+		}
+		return err
+	})
+}
+
+func (t *trial) hasCaughtUp(rows []lab.Row) bool {
+	lists := ""
+	for _, row := range rows {
+		isOwn := strings.HasPrefix(row.Owner(), t.kind()+"/") && strings.HasSuffix(row.Owner(), "/"+t.name())
+		if isOwn && row.Options["reject"] == "true" {
+			lists += "," + strings.Join(slices.Collect(maps.Values(row.VIPs)), ",")
+		}
+	}
+	return !slices.ContainsFunc(t.team.pods, func(pod *lab.Pod) bool {
+		hasIPv4, hasIPv6 := strings.Contains(lists, ","+pod.IPs.V4().String()+":"), strings.Contains(lists, "["+pod.IPs.V6().String()+"]")
+		return hasIPv4 != t.team.ready[pod] || hasIPv6 != t.team.ready[pod]
+	})
 }
 
 func (b *batch) skips() bool {

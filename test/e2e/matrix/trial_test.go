@@ -152,6 +152,7 @@ func (t *trial) addProbes() {
 				return t.Promised(world, t.describe(c))
 			}
 			p.mayBreak = func(backend string) bool { return t.LosesHairpin() && pairs.SeesVIP(t.describe(c), backend) }
+			p.holdsNothing = t.Event == pairs.ControllerRestart && t.describe(c).Client == pairs.Itself && p.request.Protocol == lab.UDP
 			p.source = func(backend string) netip.Addr {
 				if pairs.SeesVIP(t.describe(c), backend) {
 					return t.vips[family]

@@ -117,8 +117,10 @@ func (p Promise) KeepsTCP(backend string, earlier Promise) bool {
 }
 
 // LosesHairpin reports whether OVN may break an open connection of a backend to itself. It turns such packets back only
-// while a row lists the backend.
-func (c Case) LosesHairpin() bool { return c.Event == Blip || c.Event == Rollout }
+// while a row lists the backend, and a restart of ovn-controller loses the state with which it does so.
+func (c Case) LosesHairpin() bool {
+	return c.Event == Blip || c.Event == Rollout || c.Event == ControllerRestart
+}
 
 // Follows returns who may answer a UDP socket that never stops sending, two seconds after any event.
 func (p Promise) Follows() []string {
