@@ -45,7 +45,6 @@ var _ = l.Register(lab.Options{WithoutCRDs: lateCRDs, DummyDatapath: true}, func
 	l.Use()
 	Do(l.StartDaemons(lab.ProgramOptions{}))
 	Do(l.InstallCRDs(lateCRDs...))
-	Do(l.StartDaemons(lab.ProgramOptions{}))
 	external = Must(l.AddSubnet(lab.SubnetSpec{Name: "external", Provider: "provider", CIDR: "198.51.100.0/25,2001:db8:100::/64"}))
 	const ipv4, ipv6 = "10.30.0.0/24", "fd00:10:30::/64"
 	red, blue = addTenant("red", ipv4+","+ipv6), addTenant("blue", ipv4+","+ipv6)

@@ -136,11 +136,16 @@ func startDaemons() {
 }
 
 // rowsOf returns the rows of some owners, but for the keyed ones of IPv6, in which format 2 has each VIP in a variable.
+// It leaves out the number of their format.
 func rowsOf(keys ...string) []lab.Row {
 	GinkgoHelper()
-	return slices.DeleteFunc(Must(l.Rows("")), func(row lab.Row) bool {
+	rows := slices.DeleteFunc(Must(l.Rows("")), func(row lab.Row) bool {
 		return !slices.Contains(keys, row.Owner()) || strings.HasSuffix(row.Name, "/keyed-ipv6")
 	})
+	for _, row := range rows {
+		delete(row.ExternalIDs, formatKey)
+	}
+	return rows
 }
 
 var _ = Describe("What format 2 stored", func() {
@@ -155,7 +160,7 @@ var _ = Describe("What format 2 stored", func() {
 		written.load()
 		c.loadFlows(written)
 
-		// These owners have the same rendering on every OVN, so none of these rows should be written.
+		// These owners have the same rendering on every OVN, so only the number of their format should change.
 		unchanged := []string{ServiceOwner("large"), RuleOwner("checked"), nodeService.key, zoneService.key}
 		if abilities.PreferLocal {
 			unchanged = slices.Delete(unchanged, 1, 2)
@@ -174,13 +179,21 @@ var _ = Describe("What format 2 stored", func() {
 		everyOwner.awaitRendered(fitting(abilities))
 		Eventually(func() float64 { return gauge("ovnlb_queue_depth") + gauge("ovnlb_paced_owners") }).Should(BeZero())
 		Do(l.Sync())
+		awaitFormat("3")
+		for _, node := range l.Nodes {
+			Expect(node.Flows(c.bridge())).To(ContainElements(written.Flows[node.Name]))
+		}
+		stranger := From(l.Outside, Port80(c.lan.Pool(0)).As(Must(c.lan.AddOutsideAddress())))
+		Verify(stranger.IsDropped())
+
+		By("mending the Service, whose ranges then go into ACLs")
+		l.Given(c.shopManifest())
+		Eventually(l.NBList).WithArguments("ACL", "name=ovnlb-source-ranges").Should(HaveLen(4))
+		Do(l.Sync())
 		steady.flowing().expectNoConnectionLost(1)
 		expectAlive()
 		Expect(rowsOf(unchanged...)).To(Equal(rows))
 		Expect(ours(n1.Chassis)).NotTo(ContainElement(MatchRegexp(`[0-9a-f]{32}_a$`)), "a VIP's own variable")
-		for _, node := range l.Nodes {
-			Expect(node.Flows(c.bridge())).To(ContainElements(written.Flows[node.Name]))
-		}
-		Verify(From(l.Outside, Port80(c.lan.Pool(0)).As(Must(c.lan.AddOutsideAddress()))).IsDropped())
+		Verify(stranger.IsDropped())
 	})
 })

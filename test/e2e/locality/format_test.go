@@ -32,7 +32,7 @@ func awaitFormat(format string) {
 // awaitTakenOver waits until the rows fit this OVN, and no list of backends is left in a variable.
 func awaitTakenOver() {
 	GinkgoHelper()
-	awaitFormat("2")
+	awaitFormat("3")
 	everyOwner.awaitRendered(fitting(abilities))
 	Eventually(variables).Should(HaveEach(Not(ContainElement(ContainSubstring(":80")))))
 	Do(l.Sync())
