@@ -1,6 +1,6 @@
 version: "2"
 run:
-  timeout: 10m
+  timeout: 30m
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, depguard, durationcheck, errorlint, forbidigo, gocheckcompilerdirectives, misspell, nolintlint, unconvert, wastedassign]

@@ -43,17 +43,22 @@ demo: setup-lab build ## Run the examples with real packets; KEEP=1 leaves the l
 	$(GO) build -o $(OVNLB_BIN_DIR)/demo ./test/demo
 	@$(OVNLB_BIN_DIR)/demo $(if $(filter-out 0,$(KEEP)),--keep)
 
-# The suites that hold ovnlb to a deadline run alone. An emulated guest keeps one core busy, and leaves the other to the newest OVN.
+# SEED chooses the order of the specs, the matrix's cases and the soak's faults.
+SEED ?= 1
+export OVNLB_SEED = $(SEED)
+
+# The suites that hold ovnlb to a deadline mostly wait, so the tests without packets take what they leave of the cores.
+# An emulated guest keeps one core busy, and leaves the other to the newest OVN.
 test: setup setup-tools setup-kernel ## Run every test, under the race detector
 	@$(MAKE) $(steps) timed-build-test-image
-	@$(MAKE) $(steps) -j2 timed-test-e2e-pool test-without-packets
-	@$(MAKE) $(steps) timed-test-e2e-deadlines
+	@$(MAKE) $(steps) timed-test-e2e-pool
+	@$(MAKE) $(steps) -j2 timed-test-e2e-deadlines test-without-packets
 	@$(MAKE) $(steps) -j2 timed-test-e2e-newest timed-test-kernel
 
 steps = --no-print-directory --keep-going --output-sync=target
 
 test-without-packets:
-	@$(MAKE) $(steps) -j1 timed-test-unit timed-fuzz
+	@nice -n 15 $(MAKE) $(steps) -j1 timed-test-unit timed-fuzz
 
 timed-%:
 	@hack/timed.sh $* $(MAKE) --no-print-directory $(if $(filter build-%,$*),,--assume-old=build-race --assume-old=build-test-image) $*
@@ -68,7 +73,7 @@ test-unit: setup-lab setup-race ## Run the tests that send no packets; the model
 # These suites hold ovnlb to a deadline.
 DEADLINES = /test/(e2e/resilience|e2e/packets|soak)$$
 # The longest go first, so that none is left running alone at the end.
-longest = $(foreach name,resilience locality install owners mainjob,$(filter %/e2e/$(name),$(1)))
+longest = $(foreach name,resilience locality install owners underlay features matrix mainjob,$(filter %/e2e/$(name),$(1)))
 in-order = $(call longest,$(1)) $(filter-out $(call longest,$(1)),$(1))
 suites = $(strip $(call in-order,$(shell $(GO) list $(E2E) | grep -Ev '/test/(scenario|model)$$' | grep -E $(1) '$(DEADLINES)')))
 # Without -v, go test would hide which specs were skipped.
@@ -83,7 +88,7 @@ test-e2e-deadlines: setup build-race
 	$(call run-suites,2,$(call suites))
 
 test-e2e-newest: setup build-race ## Run the suites that depend on OVN's version on Debian sid's (needs root)
-	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality ./test/e2e/underlay)
+	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality ./test/e2e/underlay ./test/e2e/affinity)
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/features) -ginkgo.focus='follows its gateway|outside UDP client'
 
 # KERNEL_E2E chooses the suites, each of which boots one guest. DATAPATH=kernel-emulated does without KVM.
@@ -100,13 +105,12 @@ fuzz: setup-race ## Fuzz each parser for FUZZTIME, a count or a duration
 	@GO=$(GO) hack/fuzz.sh $(FUZZTIME)
 
 FAULTS ?= 1000
-SEED ?= 1
 
 soak: setup-lab build ## Inject FAULTS faults, chosen by SEED, under churn and traffic (needs root)
 	$(GO) test -count=1 -timeout=0 -v ./test/soak -faults=$(FAULTS) -seed=$(SEED)
 
 matrix: setup-lab build ## Test every pair of situations, in cases chosen by SEED (needs root)
-	$(GO) test -count=1 -timeout=30m -v ./test/e2e/matrix -whole -seed=$(SEED) $(TESTFLAGS)
+	$(GO) test -count=1 -timeout=30m -v ./test/e2e/matrix -whole $(TESTFLAGS)
 
 # A release takes its version from the tag. Between tags it is a pre-release that names the commit.
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-g$$(git rev-parse --short HEAD)")

@@ -26,6 +26,9 @@ type change struct {
 // nextChanges returns one change of each kind. They must be made in order.
 func (r *rig) nextChanges() []change {
 	i := r.serial * 7919 % len(r.apps)
+	if r.apps[i].feature == withRanges {
+		i++ // Such a change is to two rows, and changeFeatures times it.
+	}
 	backend := r.replace(i)
 	a, spare := r.apps[i], r.spare
 	slice, service := a.slice(), spare.service()

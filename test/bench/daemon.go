@@ -55,9 +55,10 @@ func benchDaemon(s *settings) {
 		for _, a := range apps[:changes] {
 			a.pods = a.pods[1:] // This node's only backend.
 			quiesce(l, 100*time.Millisecond)
+			committed := scrape(daemon)[bundles]
 			began = time.Now()
 			c.updateSlice(a.slice())
-			every(10*time.Millisecond, "the flow to go", func() bool { return flows() < total })
+			every(10*time.Millisecond, "the flow to go", func() bool { return scrape(daemon)[bundles] > committed })
 			took, total = append(took, time.Since(began)), flows()
 		}
 		figure("A backend leaves the node, until its flow is gone", "%v", took)
@@ -66,7 +67,7 @@ func benchDaemon(s *settings) {
 		for _, match := range regexp.MustCompile(`changed=(\d+)`).FindAllStringSubmatch(daemon.Log()[logged:], -1) {
 			largest = max(largest, must(strconv.Atoi(match[1])))
 		}
-		// One flow lets the Service's frames in, and one the ICMP errors.
+		// The flow that lets the Service's frames in goes, and one for its open connections comes.
 		bound("Most flows in one of those bundles", float64(largest), 2, "")
 		if onBridge := len(must(node.Flows(l.Provider("physical").Bridge))); float64(onBridge) != total {
 			check(fmt.Errorf("the daemon counts %v flows and the bridge has %d", total, onBridge))

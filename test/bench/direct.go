@@ -81,25 +81,31 @@ func vipsOf(a app) ovsdb.Encoded {
 
 // insertRows writes the rows that the controller would. The services shape
 // checks that, by seeing that a controller started on them writes nothing.
-func insertRows(apps ...app) []byte {
+func insertRows(apps ...app) []byte { return encode(insertions(apps)...) }
+
+func insertions(apps []app) []object {
 	var operations []object
 	var ids []uuid.UUID
 	for _, a := range apps {
 		owner := "Service/" + namespace + "/" + a.name
 		ids = append(ids, rowID(a))
-		operations = append(operations, object{"op": "insert", "table": "Load_Balancer", "uuid": rowID(a), "row": object{
+		row := object{
 			"name": "ovnlb/" + owner + "/tcp", "protocol": "tcp", "vips": vipsOf(a), "options": ovsdb.EncodeMap(map[string]string{"reject": "true"}),
 			"external_ids": ovsdb.EncodeMap(map[string]string{
 				ovn.KeyOwner: owner, ovn.KeyFormat: ovn.CurrentFormat, ovn.KeyVPC: lab.DefaultVPC,
 				// A row that is timed before its Service exists still needs a UID of the usual length.
 				"ovnlb.io/uid": cmp.Or(string(a.uid), rowID(a).String()),
 			}),
-		}})
+		}
+		if a.feature == withAffinity {
+			row["options"], row["selection_fields"] = ovsdb.EncodeMap(map[string]string{"reject": "true", "affinity_timeout": "10800"}), "ip_src"
+		}
+		operations = append(operations, object{"op": "insert", "table": "Load_Balancer", "uuid": rowID(a), "row": row})
 	}
-	return encode(append(operations, object{
+	return append(operations, object{
 		"op": "mutate", "table": "Load_Balancer_Group", "where": where("name", ovn.GroupName(lab.DefaultVPC)),
 		"mutations": [][]any{{"load_balancer", "insert", ovsdb.EncodeUUIDs(ids)}},
-	})...)
+	})
 }
 
 func updateRow(a app) []byte {
@@ -110,9 +116,9 @@ func deleteRow(a app) []byte {
 	return encode(object{"op": "delete", "table": "Load_Balancer", "where": where("_uuid", ovsdb.EncodeUUID(rowID(a)))})
 }
 
-// wipe removes the rows of Services, and waits until OVN has finished with that.
+// wipe removes the rows and ACLs of Services, and waits until OVN has finished with that.
 func (d *direct) wipe(l *lab.Lab) {
-	d.send(encode(object{"op": "delete", "table": "Load_Balancer", "where": [][]any{}}))
+	d.send(encode(object{"op": "delete", "table": "Load_Balancer", "where": [][]any{}}, clearACLs()))
 	quiesce(l, 300*time.Millisecond)
 }
 

@@ -45,7 +45,10 @@ type app struct {
 	vip  netip.Addr
 	pods []pod
 	// uid is set once the API server has the Service.
-	uid types.UID
+	uid     types.UID
+	feature feature
+	// ingress is set with source ranges.
+	ingress netip.Addr
 }
 
 func newApp(i int) app {
@@ -69,13 +72,15 @@ func newApps(from, to int) []app {
 func (a app) key() string { return a.vip.String() + ":80" }
 
 func (a app) service() *corev1.Service {
-	return &corev1.Service{
+	s := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: a.name, Labels: map[string]string{"app": a.name}},
 		Spec: corev1.ServiceSpec{
 			ClusterIP: a.vip.String(),
 			Ports:     []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: intstr.FromInt32(8080), Protocol: corev1.ProtocolTCP}},
 		},
 	}
+	a.addFeature(&s.Spec)
+	return s
 }
 
 // fedService has what the API server would have added.
@@ -106,6 +111,9 @@ func (a app) slice() *discoveryv1.EndpointSlice {
 func (a app) replaced(n int) (app, string) {
 	first := a.pods[0]
 	first.ip = offset("10.128.0.0", n)
+	if a.feature == withRanges {
+		first.ip = offset("10.33.0.0", n%(1<<16-1))
+	}
 	a.pods = append([]pod{first}, a.pods[1:]...)
 	return a, first.ip.String() + ":8080"
 }
@@ -165,6 +173,9 @@ func (c api) createApps(apps []app) {
 	inParallel(len(apps), func(i int) {
 		c.createBackends(apps[i])
 		apps[i].uid = c.createService(apps[i].service()).UID
+		if apps[i].ingress.IsValid() {
+			check(c.SetIngress(namespace, apps[i].name, apps[i].ingress))
+		}
 	})
 }
 

@@ -18,6 +18,8 @@ type rig struct {
 	apps         []app
 	// spare has its backends but no Service.
 	spare app
+	// isMixed gives some of the apps affinity, and some source ranges.
+	isMixed bool
 	// serial makes each replaced backend new.
 	serial int
 }
@@ -30,6 +32,9 @@ func newRig(s *settings, l *lab.Lab) *rig {
 
 func (r *rig) grow(to int) {
 	more := newApps(len(r.apps)+1, to+1)
+	for i := 0; r.isMixed && i < len(more); i++ {
+		more[i] = more[i].mixed(len(r.apps) + 1 + i)
+	}
 	r.createApps(more)
 	r.apps = append(r.apps, more...)
 }
@@ -49,7 +54,9 @@ func (r *rig) start() (*lab.Program, time.Time) {
 
 func benchServices(s *settings) {
 	withLab(lab.Options{ControlPlaneOnly: true, ServiceCIDR: serviceCIDR}, func(l *lab.Lab) {
+		addMixedUnderlay(l)
 		r := newRig(s, l)
+		r.isMixed = true
 		must(r.ServiceAccountKubeconfig("ovnlb-controller"))
 		small, _ := r.measure(s.services / 10)
 		large, pairs := r.measure(s.services)
@@ -64,7 +71,7 @@ func benchServices(s *settings) {
 // measure returns an endpoint change's times to northbound, and the pairs for the chart.
 func (r *rig) measure(services int) (samples, []comparison) {
 	r.grow(services)
-	heading("%d Services, %d backends and IP objects each, real API server", services, backendsPer)
+	heading("%d Services, a tenth with affinity and a tenth with source ranges, %d backends and IP objects each, real API server", services, backendsPer)
 	var cold, restarts, list, insert samples
 	peak := 0.0
 	for range coldStarts {
@@ -80,9 +87,9 @@ func (r *rig) measure(services int) (samples, []comparison) {
 		restarts = append(restarts, time.Since(began))
 		check(controller.Stop())
 
+		rows := encode(append(insertions(r.apps), r.direct.copyDirectRows()...)...)
 		r.direct.wipe(r.Lab)
 		list = append(list, r.listAll())
-		rows := insertRows(r.apps...)
 		quiesce(r.Lab, 300*time.Millisecond)
 		began = time.Now()
 		r.direct.send(rows)
@@ -125,5 +132,6 @@ func (r *rig) measure(services int) (samples, []comparison) {
 	}
 	bound("Transactions for each change", transactions/float64(len(changeNames)*len(ours[0].north)), 1, "")
 	bound("Most rows in one transaction", float64(r.north.takeWidest()), 1, "")
+	r.changeFeatures()
 	return ours[endpointChange].north, pairs
 }

@@ -4,7 +4,9 @@ package harness
 
 import (
 	"fmt"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -29,12 +31,16 @@ const (
 // PreferLocal is the flag that turns "local first" on.
 const PreferLocal = "--enable-ovn-lb-prefer-local"
 
-// Run runs a package's specs.
+// Run runs a package's specs, in an order that OVNLB_SEED chooses if it is set.
 func Run(t *testing.T, description string) {
 	gomega.RegisterFailHandler(ginkgo.Fail)
 	gomega.SetDefaultEventuallyTimeout(lab.Stretch(Patience))
 	gomega.SetDefaultEventuallyPollingInterval(50 * time.Millisecond)
-	ginkgo.RunSpecs(t, description)
+	config, reporting := ginkgo.GinkgoConfiguration()
+	if seed, err := strconv.ParseInt(os.Getenv("OVNLB_SEED"), 10, 64); err == nil {
+		config.RandomSeed = seed
+	}
+	ginkgo.RunSpecs(t, description, config, reporting)
 }
 
 // Lab is a suite's lab and its one controller.

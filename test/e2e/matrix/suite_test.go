@@ -6,8 +6,10 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -26,7 +28,7 @@ const eventsInShare = 2
 
 var (
 	whole    = flag.Bool("whole", false, "run every case, and not a share")
-	seed     = flag.Uint64("seed", 0, "chooses the cases and the share; 0 takes a new one")
+	seed     = flag.Uint64("seed", 0, "chooses the cases and the share; 0 takes OVNLB_SEED, or else a new one")
 	only     = flag.String("only", "", "run those of all the seed's cases that match this regular expression")
 	patience = flag.Duration("patience", 20*time.Second, "how long a batch waits for a change to take effect")
 
@@ -42,6 +44,9 @@ func TestMain(m *testing.M) {
 }
 
 func TestMatrix(t *testing.T) {
+	if *seed == 0 {
+		*seed, _ = strconv.ParseUint(os.Getenv("OVNLB_SEED"), 10, 64) // It is zero if the variable is not set.
+	}
 	if *seed == 0 {
 		*seed = 1 + rand.Uint64N(1_000_000)
 	}
