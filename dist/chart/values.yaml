@@ -59,7 +59,7 @@ controller:
     - {operator: Exists, effect: NoSchedule}
 
 daemon:
-  # It steers MetalLB's addresses on underlay Subnets, and moves UDP clients off backends that have gone.
+  # It steers MetalLB's addresses on underlay Subnets, keeps sessionAffinity exact, and moves UDP clients off backends that have gone.
   enabled: true
   port: 10681
   extraArgs: []

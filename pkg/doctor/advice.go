@@ -46,12 +46,14 @@ func Advise(reason lb.Reason) (severity Severity, fix string) {
 	case lb.SubnetMisrouted:
 		return Error, "Set the Subnet's spec.enableLb to true. Then give each node its on-link route back, by taking its address off the bridge " +
 			"and putting it on again, or by a reboot."
+	case lb.FloatingIPSilenced:
+		return Error, "Make the OvnFip centralized, or give the rule other backends."
 	case lb.NoAddress:
 		return Error, "Name an OvnEip that has an address. If it has none, kube-ovn-controller's log says why."
 	case lb.AmbiguousNetwork:
 		return Warning, "Name the Subnet in the annotation ovnlb.io/backend-subnet."
 	case lb.NewerFormat:
-		return Error, "Run the later release again, or delete those rows (kubectl ko nbctl lb-del NAME) so that this one writes its own."
+		return Error, "Run the later release again, or delete those rows (its kubectl ovnlb cleanup, or kubectl ko nbctl lb-del NAME) so that this one writes its own."
 	default:
 		return Error, "See the controller's log."
 	}

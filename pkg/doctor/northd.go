@@ -84,7 +84,7 @@ func (e *examiner) underlayDNAT() {
 	})
 	if len(plain) > 0 {
 		e.add(UnderlayDNAT, Error, "Run kube-ovn-controller with --ls-dnat-mod-dl-dst=true, or set the Subnet's spec.u2oInterconnection.",
-			"ls_dnat_mod_dl_dst is not true, so balanced packets are not delivered on the underlay Subnet %s", Some(plain)).Subnets = plain
+			"ls_dnat_mod_dl_dst is not true, so pods' packets to cluster IPs do not get their backend's MAC on the underlay Subnet %s", Some(plain)).Subnets = plain
 	}
 }
 

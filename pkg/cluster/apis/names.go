@@ -29,7 +29,7 @@ const (
 	// router port, which is otherwise known only to the northbound database.
 	AnnotationRouterMAC = "ovnlb.io/router-mac"
 	// AnnotationHashAffinity set to "true" on a Service or a rule makes its ClientIP
-	// affinity a hash of the source, since affinity_timeout loses a client's first packet.
+	// affinity a hash of the source, which has no timeout and needs no daemon.
 	AnnotationHashAffinity = "ovnlb.io/affinity-by-hash"
 	// AnnotationBackendSubnet on a Service or a rule chooses among its pods' addresses, where Kube-OVN is a secondary network.
 	AnnotationBackendSubnet = "ovnlb.io/backend-subnet"

@@ -19,7 +19,8 @@ func DefaultDaemon(getenv func(string) string) *Daemon {
 
 func (*Daemon) program() program {
 	return program{"ovnlb-daemon", "DaemonConfiguration", "ovnlb-daemon steers MetalLB's VIPs on underlay Subnets to this node's pods, keeping the client's address.\n" +
-		"It also moves UDP flows off backends that have gone. Its flows stay when it exits; \"ovnlb-daemon cleanup\" removes them."}
+		"It also keeps session affinity exact, and moves UDP flows off backends that have gone.\n" +
+		"Its flows stay when it exits; \"ovnlb-daemon cleanup\" removes them."}
 }
 
 func (d *Daemon) groups() []group {
