@@ -79,7 +79,7 @@ groups:
           summary: The installation fails the check {{ $labels.check }}.
           description: Run kubectl ovnlb doctor for the cause and the fix.
       - alert: OvnlbFlowsFailing
-        expr: rate(ovnlb_daemon_bundles_total{result="failed"}[5m]) > 0
+        expr: rate(ovnlb_daemon_bundles_total{result="failed"}[5m]) > 0 or rate(ovnlb_daemon_integration_failures_total[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -71,6 +71,8 @@ func (f *fakeDatabase) Stored(owner lb.Owner) ovn.Plan {
 
 func (f *fakeDatabase) Served(owner lb.Owner) lb.Served { return ovn.ServedBy(f.Stored(owner).Rows) }
 
+func (*fakeDatabase) OnRouterWith([]string) []lb.Owner { return nil }
+
 // serving returns the owners whose rows have an address.
 func (f *fakeDatabase) serving(address lb.Address) []lb.Owner {
 	return slices.DeleteFunc(f.Owners(), func(owner lb.Owner) bool { return !new(f.Served(owner)).Has(address) })

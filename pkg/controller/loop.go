@@ -32,6 +32,7 @@ type Database interface {
 	ovn.Database
 	Owners() []lb.Owner
 	Served(lb.Owner) lb.Served
+	OnRouterWith(ports []string) []lb.Owner
 	RouterMAC(vpc, subnet string) lb.MAC
 	Diff(lb.Owner, *ovn.Plan) northbound.Change
 	DiffSwitches(ovn.Attachments) []northbound.Change
@@ -256,6 +257,10 @@ func (l *Loop) NoteSouthbound(changed southbound.Changed) {
 	}
 	if slices.ContainsFunc(changed.Ports, func(port string) bool { return strings.HasPrefix(port, ovn.GatewayPortPrefix) }) {
 		l.queue.add(task{lane: urgent, cause: causePort}, attachments)
+	}
+	if len(changed.Ports) > 0 {
+		// A rule lists a former backend for as long as its port exists, and only the rows know of that backend.
+		l.queue.add(task{lane: bulk, cause: causePort}, l.Database.OnRouterWith(changed.Ports)...)
 	}
 	// Every port changes at once when northd rebuilds the database, so the store is locked for one chunk at a time.
 	const atOnce = 500

@@ -163,6 +163,7 @@ func (s *integrationSyncer) write(ctx context.Context) (err error) {
 	s.locked(func() { changed, pins, s.changed = s.changed, s.pins.TakeDue(), false })
 	if len(pins) > 0 {
 		if err := s.flows.Apply(ctx, s.bridge, pins); err != nil {
+			s.locked(func() { s.pins.Retry(pins) })
 			return err
 		}
 		s.metrics.restoredPins.Add(float64(len(pins)))

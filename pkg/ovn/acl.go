@@ -60,11 +60,14 @@ func ProbeACL() ACL {
 	}
 }
 
+// HairpinPriority is above that of Kube-OVN's ACLs for NetworkPolicies, and below that for security groups.
+const HairpinPriority = 2002
+
 // hairpinACL lets a pod reach itself through a VIP. OVN gives such a packet the VIP as its source, which no pod selector
-// matches, and sets the flag. The priority is above Kube-OVN's for NetworkPolicies, and below that for security groups.
+// matches, and sets the flag.
 func hairpinACL(schema lb.Schema) ACL {
 	return ACL{
-		Name: HairpinACLName, Direction: toPort, Tier: tier(schema, policyTier), Priority: 2002,
+		Name: HairpinACLName, Direction: toPort, Tier: tier(schema, policyTier), Priority: HairpinPriority,
 		Match: "flags.loopback == 1 && (tcp || udp || sctp)", Action: "allow",
 	}
 }

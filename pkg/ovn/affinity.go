@@ -28,33 +28,45 @@ func (p *planner) addAffinityRows(f *frontend) {
 	if !p.pinsClients() {
 		return
 	}
-	shared, _ := f.selector.For(lb.Node{})
-	lists := map[Shape][]netip.AddrPort{ShapeAffinity: slices.Clone(shared)}
-	for _, node := range f.selector.Distinct() {
-		own, _ := f.selector.For(lb.Node{Name: node})
-		for i := 0; i < len(own) && !sameBackends(own, shared); i++ {
-			shape := ShapeAffinity
-			if f.Locality == lb.LocalOnly {
-				shape = p.placeLocalBackend(f, own[i].Addr(), node)
-			}
-			lists[shape] = append(lists[shape], own[i])
+	lists := map[Shape][]netip.AddrPort{}
+	for _, backend := range f.reachable() {
+		shape := ShapeAffinity
+		if f.Locality == lb.LocalOnly || f.Locality == lb.Steered {
+			shape = p.placeLocalBackend(f, backend.Addr(), f.nodeOf(backend))
 		}
+		lists[shape] = append(lists[shape], backend)
 	}
 	for shape, backends := range lists {
-		if len(backends) > 0 {
-			slices.SortFunc(backends, netip.AddrPort.Compare)
-			p.row(f, shape).VIPs[f.vip()] = "," + join(slices.Compact(backends))
-		}
+		p.row(f, shape).VIPs[f.vip()] = "," + join(backends)
 	}
 }
 
-// pinnedBackend is the row that has a backend of a local-only Frontend, and the backend's node.
+// reachable returns, sorted, every backend that some node may get.
+func (f *frontend) reachable() []netip.AddrPort {
+	shared, _ := f.selector.For(lb.Node{})
+	backends := slices.Clone(shared)
+	for _, node := range f.selector.Distinct() {
+		if own, _ := f.selector.For(lb.Node{Name: node}); !sameBackends(own, shared) {
+			backends = append(backends, own...)
+		}
+	}
+	slices.SortFunc(backends, netip.AddrPort.Compare)
+	return slices.Compact(backends)
+}
+
+// nodeOf returns the node of the first endpoint for one of the Frontend's backends.
+func (f *frontend) nodeOf(backend netip.AddrPort) string {
+	at, _ := slices.BinarySearchFunc(f.Endpoints, backend, func(e lb.Endpoint, b netip.AddrPort) int { return e.Backend.Compare(b) })
+	return f.Endpoints[at].Node
+}
+
+// pinnedBackend is the row that has a backend of a local-only or steered Frontend, and the backend's node.
 type pinnedBackend struct {
 	shape Shape
 	node  string
 }
 
-// placeLocalBackend returns the row for a backend of a local-only Frontend, and records the backend's node there.
+// placeLocalBackend returns the row for a backend of a local-only or steered Frontend, and records the backend's node there.
 //
 // A pin must not follow a migrating VM off its node. So a backend that changes its node changes between two rows, whose
 // timeouts differ by a second. That replaces its learning flow, and so deletes its pins and no others.

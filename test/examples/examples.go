@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -48,7 +49,25 @@ func switchLBRule(l *lab.Lab, clients []*lab.Pod) error {
 	if err != nil {
 		return err
 	}
+	// A client that came before its node's backend would stay with the other.
+	if err := awaitBackends(l, "SwitchLBRule/nginx", backends); err != nil {
+		return err
+	}
 	return show("SwitchLBRule", localFirst(clients, backends, netip.MustParseAddr(RuleVIP), true)...)
+}
+
+// awaitBackends waits until every node has rows with all of an owner's backends.
+func awaitBackends(l *lab.Lab, owner string, backends []*lab.Pod) error {
+	err := lab.Poll(lab.Stretch(settleTime), func() error {
+		rows, err := l.Rows(owner)
+		for _, pod := range backends {
+			if !strings.Contains(fmt.Sprint(rows), pod.IPs.V4().String()+":") {
+				return errors.Join(err, fmt.Errorf("the rows of %s lack %s", owner, pod.Name))
+			}
+		}
+		return nil
+	})
+	return errors.Join(err, l.Sync())
 }
 
 func internalTrafficPolicy(l *lab.Lab, clients []*lab.Pod) error {

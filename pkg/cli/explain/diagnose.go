@@ -215,8 +215,8 @@ func (d *diagnosis) installation() {
 		case doctor.NodeChassis:
 			relevant = templated && slices.ContainsFunc(finding.Nodes, here)
 		case doctor.UnderlayDNAT:
-			relevant = d.From != nil && slices.Contains(finding.Subnets, d.From.Subnet) ||
-				d.steered(func(f *lb.Frontend) bool { return slices.Contains(finding.Subnets, f.Steering.Subnet) })
+			relevant = d.From != nil && slices.Contains(finding.Subnets, d.From.Subnet) &&
+				!d.steered(func(f *lb.Frontend) bool { return f.Steering.Subnet == d.From.Subnet })
 		case doctor.NodeDaemon:
 			// A daemon's flows stay when it stops, so only the check of the node's bridge can make this an error.
 			severity = doctor.Warning

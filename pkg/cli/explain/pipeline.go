@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // Hit is a logical flow that a traced packet matched.
@@ -127,10 +129,13 @@ func (t *Trace) evaluateACL(r *Report, acl *Hit) {
 		return
 	case t.leg == outOfItself && (acl.Stage != stageAfterBalancer || acl.switches > 1):
 		return
+	case t.leg == intoItself && acl.ACLPriority() < ovn.HairpinPriority:
+		// Our ACL admits the packet first, by a flag that ovn-trace does not keep.
+		return
 	case t.leg == toVIP:
 		fix = "Allow the VIP and its port there: this rule applies before the balancer."
 	case t.leg == intoItself:
-		fix = "Admit the VIP there with an ipBlock. A pod selector does not match it."
+		fix = "Admit the VIP there by its address. A pod selector does not match it."
 	case acl.Stage == stageAfterBalancer:
 		fix = "Allow the backend pods and their target port there, not the VIP: this rule applies after the balancer."
 	}

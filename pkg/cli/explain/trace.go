@@ -122,8 +122,5 @@ func (reader *Reader) hairpinTrace(p packet, vip netip.Addr, pod *cluster.Switch
 		p.port, p.fromMAC = p.subnet+"-"+reader.vpcOf(p.subnet), router
 	}
 	p.from, p.toMAC = vip, pod.MAC
-	t := p.trace(intoItself, fmt.Sprintf("the pod's connections to itself, which have the VIP %s as their source", vip), pod.Name)
-	// OVN sets this flag on a packet that it turns back, and our ACL admits by it.
-	t.Microflow += " && flags.loopback == 1"
-	return t
+	return p.trace(intoItself, fmt.Sprintf("the pod's connections to itself, which have the VIP %s as their source", vip), pod.Name)
 }

@@ -28,6 +28,8 @@ type Switch struct {
 	// Ports holds the MAC of each pod, if the EntryMAC is the placeholder. It has all the Subnet's
 	// pods, so that a backend has its flow before it joins and after it has left.
 	Ports map[netip.Addr]lb.MAC
+	// Local holds the IPs of the Subnet's pods on this node.
+	Local map[netip.Addr]bool
 }
 
 // Register 15 holds the output port, which OVN sets later and which never has these bits.
@@ -48,6 +50,8 @@ const (
 )
 
 const (
+	priorityPinLocal = "priority=65005"
+	priorityNoPin    = "priority=65004"
 	priorityDropCopy = "priority=65003"
 	priorityLearn    = "priority=65002"
 	priorityEntry    = "priority=65001"
@@ -59,12 +63,42 @@ const (
 func (p *Pipeline) AffinityFlows() openflow.Table {
 	flows := openflow.Table{}
 	for datapath, table := range p.learnTables {
-		first := match(table, priorityLearn, onDatapath(datapath), "ct_state=+new+trk+dnat", unknownClient, "reg15="+isNoCopy)
-		flows[first] = openflow.Actions(fmt.Sprintf("clone(%s,resubmit(,%d)),%s,resubmit(,%[2]d)", markCopy, table, markKnown))
+		flows[firstPacket(table, datapath, priorityLearn)] = learnAndGoOn(table)
 		// The copy of a packet that has nothing to learn goes on to the next table.
 		flows[match(table+1, priorityDropCopy, "reg15="+isCopy)] = openflow.Drop
 	}
 	return flows
+}
+
+// firstPacket matches a packet that OVN would learn from.
+func firstPacket(table, datapath uint64, more ...string) openflow.Match {
+	return match(table, append(more, onDatapath(datapath), "ct_state=+new+trk+dnat", unknownClient, "reg15="+isNoCopy)...)
+}
+
+func goOn(table uint64) openflow.Actions {
+	return openflow.Actions(fmt.Sprintf("%s,resubmit(,%d)", markKnown, table))
+}
+
+func learnAndGoOn(table uint64) openflow.Actions {
+	return openflow.Actions(fmt.Sprintf("clone(%s,resubmit(,%d)),", markCopy, table)) + goOn(table)
+}
+
+// pinOutsidersLocally keeps OVN from pinning an outside client of a steered address to another node's backend. It gets
+// one for a moment if the rows lag behind the daemon. That backend's answers never arrive, and each retry would renew the pin.
+func (p *Pipeline) pinOutsidersLocally(flows openflow.Table, s Switch, patch int) {
+	datapath := p.datapaths[uint64(patch)]
+	table, learns := p.learnTables[datapath]
+	if !learns {
+		return
+	}
+	fromOutside := fmt.Sprint("in_port=", patch)
+	for vip := range s.VIPs {
+		to := openflow.ToIP(vip)
+		flows[firstPacket(table, datapath, priorityNoPin, fromOutside, to[0], "ct_"+to[1])] = goOn(table)
+	}
+	for ip := range s.Local {
+		flows[firstPacket(table, datapath, append(openflow.ToIP(ip), priorityPinLocal, fromOutside)...)] = learnAndGoOn(table)
+	}
 }
 
 // SteeringFlows give a frame for a steered address a MAC that leads to its backend. A pod of the address's Subnet sends
@@ -73,6 +107,7 @@ func (p *Pipeline) AffinityFlows() openflow.Table {
 func (p *Pipeline) SteeringFlows(switches map[string]Switch, patches map[string]int) openflow.Table {
 	flows := openflow.Table{}
 	for name, s := range switches {
+		p.pinOutsidersLocally(flows, s, patches[name])
 		datapath := p.datapaths[uint64(patches[name])]
 		// In this stage the DNAT is done, and conntrack's fields are still valid.
 		table, found := p.hairpinTables[datapath]
@@ -98,9 +133,10 @@ func (p *Pipeline) SteeringFlows(switches map[string]Switch, patches map[string]
 
 // SteeringFlowsIn returns those of a bridge's flows that SteeringFlows made.
 func SteeringFlowsIn(have openflow.Table) openflow.Table {
+	priorities := []string{priorityPinLocal, priorityNoPin, priorityEntry, priorityBackend}
 	flows := maps.Clone(have)
 	maps.DeleteFunc(flows, func(m openflow.Match, _ openflow.Actions) bool {
-		return !strings.Contains(string(m), priorityEntry) && !strings.Contains(string(m), priorityBackend)
+		return !slices.ContainsFunc(priorities, func(priority string) bool { return strings.Contains(string(m), priority) })
 	})
 	return flows
 }

@@ -21,6 +21,8 @@ type Pins struct {
 	lost, older map[uint64][]string
 	count       int
 	due         []string
+	// wasDue means that due was not empty at the last call of Age.
+	wasDue bool
 }
 
 // Note takes the changes to the bridge in their order, and reports whether there are more pins to restore.
@@ -65,8 +67,15 @@ func (p *Pins) TakeDue() []string {
 	return due
 }
 
-// Age forgets the pins that were lost before its last call.
+// Retry gives back what TakeDue returned, if it could not be written.
+func (p *Pins) Retry(commands []string) { p.due = append(commands, p.due...) }
+
+// Age forgets the pins that were lost before its last call, and those that could not be written.
 func (p *Pins) Age() {
+	if p.wasDue {
+		p.due = nil
+	}
+	p.wasDue = len(p.due) > 0
 	for _, commands := range p.older {
 		p.count -= len(commands)
 	}

@@ -16,6 +16,8 @@ type steering struct {
 	entries []entry
 	// locals are the usable backends on this node.
 	locals []netip.Addr
+	// ports are the logical ports of the backends on every node.
+	ports []string
 	// guards replace the entries of a refused Service that this node has never steered. See guardsOf.
 	guards   []entry
 	networks map[string]network
@@ -60,6 +62,8 @@ func newSteering(index cluster.Index, service *cluster.Service, b *lb.Balancer, 
 			s.add(f, node)
 		}
 	}
+	slices.Sort(s.ports)
+	s.ports = slices.Clone(slices.Compact(s.ports))
 	if b.Refused && len(s.entries) == 0 {
 		s.guards = guardsOf(index, service)
 	}
@@ -82,6 +86,7 @@ func (s *steering) add(f *lb.Frontend, node string) {
 	}
 	s.entries = append(s.entries, e)
 	for _, endpoint := range f.Endpoints {
+		s.ports = append(s.ports, endpoint.Port)
 		if ip := endpoint.Backend.Addr(); endpoint.Node == node && endpoint.State <= lb.Draining && !s.hasLocal(ip) {
 			s.locals = append(s.locals, ip)
 		}

@@ -5,11 +5,16 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
-// nat is a floating IP. It is distributed if it has a port and a MAC.
+// nat is a floating IP.
 type nat struct{ externalIP, port, mac string }
+
+func (n *nat) isDistributed() bool { return n.port != "" && n.mac != "" }
 
 func (m *Mirror) applyNAT(id uuid, in *columns, t *Touched) {
 	n := entry(m.nats, id)
@@ -17,7 +22,7 @@ func (m *Mirror) applyNAT(id uuid, in *columns, t *Touched) {
 	if len(m.natsOfPort[n.port]) == 0 {
 		delete(m.natsOfPort, n.port)
 	}
-	t.routers = true
+	t.routers = t.routers || n.isDistributed()
 	if in == nil {
 		delete(m.nats, id)
 		return
@@ -25,7 +30,8 @@ func (m *Mirror) applyNAT(id uuid, in *columns, t *Touched) {
 	ovsdb.Assign(&n.externalIP, in.ExternalIP)
 	in.LogicalPort.Assign(&n.port)
 	in.ExternalMAC.Assign(&n.mac)
-	if n.port != "" && n.mac != "" {
+	if n.isDistributed() {
+		t.routers = true
 		m.natsOfPort[n.port] = append(m.natsOfPort[n.port], n)
 	}
 }
@@ -39,6 +45,28 @@ func (m *Mirror) FloatingIP(port string) string {
 		ip = max(ip, n.externalIP)
 	}
 	return ip
+}
+
+// OnRouterWith returns the owners on routers whose rows map a backend to one of some logical ports.
+func (m *Mirror) OnRouterWith(ports []string) []lb.Owner {
+	isWanted := sets.New(ports...)
+	mapsOne := func(r *row) bool {
+		for _, mapping := range r.mappings {
+			if port, _, _ := strings.Cut(mapping, ":"); isWanted.Has(port) {
+				return true
+			}
+		}
+		return false
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var owners []lb.Owner
+	for owner, rows := range m.owned {
+		if owner.Kind.Info().OnRouter && slices.ContainsFunc(rows, mapsOne) {
+			owners = append(owners, owner)
+		}
+	}
+	return owners
 }
 
 // optionGateways, on Kube-OVN's localnet ports, is ovn.Attachments.Gateways. It is an option because ovn-controller

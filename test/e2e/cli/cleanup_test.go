@@ -59,7 +59,7 @@ func cleanupSpecs() {
 		lines := func() []string { return slices.Sorted(strings.SplitSeq(database(), "\n")) }
 		before := lines()
 		install(h.Template)
-		Expect(database()).To(And(ContainSubstring("ovnlb.s.default.local"), ContainSubstring("ovnlb.io/leader")))
+		Expect(database()).To(And(ContainSubstring("ovnlb.n.node_1"), ContainSubstring("ovnlb.io/leader")))
 		stop()
 
 		Expect(run("yes\n", l.Program("kubectl"), "ovnlb", "cleanup")).To(exit(0, `Made \d+ changes`))

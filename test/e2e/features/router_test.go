@@ -113,7 +113,6 @@ var _ = Describe("A RouterLBRule", func() {
 
 		By("forgetting the backend once its port has gone")
 		Do(leaver.Delete())
-		l.Given(routerRule("web", "web", red, httpPorts))
 		Eventually(l.Rows).WithArguments(ownerOf("web")).ShouldNot(ContainElement(HaveField("IPPortMappings", HaveKey(leaver.IPs.V4().String()))))
 	})
 

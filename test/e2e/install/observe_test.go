@@ -168,7 +168,7 @@ func logSpecs() {
 		Must(l.Kubectl("label", "service/logged", "node/node-1", "subnet/"+lab.DefaultSubnet, "irrelevant=yes"))
 		Consistently(news, 2*time.Second, 200*time.Millisecond).Should(BeEmpty())
 
-		Must(l.Kubectl("patch", "service/logged", "--patch", `{"spec": {"sessionAffinity": "ClientIP"}}`))
+		Must(l.Kubectl("patch", "service/logged", "--patch", `{"spec": {"externalIPs": ["203.0.113.77"]}}`))
 		oneLine := ConsistOf(MatchRegexp(`"Updated OVN" owner="Service/default/logged" change=".+" cause=".*Service.*"`))
 		Eventually(news).Should(oneLine)
 		Consistently(news, 500*time.Millisecond, 100*time.Millisecond).Should(oneLine)

@@ -19,6 +19,7 @@ var _ = Describe("A Raft database", func() {
 		controller := launch(lab.ProgramOptions{NoNorthbound: true, Args: alone, Env: []string{"OVN_DB_IPS=127.0.0.1,127.0.0.2,127.0.0.3", "ENABLE_SSL=true"}})
 		l.Given(webService("steady", 80))
 		expectWeb("steady", 80)
+		Do(l.Sync())
 		steady := Must(l.Rows(ServiceOwner("steady")))
 		for _, member := range l.NB {
 			DeferCleanup(member.Start)

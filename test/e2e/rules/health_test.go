@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -35,7 +34,9 @@ var _ = Describe("Health checks", func() {
 			Verify(From(c2, Port80(vips)).Reaches(pods[:2]...), From(c2, Port80(pinned)).SticksToOneOf(pods[:2]...))
 
 			Do(pods[2].ResumeServing())
-			l.Await(From(c2, Port80(slices.Concat(vips, pinned))).Reaches(pods[2]))
+			l.Await(From(c2, Port80(vips)).Reaches(pods[2]))
+			l.AwaitAddresses(RuleOwner("pinned"), pinned, pods...)
+			Verify(From(c2, Port80(pinned)).SticksToOneOf(pods[:2]...))
 		})
 
 		It("leave a backend outside OVN in service, and never share a row with local preference", func() {
@@ -66,8 +67,6 @@ var _ = Describe("Health checks", func() {
 
 		Do(pods[0].StopServing())
 		l.AwaitAddresses(RuleOwner("pinned"), vip, pods[1])
-		// OVN loses the connection by which it learns a new pin; the dead backend would have refused it.
-		Expect(c3.Connect(Port80(vip)[0].Within(time.Second / 2)).Outcome).NotTo(Equal(lab.Refused))
 		Verify(From(c3, Port80(vip)).Reaches(pods[1]))
 		Do(pods[1].StopServing())
 		l.AwaitAddresses(RuleOwner("pinned"), vip)

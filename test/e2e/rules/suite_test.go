@@ -50,6 +50,7 @@ func TestRules(t *testing.T) { Run(t, "SwitchLBRules") }
 
 var _ = l.Register(lab.Options{}, func() {
 	n1, n2, n3 = l.Nodes[0], l.Nodes[1], l.Nodes[2]
+	Do(l.StartDaemons(lab.ProgramOptions{}))
 	pods := Must(l.AddPods(slices.Concat(Replicas("client", lab.PodSpec{}, n1, n2, n3), Replicas("web", lab.PodSpec{}, n1, n1, n2))...))
 	c1, c2, c3, web = pods[0].Host, pods[1].Host, pods[2].Host, pods[3:]
 	red, blue = addTenant("red"), addTenant("blue")

@@ -109,7 +109,8 @@ var _ = Describe("Someone else's rows and variables", func() {
 		DeferCleanup(func() {
 			Must(l.NBCtl("lb-del", "foreign", "--", "remove", "Chassis_Template_Var", n2.Chassis, "variables", "foreign"))
 		})
-		before := Must(l.NBList("Load_Balancer", "name=foreign"))
+		before, variables := Must(l.NBList("Load_Balancer", "name=foreign")), variablesOn(n2.Chassis)
+		Expect(variables).To(And(HaveKey("foreign"), HaveKey("ovnlb.n.node_2")))
 		l.StopController()
 		l.Use()
 
@@ -122,7 +123,8 @@ var _ = Describe("Someone else's rows and variables", func() {
 		l.Await(From(c2, Port80(vips)).Reaches(web[2]), From(c2, Port80(foreign)).Reaches(web[0]))
 
 		Do(l.Delete(Service("ours", HTTPPort)))
-		Eventually(variablesOn).WithArguments(n2.Chassis).Should(Equal(map[string]string{"foreign": "kept"}))
+		l.AwaitNoRows(ServiceOwner("ours"))
+		Expect(variablesOn(n2.Chassis)).To(Equal(variables))
 		Expect(l.NBList("Load_Balancer", "name=foreign")).To(Equal(before))
 	})
 })
