@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -70,7 +71,7 @@ func (p *Pod) awaitListed() error {
 }
 
 // moveAndAnnounce moves an interface to the VM's new node. On an underlay the VM then announces itself, as QEMU makes it,
-// until the LAN has seen it there. Kube-OVN's build of OVN announces none of its ports, so nothing else would tell the LAN.
+// until the LAN and its old node have seen it there. Kube-OVN's build of OVN announces none of its ports, so nothing else would tell the LAN.
 func (p *Pod) moveAndAnnounce(link string, i *Interface, from *Node) error {
 	if !i.Subnet.underlay() {
 		return p.lab.moveInterface(i, from, p.Node)
@@ -80,6 +81,7 @@ func (p *Pod) moveAndAnnounce(link string, i *Interface, from *Node) error {
 	if err != nil {
 		return err
 	}
+	oldPatch := from.learnedPort(i)
 	if err := p.lab.moveInterface(i, from, p.Node); err != nil {
 		return err
 	}
@@ -87,12 +89,26 @@ func (p *Pod) moveAndAnnounce(link string, i *Interface, from *Node) error {
 		if err := p.SendFrame(link, rarpFrame(i.MAC)); err != nil {
 			return err
 		}
+		if oldPatch != "" && from.learnedPort(i) == oldPatch {
+			return fmt.Errorf("%s has not seen %s leave", from.Name, i.MAC)
+		}
 		port, err := p.lab.lan.portOf(segment, i.MAC)
 		if err == nil && (port == "" || port == oldPort) {
 			return fmt.Errorf("the LAN has not seen %s on %s", i.MAC, p.Node.Name)
 		}
 		return err
 	})
+}
+
+// learnedPort returns the port on which a node's provider bridge has last seen an interface, or "".
+func (n *Node) learnedPort(i *Interface) string {
+	table, _ := n.AppCtl("fdb/show", n.lab.providers[i.Subnet.Provider].Bridge) // An empty table tells the same.
+	for line := range strings.Lines(table) {
+		if strings.Contains(line, i.MAC.String()) {
+			return strings.Fields(line)[0]
+		}
+	}
+	return ""
 }
 
 // rarpFrame is the reverse ARP request by which QEMU announces a VM.

@@ -101,6 +101,11 @@ func (b *batch) with(settings ...pairs.Setting) []*trial {
 }
 
 func (b *batch) setUp() {
+	if b.Event == pairs.Migration && b.net.kubeOVN != nil {
+		// Without KubeVirt, which the lab lacks, it would take each launcher for a pod with a port of its own.
+		Do(b.net.kubeOVN.Stop())
+		DeferCleanup(func() { b.net.kubeOVN = startKubeOVN(lab.ConntrackSkip{}) })
+	}
 	b.net.moveGateways(n2)
 	b.net.addTeams(b.Cases)
 	for _, c := range b.Cases {
