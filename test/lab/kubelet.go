@@ -35,10 +35,15 @@ func (p *Pod) createObject() error {
 			annotations[prefix+"virtualmachine"] = p.Name
 		}
 	}
+	meta := metav1.ObjectMeta{Name: p.ObjectName, Labels: p.spec.Labels, Annotations: annotations}
+	if p.spec.VM {
+		// Kube-OVN knows a launcher by its owner.
+		meta.OwnerReferences = []metav1.OwnerReference{{APIVersion: "kubevirt.io/v1", Kind: "VirtualMachineInstance", Name: p.Name, UID: "vmi"}}
+	}
 	ctx, cancel := p.lab.bounded()
 	defer cancel()
 	_, err := p.lab.Kube.CoreV1().Pods(p.Namespace).Create(ctx, &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: p.ObjectName, Labels: p.spec.Labels, Annotations: annotations},
+		ObjectMeta: meta,
 		Spec:       corev1.PodSpec{NodeName: p.Node.Name, HostNetwork: p.spec.HostNetwork, Containers: []corev1.Container{container}},
 	}, metav1.CreateOptions{})
 	return err

@@ -101,11 +101,6 @@ func (b *batch) with(settings ...pairs.Setting) []*trial {
 }
 
 func (b *batch) setUp() {
-	if b.Event == pairs.Migration && b.net.kubeOVN != nil {
-		// Without KubeVirt, which the lab lacks, it would take each launcher for a pod with a port of its own.
-		Do(b.net.kubeOVN.Stop())
-		DeferCleanup(func() { b.net.kubeOVN = startKubeOVN(lab.ConntrackSkip{}) })
-	}
 	b.net.moveGateways(n2)
 	b.net.addTeams(b.Cases)
 	for _, c := range b.Cases {
@@ -200,7 +195,7 @@ func (b *batch) steps() []step {
 			onTeams("all backends were replaced", func(t *team) error { return t.replace(second, remote) }),
 		}
 	case pairs.Migration:
-		return []step{onTeams("a VM moved to node-2", func(t *team) error { return t.pods[second].Migrate(n2) })}
+		return []step{{"a VM moved to node-2", b.migrate}}
 	case pairs.GatewayMove:
 		return []step{{"the gateways moved to node-1", func() { b.net.moveGateways(n1) }}}
 	case pairs.ControllerRestart:
@@ -209,6 +204,15 @@ func (b *batch) steps() []step {
 		return []step{{"kube-ovn-controller restarted", b.restartKubeOVN}}
 	}
 	return nil
+}
+
+func (b *batch) migrate() {
+	if kubeOVN := b.net.kubeOVN; kubeOVN != nil {
+		// The lab has no KubeVirt to say that the VM still exists, so the old launcher would take the VM's port along.
+		DeferCleanup(kubeOVN.Resume)
+		Do(kubeOVN.Pause())
+	}
+	Do(each(b.teams, func(t *team) error { return t.pods[second].Migrate(n2) }))
 }
 
 func (b *batch) restartOVNControllers() {
