@@ -85,9 +85,6 @@ var _ = Describe("A pod that forwards", func() {
 var _ = Describe("An ingress IP that is routed to two nodes", func() {
 	It("is steered on both once its pool names the Subnet, and keeps the client's address", func() {
 		l.Use()
-		wire := Must(l.AddSubnet(lab.SubnetSpec{
-			Name: "wire", Provider: "provider", VLAN: 200, CIDR: "198.51.100.192/26,2001:db8:102::/64", U2O: true, EnableExternalLBAddress: true,
-		}))
 		far := Must(l.AddFarHost())
 		pods := l.GivenPods(Replicas("routed", lab.PodSpec{Subnet: wire.Name}, n1, n2, n3)...)
 		ips := IPs("203.0.113.200", "2001:db8:113::200")

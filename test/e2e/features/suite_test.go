@@ -26,6 +26,8 @@ var (
 	red, blue  tenant
 	// singleStack has an IPv4 VPC and an IPv6 one.
 	singleStack []tenant
+	// wire is an underlay whose ingress IPs are routed to the nodes.
+	wire *lab.Subnet
 	// realKubeOVN is set once a real kube-ovn-controller runs.
 	realKubeOVN bool
 )
@@ -46,6 +48,10 @@ var _ = l.Register(lab.Options{WithoutCRDs: lateCRDs, DummyDatapath: true}, func
 	Do(l.StartDaemons(lab.ProgramOptions{}))
 	Do(l.InstallCRDs(lateCRDs...))
 	external = Must(l.AddSubnet(lab.SubnetSpec{Name: "external", Provider: "provider", CIDR: "198.51.100.0/25,2001:db8:100::/64"}))
+	// A real kube-ovn-controller would race the lab for a new Subnet's U2O address.
+	wire = Must(l.AddSubnet(lab.SubnetSpec{
+		Name: "wire", Provider: "provider", VLAN: 200, CIDR: "198.51.100.192/26,2001:db8:102::/64", U2O: true, EnableExternalLBAddress: true,
+	}))
 	const ipv4, ipv6 = "10.30.0.0/24", "fd00:10:30::/64"
 	red, blue = addTenant("red", ipv4+","+ipv6), addTenant("blue", ipv4+","+ipv6)
 	singleStack = []tenant{addTenant("four", ipv4), addTenant("six", ipv6)}
