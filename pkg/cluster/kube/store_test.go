@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"testing"
-	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -45,35 +44,26 @@ func manyServicesOnPort(port uint16) []cluster.Object {
 	return list
 }
 
-func TestARelistThatChangesEverythingHoldsTheLockBriefly(t *testing.T) {
-	// A busy machine can stop any one trial while it has the lock.
-	var holds []time.Duration
-	for range 3 {
-		store := NewStore(cluster.NewState(cluster.Options{}), nil)
-		store.replace(t.Context(), cluster.KindService, manyServicesOnPort(80))
-		store.replace(t.Context(), cluster.KindSlice, manySlices(0))
-		notified := map[lb.Owner]bool{}
-		store.Listen(func(_ *cluster.State, impact *cluster.Impact, _ Cause) {
-			for _, owner := range impact.Owners {
-				notified[owner] = true
-			}
-		})
-		store.replace(t.Context(), cluster.KindService, manyServicesOnPort(81))
-		store.replace(t.Context(), cluster.KindSlice, manySlices(1))
-		if len(notified) != manyServices {
-			t.Fatalf("the listener heard of %d Services, want %d", len(notified), manyServices)
+// The benchmark's shape "tenants" measures how long the lock is held.
+func TestARelistThatChangesEverythingLetsGoOfTheLock(t *testing.T) {
+	store := NewStore(cluster.NewState(cluster.Options{}), nil)
+	store.replace(t.Context(), cluster.KindService, manyServicesOnPort(80))
+	store.replace(t.Context(), cluster.KindSlice, manySlices(0))
+	notified, mostAtOnce := map[lb.Owner]bool{}, 0
+	store.Listen(func(_ *cluster.State, impact *cluster.Impact, _ Cause) {
+		before := len(notified)
+		for _, owner := range impact.Owners {
+			notified[owner] = true
 		}
-		hold := store.LongestHold()
-		t.Log("the longest hold was", hold)
-		if hold > time.Second {
-			t.Fatal("no trial may hold the lock for a second")
-		}
-		if hold <= 100*time.Millisecond {
-			return
-		}
-		holds = append(holds, hold)
+		mostAtOnce = max(mostAtOnce, len(notified)-before)
+	})
+	store.replace(t.Context(), cluster.KindSlice, manySlices(1))
+	if len(notified) != manyServices {
+		t.Fatalf("the listener heard of %d Services, want %d", len(notified), manyServices)
 	}
-	t.Errorf("the lock was held for %v", holds)
+	if mostAtOnce == manyServices {
+		t.Error("all Services were updated under one hold of the lock")
+	}
 }
 
 func TestARelistNeverLeavesAServiceWithoutItsEndpoints(t *testing.T) {

@@ -116,8 +116,9 @@ var _ = Describe("The daemon", Ordered, ContinueOnFailure, func() {
 	})
 
 	It("has nothing to do after Kube-OVN's dump and replace, and undoes one that raced with a change", func() {
-		updates := func() int { return strings.Count(node.Daemon.Log(), "Updated flows") }
+		updates := func() int { return strings.Count(node.Daemon.Log(), `"Updated flows" bridge="`+provider.Bridge+`"`) }
 		before, without := updates(), dump()
+		Expect(before).NotTo(BeZero())
 		replace(without)
 		Consistently(updates).Should(Equal(before))
 
