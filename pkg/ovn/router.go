@@ -103,7 +103,7 @@ func checkFloatingIPs(b *lb.Balancer, floatingIP func(port string) string) {
 
 // gateways returns Attachments.Gateways: for each external Subnet of a RouterLBRule, a digest of where the gateways are.
 //
-// When a gateway moves, the ovn-controller of OVN 25.03 does not redo the flows of the Subnet's localnet port, so the
+// When a gateway moves, ovn-controller does not always redo the flows of the Subnet's localnet port, and then the
 // LAN never sees the gateway's MAC on the new node. It redoes them when that port changes.
 func (in Inputs) gateways(index cluster.Index) map[string]string {
 	if in.Observations.Health() != lb.HealthLive {
@@ -113,7 +113,7 @@ func (in Inputs) gateways(index cluster.Index) map[string]string {
 	for o := range index.Each(cluster.KindRouterRule) {
 		rule := o.(*cluster.Rule)
 		port := GatewayPortPrefix + rule.RouterPort()
-		if binding := in.Observations.Binding(port); binding.Known && !in.Features.NewChassis {
+		if binding := in.Observations.Binding(port); binding.Known {
 			placed[rule.Gateway.Subnet] = append(placed[rule.Gateway.Subnet], port+"="+binding.ChassisID)
 		}
 	}

@@ -135,7 +135,12 @@ var _ = Describe("A steered address", func() {
 		NeedKernel("without the kernel's SCTP the lab speaks only the start of the handshake")
 		for _, e := range exposeAll(open) {
 			requests := Port80(e.IPs, lab.SCTP)
-			for host, requests := range map[*lab.Host]Requests{l.Outside: requests, client.Host: Port80(Must(l.ClusterIPs("default", e.Name)), lab.SCTP)} {
+			pod := client
+			if e.RouterMAC == nil {
+				// Nothing routes between the overlay and a plain underlay.
+				pod = e.remote
+			}
+			for host, requests := range map[*lab.Host]Requests{l.Outside: requests, pod.Host: Port80(Must(l.ClusterIPs("default", e.Name)), lab.SCTP)} {
 				l.Await(From(host, requests).Briefly().Reaches(e.first))
 				for _, request := range requests {
 					conn := Must(host.Open(request))

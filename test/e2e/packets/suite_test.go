@@ -48,6 +48,10 @@ var _ = l.Register(lab.Options{ServiceCIDR: "192.0.2.0/26,2001:db8:96::/112"}, f
 		{Name: "tagged", Provider: "first", CIDR: "192.0.2.128/26", VLAN: 100, U2O: true},
 		{Name: "plain", Provider: "first", CIDR: "192.0.2.192/26", VLAN: 200},
 	}
+	if lab.Emulated() {
+		// Each network costs minutes there, and the other two have a router port and a tag between them.
+		specs = slices.Delete(specs, 1, 2)
+	}
 	podSpecs := Replicas("overlay", lab.PodSpec{}, n1, n1, n1, n2)
 	for i, spec := range specs {
 		spec.CIDR += fmt.Sprintf(",2001:db8:10%d::/64", i+1)
