@@ -18,6 +18,9 @@ import (
 
 const examineInterval = 10 * time.Second
 
+// ownersPerInterval lengthens the interval in a large cluster, so that an idle controller stays idle.
+const ownersPerInterval = 500
+
 func newFindingsGauge(registry prometheus.Registerer) *prometheus.GaugeVec {
 	gauge := promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
 		Name: "ovnlb_findings", Help: "Current problems of the installation, by the check of kubectl ovnlb doctor that shows them.",
@@ -33,13 +36,15 @@ type examiner struct {
 	*Controller
 	// logged holds the check of each finding that has been logged, by its message.
 	logged map[string]doctor.Check
+	// owners is how many the last examination had to resolve.
+	owners int
 }
 
 // examine warns of the installation's faults until ctx ends.
 func (c *Controller) examine(ctx context.Context, addresses *resolve.AddressIndex) {
 	e := &examiner{Controller: c}
 	defer e.count(nil)
-	for delay := events.SettleTime; ; delay = examineInterval {
+	for delay := events.SettleTime; ; delay = examineInterval * time.Duration(1+e.owners/ownersPerInterval) {
 		select {
 		case <-ctx.Done():
 			return
@@ -57,6 +62,7 @@ func (e *examiner) findings(session *northbound.Session, addresses *resolve.Addr
 		Mode: e.settings.Locality, Features: e.south.Features(),
 	}
 	gatherFacts(&facts, resolve.Resolver{Read: e.store.View, Addresses: addresses, Observations: e.south})
+	e.owners = len(facts.Balancers)
 	// The problems of individual objects are left out, because they are already reported as Events.
 	checks := doctor.ControllerChecks()
 	return slices.DeleteFunc(doctor.Examine(&facts), func(f doctor.Finding) bool { return !slices.Contains(checks, f.Check) })
