@@ -93,8 +93,7 @@ func (p *Pipeline) pinOutsidersLocally(flows openflow.Table, s Switch, patch int
 	}
 	fromOutside := fmt.Sprint("in_port=", patch)
 	for vip := range s.VIPs {
-		to := openflow.ToIP(vip)
-		flows[firstPacket(table, datapath, priorityNoPin, fromOutside, to[0], "ct_"+to[1])] = goOn(table)
+		flows[firstPacket(table, datapath, append(sentTo(vip), priorityNoPin, fromOutside)...)] = goOn(table)
 	}
 	for ip := range s.Local {
 		flows[firstPacket(table, datapath, append(openflow.ToIP(ip), priorityPinLocal, fromOutside)...)] = learnAndGoOn(table)
@@ -116,12 +115,11 @@ func (p *Pipeline) SteeringFlows(switches map[string]Switch, patches map[string]
 		}
 		translated := []string{onDatapath(datapath), "ct_state=-rpl+trk+dnat", noHairpin}
 		for vip := range s.VIPs {
-			to := openflow.ToIP(vip)
-			entering := match(table, slices.Concat(translated, []string{priorityEntry, "reg15=" + isNotAddressed, to[0], "ct_" + to[1]})...)
+			entering := match(table, slices.Concat(translated, sentTo(vip), []string{priorityEntry, "reg15=" + isNotAddressed})...)
 			flows[entering] = openflow.Actions(fmt.Sprintf("%s%s,%s,resubmit(,%d)", openflow.SetMAC, s.EntryMAC, markAddressed, table))
 		}
 		for ip, mac := range s.Ports {
-			if mac == (lb.MAC{}) || mac == PlaceholderMAC {
+			if mac == PlaceholderMAC {
 				continue
 			}
 			toPod := match(table, slices.Concat(translated, []string{priorityBackend, "dl_dst=" + PlaceholderMAC.String()}, openflow.ToIP(ip))...)
@@ -160,6 +158,12 @@ func anyHas(have openflow.Table, field string) bool {
 
 func match(table uint64, fields ...string) openflow.Match {
 	return openflow.NewMatch(append(fields, fmt.Sprint("table=", table))...)
+}
+
+// sentTo matches the packets of a connection whose destination was an IP before the DNAT.
+func sentTo(ip netip.Addr) []string {
+	to := openflow.ToIP(ip)
+	return []string{to[0], "ct_" + to[1]}
 }
 
 func onDatapath(key uint64) string { return fmt.Sprintf("metadata=%#x", key) }
