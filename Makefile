@@ -73,7 +73,7 @@ test-unit: setup-lab setup-race ## Run the tests that send no packets; the model
 # These suites hold ovnlb to a deadline.
 DEADLINES = /test/(e2e/resilience|e2e/packets|soak)$$
 # The longest go first, so that none is left running alone at the end.
-longest = $(foreach name,resilience locality install owners underlay features matrix mainjob,$(filter %/e2e/$(name),$(1)))
+longest = $(foreach name,resilience locality install owners health underlay features matrix mainjob,$(filter %/e2e/$(name),$(1)))
 in-order = $(call longest,$(1)) $(filter-out $(call longest,$(1)),$(1))
 suites = $(strip $(call in-order,$(shell $(GO) list $(E2E) | grep -Ev '/test/(scenario|model)$$' | grep -E $(1) '$(DEADLINES)')))
 # Without -v, go test would hide which specs were skipped.

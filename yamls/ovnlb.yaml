@@ -35,6 +35,66 @@ metadata:
     app.kubernetes.io/name: ovnlb
     app.kubernetes.io/component: daemon
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodechecks.ovnlb.io
+  labels:
+    app.kubernetes.io/name: ovnlb
+spec:
+  group: ovnlb.io
+  scope: Cluster
+  names: {kind: NodeCheck, plural: nodechecks, singular: nodecheck}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: One node's health checks, from ovnlb-controller, and their verdicts, from that node's ovnlb-daemon.
+          properties:
+            spec:
+              type: object
+              properties:
+                full: {type: boolean, description: The node has more checks than this object has room for.}
+                probes:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      protocol: {type: string}
+                      path: {type: string}
+                      host: {type: string}
+                      statuses: {type: string}
+                      periodSeconds: {type: integer, format: int32}
+                      timeoutSeconds: {type: integer, format: int32}
+                      successThreshold: {type: integer, format: int32}
+                      failureThreshold: {type: integer, format: int32}
+                      backends:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            id: {type: string}
+                            port: {type: string}
+                            mac: {type: string}
+                            address: {type: string}
+                            source: {type: string}
+            status:
+              type: object
+              properties:
+                verdicts:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      id: {type: string}
+                      verdict: {type: string}
+                      since: {type: string}
+                      reason: {type: string}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -54,8 +114,9 @@ rules:
   - {apiGroups: [kubeovn.io], resources: [switch-lb-rules/status, router-lb-rules/status], verbs: [patch]}
   # The patch sets the annotation ovnlb.io/router-mac, and spec.enableLb.
   - {apiGroups: [kubeovn.io], resources: [subnets], verbs: [list, watch, patch]}
-  # Health checks take their source addresses from Vips.
-  - {apiGroups: [kubeovn.io], resources: [vips], verbs: [list, watch, create, patch, delete]}
+  # It deletes only the probe Vips of earlier releases.
+  - {apiGroups: [kubeovn.io], resources: [vips], verbs: [list, watch, delete]}
+  - {apiGroups: [ovnlb.io], resources: [nodechecks], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [metallb.io], resources: [servicel2statuses, ipaddresspools], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -70,6 +131,9 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [kubeovn.io], resources: [subnets, vlans, ips, switch-lb-rules], verbs: [list, watch]}
   - {apiGroups: [metallb.io], resources: [ipaddresspools], verbs: [list, watch]}
+  - {apiGroups: [ovnlb.io], resources: [nodechecks], verbs: [list, watch]}
+  # The admission policy ovnlb-nodechecks keeps each daemon to its own node's.
+  - {apiGroups: [ovnlb.io], resources: [nodechecks/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -297,6 +361,25 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: ovnlb-nodechecks
+  labels:
+    app.kubernetes.io/name: ovnlb
+# All daemons share a ServiceAccount, but each one's token names its node.
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [ovnlb.io], apiVersions: ["*"], resources: [nodechecks/status], operations: [UPDATE]}
+  matchConditions:
+    - name: daemon
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:ovnlb-daemon'
+  validations:
+    - expression: object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: a daemon may report only for its own node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: ovnlb-subnets
   labels:
     app.kubernetes.io/name: ovnlb
@@ -322,6 +405,16 @@ spec:
   validations:
     - expression: "false"
       message: "spec.enableLb: must be true on this Subnet; ovnlb-controller sets it, and if that is not running you can"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: ovnlb-nodechecks
+  labels:
+    app.kubernetes.io/name: ovnlb
+spec:
+  policyName: ovnlb-nodechecks
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -60,6 +60,7 @@ controller:
 
 daemon:
   # It steers MetalLB's addresses on underlay Subnets, keeps sessionAffinity exact, and moves UDP clients off backends that have gone.
+  # It also runs the health checks: without it, no rule's backend is checked.
   enabled: true
   port: 10681
   extraArgs: []

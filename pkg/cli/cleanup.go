@@ -39,7 +39,7 @@ Stop the controller first. Each node's flows are removed there, by "ovnlb-daemon
 	flags.BoolVar(&o.dryRun, "dry-run", false, "List what would be removed, and remove nothing.")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "Do not ask.")
 	flags.BoolVar(&o.force, "force", false, "Go on although a controller seems to be running.")
-	flags.BoolVar(&o.keepGenerated, "keep-generated", false, "Leave the rules' Services and the probe Vips for Kube-OVN, without ovnlb's marks.")
+	flags.BoolVar(&o.keepGenerated, "keep-generated", false, "Leave the rules' Services for Kube-OVN, without ovnlb's marks.")
 	return cmd
 }
 

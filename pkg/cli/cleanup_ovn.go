@@ -61,11 +61,7 @@ func (c *ovnCleanup) detachments(keepRow func(chassis string) bool) []northbound
 			keep.VPCs[name] = strings.TrimPrefix(groups[at], ovn.GroupName(""))
 		}
 	}
-	keep.ACLs = ovn.ACLs{ovn.ProbeACL(): ovn.ProbeSubnets(c.preserved)}
 	changes := c.mirror.DiffSwitches(keep)
-	for i := range changes {
-		changes[i].ACLs = slices.DeleteFunc(changes[i].ACLs, func(acl northbound.ACLChange) bool { return acl.Add })
-	}
 	return slices.DeleteFunc(changes, func(change northbound.Change) bool { return change.Empty() })
 }
 

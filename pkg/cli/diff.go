@@ -180,8 +180,8 @@ func rowLines(r *ovn.Row) []string {
 	if len(r.SelectionFields) > 0 {
 		lines = append(lines, "selection_fields "+strings.Join(r.SelectionFields, ","))
 	}
-	for _, check := range r.Checks {
-		lines = append(lines, "health check "+check.VIP+" "+strings.Join(pairs("", check.Options, "="), " "))
+	if r.HasChecks {
+		lines = append(lines, "OVN's health checks")
 	}
 	return lines
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
 // objectAction is one write of cleanup to the Kubernetes API.
@@ -68,12 +68,12 @@ func (s *snapshot) objectActions(ctx context.Context, keep bool, lease live.Leas
 			release(s.target(cluster.KindRuleEndpoints, cluster.Name{Namespace: e.GetNamespace(), Name: e.GetName()}), e.GetUID(), keep)
 		}
 	}
-	stillProbed := ovn.ProbeSubnets(s.newerRows())
-	for vip := range cluster.All[*cluster.Vip](s.cluster) {
-		if vip.Generated && !vip.Deleting && !slices.Contains(stillProbed, vip.Subnet) && slices.Contains(cluster.ProbeVipNames(vip.Subnet), vip.Name) {
-			// Kube-OVN uses only the Vip that is named after its Subnet.
-			release(s.target(cluster.KindVip, vip.Key()), vip.UID, keep && vip.Name == vip.Subnet)
-		}
+	for _, vip := range cluster.ProbeVips(s.cluster) {
+		// Kube-OVN uses only the Vip that is named after its Subnet.
+		release(s.target(cluster.KindVip, vip.Key()), vip.UID, keep && vip.Name == vip.Subnet)
+	}
+	for checks := range cluster.All[*cluster.NodeCheck](s.cluster) {
+		steps = append(steps, s.target(cluster.KindNodeCheck, checks.Key()).delete(checks.UID))
 	}
 	for subnet := range cluster.All[*cluster.Subnet](s.cluster) {
 		if subnet.GatewayMAC != (lb.MAC{}) {
@@ -101,10 +101,10 @@ func (s *snapshot) objectActions(ctx context.Context, keep bool, lease live.Leas
 	return steps, nil
 }
 
-// statusWithoutUs returns a merge patch that clears our part of a rule's status. Only ovnlb writes Ready.
+// statusWithoutUs returns a merge patch that clears our part of a rule's status. Only ovnlb writes these two conditions.
 func statusWithoutUs(status apis.RuleStatus, serviceDeleted bool) map[string]any {
 	patch := map[string]any{}
-	others := slices.DeleteFunc(slices.Clone(status.Conditions), func(c apis.Condition) bool { return c.Type == "Ready" })
+	others := slices.DeleteFunc(slices.Clone(status.Conditions), func(c apis.Condition) bool { return c.Type == rules.ConditionReady || c.Type == rules.ConditionHealthy })
 	if len(others) < len(status.Conditions) {
 		patch["conditions"] = append([]apis.Condition(nil), others...)
 	}
@@ -145,6 +145,7 @@ func (t target) disown() objectAction {
 			annotations := object.GetAnnotations()
 			delete(annotations, apis.AnnotationEIP)
 			delete(annotations, apis.AnnotationVPC)
+			cluster.RemoveTuning(annotations)
 			object.SetAnnotations(annotations)
 			object.SetOwnerReferences(slices.DeleteFunc(object.GetOwnerReferences(), isRule))
 			_, err = t.client.Update(ctx, object, metav1.UpdateOptions{})

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -50,6 +51,9 @@ type backend struct {
 	Address string `json:"address"`
 	Node    string `json:"node,omitempty"`
 	State   string `json:"state"`
+	// Weight is left out unless one above zero was given. Health is set if a rule asks for health checks.
+	Weight uint8      `json:"weight,omitempty"`
+	Health *lb.Health `json:"health,omitempty"`
 }
 
 func (a *app) listCommand() *cobra.Command {
@@ -58,6 +62,7 @@ func (a *app) listCommand() *cobra.Command {
 		Use: "list", Aliases: []string{"ls", "get"}, Args: cobra.NoArgs,
 		Short: "List the VIPs, and whether OVN matches",
 		Long: "List each VIP with its owner, VPC, locality and ready backends, and whether OVN matches.\n" +
+			"Below them come the backends that fail their health check or lack one, and with -o wide all verdicts.\n" +
 			"A rule is listed in the namespace of its backends.",
 		Example: "  kubectl ovnlb list -A -o wide",
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -92,7 +97,10 @@ func (a *app) listCommand() *cobra.Command {
 			} else if len(items) == 0 {
 				a.notef("no VIPs found in namespace %s", namespace)
 			}
-			return a.print(map[string][]listItem{"items": items}, func(p *page) { p.list(items, all, a.output == "wide") })
+			return a.print(map[string][]listItem{"items": items}, func(p *page) {
+				p.list(items, all, a.output == "wide")
+				p.verdicts(items, a.output == "wide")
+			})
 		},
 	}
 	cmd.Flags().BoolVarP(&all, "all-namespaces", "A", false, "List every namespace.")
@@ -139,7 +147,7 @@ func (s *planner) items(
 		item.Origin, item.Locality = f.Origin.String(), f.Locality.String()
 		for j, e := range f.Endpoints {
 			if j == 0 || f.Endpoints[j-1].Backend != e.Backend {
-				item.Backends = append(item.Backends, backend{e.Backend.String(), e.Node, e.State.String()})
+				item.Backends = append(item.Backends, backend{e.Backend.String(), e.Node, e.State.String(), e.Weight, e.Health})
 			}
 		}
 	}
@@ -204,4 +212,25 @@ func (p *page) list(items []listItem, namespaces, wide bool) {
 		rows[i] = row
 	}
 	p.table("", rows)
+}
+
+// verdicts lists the backends that do not pass their health checks, and if wide is set the others too.
+func (p *page) verdicts(items []listItem, wide bool) {
+	rows := [][]string{{"OWNER", "VIP", "BACKEND", "NODE", "VERDICT", "SINCE", "REASON"}}
+	for _, item := range items {
+		for _, b := range item.Backends {
+			if b.Health == nil || !wide && b.Health.Result != lb.Failed && b.Health.Result != lb.Unchecked {
+				continue
+			}
+			since := "<none>"
+			if !b.Health.Since.IsZero() {
+				since = b.Health.Since.Format(time.RFC3339)
+			}
+			rows = append(rows, []string{item.Owner, item.VIP, b.Address, cmp.Or(b.Node, "<none>"), string(b.Health.Result), since, cmp.Or(b.Health.Reason, "<none>")})
+		}
+	}
+	if len(rows) > 1 {
+		p.linef("")
+		p.table("", rows)
+	}
 }

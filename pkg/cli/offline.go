@@ -50,7 +50,7 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	v.Problems = slices.DeleteFunc(v.Problems, func(r remark) bool {
 		return r.Reason == lb.HealthCheckLacking || r.Reason == lb.NoBackends && !hasSlices
 	})
-	refusals := []lb.Reason{lb.InvalidSpec, lb.LimitExceeded, lb.AddressConflict, lb.AddressRefused, lb.ServiceNameTaken}
+	refusals := []lb.Reason{lb.InvalidSpec, lb.InvalidAnnotation, lb.LimitExceeded, lb.AddressConflict, lb.AddressRefused, lb.ServiceNameTaken}
 	found := false
 	for i, problem := range v.Problems {
 		v.Problems[i].Position, found = positions[problem.Owner], found || slices.Contains(refusals, problem.Reason)

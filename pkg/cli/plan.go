@@ -100,15 +100,11 @@ func (a *app) planCluster(ctx context.Context, namespace string) error {
 // preview covers one namespace, or everything for "". common is the assessment of ovn.ClusterOwner.
 func (s *planner) preview(namespace string, common *assessment, reader *explain.Reader) *preview {
 	v := &preview{Changes: []changeSet{}, Behaviour: []remark{}, Problems: []remark{}}
-	probed := map[string]bool{}
 	covers := func(owner lb.Owner) bool { return namespace == "" || s.namespaceOf(owner) == namespace }
 	var balancers []lb.Balancer
 	for _, owner := range s.owners() {
 		a := s.assess(owner)
 		balancers = append(balancers, a.Balancer)
-		for _, subnet := range a.NeededProbes() {
-			probed[subnet] = true
-		}
 		if covers(owner) {
 			v.addOwner(a, reader)
 		}
@@ -122,7 +118,7 @@ func (s *planner) preview(namespace string, common *assessment, reader *explain.
 		}
 	}
 	if namespace == "" {
-		s.previewShared(v, common, probed)
+		s.previewShared(v, common)
 		v.addNewerRows(slices.Concat(common.Stored.Rows, reader.Foreign))
 	}
 	return v
@@ -157,7 +153,7 @@ func (v *preview) addNewerRows(rows []*ovn.Row) {
 	}
 }
 
-func (s *planner) previewShared(v *preview, common *assessment, probed map[string]bool) {
+func (s *planner) previewShared(v *preview, common *assessment) {
 	var diff, objects []string
 	if !common.change.Empty() {
 		diff = append(diff, commonDiff(&common.change))
@@ -174,14 +170,7 @@ func (s *planner) previewShared(v *preview, common *assessment, probed map[strin
 			}
 		}
 	}
-	work := rules.ProbeVips(s.cluster, probed, true)
-	for _, vip := range work.Create {
-		objects = append(objects, "+ Vip "+vip.Name+", for health checks")
-	}
-	for _, vip := range work.Adopt {
-		objects = append(objects, "~ Vip "+vip.Name+": adopt")
-	}
-	for _, vip := range work.Delete {
+	for _, vip := range cluster.ProbeVips(s.cluster) {
 		objects = append(objects, "- Vip "+vip.Name)
 	}
 	for subnet := range rules.WrongRouterMACs(s.cluster, s.mirror.RouterMAC) {

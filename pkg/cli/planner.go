@@ -20,8 +20,6 @@ type planner struct {
 	inputs  ovn.Inputs
 	// inferred means that the controller reads the southbound database and we could not. See inferSouthbound.
 	inferred bool
-	// paced means that a write which the controller's rate limit defers does not count as a difference.
-	paced bool
 	// keepsTemplateRow reports whether a chassis must keep its empty template row.
 	keepsTemplateRow func(chassis string) bool
 }
@@ -111,7 +109,7 @@ func (s *planner) compare(d ovn.Decision) *assessment {
 	if d.Owner.Kind.IsRule() {
 		a.Objects = rules.ForRule(s.cluster, &d.Result)
 	}
-	if a.change.Empty() || d.Interim == nil || !s.paced {
+	if a.change.Empty() || d.Interim == nil {
 		return a
 	}
 	if interim := s.mirror.Diff(d.Owner, d.Interim); interim.Empty() {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -64,8 +63,6 @@ func (a *app) open(ctx context.Context) (*snapshot, error) {
 		return nil, err
 	}
 	s.planner = newPlanner(state, s.session.Mirror, s.controller.Settings.RenderOptions(s.session.Schema))
-	// New health-check timings change only probe rows, whose writes are all deferred, and would show no difference.
-	s.paced = !slices.ContainsFunc(a.overrides(), func(flag string) bool { return strings.HasPrefix(flag, "--health-check-") })
 	return s, nil
 }
 
@@ -109,7 +106,7 @@ func (a *app) openBoth(ctx context.Context) (*snapshot, error) {
 		s.cluster.SetChassis(s.southMirror.Registered(), nil)
 	case watched:
 		s.inferSouthbound()
-		a.notef("taking OVN's features and the results of health checks from the stored rows, and every port as bound where its IP object says: %v", err)
+		a.notef("taking OVN's features from the stored rows, and every port as bound where its IP object says: %v", err)
 	case err != nil:
 		a.notef("assuming that northd honours the rows' options, and that every port is bound where its IP object says: %v", err)
 	}
@@ -121,7 +118,7 @@ func (s *snapshot) watchSouthbound(ctx context.Context, direct live.Direct) erro
 	if err != nil {
 		return err
 	}
-	mirror := southbound.NewMirror(s.inputs.Options.Check, nil)
+	mirror := southbound.NewMirror(nil)
 	err = mirror.Watch(ctx, conn)
 	if err != nil {
 		conn.Close()
@@ -132,13 +129,12 @@ func (s *snapshot) watchSouthbound(ctx context.Context, direct live.Direct) erro
 }
 
 // controllerWatches reports whether the controller reads the southbound database. With no Deployment
-// to say so, it is assumed to if we can reach that database, or if there are canary or probe rows.
+// to say so, it is assumed to if we can reach that database, or if there are canary rows.
 func (s *snapshot) controllerWatches() bool {
 	if s.controller.Deployment != nil {
 		return s.controller.Settings.OVN.SouthboundAddress != ""
 	}
-	return s.south != nil || len(s.mirror.Stored(ovn.ClusterOwner()).Rows) > 0 ||
-		slices.ContainsFunc(s.storedRows(), func(r *ovn.Row) bool { return len(r.Checks) > 0 })
+	return s.south != nil || len(s.mirror.Stored(ovn.ClusterOwner()).Rows) > 0
 }
 
 var errNoSouthbound = errors.New("the southbound database was not reached")

@@ -84,6 +84,7 @@ func (s *GeneratedSpec) annotate(meta *metav1.ObjectMeta) {
 	for _, key := range append(CopiedAnnotations(), apis.AnnotationEIP, apis.AnnotationVPC) {
 		delete(meta.Annotations, key)
 	}
+	RemoveTuning(meta.Annotations)
 	var vips []string
 	for _, vip := range s.VIPs {
 		vips = append(vips, vip.String())

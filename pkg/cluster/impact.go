@@ -1,8 +1,8 @@
 package cluster
 
 import (
+	"cmp"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -19,8 +19,9 @@ type Impact struct {
 	Everything bool
 	// NodesChanged covers the owners that State.NodeDependent returns.
 	NodesChanged bool
-	// VipsChanged is set if a Vip came, went or changed.
-	VipsChanged bool
+	// Unowned is set for a change to an object that the controller writes or deletes, and that belongs to no one owner:
+	// a NodeCheck or a probe Vip.
+	Unowned bool
 	// Addresses are the IPs of changed ports, nodes and Vips. They are set only under Options.SteeringOnly, where no
 	// index leads from an IP to the owners that use it.
 	Addresses []netip.Addr
@@ -30,7 +31,7 @@ type Impact struct {
 
 // IsEmpty reports whether nothing is affected.
 func (i *Impact) IsEmpty() bool {
-	return len(i.Owners)+len(i.Addresses) == 0 && !i.Everything && !i.NodesChanged && !i.VipsChanged
+	return len(i.Owners)+len(i.Addresses) == 0 && !i.Everything && !i.NodesChanged && !i.Unowned
 }
 
 func (i *Impact) note(owners ...lb.Owner) {
@@ -71,12 +72,13 @@ func (c *State) affect(o Object, impact *Impact) {
 	case *Pool:
 		impact.Everything = impact.Everything || o.Subnet != ""
 	case *Node:
-		c.affectAddresses(o.IPs, impact)
+		c.AffectAddresses(o.IPs, impact)
 		impact.NodesChanged = true
 	case *Vip:
-		// Any Vip may hold the name that another Subnet's probe Vip needs.
-		impact.VipsChanged = true
+		impact.Unowned = impact.Unowned || o.Generated
 		c.affectVip(o, impact)
+	case *NodeCheck:
+		impact.Unowned = true
 	case *Announcement:
 		if o.Service.Name != "" {
 			impact.note(lb.ServiceOwner(o.Service.Namespace, o.Service.Name))
@@ -127,14 +129,36 @@ func (c *State) affectUsers(s storedSlice, impact *Impact) {
 }
 
 func (c *State) affectVip(v *Vip, impact *Impact) {
-	c.affectAddresses(v.IPs, impact)
-	if v.AnswersForRule || v.Generated || slices.Contains(ProbeVipNames(v.Subnet), v.Name) {
+	c.AffectAddresses(v.IPs, impact)
+	if v.AnswersForRule {
 		c.AffectRules(impact)
 	}
 }
 
-// affectAddresses notes the owners that have one of ips as a backend or as a VIP.
-func (c *State) affectAddresses(ips []netip.Addr, impact *Impact) {
+// affectVerdicts notes the owners whose checks differ between two versions of a NodeCheck. Either may be nil.
+func (c *State) affectVerdicts(old, current Object, impact *Impact) {
+	before, _ := old.(*NodeCheck)
+	after, _ := current.(*NodeCheck)
+	if impact == nil || before == nil && after == nil {
+		return
+	}
+	before, after = cmp.Or(before, &NodeCheck{}), cmp.Or(after, &NodeCheck{})
+	if before.Full != after.Full || before.Reported != after.Reported {
+		c.AffectRules(impact)
+		return
+	}
+	for _, checks := range []map[lb.Check]lb.Health{before.Checks, after.Checks} {
+		for check := range checks {
+			if before.Checks[check] != after.Checks[check] {
+				c.AffectAddresses([]netip.Addr{check.Backend.Addr()}, impact)
+				c.AffectPort(check.Port, impact)
+			}
+		}
+	}
+}
+
+// AffectAddresses notes the owners that have one of ips as a backend or as a VIP.
+func (c *State) AffectAddresses(ips []netip.Addr, impact *Impact) {
 	if c.options.SteeringOnly {
 		impact.Addresses = append(impact.Addresses, ips...)
 		return
@@ -158,7 +182,7 @@ func (c *State) affectAddresses(ips []netip.Addr, impact *Impact) {
 
 // affectBackend notes the owners that use a port's addresses, or its pod.
 func (c *State) affectBackend(p *SwitchPort, impact *Impact) {
-	c.affectAddresses(p.IPs, impact)
+	c.AffectAddresses(p.IPs, impact)
 	for _, s := range c.slicesWith[p.Workload()] {
 		c.affectUsers(s, impact)
 	}

@@ -18,6 +18,8 @@ type Options struct {
 	ServiceRanges []netip.Prefix
 	// APIServer is the address at which the controller reaches the API server, if it is given as one.
 	APIServer netip.Addr
+	// CheckTiming is the default for rules' health checks. It is zero if they are turned off.
+	CheckTiming lb.Timing
 	// SecondaryNetwork means that another CNI gives the pods their primary addresses.
 	SecondaryNetwork bool
 	// SteeringOnly saves memory where only flows are planned. Services without an ingress IP are not kept.

@@ -22,6 +22,8 @@ type Subnet struct {
 	Refusal  string
 	Ranges   []netip.Prefix
 	Gateways []netip.Addr
+	// U2OIPs are the router port's, on an underlay with U2O.
+	U2OIPs []netip.Addr
 	// HasSwitch is false for a Subnet that only hands out addresses to another CNI.
 	HasSwitch bool
 	// Vlan is set on an underlay Subnet.
@@ -47,6 +49,7 @@ func newSubnet(in *apis.Subnet) *Subnet {
 		VPC:               in.Spec.VPC,
 		Ranges:            parseRanges(strings.Split(in.Spec.CIDRBlock, ",")),
 		Gateways:          parseIPs(strings.Split(in.Spec.Gateway, ",")...),
+		U2OIPs:            parseIPs(strings.Split(in.Status.U2OInterconnectionIP, ",")...),
 		HasSwitch:         in.Spec.Provider == "" || provider[len(provider)-1] == "ovn" && len(provider) != 2,
 		Vlan:              in.Spec.Vlan,
 		ExternalAddresses: in.Spec.EnableExternalLBAddress,

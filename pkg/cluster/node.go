@@ -15,6 +15,8 @@ import (
 type Node struct {
 	lb.Node
 	IPs []netip.Addr
+	// NotReady is set if the condition Ready is false or unknown.
+	NotReady bool
 }
 
 func newNode(in *corev1.Node) *Node {
@@ -26,6 +28,9 @@ func newNode(in *corev1.Node) *Node {
 	// OVSDB answers a NUL by closing the connection, which would stop the writes of every owner.
 	if strings.ContainsRune(n.ChassisID, 0) {
 		n.ChassisID = ""
+	}
+	for _, condition := range in.Status.Conditions {
+		n.NotReady = n.NotReady || condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue
 	}
 	for _, address := range in.Status.Addresses {
 		if ip, err := lb.ParseIP(address.Address); err == nil {

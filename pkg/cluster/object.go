@@ -38,6 +38,7 @@ const (
 	KindEIP
 	KindDNAT
 	KindPool
+	KindNodeCheck
 )
 
 type kindEntry struct {
@@ -63,6 +64,7 @@ var kinds = []kindEntry{
 	KindEIP:           {name: "OvnEip", parse: parser(newEIP)},
 	KindDNAT:          {name: "OvnDnatRule", parse: parser(newDNAT)},
 	KindPool:          {name: "IPAddressPool", parse: parser(newPool)},
+	KindNodeCheck:     {name: "NodeCheck", parse: parser(newNodeCheck)},
 }
 
 // parser makes a parse function return nil for any type but its own.

@@ -58,6 +58,7 @@ func (s *Slice) pack() *packedSlice {
 	for _, e := range s.Endpoints {
 		out.text(string(e.IP.AsSlice()), string(previous.IP.AsSlice()))
 		out.number(int(e.State))
+		out.weight(e.Weight)
 		out.text(e.Node, previous.Node)
 		out.text(e.Pod, previous.Pod)
 		hints := ptr.Deref(e.Hints, lb.Hints{})
@@ -86,6 +87,7 @@ func (p *packedSlice) unpack() *Slice {
 		e := &s.Endpoints[i]
 		e.IP, _ = netip.AddrFromSlice([]byte(in.text(string(previous.IP.AsSlice()))))
 		e.State = lb.State(in.number())
+		e.Weight = in.weight()
 		e.Node = in.text(previous.Node)
 		e.Pod = in.text(previous.Pod)
 		if nodes, zones := in.texts(), in.texts(); len(nodes)+len(zones) > 0 {
@@ -99,6 +101,14 @@ func (p *packedSlice) unpack() *Slice {
 type encoder []byte
 
 func (out *encoder) number(n int) { *out = binary.AppendUvarint(*out, uint64(n)) }
+
+func (out *encoder) weight(w Weight) {
+	if w.Given {
+		out.number(int(w.Value) + 1)
+	} else {
+		out.number(0)
+	}
+}
 
 // text leaves out the prefix that s shares with previous. A slice's addresses and names differ mostly at their ends.
 func (out *encoder) text(s, previous string) {
@@ -125,6 +135,13 @@ func (in *decoder) number() int {
 	n, size := binary.Uvarint([]byte(in.rest[:min(len(in.rest), binary.MaxVarintLen64)]))
 	in.rest = in.rest[size:]
 	return int(n)
+}
+
+func (in *decoder) weight() Weight {
+	if n := in.number(); n > 0 {
+		return Weight{Value: uint8(n - 1), Given: true}
+	}
+	return Weight{}
 }
 
 func (in *decoder) text(previous string) string {

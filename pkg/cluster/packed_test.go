@@ -16,9 +16,9 @@ func fullSlice() *Slice {
 		Ports:    []ServicePort{{"dns", 65535, lb.UDP}, {"", 80, lb.TCP}},
 		Problems: lb.Problems{{Reason: lb.InvalidSpec, Message: "not an address"}},
 		Endpoints: []Endpoint{
-			{netip.MustParseAddr("192.0.2.1"), lb.Draining, "node-10", "web-5d78c-abcde", &lb.Hints{Nodes: []string{"a", "b"}, Zones: []string{"z"}}},
+			{netip.MustParseAddr("192.0.2.1"), lb.Draining, Weight{9, true}, "node-10", "web-5d78c-abcde", &lb.Hints{Nodes: []string{"a", "b"}, Zones: []string{"z"}}},
 			{IP: netip.MustParseAddr("192.0.2.2"), Node: "node-1", Pod: "web-5d78c-abcde", Hints: &lb.Hints{Zones: []string{"y"}}},
-			{IP: netip.MustParseAddr("2001:db8::1"), State: lb.NotReady},
+			{IP: netip.MustParseAddr("2001:db8::1"), State: lb.NotReady, Weight: Weight{Given: true}},
 			{IP: netip.MustParseAddr("2001:db8::2"), Node: "ü", Pod: "other"},
 		},
 	}

@@ -82,9 +82,9 @@ func (c *State) Replace(kind Kind, objects []Object, impact *Impact) {
 // If someone undid a write of ovnlb's while the watch was down, the new list
 // equals the old one. So every owner is checked after a list of a kind that ovnlb writes.
 func (i *Impact) Listed(kind Kind) {
-	if i != nil && isWritten(kind) {
-		i.Everything = true
-		i.VipsChanged = true
+	if i != nil {
+		i.Everything = i.Everything || isWritten(kind)
+		i.Unowned = i.Unowned || kind == KindNodeCheck
 	}
 }
 
@@ -94,5 +94,5 @@ func isWritten(kind Kind) bool {
 			return true
 		}
 	}
-	return kind == KindRuleEndpoints || kind == KindVip || kind == KindSubnet
+	return kind == KindRuleEndpoints || kind == KindSubnet
 }

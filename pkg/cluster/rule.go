@@ -40,7 +40,9 @@ type Rule struct {
 	BackendSubnet string
 	// Annotations are the ones that Kube-OVN defines for a rule.
 	Annotations map[string]string
-	Status      apis.RuleStatus
+	// Tuning is what the annotations for the health check and the weights say. TuningOf is what applies.
+	Tuning Tuning
+	Status apis.RuleStatus
 	// Problems, if there are any, refuse the whole rule.
 	Problems lb.Problems
 }
@@ -69,6 +71,7 @@ func beginRule(kind lb.OwnerKind, meta *metav1.ObjectMeta, namespace string, sta
 		Status:           status,
 		HashAffinity:     isTrue(meta.Annotations[apis.AnnotationHashAffinity]),
 		BackendSubnet:    backendSubnet(meta),
+		Tuning:           parseTuning(meta.Annotations),
 	}
 	r.Namespace = ""
 	for _, key := range CopiedAnnotations() {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
@@ -28,9 +30,10 @@ type Slice struct {
 
 // Endpoint is one endpoint of a Slice, or one of a rule's own.
 type Endpoint struct {
-	IP    netip.Addr
-	State lb.State
-	Node  string
+	IP     netip.Addr
+	State  lb.State
+	Weight Weight
+	Node   string
 	// Pod is the targetRef, if it names a pod of the slice's own namespace.
 	Pod   string
 	Hints *lb.Hints
@@ -55,6 +58,13 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 		}
 	}
 	slices.SortFunc(s.Ports, func(a, b ServicePort) int { return cmp.Compare(a.Name, b.Name) })
+	weights, err := ParseWeights(in.Annotations)
+	if err == nil && len(weights.byVM) > 0 {
+		weights, err = Weights{}, fmt.Errorf("annotation %s: only a rule can name a VM", apis.AnnotationWeights)
+	}
+	if err != nil {
+		s.Problems.Addf(lb.InvalidAnnotation, "EndpointSlice %s: %v; its endpoints have no weights", s.Name, err)
+	}
 	s.Endpoints = make([]Endpoint, 0, len(in.Endpoints))
 	for i := range in.Endpoints {
 		e := &in.Endpoints[i]
@@ -67,7 +77,7 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 			continue
 		}
 		endpoint := Endpoint{
-			IP: ip, State: stateOf(e.Conditions), Node: shared(ptr.Deref(e.NodeName, "")), Hints: hintsOf(e.Hints),
+			IP: ip, State: stateOf(e.Conditions), Weight: weights.Of(ip, nil), Node: shared(ptr.Deref(e.NodeName, "")), Hints: hintsOf(e.Hints),
 		}
 		if ref := e.TargetRef; ref != nil && cmp.Or(ref.Kind, "Pod") == "Pod" && cmp.Or(ref.Namespace, s.Namespace) == s.Namespace {
 			endpoint.Pod = ref.Name

@@ -51,6 +51,7 @@ func (c *State) Put(o Object, impact *Impact) {
 	c.index(o, true)
 	c.affect(o, impact)
 	c.rejoin(o, impact)
+	c.affectVerdicts(old, o, impact)
 }
 
 // Delete removes an object if it is there.
@@ -58,6 +59,7 @@ func (c *State) Delete(kind Kind, name Name, impact *Impact) {
 	old := c.Lookup(kind, name)
 	c.remove(old, impact)
 	c.rejoin(old, impact)
+	c.affectVerdicts(old, nil, impact)
 }
 
 func (c *State) remove(old Object, impact *Impact) {

@@ -13,13 +13,11 @@ import (
 
 // Vip is a Kube-OVN Vip.
 type Vip struct {
-	Name   string
-	UID    types.UID
-	Subnet string
-	IPs    []netip.Addr
-	MAC    lb.MAC
-	// Bare means that it only reserves addresses, as a probe's must.
-	Bare           bool
+	Name           string
+	UID            types.UID
+	Subnet         string
+	IPs            []netip.Addr
+	MAC            lb.MAC
 	AnswersForRule bool
 	Generated      bool
 	Deleting       bool
@@ -35,7 +33,6 @@ func newVip(in *apis.Vip) *Vip {
 		UID:            in.UID,
 		Subnet:         in.Spec.Subnet,
 		IPs:            parseIPs(in.Status.V4IP, in.Status.V6IP),
-		Bare:           in.Spec.Type == "" && in.Spec.Namespace == "",
 		AnswersForRule: in.Spec.Type == apis.VipTypeRule,
 		Generated:      in.Labels[apis.LabelGenerated] == "true",
 		Deleting:       in.DeletionTimestamp != nil,
@@ -58,23 +55,19 @@ func parseNames(texts []string) []string {
 	return slices.Compact(names)
 }
 
-// ProbeVipNames are the names that a Subnet's probe Vip can have: Kube-OVN's,
-// and another in case an unrelated Vip has that one.
-func ProbeVipNames(subnet string) []string { return []string{subnet, "ovnlb-probe-" + subnet} }
+// ProbeVips returns the Vips that an earlier release made or adopted as the sources of OVN's health checks.
+func ProbeVips(index Index) []*Vip {
+	var vips []*Vip
+	for v := range All[*Vip](index) {
+		if v.Generated && !v.Deleting && (v.Name == v.Subnet || v.Name == "ovnlb-probe-"+v.Subnet) {
+			vips = append(vips, v)
+		}
+	}
+	return vips
+}
 
 // Kind implements Object.
 func (*Vip) Kind() Kind { return KindVip }
 
 // Key implements Object.
 func (v *Vip) Key() Name { return Name{Name: v.Name} }
-
-// ProbeVip returns the Vip that a Subnet's health checks come from, or nil.
-func ProbeVip(index Index, subnet string) *Vip {
-	for _, name := range ProbeVipNames(subnet) {
-		v := Get[*Vip](index, Name{Name: name})
-		if v != nil && v.Subnet == subnet && v.Bare && !v.Deleting {
-			return v
-		}
-	}
-	return nil
-}

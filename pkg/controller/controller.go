@@ -18,6 +18,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/controller/checks"
 	"github.com/ovnlb/ovnlb/pkg/controller/events"
 	"github.com/ovnlb/ovnlb/pkg/controller/leader"
 	"github.com/ovnlb/ovnlb/pkg/controller/rules"
@@ -88,7 +89,7 @@ func addressOf(api *rest.Config) netip.Addr {
 func (c *Controller) Alive() error { return c.watchdog.Check() }
 
 // Ready fails while a cache is not current. The southbound database does not
-// count: without it only health checks and the cheaper renderings are lost.
+// count: without it only the ports' bindings and the cheaper renderings are lost.
 func (c *Controller) Ready() error { return errors.Join(c.store.Current(), c.northbound.Check()) }
 
 // Run works until ctx ends, and then gives up the Lease.
@@ -154,11 +155,13 @@ func (c *Controller) lead(ctx context.Context, term *leader.Term, eventQueue *ev
 	defer reporter.Reset()
 	addresses := &resolve.AddressIndex{}
 	objects := rules.NewWriter(c.client, c.store, reporter)
+	checker := checks.NewWriter(c.client, c.store, c.metrics.checkedBackends)
 	var group sync.WaitGroup
 	defer group.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	group.Go(func() { objects.Run(ctx) })
+	group.Go(func() { checker.Run(ctx) })
 	group.Go(func() { c.examine(ctx, addresses) })
 	subnetsChanged := make(chan struct{}, 1)
 	group.Go(func() { c.enableSubnets(ctx, subnetsChanged, eventQueue) })
@@ -173,11 +176,17 @@ func (c *Controller) lead(ctx context.Context, term *leader.Term, eventQueue *ev
 		}
 		loop := NewLoop(LoopConfig{
 			Store: c.store, Database: session, Southbound: c.south, Options: c.settings.RenderOptions(session.Schema),
-			Reporter: objects, Addresses: addresses, SubnetsChanged: subnetsChanged,
+			Reporter: writers{objects, checker}, Addresses: addresses, SubnetsChanged: subnetsChanged,
 		})
 		loop.term, loop.metrics, loop.watchdog = term, c.metrics, &c.watchdog
 		c.runLoop(ctx, loop, session)
 	}
+}
+
+// writers is the Reporter of a running controller.
+type writers struct {
+	*rules.Writer
+	CheckReporter
 }
 
 // runLoop returns when ctx or the session ends.

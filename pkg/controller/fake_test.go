@@ -195,7 +195,7 @@ func newRig(t *testing.T, nodes int) *rig {
 	t.Cleanup(objects.Close)
 	loop := NewLoop(LoopConfig{
 		Store: store, Database: r.fakeDatabase, Southbound: noSouthbound{}, Options: lb.RenderOptions{Mode: lb.ModeAuto},
-		Reporter: objects, Addresses: &resolve.AddressIndex{},
+		Reporter: writers{objects, noChecks{}}, Addresses: &resolve.AddressIndex{},
 	})
 	t.Cleanup(loop.Close)
 	r.touched = loop.NoteNorthbound
@@ -262,3 +262,9 @@ func (s *sentEvents) Patch(context.Context, string, types.PatchType, []byte, met
 	s.Events <- "a repeat"
 	return &corev1.Event{}, nil
 }
+
+type noChecks struct{}
+
+func (noChecks) Decided(*ovn.Decision) {}
+func (noChecks) AllRulesDecided()      {}
+func (noChecks) Recheck()              {}

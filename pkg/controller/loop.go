@@ -45,18 +45,23 @@ type Database interface {
 
 // Reporter carries out in Kubernetes what a Loop decides. None of its methods may block.
 type Reporter interface {
-	// Decided is called before a Decision is written, and Synced afterwards. failure is set if the database
-	// keeps refusing the write.
-	Decided(*ovn.Decision)
+	CheckReporter
+	// Synced is called after a Decision is written. failure is set if the database keeps refusing the write.
 	Synced(d *ovn.Decision, failure error)
-	// AllRulesDecided says that every rule has been decided since the Loop took the database over.
-	AllRulesDecided()
-	// VipsChanged asks for the probe Vips to be checked.
-	VipsChanged()
 	// SetRouterMACs is given the Subnets whose annotation is wrong.
 	SetRouterMACs(wrong map[string]lb.MAC)
 	// Owners returns the owners that it keeps state for. They may have been deleted while no Loop was running.
 	Owners() []lb.Owner
+}
+
+// CheckReporter is the part of a Reporter that hands health checks to the daemons.
+type CheckReporter interface {
+	// Decided is called before a Decision is written.
+	Decided(*ovn.Decision)
+	// AllRulesDecided says that every rule has been decided since the Loop took the database over.
+	AllRulesDecided()
+	// Recheck asks for the objects that belong to no one owner to be compared again.
+	Recheck()
 }
 
 // LoopConfig holds a Loop's dependencies. All but the Database outlive the Loop.
@@ -169,7 +174,7 @@ func (l *Loop) enqueueAll() []lb.Owner {
 	owners = slices.Concat(owners, l.Database.Owners(), l.Addresses.Owners(), l.Reporter.Owners())
 	l.queue.add(task{lane: urgent, cause: causeFullSync}, ovn.ClusterOwner(), attachments)
 	l.queue.add(task{lane: bulk, cause: causeFullSync}, owners...)
-	l.Reporter.VipsChanged()
+	l.Reporter.Recheck()
 	return owners
 }
 
@@ -196,9 +201,8 @@ func (l *Loop) enqueue(c *cluster.State, impact *cluster.Impact, cause kube.Caus
 	if cause.Kind == cluster.KindRouterRule || cause.Kind == cluster.KindEIP {
 		l.queue.add(now, attachments)
 	}
-	if impact.VipsChanged {
-		l.queue.add(now, attachments)
-		l.Reporter.VipsChanged()
+	if impact.Unowned || impact.NodesChanged {
+		l.Reporter.Recheck()
 	}
 }
 
@@ -262,6 +266,11 @@ func (l *Loop) NoteSouthbound(changed southbound.Changed) {
 		// A rule lists a former backend for as long as its port exists, and only the rows know of that backend.
 		l.queue.add(task{lane: bulk, cause: causePort}, l.Database.OnRouterWith(changed.Ports)...)
 	}
+	l.Store.Update(*causePort, func(c *cluster.State, impact *cluster.Impact) {
+		if impact != nil {
+			c.AffectAddresses(changed.Floating, impact)
+		}
+	})
 	// Every port changes at once when northd rebuilds the database, so the store is locked for one chunk at a time.
 	const atOnce = 500
 	for ports := range slices.Chunk(changed.Ports, atOnce) {

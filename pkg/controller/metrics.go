@@ -18,6 +18,7 @@ type metrics struct {
 	programming, sync, transaction prometheus.Histogram
 	transactions                   *prometheus.CounterVec
 	repairs                        prometheus.Counter
+	checkedBackends                *prometheus.GaugeVec
 	problems, findings             *prometheus.GaugeVec
 	leader                         prometheus.Gauge
 }
@@ -36,11 +37,17 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		}, []string{"result"}),
 		repairs:  with.NewCounter(prometheus.CounterOpts{Name: "ovnlb_repairs_total", Help: "Writes that undid someone else's change to the northbound database."}),
 		problems: with.NewGaugeVec(prometheus.GaugeOpts{Name: "ovnlb_problems", Help: "Current problems of Services and rules, by the reason of their Events."}, []string{"reason"}),
+		checkedBackends: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "ovnlb_checked_backends", Help: "Backends' ports of the rules that ask for health checks, by verdict: passing, failing, pending or unchecked.",
+		}, []string{"verdict"}),
 		findings: newFindingsGauge(registry),
 		leader:   with.NewGauge(prometheus.GaugeOpts{Name: "ovnlb_leader", Help: "1 on the replica that leads."}),
 	}
 	for _, result := range []string{"committed", "refused", "fenced", "lost"} {
 		m.transactions.WithLabelValues(result)
+	}
+	for _, result := range lb.CheckResults() {
+		m.checkedBackends.WithLabelValues(string(result))
 	}
 	for _, reason := range lb.Reasons() {
 		m.problems.WithLabelValues(string(reason))

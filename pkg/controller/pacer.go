@@ -12,7 +12,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// A write to a template variable or to a row with health checks makes northd recompute everything, and then once more
+// A write to a template variable makes northd recompute everything, and then once more
 // when it sees its own southbound write. Such writes are batched and rate-limited, at an interval that follows what a
 // recompute costs in this cluster.
 const (

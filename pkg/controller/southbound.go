@@ -41,7 +41,7 @@ func (c *Controller) newSouthbound() Southbound {
 	if c.settings.OVN.SouthboundAddress == "" {
 		return noSouthbound{}
 	}
-	return southbound.NewMirror(c.settings.RenderOptions(lb.Schema{}).Check, c.noteSouthbound)
+	return southbound.NewMirror(c.noteSouthbound)
 }
 
 // followSouthbound closes southTried when the first connection succeeds or fails. Waiting for that keeps a restart from
@@ -53,7 +53,7 @@ func (c *Controller) followSouthbound(ctx context.Context) {
 	})
 	mirror, configured := c.south.(*southbound.Mirror)
 	if !configured {
-		klog.InfoS("Doing without the southbound database", "effect", "rules' backends are not health-checked", "flag", "--ovn-sb-addr")
+		klog.InfoS("Doing without the southbound database", "effect", "backends are where their IP objects say, and locality uses keyed rows", "flag", "--ovn-sb-addr")
 		tried()
 		return
 	}

@@ -69,7 +69,7 @@ func (l *Loop) catchUp(j *job) {
 func (l *Loop) followChassis() {
 	l.Store.Update(*causeChassis, func(c *cluster.State, impact *cluster.Impact) {
 		registered := l.Southbound.Registered()
-		if l.Southbound.Health() == lb.HealthStale {
+		if l.Southbound.State() == lb.SouthboundStale {
 			registered = ovn.NodelessChassis(l.Database.Stored(ovn.ClusterOwner()))
 		}
 		c.SetChassis(registered, impact)

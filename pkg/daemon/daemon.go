@@ -1,6 +1,6 @@
-// Package daemon runs a node's three loops. One keeps the provider bridges steering ingress IPs into OVN,
-// one keeps our flows on the integration bridge, and one flushes stale UDP conntrack entries. It needs
-// neither the controller nor the OVN databases, and its flows stay when it exits.
+// Package daemon runs a node's loops. One keeps the provider bridges steering ingress IPs into OVN,
+// one keeps our flows on the integration bridge, one flushes stale UDP conntrack entries, and one
+// health-checks rules' backends. It never connects to the controller or the OVN databases, and its flows stay when it exits.
 package daemon
 
 import (
@@ -48,6 +48,7 @@ type Daemon struct {
 	// steered is nil until the Subnets with steered addresses are known. wakeIntegration follows it and the layout.
 	steered         atomic.Pointer[map[string]integration.Switch]
 	wakeIntegration chan struct{}
+	checker         *checker
 	// flushesUDP is set if stale UDP conntrack entries are flushed.
 	flushesUDP bool
 
@@ -86,6 +87,7 @@ func New(settings *config.Daemon, client *kube.Client, registry prometheus.Regis
 		failure:         errors.New("the flows have not been synced yet"),
 	}
 	d.metrics = newMetrics(registry, d)
+	d.checker = newChecker(d.metrics, d.wakeIntegration)
 	return d
 }
 
@@ -116,6 +118,7 @@ func (d *Daemon) Run(ctx context.Context) {
 		group.Go(func() { d.client.Watch(ctx, kube.ResourceOf(kind), d.store) })
 	}
 	group.Go(func() { d.followLayout(ctx) })
+	group.Go(func() { d.runChecks(ctx) })
 	go ovs.WatchLinks(ctx, d.wakeUp, func(err error) { klog.ErrorS(err, "Cannot watch the host's MACs; retrying") })
 	select {
 	case <-d.store.Synced():
@@ -185,11 +188,13 @@ func (d *Daemon) followIntegration(ctx context.Context, layout *ovs.Layout, chan
 		var group sync.WaitGroup
 		if bridge.Name != "" {
 			group.Go(func() { d.syncIntegration(current, layout, bridge.Name) })
+			group.Go(func() { d.checker.listen(current, ovs.Flows{RunDir: d.runDir}, bridge.Name) })
 		}
 		if bridge.Name != "" && d.flushesUDP {
 			group.Go(func() { d.flushConntrack(current, bridge) })
 		}
 		for ctx.Err() == nil && layout.Integration() == bridge {
+			d.checker.setPorts(layout.LogicalPorts())
 			select {
 			case <-ctx.Done():
 			case <-changed:

@@ -41,6 +41,8 @@ type integrationSyncer struct {
 type integrationInputs struct {
 	switches *map[string]integration.Switch
 	patches  map[string]int
+	// probeFlows is the version of the health checks' flows.
+	probeFlows uint64
 }
 
 // syncIntegration runs until ctx ends.
@@ -48,6 +50,7 @@ func (d *Daemon) syncIntegration(ctx context.Context, layout *ovs.Layout, bridge
 	s := &integrationSyncer{Daemon: d, flows: ovs.Flows{RunDir: d.runDir}, layout: layout, bridge: bridge, pipeline: integration.NewPipeline()}
 	aging, resync := time.NewTicker(pinPatience), time.NewTicker(resyncInterval)
 	defer aging.Stop()
+	defer d.checker.setInstalled(nil)
 	defer resync.Stop()
 	var watchedTable uint64
 	stopMonitor := s.monitor(ctx, watchedTable)
@@ -117,6 +120,7 @@ func (s *integrationSyncer) monitor(ctx context.Context, pinTable uint64) (stop 
 }
 
 func (s *integrationSyncer) noteMissed() {
+	s.checker.setInstalled(nil)
 	s.locked(func() { s.missed, s.changed = true, true })
 	signal(s.wakeIntegration)
 }
@@ -126,6 +130,9 @@ func (s *integrationSyncer) noteLine(line string, pinTable uint64) {
 	flow, err := openflow.Parse(line)
 	if err != nil {
 		return
+	}
+	if integration.IsWipe(flow) {
+		s.checker.setInstalled(nil)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -157,7 +164,7 @@ func (s *integrationSyncer) sync(ctx context.Context) error {
 
 // write brings our flows up to date, and restores the pins that are due.
 func (s *integrationSyncer) write(ctx context.Context) (err error) {
-	inputs := integrationInputs{s.steered.Load(), s.layout.IntegrationPatches()}
+	inputs := integrationInputs{s.steered.Load(), s.layout.IntegrationPatches(), s.checker.flowsVersion.Load()}
 	var changed bool
 	var pins []string
 	s.locked(func() { changed, pins, s.changed = s.changed, s.pins.TakeDue(), false })
@@ -173,6 +180,7 @@ func (s *integrationSyncer) write(ctx context.Context) (err error) {
 		if s.have, err = s.flows.Dump(ctx, s.bridge); err != nil {
 			return err
 		}
+		s.checker.setInstalled(s.have)
 	} else if reflect.DeepEqual(inputs, s.written) {
 		return nil
 	}
@@ -184,6 +192,7 @@ func (s *integrationSyncer) write(ctx context.Context) (err error) {
 		klog.InfoS("Updated flows", "bridge", s.bridge, "changed", len(commands), "flows", len(want))
 	}
 	s.have, s.written = want, inputs
+	s.checker.setInstalled(want)
 	s.metrics.integrationFlows.Set(float64(len(want)))
 	return nil
 }
@@ -198,6 +207,7 @@ func (s *integrationSyncer) wanted(inputs integrationInputs) openflow.Table {
 	} else {
 		maps.Copy(want, s.pipeline.SteeringFlows(*inputs.switches, inputs.patches))
 	}
+	maps.Copy(want, s.checker.flows())
 	if len(want) > 0 {
 		want[integration.Sentinel] = openflow.Drop
 	}

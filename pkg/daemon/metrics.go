@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/ovnlb/ovnlb/pkg/node/probe"
 	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
@@ -18,6 +19,8 @@ type metrics struct {
 
 	integrationFlows                  prometheus.Gauge
 	integrationFailures, restoredPins prometheus.Counter
+
+	probes *prometheus.CounterVec
 
 	flushRounds, flushFailures, staleRoutes prometheus.Counter
 }
@@ -47,10 +50,17 @@ func newMetrics(registry prometheus.Registerer, d *Daemon) *metrics {
 		integrationFailures: counter("ovnlb_daemon_integration_failures_total", "Syncs of the integration bridge that failed; the log says why."),
 		restoredPins:        counter("ovnlb_daemon_restored_pins_total", "Clients' affinity flows that were put back after ovn-controller had wiped them."),
 
+		probes: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ovnlb_daemon_probes_total", Help: "Probes of this node's backends by result: success, failure or unsent.",
+		}, []string{"result"}),
+
 		flushRounds: counter("ovnlb_daemon_udp_sweeps_total", "Comparisons of conntrack with OVN's flows."),
 		flushFailures: counter("ovnlb_daemon_udp_sweep_failures_total",
 			"Comparisons that could not be finished; the log says why."),
 		staleRoutes: counter("ovnlb_daemon_udp_flushes_total", "Times that a port's UDP flows to a VIP were taken off a stale backend."),
+	}
+	for _, result := range []probe.Result{probe.Success, probe.Failure, probe.Unsent} {
+		m.probes.WithLabelValues(string(result))
 	}
 	m.bundles.WithLabelValues("committed")
 	m.bundles.WithLabelValues("failed")

@@ -31,6 +31,10 @@ func Advise(reason lb.Reason) (severity Severity, fix string) {
 		return Error, "Check the selector, the pods' readiness, and that they listen on the target port."
 	case lb.HealthCheckLacking:
 		return Warning, "Remove the cause, or annotate the rule with ovn.kubernetes.io/service_health_check=false."
+	case lb.InvalidAnnotation:
+		return Warning, "Correct that annotation."
+	case lb.WeightsRounded:
+		return Warning, "Use smaller weights, or split the object into ones with fewer ports or addresses."
 	case lb.NotSteered:
 		return Error, "Run every backend in the VIP's Subnet (pod annotation ovn.kubernetes.io/logical_switch), and do not opt that Subnet out."
 	case lb.AffinityHashed:

@@ -34,7 +34,6 @@ const (
 	KubeOVNGC        Check = "kube-ovn-gc"
 	KubeOVNLeftovers Check = "kube-ovn-leftovers"
 	KubeOVNMemory    Check = "kube-ovn-memory"
-	OVNVersion       Check = "ovn-version"
 	Announcer        Check = "announcer"
 	VipMAC           Check = "vip-mac"
 	Unserved         Check = "unserved"
@@ -49,7 +48,7 @@ func ControllerChecks() []Check {
 
 // Checks lists every Check, causes before their effects.
 func Checks() []Check {
-	rest := []Check{NodeDaemon, KubeOVNGC, KubeOVNMemory, KubeOVNLeftovers, OVNVersion, Unserved, Announcer, VipMAC, Objects, InSync}
+	rest := []Check{NodeDaemon, KubeOVNGC, KubeOVNMemory, KubeOVNLeftovers, Unserved, Announcer, VipMAC, Objects, InSync}
 	return slices.Concat([]Check{Controller}, ControllerChecks(), rest)
 }
 
@@ -127,7 +126,7 @@ func Examine(facts *Facts) []Finding {
 	for _, check := range []func(){
 		e.controller, e.kubeOVNBalancer, e.northdLocality, e.conntrackSkip, e.skippedRanges, e.underlayDNAT, e.pools,
 		e.chassis, e.rowFormat, e.refusedSubnets, e.u2oRoutes, e.daemons, e.garbageCollection, e.leftovers, e.unserved, e.objects, e.inSync,
-		e.memory, e.announcers, e.subnetsWithoutVlan, e.vipMACs, e.ovnVersion,
+		e.memory, e.announcers, e.subnetsWithoutVlan, e.vipMACs,
 	} {
 		check()
 	}

@@ -34,7 +34,7 @@ func (e *examiner) daemons() {
 			lacking = append(lacking, node.Name)
 		}
 	}
-	const losses = "UDP clients can stay on a backend that has gone, and each new client of sessionAffinity loses its first packet"
+	const losses = "rules' backends are not health-checked, UDP clients can stay on a backend that has gone, and each new client of sessionAffinity loses its first packet"
 	fix := "Check the DaemonSet's node selector and tolerations, and the log of its pod there."
 	if len(e.Workloads.Daemons) == 0 {
 		fix = "Install the daemon: the chart's value daemon.enabled."
@@ -51,7 +51,7 @@ func (e *examiner) daemons() {
 
 func (e *examiner) needsDaemon() bool {
 	for request := range cluster.Requests(e.Cluster) {
-		if request.Affinity > 0 && !request.HashAffinity {
+		if request.Affinity > 0 && !request.HashAffinity || request.Rule != nil && request.Rule.HealthChecked() {
 			return true
 		}
 		for address := range request.Addresses() {

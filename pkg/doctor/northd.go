@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -85,25 +84,5 @@ func (e *examiner) underlayDNAT() {
 	if len(plain) > 0 {
 		e.add(UnderlayDNAT, Error, "Run kube-ovn-controller with --ls-dnat-mod-dl-dst=true, or set the Subnet's spec.u2oInterconnection.",
 			"ls_dnat_mod_dl_dst is not true, so pods' packets to cluster IPs do not get their backend's MAC on the underlay Subnet %s", Some(plain)).Subnets = plain
-	}
-}
-
-// ovnVersion goes by northd's version, since the chassis do not publish theirs.
-func (e *examiner) ovnVersion() {
-	var year, month, patch int
-	_, err := fmt.Sscanf(e.GlobalOptions["northd_internal_version"], "%d.%d.%d", &year, &month, &patch)
-	if err != nil || slices.Compare([]int{year, month, patch}, []int{25, 3, 3}) >= 0 {
-		return
-	}
-	var checked []string
-	for i := range e.Balancers {
-		if b := &e.Balancers[i]; len(b.ProbeSubnets) > 0 {
-			checked = append(checked, b.Owner.String())
-		}
-	}
-	if len(checked) > 0 {
-		e.add(OVNVersion, Warning, "Upgrade OVN to 25.03.3 or later.",
-			"on OVN %d.%02d.%d a quiet node can hold back a health check's result, so a dead backend of %s may keep its traffic",
-			year, month, patch, Some(checked))
 	}
 }

@@ -23,10 +23,10 @@ type Balancer struct {
 	Frontends    []Frontend
 	// LeftOut lists the owner's addresses that are not Frontends.
 	LeftOut []LeftOut
-	// ProbeSubnets need a source address for the owner's health checks.
-	ProbeSubnets []string
+	// Checks are a rule's health checks, each with the node that is to run it.
+	Checks map[Check]string
 	// Unhealthy lists the backends that a health check or an unbound port took out. They are stored in the rows, so
-	// that they stay out while the southbound database has no result for them.
+	// that they stay out while there is no verdict on them.
 	Unhealthy []Target
 	// Refused marks an object that cannot be served as written. Its Frontends are those that it
 	// last had, so that a typing mistake is not an outage. Their backends are the current ones.
@@ -81,6 +81,8 @@ type Frontend struct {
 	// Endpoints are sorted by backend, then by State. A backend that several slices list appears once for each node
 	// that they name. Unusable endpoints are kept so that they can be explained.
 	Endpoints []Endpoint
+	// MaxList is the most entries that weights may give one list of backends. It is set if any endpoint has a weight.
+	MaxList int
 	// Steering is set if Locality is Steered.
 	Steering *Steering
 	// ExtraSwitches are the switches outside the owner's VPC that balance the Frontend too, sorted.
@@ -108,6 +110,8 @@ type State uint8
 const (
 	Ready State = iota
 	Draining
+	// Drained is an endpoint of weight 0.
+	Drained
 	Failing
 	NotReady
 	OtherVPC
@@ -120,7 +124,7 @@ const (
 
 func (s State) String() string {
 	return [...]string{
-		"ready", "draining", "failing its health check", "not ready", "in another VPC", "outside the VIP's subnet",
+		"ready", "draining", "weighted 0", "failing its health check", "not ready", "in another VPC", "outside the VIP's subnet",
 		"deleted or stopped", "not matched to a port yet",
 	}[s]
 }
@@ -129,29 +133,20 @@ func (s State) String() string {
 type Endpoint struct {
 	Backend netip.AddrPort
 	State   State
+	// Weight is zero if none was given, which counts as one.
+	Weight uint8
 	// Node is empty for an endpoint that is local to no node.
 	Node string
 	// Port is the logical switch port, or empty outside OVN.
 	Port  string
 	Hints *Hints
-	Probe *Probe
+	// Health is set for a usable or failing backend of a rule that asks for health checks.
+	Health *Health
 }
 
 // Hints are an endpoint's topology hints.
 type Hints struct {
 	Nodes, Zones []string
-}
-
-// Probe is where an endpoint's health check comes from.
-type Probe struct {
-	Subnet string
-	Source netip.Addr
-}
-
-// Target identifies one health check, as OVN's Service_Monitor does.
-type Target struct {
-	Port    string
-	Address Address
 }
 
 // Node is where a client runs.

@@ -43,7 +43,12 @@ const (
 	MaxAffinityFlows = 60_000
 	// MaxProbes counts a rule's backends times its ports. Past it, none is health-checked.
 	MaxProbes = 10_000
+	// MaxNodeChecks counts the health checks of one node, whoever asks for them. Past it, further backends are not checked.
+	MaxNodeChecks = 4_000
 )
+
+// MaxWeight is the largest weight of a backend.
+const MaxWeight = 100
 
 // MaxAffinity is the longest affinity_timeout that OVN takes.
 const MaxAffinity = 65535 * time.Second

@@ -1,7 +1,5 @@
 package lb
 
-import "time"
-
 // Mode says how locality is rendered.
 type Mode string
 
@@ -19,7 +17,6 @@ const (
 type RenderOptions struct {
 	Mode Mode
 	Schema
-	Check CheckOptions
 }
 
 // Schema says what the northbound schema has of the things that OVN 23.03 lacks.
@@ -32,9 +29,3 @@ type Schema struct {
 
 // NewestSchema has all of them.
 func NewestSchema() Schema { return Schema{HashIPv6: true, ACLTiers: true} }
-
-// CheckOptions time the health checks. OVN counts in whole seconds.
-type CheckOptions struct {
-	Interval, Timeout          time.Duration
-	SuccessCount, FailureCount int
-}

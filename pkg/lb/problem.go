@@ -38,6 +38,8 @@ const (
 	FloatingIPSilenced Reason = "FloatingIPSilenced"
 	BackendUnreachable Reason = "BackendUnreachable"
 	SubnetNotAttached  Reason = "SubnetNotAttached"
+	InvalidAnnotation  Reason = "InvalidAnnotation"
+	WeightsRounded     Reason = "WeightsRounded"
 )
 
 // Reasons lists every Reason.
@@ -47,7 +49,7 @@ func Reasons() []Reason {
 		UnknownVPC, AmbiguousVPC, MixedVPCs, ServiceNameTaken, NoBackends, HealthCheckLacking,
 		NotSteered, WriteFailed, AffinityHashed, BackendUnplaced, BackendGone, FamilyUnavailable, NewerFormat,
 		NodeCannotServe, SubnetMisrouted, NoAddress, AmbiguousNetwork, BackendsLimited, LocalityLimited, FloatingIPSilenced,
-		BackendUnreachable, SubnetNotAttached,
+		BackendUnreachable, SubnetNotAttached, InvalidAnnotation, WeightsRounded,
 	}
 }
 

@@ -24,6 +24,9 @@ type Selector struct {
 	ready, draining           []netip.AddrPort
 	localReady, localDraining groups
 	nodeHints, zoneHints      groups
+	weights                   weights
+	// readyClasses counts the ready backends by weight, where a node's list stands in for all of them.
+	readyClasses map[int]int
 }
 
 // For returns the backends of a new connection from node, sorted. Nodes with
@@ -93,6 +96,13 @@ func NewSelector(f *Frontend) Selector {
 	}
 	if !allZoneHints {
 		s.zoneHints = nil
+	}
+	s.weights = weightsOf(f.Endpoints)
+	if s.weights != nil && (f.Locality == Anywhere || f.Locality == LocalFirst) {
+		s.readyClasses = s.weights.classSizes(s.ready)
+		for _, preferred := range []groups{s.localReady, s.nodeHints, s.zoneHints} {
+			s.weights.addMissingClasses(preferred, s.ready)
+		}
 	}
 	return s
 }

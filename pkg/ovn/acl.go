@@ -23,6 +23,7 @@ type ACLs map[ACL][]string
 
 // The names of our ACLs.
 const (
+	// ProbeACLName is that of an ACL that earlier releases wrote, and that is removed.
 	ProbeACLName   = "ovnlb-probe-replies"
 	HairpinACLName = "ovnlb-hairpin"
 	RangesACLName  = "ovnlb-source-ranges"
@@ -48,16 +49,6 @@ func tier(schema lb.Schema, number int) int {
 		return number
 	}
 	return 0
-}
-
-// ProbeACL lets a backend answer its probes. OVN exempts those answers from ACLs, but not from the ones applied
-// after load balancing, which is where Kube-OVN puts egress rules. OVN consumes all that the match admits, so no
-// policy is weakened. It must come before every tier, and is put back in tier 0 if Kube-OVN moves it.
-func ProbeACL() ACL {
-	return ACL{
-		Name: ProbeACLName, Direction: fromPort, Priority: 32767, AfterBalancer: true,
-		Match: "eth.dst == $svc_monitor_mac && (tcp || icmp4 || icmp6)", Action: "allow",
-	}
 }
 
 // HairpinPriority is above that of Kube-OVN's ACLs for NetworkPolicies, and below that for security groups.

@@ -42,7 +42,7 @@ func (env Environment) canaries(vpc string, stored *Plan) []*Row {
 	}
 	if !env.Features.Watched {
 		// The canaries are kept during a southbound outage, so that the Features are known as soon as it ends.
-		if env.Observations.Health() == lb.HealthOff {
+		if env.Observations.State() == lb.SouthboundOff {
 			return nil
 		}
 		return stored.Rows

@@ -113,6 +113,7 @@ const (
 	WhyWide     Why = "wide"
 	WhyCostly   Why = "costly"
 	WhyAffinity Why = "affinity"
+	WhyWeights  Why = "weights"
 )
 
 // Choice is the Rendering of one Behaviour in one Family.
@@ -142,6 +143,7 @@ func (c Choice) Because() string {
 		WhyAgreed:       "all nodes get the same backends now",
 		WhyCostly:       option + " would cost northd too much for so many frontends, nodes and backends",
 		WhyAffinity:     option + " would not keep clients on their backends",
+		WhyWeights:      option + " would not give the backends their weights",
 		WhyWide:         "keys would cost more than they save",
 	}[c.Why]
 }

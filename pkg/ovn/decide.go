@@ -61,13 +61,6 @@ func (in Inputs) Decide(owner lb.Owner) Decision {
 	return d
 }
 
-// NeededProbes returns, sorted, the Subnets that need a probe Vip for the stored rows or for the planned ones.
-func (d *Decision) NeededProbes() []string {
-	subnets := slices.Concat(d.ProbeSubnets, ProbeSubnets(d.Stored.Rows))
-	slices.Sort(subnets)
-	return slices.Compact(subnets)
-}
-
 // Choices returns how each kind of locality is rendered, and why.
 func (in Inputs) Choices() []Choice { return Choices(in.Options.Mode, in.Features) }
 
@@ -78,19 +71,12 @@ func (d *Decision) Serving() bool { return !d.Refused && len(d.Frontends) > 0 }
 // or if spare returns true.
 func (in Inputs) Attachments(spare func(chassis string) bool) Attachments {
 	var want Attachments
-	var probed []string
 	var topology *lb.Topology
 	in.Read(func(index cluster.Index) {
 		want.VPCs, topology = index.Switches(), index.Topology()
-		for vip := range cluster.All[*cluster.Vip](index) {
-			if vip.Generated && cluster.ProbeVip(index, vip.Subnet) == vip {
-				probed = append(probed, vip.Subnet)
-			}
-		}
 		want.Gateways = in.gateways(index)
 	})
-	slices.Sort(probed)
-	want.ACLs = ACLs{ProbeACL(): probed, hairpinACL(in.Options.Schema): slices.Sorted(maps.Keys(want.VPCs))}
+	want.ACLs = ACLs{hairpinACL(in.Options.Schema): slices.Sorted(maps.Keys(want.VPCs))}
 	want.Spare = func(chassis string) bool {
 		_, inUse := topology.WithID(chassis)
 		return inUse || spare(chassis)

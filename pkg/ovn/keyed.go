@@ -64,10 +64,10 @@ func (p *planner) divide(f *frontend) division {
 			backends, _ := f.selector.For(lb.Node{Zone: name})
 			variable := markerVariable(letterZone, name)
 			position[name] = len(d.zones)
-			d.zones = append(d.zones, zone{suffix: "^" + variable, backends: f.slots.shared(variable, backends), all: p.Topology.Zones[name]})
+			d.zones = append(d.zones, zone{suffix: "^" + variable, backends: f.sharedList(variable, backends), all: p.Topology.Zones[name]})
 		}
 	} else {
-		d.zones = []zone{{backends: f.slots.shared("", shared), all: p.Topology.All}}
+		d.zones = []zone{{backends: f.sharedList("", shared), all: p.Topology.All}}
 	}
 	for _, chassis := range p.candidates(f) {
 		z := &d.zones[position[chassis.Zone]]
@@ -163,7 +163,7 @@ func ownKeys(f *frontend, nodes []lb.Chassis) []key {
 	var keys []key
 	for _, chassis := range nodes {
 		if backends, verdict := f.selector.For(chassis.Node); verdict == lb.Forward {
-			keys = append(keys, key{suffix: "^" + markerVariable(letterNode, chassis.Name), backends: f.slots.ofNode(chassis, backends)})
+			keys = append(keys, key{suffix: "^" + markerVariable(letterNode, chassis.Name), backends: f.listOf(chassis, backends)})
 		}
 	}
 	return keys

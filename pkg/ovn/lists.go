@@ -24,7 +24,8 @@ func (p *planner) listKeys(f *frontend, d *division) []key {
 			want := listVariables{fallsBack: len(z.backends) > 0}
 			if len(exceptions) > 0 && exceptions[0] == chassis {
 				own, _ := f.selector.For(chassis.Node)
-				want = listVariables{list: join(f.slots.ofNode(chassis, own))}
+				want = listVariables{list: join(f.listOf(chassis, own))}
+				p.longVariables[lists] = p.longVariables[lists] || isLong(want.list)
 				exceptions = exceptions[1:]
 			}
 			current := p.planVariables(chassis, lists, fallback, want)

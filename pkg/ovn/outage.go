@@ -30,7 +30,7 @@ func (env Environment) asStored(b *lb.Balancer, rows []*Row) Environment {
 		}
 	}
 
-	observed := lb.Observed{State: lb.HealthStale, Bindings: map[string]string{}}
+	observed := lb.Observed{Southbound: lb.SouthboundStale, Bindings: map[string]string{}}
 	for i := 0; i < len(b.Frontends) && len(mapped) > 0; i++ {
 		for _, e := range b.Frontends[i].Endpoints {
 			chassis, _ := env.Topology.OfNode(e.Node)

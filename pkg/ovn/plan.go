@@ -1,7 +1,6 @@
 package ovn
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -27,7 +26,7 @@ type Environment struct {
 type Rendered struct {
 	Plan Plan
 	// Interim is set if Plan makes northd recompute everything and can wait.
-	// It keeps the stored variables and probe rows, and still gives every node its backends.
+	// It keeps the stored variables, and still gives every node its backends.
 	Interim *Plan
 	// Uses has an entry for each Frontend whose backends may differ by node.
 	Uses []Use
@@ -41,7 +40,7 @@ type Use struct {
 
 // Render plans an owner's rows.
 func (env Environment) Render(b *lb.Balancer, stored *Plan) Rendered {
-	if env.Observations.Health() == lb.HealthStale {
+	if env.Observations.State() == lb.SouthboundStale {
 		env = env.asStored(b, stored.Rows)
 	}
 	final := env.newPlanner(b, stored)
@@ -49,11 +48,9 @@ func (env Environment) Render(b *lb.Balancer, stored *Plan) Rendered {
 		final.out.Variables = make(map[Variable]string, len(stored.Variables))
 	}
 	final.serveAll()
-	final.probeAll()
 	rendered := Rendered{Plan: final.finish(), Uses: final.uses}
 
-	probes := probeRows(stored.Rows)
-	if sameRows(probes, probeRows(rendered.Plan.Rows)) && maps.Equal(stored.Variables, rendered.Plan.Variables) {
+	if maps.Equal(stored.Variables, rendered.Plan.Variables) {
 		return rendered
 	}
 	interim := env.newPlanner(b, stored)
@@ -62,7 +59,6 @@ func (env Environment) Render(b *lb.Balancer, stored *Plan) Rendered {
 	if interim.cannotWait {
 		return rendered
 	}
-	interim.out.Rows = append(interim.out.Rows, probes...)
 	interim.out.Variables = stored.Variables
 	rendered.Interim = new(interim.finish())
 	return rendered
@@ -86,6 +82,8 @@ type planner struct {
 
 	// fallbacks holds, for each family, the last variable that listKeys made for the nodes without a list.
 	fallbacks map[Family]sharedFallback
+	// longVariables holds the variables that are too long for slots on some chassis. See evenOut.
+	longVariables map[string]bool
 	// variablesOf holds the owner's own variables that each address uses.
 	variablesOf map[lb.Address][]string
 
@@ -97,7 +95,8 @@ type planner struct {
 func (env Environment) newPlanner(b *lb.Balancer, before *Plan) *planner {
 	return &planner{
 		Environment: env, Balancer: b, before: before,
-		rows: map[string]*Row{}, fallbacks: map[Family]sharedFallback{}, restricted: map[netip.Addr][]*lb.Frontend{},
+		longVariables: map[string]bool{},
+		rows:          map[string]*Row{}, fallbacks: map[Family]sharedFallback{}, restricted: map[netip.Addr][]*lb.Frontend{},
 	}
 }
 
@@ -107,12 +106,14 @@ func (p *planner) finish() Plan {
 		if row.PrefersLocal() {
 			p.stampPlacement(row)
 		}
-		slices.SortFunc(row.Checks, func(a, b Check) int { return cmp.Compare(a.VIP, b.VIP) })
 		rows = append(rows, row)
 	}
 	rows = p.divideRows(rows, p.before.Rows)
 	p.recordUnhealthy(rows)
-	p.out.Rows = append(rows, p.out.Rows...)
+	for _, row := range rows {
+		p.evenOut(row)
+	}
+	p.out.Rows = rows
 	sortRows(p.out.Rows)
 	return p.out
 }
@@ -133,6 +134,18 @@ func (f *frontend) sources() []netip.Prefix {
 		return nil
 	}
 	return f.Steering.Sources
+}
+
+// sharedList returns the entries of the list of a zone, given by its variable, or of that of all nodes for "".
+func (f *frontend) sharedList(zone string, backends []netip.AddrPort) []netip.AddrPort {
+	weighted, _ := f.selector.Weigh(backends, f.MaxList)
+	return f.slots.shared(zone, weighted)
+}
+
+// listOf returns the entries of the list that a chassis has for itself.
+func (f *frontend) listOf(chassis lb.Chassis, backends []netip.AddrPort) []netip.AddrPort {
+	weighted, _ := f.selector.Weigh(backends, f.MaxList)
+	return f.slots.ofNode(chassis, weighted)
 }
 
 func (f *frontend) vip() string { return f.Address.AddrPort.String() }
@@ -166,13 +179,16 @@ func (p *planner) serve(in *lb.Frontend) {
 func (p *planner) serveOnScope(f *frontend) {
 	if !f.mayDifferByNode() {
 		backends, _ := f.selector.For(lb.Node{})
-		p.servePlainly(f, f.slots.shared("", backends))
+		p.servePlainly(f, f.sharedList("", backends))
 		return
 	}
 	f.choice = choose(p.Mode, p.Features, behaviourOf(f.Locality), familyOf(f.Address.Addr()))
 	p.keepRendering(f)
 	if p.hashesClients() && f.choice.Rendering != RenderKeyed {
 		f.choice.Rendering, f.choice.Why = RenderKeyed, WhyAffinity
+	}
+	if f.selector.IsWeighted() && f.choice.Rendering != RenderKeyed {
+		f.choice.Rendering, f.choice.Why = RenderKeyed, WhyWeights
 	}
 	if p.isAnnounced(f) {
 		p.serveAnnounced(f)
@@ -224,7 +240,7 @@ func (p *planner) row(f *frontend, shape Shape) *Row {
 		if f.scope.suffix == "" && !shapes[shape].auxiliary {
 			row.Group = GroupName(p.VPC)
 		}
-		if p.OnRouter && shape != ShapeProbe {
+		if p.OnRouter {
 			row.Router = p.VPC
 		}
 		p.rows[name] = row

@@ -49,7 +49,7 @@ func NewerFormatOf(rows []*Row) string {
 func ServedBy(rows []*Row) lb.Served {
 	served := lb.Served{NewerFormat: NewerFormatOf(rows), Addresses: Addresses(rows)}
 	confirmed := false
-	// Writes to probe rows are rate-limited, so their external_ids can be stale.
+	// The external_ids of an earlier release's probe rows can be stale.
 	for _, row := range servingRows(rows) {
 		served.UID = max(served.UID, row.ExternalIDs[keyUID])
 		served.VPC = max(served.VPC, row.ExternalIDs[KeyVPC])
@@ -130,7 +130,7 @@ func (p *Plan) Unhealthy() map[lb.Target]bool {
 				targets = append(targets, target)
 			}
 		}
-		if row.isFormat1() && row.isProbe() {
+		if row.isFormat1() && row.hasShape(ShapeProbe) {
 			targets = append(targets, unserved(row, p.BackendIPs())...)
 		}
 	}

@@ -78,7 +78,7 @@ func (p *planner) addFormerBackends(ports map[lb.Address]string) {
 				other, ipInUse := portAt[ip]
 				own, portInUse := ipOf[familyOfPort{port, ip.Is4()}]
 				replaced := ipInUse && other != port || portInUse && own != ip
-				exists := p.Observations.Binding(port).Known || p.Observations.Health() == lb.HealthStale
+				exists := p.Observations.Binding(port).Known || p.Observations.State() == lb.SouthboundStale
 				if port != "" && exists && !replaced && len(ports) < room {
 					ports[lb.Address{AddrPort: backend, Protocol: row.Protocol}] = port
 				}
@@ -106,7 +106,7 @@ func checkFloatingIPs(b *lb.Balancer, floatingIP func(port string) string) {
 // When a gateway moves, ovn-controller does not always redo the flows of the Subnet's localnet port, and then the
 // LAN never sees the gateway's MAC on the new node. It redoes them when that port changes.
 func (in Inputs) gateways(index cluster.Index) map[string]string {
-	if in.Observations.Health() != lb.HealthLive {
+	if in.Observations.State() != lb.SouthboundLive {
 		return nil
 	}
 	placed := map[string][]string{}

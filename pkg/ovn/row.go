@@ -18,18 +18,15 @@ const (
 	// CurrentFormat is the format that ovnlb writes. It reads every earlier one.
 	CurrentFormat = "3"
 
-	keyUID          = "ovnlb.io/uid"
-	keyAssumed      = "ovnlb.io/vpc-assumed"
-	keyUnhealthy    = "ovnlb.io/out"
-	keyProbeSubnets = "ovnlb.io/probe-subnets"
+	keyUID       = "ovnlb.io/uid"
+	keyAssumed   = "ovnlb.io/vpc-assumed"
+	keyUnhealthy = "ovnlb.io/out"
 	// keyNode is followed by a backend's IP, and holds its node.
 	keyNode = "ovnlb.io/node/"
 	// keySources is followed by a VIP, and holds its source ranges.
 	keySources = "ovnlb.io/sources/"
 
 	keyMarker = "kube-ovn.io/local-external-vip/"
-	// Kube-OVN spares a Subnet's probe Vip while a health check has this key.
-	keyProbeSubnet = "switch_lb_subnet"
 )
 
 // Plan is all that the northbound database should hold for one owner.
@@ -49,8 +46,9 @@ type Row struct {
 	Mappings        map[string]string
 	ExternalIDs     map[string]string
 	SelectionFields []string
-	Checks          []Check
-	// Group, Switch or Switches names what holds the row. A probe row has none of them.
+	// HasChecks means that a stored row has OVN's own health checks. No planned row does.
+	HasChecks bool
+	// Group, Switch or Switches names what holds the row.
 	Group, Switch string
 	// Switches is sorted. It is for a row that is on several switches, and in no group.
 	Switches []string
@@ -80,7 +78,7 @@ func ChangedColumns(a, b *Row) []string {
 	note("ip_port_mappings", maps.Equal(a.Mappings, b.Mappings))
 	note("external_ids", maps.Equal(a.ExternalIDs, b.ExternalIDs))
 	note("selection_fields", slices.Equal(a.SelectionFields, b.SelectionFields))
-	note("health_check", slices.EqualFunc(a.Checks, b.Checks, Check.equal))
+	note("health_check", a.HasChecks == b.HasChecks)
 	return changed
 }
 
@@ -113,17 +111,6 @@ func join(backends []netip.AddrPort) string {
 
 func sortRows(rows []*Row) {
 	slices.SortFunc(rows, func(a, b *Row) int { return cmp.Compare(a.Name, b.Name) })
-}
-
-// Check is a Load_Balancer_Health_Check row.
-type Check struct {
-	VIP         string
-	Options     map[string]string
-	ExternalIDs map[string]string
-}
-
-func (c Check) equal(other Check) bool {
-	return c.VIP == other.VIP && maps.Equal(c.Options, other.Options) && maps.Equal(c.ExternalIDs, other.ExternalIDs)
 }
 
 // Variable is one key of a chassis' Chassis_Template_Var row.

@@ -75,7 +75,7 @@ var shapes = []ShapeInfo{
 		Rendering: RenderLists, option: optionTemplate, forwards: true,
 	},
 	ShapeDrop: {Suffix: "/drop", Meaning: "drops on the nodes where no other row forwards"},
-	// Only format 1 has this shape.
+	// Only earlier formats have these two shapes.
 	ShapeListsDrop:     {Suffix: "/nodes-drop", Meaning: "drops on the nodes that have its variable", Rendering: RenderLists, option: optionTemplate},
 	ShapeProbe:         {Suffix: "/probe", Meaning: "carries health checks, and no traffic", auxiliary: true},
 	ShapeAffinity:      {Suffix: "/affinity", Meaning: "keeps each client on the backend that another row has chosen", option: optionDistributed, pins: true},

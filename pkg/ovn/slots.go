@@ -3,7 +3,6 @@ package ovn
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -12,8 +11,11 @@ import (
 // Open vSwitch hashes a client to a position in a list, not to a backend. So where affinity rests on the hash, a list
 // is a row of slots that keep their places: a backend that leaves gives its slots to the others, and no other slot changes.
 
-// minSlots is how many slots a few backends share, so that those of one that leaves can be shared out evenly.
-const minSlots = 24
+// With so many slots, those of a backend that leaves can be shared out with every share within a quarter of the mean.
+const (
+	minSlots      = 24
+	slotsPerEntry = 4
+)
 
 // slotter puts the lists of one Frontend in the order of their stored slots. A nil slotter leaves lists as they are.
 type slotter struct {
@@ -22,7 +24,8 @@ type slotter struct {
 	lists map[string]string
 	// variable names the variable that may hold a node's list.
 	variable string
-	least    int
+	// most is the Frontend's budget for slots.
+	most int
 }
 
 // newSlotter returns nil unless the owner's affinity rests on the hash.
@@ -35,7 +38,7 @@ func (p *planner) newSlotter(address lb.Address) *slotter {
 	}
 	return &slotter{
 		stored: p.before, lists: p.storedLists[address], variable: frontendVariable(p.Owner, address, roleBackends),
-		least: min(minSlots, lb.MaxAffinityEntries/len(p.Frontends)),
+		most: lb.MaxAffinityEntries / len(p.Frontends),
 	}
 }
 
@@ -78,7 +81,7 @@ func (s *slotter) ofNode(chassis lb.Chassis, backends []netip.AddrPort) []netip.
 		return backends
 	}
 	stored := cmp.Or(s.lists[markerVariable(letterNode, chassis.Name)], s.stored.Variables[Variable{chassis.ChassisID, s.variable}])
-	return assignSlots(ParseBackends(stored), backends, s.least)
+	return assignSlots(ParseBackends(stored), backends, s.most)
 }
 
 // shared orders the list of a zone, given by its variable, or that of all nodes for "".
@@ -86,29 +89,35 @@ func (s *slotter) shared(zone string, backends []netip.AddrPort) []netip.AddrPor
 	if s == nil {
 		return backends
 	}
-	return assignSlots(ParseBackends(cmp.Or(s.lists[zone], s.lists[""])), backends, s.least)
+	return assignSlots(ParseBackends(cmp.Or(s.lists[zone], s.lists[""])), backends, s.most)
 }
 
-// assignSlots gives each of backends an equal share of the slots, to within one, and changes as few of before as it can.
-func assignSlots(before, backends []netip.AddrPort, least int) []netip.AddrPort {
-	if len(backends) <= 1 {
-		return backends
+// assignSlots gives each of entries an equal share of the slots, to within one for each backend, and changes as few of
+// before as it can. A backend with a weight has several entries. most is the budget for spare slots.
+func assignSlots(before, entries []netip.AddrPort, most int) []netip.AddrPort {
+	if len(entries) <= 1 {
+		return entries
 	}
-	counts := make(map[netip.AddrPort]int, len(backends))
-	for _, backend := range backends {
-		counts[backend] = 0
+	shares := make(map[netip.AddrPort]share, len(entries))
+	for _, backend := range entries {
+		shares[backend] = share{due: shares[backend].due + 1}
 	}
-	slots := resizeSlots(before, counts, least)
-	share, spare := len(slots)/len(backends), len(slots)%len(backends)
+	slots := resizeSlots(before, shares, max(len(entries), min(most, max(minSlots, slotsPerEntry*len(entries)))))
+	spare := len(slots)
+	for backend, s := range shares {
+		s.due = s.due * len(slots) / len(entries)
+		shares[backend], spare = s, spare-s.due
+	}
 	take := func(backend netip.AddrPort) bool {
-		count, wanted := counts[backend]
-		if !wanted || count > share || count == share && spare == 0 {
+		s, wanted := shares[backend]
+		if !wanted || s.taken > s.due || s.taken == s.due && spare == 0 {
 			return false
 		}
-		if count == share {
+		if s.taken == s.due {
 			spare--
 		}
-		counts[backend]++
+		s.taken++
+		shares[backend] = s
 		return true
 	}
 	var free []int
@@ -118,7 +127,7 @@ func assignSlots(before, backends []netip.AddrPort, least int) []netip.AddrPort 
 		}
 	}
 	for len(free) > 0 {
-		for _, backend := range backends {
+		for _, backend := range entries {
 			if len(free) > 0 && take(backend) {
 				slots[free[0]], free = backend, free[1:]
 			}
@@ -127,22 +136,19 @@ func assignSlots(before, backends []netip.AddrPort, least int) []netip.AddrPort 
 	return slots
 }
 
-// resizeSlots returns a copy of before, with empty slots at its end if the wanted backends need more.
-func resizeSlots(before []netip.AddrPort, wanted map[netip.AddrPort]int, least int) []netip.AddrPort {
-	hasLeft := func(backend netip.AddrPort) bool {
-		_, stays := wanted[backend]
-		return !stays
-	}
+// share counts a backend's slots.
+type share struct{ due, taken int }
+
+// resizeSlots returns a copy of before, with empty slots at its end if it has fewer than least.
+func resizeSlots(before []netip.AddrPort, wanted map[netip.AddrPort]share, least int) []netip.AddrPort {
 	size := len(before)
 	// Dropping the last slot moves only that slot's clients.
-	for size > least && hasLeft(before[size-1]) {
-		size--
+	for ; size > least; size-- {
+		if _, stays := wanted[before[size-1]]; stays {
+			break
+		}
 	}
-	// A new slot takes clients from every other one, which is harmless only while those all have one backend.
-	if staying := slices.DeleteFunc(slices.Clone(before), hasLeft); len(slices.Compact(staying)) <= 1 {
-		size = max(size, least)
-	}
-	slots := make([]netip.AddrPort, max(size, len(wanted)))
+	slots := make([]netip.AddrPort, max(size, least))
 	copy(slots, before)
 	return slots
 }

@@ -11,13 +11,16 @@ import (
 
 func TestSlotsMoveOnlyTheClientsOfBackendsThatLeave(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		least := rapid.IntRange(2, minSlots).Draw(t, "least")
+		most := rapid.IntRange(2, 200).Draw(t, "most")
 		var slots, before []netip.AddrPort
 		for range 20 {
 			backends := drawBackends(t, before)
-			next := assignSlots(slots, backends, least)
+			next := assignSlots(slots, backends, most)
 			checkShares(t, next, backends)
-			if again := assignSlots(next, backends, least); !slices.Equal(again, next) {
+			if n := len(backends); n > 1 && len(next) < min(most, slotsPerEntry*n) {
+				t.Fatalf("%d slots leave the shares of %d backends more than a quarter apart", len(next), n)
+			}
+			if again := assignSlots(next, backends, most); !slices.Equal(again, next) {
 				t.Fatalf("a second sync changes %v to %v", next, again)
 			}
 			joined := slices.ContainsFunc(backends, func(b netip.AddrPort) bool { return !slices.Contains(before, b) })

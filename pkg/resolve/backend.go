@@ -22,8 +22,9 @@ type backend struct {
 	onHost bool
 	// uncertain says why the backend may be in another VPC, if it may.
 	uncertain string
-	// probe is set for a rule's backend that can be health-checked.
-	probe *lb.Probe
+	// site is set for a rule's usable backend whose address some port has.
+	site   *probeSite
+	weight cluster.Weight
 }
 
 // findBackends joins the owner's endpoints to their ports.

@@ -124,13 +124,19 @@ func (d *draft) limitLocality(size cluster.Size) {
 	tooWide := optional*nodes > lb.MaxVariables
 	// Each hint puts a backend on one more list, and a zone that no hint names gets the whole list.
 	tooManyHints := hinted*zones > lb.MaxZoneKeys || hinted*(size.Hints+zones*size.Most()) > lb.MaxListedEntries
+	// With weights, each node's list also has the remote backends of every weight that the node lacks.
+	tooHeavy := d.weighted && optional*nodes*size.Most() > lb.MaxListedEntries
 	for i := range d.won {
 		won := &d.won[i]
 		switch {
+		case won.Locality == lb.LocalFirst && tooHeavy:
+			won.Locality = lb.Anywhere
+			d.out.Problems.Addf(lb.LocalityLimited,
+				"local backends are not preferred, because with weights frontends times nodes times endpoints is more than %d", lb.MaxListedEntries)
 		case won.Locality == lb.LocalFirst && tooWide:
 			won.Locality = lb.Anywhere
 			d.out.Problems.Addf(lb.LocalityLimited, "local backends are not preferred, because frontends times nodes is more than %d", lb.MaxVariables)
-		case won.MayBeHinted && (tooWide || tooManyHints):
+		case won.MayBeHinted && (tooWide || tooManyHints || tooHeavy):
 			won.MayBeHinted = false
 			if hinted > 0 {
 				d.out.Problems.Addf(lb.LocalityLimited,
@@ -141,15 +147,11 @@ func (d *draft) limitLocality(size cluster.Size) {
 	}
 }
 
-// boundAffinity turns a timeout that would cost OVN too much into a hash.
-func (d *draft) boundAffinity() {
+// boundAffinity turns a timeout that would cost OVN too much into a hash. entries is the sum of the lengths of the
+// Frontends' lists, and widest is the longest.
+func (d *draft) boundAffinity(entries, widest int) {
 	if d.out.Affinity == 0 || d.out.HashAffinity {
 		return
-	}
-	entries, widest := 0, 0
-	for _, f := range d.out.Frontends {
-		entries += len(f.Endpoints)
-		widest = max(widest, len(f.Endpoints))
 	}
 	budget := min(lb.MaxAffinityEntries, lb.MaxAffinityFlows/max(1, d.switches))
 	switch {

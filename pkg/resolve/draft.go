@@ -24,6 +24,11 @@ type draft struct {
 	lastLaunchers, launchers launchers
 	// switches counts those of the VPC, if the owner has affinity.
 	switches int
+	// tuning is a rule's, and timing is the default for its checks.
+	tuning cluster.Tuning
+	timing lb.Timing
+	// weighted means that some backend was given a weight.
+	weighted bool
 	// overProbed means that the owner is past lb.MaxProbes.
 	overProbed bool
 	// steered holds the Subnets of the steered addresses.
@@ -45,16 +50,24 @@ func (d *draft) finish() lb.Balancer {
 	if slices.ContainsFunc(d.won, func(won wonAddress) bool { return won.Locality != lb.Anywhere }) {
 		d.followBindings()
 	}
+	entries, widest := 0, 0
 	for _, won := range d.won {
 		f := won.Frontend
 		f.Endpoints = d.endpointsOf(won)
+		length := len(f.Endpoints)
+		if d.weighted {
+			length = max(length, d.limitWeights(&f))
+		}
+		entries, widest = entries+length, max(widest, length)
 		d.out.Frontends = append(d.out.Frontends, f)
 		usable := slices.ContainsFunc(f.Endpoints, func(e lb.Endpoint) bool { return e.State <= lb.Draining })
-		if !usable && d.request.Rule != nil {
+		if drained := slices.ContainsFunc(f.Endpoints, func(e lb.Endpoint) bool { return e.State == lb.Drained }); !usable && drained {
+			d.out.Problems.Addf(lb.NoBackends, "every usable backend of %s has the weight 0; new connections are refused", f.Address)
+		} else if !usable && d.request.Rule != nil {
 			d.out.Problems.Addf(lb.NoBackends, "%s has no backend that is ready and passes its health check; connections are refused", f.Address)
 		}
 	}
-	d.boundAffinity()
+	d.boundAffinity(entries, widest)
 	return d.out
 }
 
@@ -111,6 +124,7 @@ func (d *draft) endpointOf(f *lb.Frontend, b *backend, target uint16) lb.Endpoin
 	if d.request.Rule != nil && e.State <= lb.Draining {
 		d.checkHealth(&e, b, f.Address.Protocol)
 	}
+	applyWeight(&e, b.weight, f.Locality)
 	return e
 }
 

@@ -176,6 +176,7 @@ func (r *resolution) gather() {
 	rule := r.request.Rule
 	if rule != nil {
 		r.checkService(rule)
+		r.tuning = cluster.TuningOf(r.Index, rule, &r.out.Problems)
 	}
 
 	choice := vpcChoice{r.served.VPC, r.served.Assumed}
@@ -194,6 +195,7 @@ func (r *resolution) gather() {
 
 	endpoints := r.usedEndpoints(&r.request, &r.out.Problems)
 	r.findBackends(endpoints)
+	r.weighBackends()
 	r.holdMigratingVMs()
 	if rule != nil {
 		r.gatherRule(rule)
@@ -230,9 +232,7 @@ func (r *resolution) gatherRule(rule *cluster.Rule) {
 	kind := rule.Owner().Kind
 	r.out.OnRouter = kind.Info().OnRouter
 	ruleGatherers[kind](r, rule)
-	if rule.HealthChecked() && r.observations.Health() != lb.HealthOff {
-		r.findProbes()
-	}
+	r.findProbeSites()
 }
 
 // checkService warns if the Service that finds a rule's backends cannot do so.

@@ -89,7 +89,7 @@ func (c *fleet) grow(to int) {
 	c.nodes = to
 }
 
-// addPodPorts gives pods of the default Subnet the ports that health checks need.
+// addPodPorts gives pods of the default Subnet their logical ports.
 func (c *fleet) addPodPorts(pods []pod) { c.addPorts(lab.DefaultSubnet, "."+namespace, pods) }
 
 // addPorts binds each port to its node. Those of the real node stay unbound,

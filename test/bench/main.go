@@ -23,7 +23,8 @@ func shapes() []shape {
 	return []shape{
 		{"services", benchServices}, {"heap", benchHeap}, {"scale", benchScale}, {"wide", benchWide}, {"nodes", benchNodes},
 		{"tenants", benchTenants}, {"routers", benchRouters}, {"rows", benchRows},
-		{"daemon", benchDaemon}, {"flows", benchFlows}, {"locality", benchLocality}, {"client", benchClient},
+		{"daemon", benchDaemon}, {"flows", benchFlows}, {"checks", benchChecks}, {"shares", benchShares},
+		{"locality", benchLocality}, {"client", benchClient},
 	}
 }
 

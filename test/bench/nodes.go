@@ -5,18 +5,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
-	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
-
-// churnInterval is the time between two endpoint changes under steady churn.
-const churnInterval = 200 * time.Millisecond
 
 // large is a cluster with many nodes and local owners. Rules are local first and Services
 // local only, since one controller gives all Services of a policy the same locality.
@@ -56,9 +51,8 @@ func (c *large) run() {
 	c.nodeJoins()
 	c.south = lookForBackends(southbound.Database, c.SBSocket)
 	c.flows = monitorFlows(c.Lab, c.real)
-	perChange := c.singleChanges()
+	c.singleChanges()
 	check(c.flows.Kill())
-	c.steadyChurn(perChange)
 	figure("Peak memory: ovnlb, northd, southbound, ovn-controller", "%.0f, %.0f, %.0f, %.0f MiB",
 		peakMiB(c.controller.Process), peakMiB(c.Northd), peakMiB(c.SB), peakMiB(c.real.OVNController))
 	check(c.controller.Stop())
@@ -79,6 +73,7 @@ func (c *large) createOwners() []pod {
 		// A variable keeps its old pod until the paced turn, so no update would name that pod if it came back.
 		all.addSpares(c.unchecked, c.rounds())
 		all.addSpares(c.locals[0], c.rounds())
+		all.addSpares(c.rules[0], c.rounds())
 	}
 	c.addPodPorts(all.pods)
 	c.createOwner(c.plain, corev1.ServiceInternalTrafficPolicyCluster)
@@ -95,10 +90,6 @@ func (c *large) coldStart(front *bulk) {
 	args := append(front.args(), "--enable-ovn-lb-prefer-local", "--strict-internal-traffic-policy")
 	c.controller = must(c.StartController(lab.ProgramOptions{Args: args}))
 	awaitDrained(c.controller, 0)
-	every(time.Second, "every rule's health check", func() bool {
-		checkRunning(c.controller.Process)
-		return len(strings.Fields(must(c.NBCtl("--bare", "--columns=vip", "list", "Load_Balancer_Health_Check")))) >= len(c.rules)
-	})
 	awaitWritten(c.controller)
 	c.settle()
 	metrics := scrape(c.controller)
@@ -145,82 +136,31 @@ func (c *large) rounds() int {
 	return max(3, c.samples/10)
 }
 
-// singleChanges returns northd's CPU time for a change that needs no recompute.
-func (c *large) singleChanges() time.Duration {
+func (c *large) singleChanges() {
 	rounds := c.rounds()
 	plain := &series{name: "Plain", owner: c.plain}
 	only := &series{name: "Local only", owner: c.locals[0]}
 	first := &series{name: "Local first", owner: c.unchecked}
 	checked := &series{name: "Local first, checked", owner: c.rules[0]}
 	for range rounds {
-		for _, s := range []*series{plain, only, first} {
+		for _, s := range []*series{plain, only, first, checked} {
 			c.changeOnce(s)
 		}
-	}
-	// These come last, because their paced writes would be counted against the others.
-	for i := range rounds {
-		checked.owner = c.rules[i%len(c.rules)]
-		c.changeOnce(checked)
 	}
 	for _, s := range []*series{plain, only, first, checked} {
 		each, recomputes := time.Duration(rounds), float64(s.recomputes)/float64(rounds)
 		figure(s.name+": to southbound", "%v", s.south)
 		figure(s.name+": to the node's OpenFlow group", "%v", s.group)
 		figure(s.name+": CPU of northd, ovn-controller", "%s, %s a change", short(s.northd/each), short(s.agent/each))
-		switch {
-		case s == checked:
-			figure(s.name+": recomputes before it is served", "%.2f", recomputes)
-		case s != plain && c.everyNode:
+		if s != plain && c.everyNode {
 			figure(s.name+": recomputes for each change", "%.2f", recomputes)
-		default:
+		} else {
 			bound(s.name+": recomputes for each change", recomputes, 0, "")
 		}
 		if s != plain && !c.everyNode {
 			bound(s.name+": to southbound, over plain", ratio(s.south.median(), plain.south.median()), 1.5, "x")
 		}
 	}
-	return plain.northd / time.Duration(rounds)
-}
-
-// reading is how much has happened by some time.
-type reading struct {
-	at                  time.Time
-	northd, agent       time.Duration
-	changes, recomputes int
-}
-
-// steadyChurn counts all of northd's CPU time as forced, beyond what as many plain changes take. Paced writes
-// come in turns, so it measures from one arrival of new health checks to another: a whole number of cycles.
-func (c *large) steadyChurn(perChange time.Duration) {
-	monitors := newLookout(southbound.Database, c.SBSocket, ovsdb.Columns{"Service_Monitor": {"ip"}})
-	var changes atomic.Int64
-	stop := repeat(churnInterval, func() {
-		o := c.rules[int(changes.Add(1))%len(c.rules)]
-		o.swap()
-		c.updateSlice(o.slice())
-	})
-	defer stop()
-	nextTurn := func() reading {
-		at := monitors.expect(`"insert"`)()
-		r := reading{at: at, northd: cpuTime(c.Northd), agent: cpuTime(c.real.OVNController), changes: int(changes.Load())}
-		r.recomputes = c.recomputes()
-		return r
-	}
-	from := nextTurn()
-	began, to := from.at, nextTurn()
-	for to.at.Sub(began) < c.churn {
-		// The first turns spend what the pacer had saved up, which is not steady.
-		if to.at.Sub(began) < c.churn/2 {
-			from = to
-		}
-		to = nextTurn()
-	}
-	stop()
-	took, northd, made := to.at.Sub(from.at), to.northd-from.northd, to.changes-from.changes
-	figure("Churn of health-checked rules", "%d changes and %d recomputes in %s; ovnlb puts a recompute at %.2f s",
-		made, to.recomputes-from.recomputes, short(took), metric(c.controller, "ovnlb_recompute_seconds"))
-	figure("Churn: share of a core for northd, ovn-controller", "%.1f%%, %.1f%%", 100*ratio(northd, took), 100*ratio(to.agent-from.agent, took))
-	bound("Churn: share of northd's time in forced recomputes", 100*ratio(northd-time.Duration(made)*perChange, took), 10, "%")
 }
 
 // nodeJoins includes the recomputes that the Chassis and the node's port cause without ovnlb.

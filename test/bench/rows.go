@@ -100,11 +100,6 @@ func (c *fleet) costOfProbes(w workload, all *cast) {
 	c.createSlices(generated)
 	create := func() {
 		c.createRule(w.name, offset("203.0.113.1", 0), true, ports)
-		// The checks follow the serving rows, once the probe Vip has its address.
-		every(200*time.Millisecond, "the probe Vip", func() bool {
-			vips := must(c.Dynamic.Resource(lab.Vips).List(context.Background(), metav1.ListOptions{})).Items
-			return len(vips) > 0 && vips[0].Object["status"] != nil
-		})
 	}
 	c.costOfOwner(w, "SwitchLBRule/"+w.name, create, func() {
 		check(c.Dynamic.Resource(apis.KubeOVN.WithResource("switch-lb-rules")).Delete(context.Background(), w.name, metav1.DeleteOptions{}))

@@ -20,7 +20,6 @@ type settings struct {
 
 	nodes, localOwners int
 	builds, spreads    []string
-	churn              time.Duration
 	workloads          *regexp.Regexp
 	shrink             int
 	headroom           float64
@@ -79,7 +78,6 @@ func (s *settings) addFleetFlags() {
 	countFlag(&s.shrink, "shrink", "divide the sizes of the accepted workloads by this, for a quick trial", 1, 1, 1000)
 	listFlag(&s.builds, "builds", "the builds of OVN for the nodes, rows and tenants shapes", "chosen", "newest")
 	listFlag(&s.spreads, "spreads", "whether a local owner has five backends, or one on every node", "five", "every")
-	flag.DurationVar(&s.churn, "churn", 15*time.Second, "how long to change the endpoints of health-checked rules, at least")
 	flag.Float64Var(&s.headroom, "headroom", 512, "kill the controller once tenants make it grow by this many MiB")
 	s.workloads = regexp.MustCompile("")
 	flag.Func("workloads", "a regular expression for the workloads of the tenants and rows shapes", func(text string) (err error) {

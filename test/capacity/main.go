@@ -24,7 +24,7 @@ import (
 const usualShapes = `
 	plain/1x5000 plain/1x10000 plain6/1x10000 hash/1x10000 template/1x10000
 	affinity/1x1000 affinity/1x5000 affinity/1x10000
-	keyed/40x1x500 template/200x2x500 probe/10x1000
+	keyed/40x1x500 template/200x2x500
 	plain/2000x100 plain/20x10000 plain/1x20000 plain/1x30000`
 
 func main() {
@@ -96,13 +96,11 @@ func run(shapes []shape, switchCount int) (err error) {
 func placeFor(s shape, switches []string, server *lab.Pod) place {
 	at := place{
 		vip: netip.MustParseAddr("203.0.113.1"), backend: server.IPs.V4(),
-		port: server.Name + ".default", chassis: server.Node.Chassis, switches: switches,
+		chassis: server.Node.Chassis, switches: switches,
 	}
 	if s.ipv6 {
 		at.vip, at.backend = netip.MustParseAddr("2001:db8:113::1"), server.IPs.V6()
 	}
-	// The lab has two pods with adjacent addresses, so nobody has this one.
-	at.probeSource = at.backend.Next().Next()
 	return at
 }
 

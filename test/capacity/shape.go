@@ -24,7 +24,7 @@ type shape struct {
 	nodes int
 }
 
-const shapeSyntax = `^(plain|hash|affinity|template|keyed|probe)(6?)/([1-9]\d{0,4})x([1-9]\d{0,4})(?:x([1-9]\d{0,3}))?$`
+const shapeSyntax = `^(plain|hash|affinity|template|keyed)(6?)/([1-9]\d{0,4})x([1-9]\d{0,4})(?:x([1-9]\d{0,3}))?$`
 
 // parseShape reads a name such as keyed6/40x20x500: the kind, 6 for IPv6, and the frontends, backends in a list, and nodes.
 func parseShape(name string) (shape, error) {
@@ -41,19 +41,15 @@ func parseShape(name string) (shape, error) {
 
 // place is what a shape needs of the lab.
 type place struct {
-	vip, backend, probeSource netip.Addr
-	port, chassis             string
-	switches                  []string
+	vip, backend netip.Addr
+	chassis      string
+	switches     []string
 }
 
 // list returns the backends of one frontend on one node. Equal lists would share an OpenFlow group.
 func (s shape) list(at place, frontend, node int) string {
 	backends := make([]string, s.backends)
 	first := frontend + node*s.backends
-	if s.kind == "probe" {
-		// Each port of a Service has its own target, and so its own Service_Monitor.
-		first = frontend * s.backends
-	}
 	for i := range backends {
 		backends[i] = netip.AddrPortFrom(at.backend, uint16(firstClosedPort+(first+i)%65_000)).String()
 	}
@@ -113,17 +109,6 @@ func (s shape) operations(at place) (operations []libovsdb.Operation) {
 		if s.ipv6 {
 			options["address-family"] = "ipv6"
 		}
-	case "probe":
-		var checks []any
-		for vip := range vips {
-			id := fmt.Sprintf("check%d", len(checks))
-			insert("Load_Balancer_Health_Check", id, libovsdb.Row{"vip": vip})
-			checks = append(checks, ovsdb.Encoded{"named-uuid", id})
-		}
-		insert("Load_Balancer", "", libovsdb.Row{
-			"name": s.name + "/probe", "protocol": "tcp", "vips": row["vips"], "health_check": ovsdb.Encoded{"set", checks},
-			"ip_port_mappings": ovsdb.EncodeMap(map[string]string{bracketed(at.backend): at.port + ":" + bracketed(at.probeSource)}),
-		})
 	}
 	row["options"] = ovsdb.EncodeMap(options)
 	insert("Load_Balancer", "row", row)
@@ -134,11 +119,4 @@ func (s shape) operations(at place) (operations []libovsdb.Operation) {
 		})
 	}
 	return operations
-}
-
-func bracketed(ip netip.Addr) string {
-	if ip.Is6() {
-		return "[" + ip.String() + "]"
-	}
-	return ip.String()
 }

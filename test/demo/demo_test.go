@@ -57,7 +57,7 @@ type keptLab struct {
 func awaitKept(session *gexec.Session) keptLab {
 	Eventually(session, 3*time.Minute).Should(gbytes.Say("Ctrl-C ends it"))
 	out := session.Out.Contents()
-	Expect(string(out)).To(ContainSubstring("Locality holds in all three examples."))
+	Expect(string(out)).To(ContainSubstring("Every example does what it says."))
 	function := regexp.MustCompile(`lab\(\) \{ nsenter --target (\d+) .*`).FindSubmatch(out)
 	Expect(function).NotTo(BeNil())
 	k := keptLab{Session: session, function: string(function[0]), examples: regexp.MustCompile(`(?m)^  lab .*`).FindAll(out, -1)}

@@ -1,5 +1,5 @@
 // Demo applies the manifests in yamls/examples to a lab, and shows with real
-// connections who answers each client. It exits 1 if locality does not hold.
+// connections who answers each client. It exits 1 if an example does not do what it says.
 package main
 
 import (
@@ -48,7 +48,7 @@ func run(locality string, keep bool) (err error) {
 	if err = examples.Play(l); err != nil {
 		fmt.Fprintf(os.Stderr, "\nThe controller's log ends:\n%s\n", controller.Tail(20))
 	} else {
-		fmt.Println("\nLocality holds in all three examples.")
+		fmt.Println("\nEvery example does what it says.")
 	}
 	if keep {
 		return errors.Join(err, stayUp(l))

@@ -46,6 +46,8 @@ type Controller struct {
 	OnDecision func(*ovn.Decision)
 	// OnRuleWork, if it is set, plays the API server: it is given the writes that a rule's generated objects need.
 	OnRuleWork func(rules.RuleWork)
+	// Fails, if it is set, says which health checks the daemons find failing. All others pass.
+	Fails func(lb.Check) bool
 
 	t       T
 	server  Server
@@ -54,6 +56,9 @@ type Controller struct {
 	south   *southboundView
 	conn    *ovsdb.Conn
 	loop    *controller.Loop
+	// checks holds each rule's, and nodeChecks the objects that were made of them.
+	checks     map[lb.Owner]map[lb.Check]string
+	nodeChecks []cluster.Object
 }
 
 // Start empties the database, and returns a Controller that has no objects.
@@ -95,7 +100,8 @@ func (c *Controller) Restart(objects []cluster.Object) {
 		Reporter: reporter{c}, Addresses: &resolve.AddressIndex{}, Clock: c.Clock,
 	})
 	loop.Store(c.loop)
-	for _, o := range objects {
+	c.checks = map[lb.Owner]map[lb.Check]string{}
+	for _, o := range slices.Concat(objects, c.nodeChecks) {
 		c.Put(o)
 	}
 }
@@ -117,16 +123,11 @@ func (c *Controller) Delete(o cluster.Object) {
 func (c *Controller) Observe(observed lb.Observed, features ovn.Features) {
 	before := *c.south
 	*c.south = southboundView{observed, features, before.registered}
-	changed := southbound.Changed{Features: features != before.features || observed.State != before.State}
+	changed := southbound.Changed{Features: features != before.features || observed.Southbound != before.Southbound}
 	for _, side := range []lb.Observed{before.Observed, observed} {
 		for port := range side.Bindings {
 			if before.Binding(port) != observed.Binding(port) {
 				changed.Ports = append(changed.Ports, port)
-			}
-		}
-		for target := range side.Results {
-			if before.Result(target) != observed.Result(target) {
-				changed.Ports = append(changed.Ports, target.Port)
 			}
 		}
 	}
@@ -140,7 +141,36 @@ func (c *Controller) Register(registered []lb.Registration) {
 }
 
 // Step syncs one batch, and reports whether there was one.
-func (c *Controller) Step() bool { return c.loop.Step(c.t.Context()) }
+func (c *Controller) Step() bool {
+	if c.loop.Step(c.t.Context()) {
+		return true
+	}
+	c.playDaemons()
+	return c.loop.Step(c.t.Context())
+}
+
+// playDaemons gives every check its verdict.
+func (c *Controller) playDaemons() {
+	byNode := map[string]*cluster.NodeCheck{}
+	for _, checks := range c.checks {
+		for check, node := range checks {
+			if byNode[node] == nil {
+				byNode[node] = &cluster.NodeCheck{Node: node, Checks: map[lb.Check]lb.Health{}, Reported: true}
+			}
+			byNode[node].Checks[check] = lb.Health{Result: lb.Passing}
+			if c.Fails != nil && c.Fails(check) {
+				byNode[node].Checks[check] = lb.Health{Result: lb.Failed}
+			}
+		}
+	}
+	c.nodeChecks = nil
+	for _, object := range byNode {
+		c.nodeChecks = append(c.nodeChecks, object)
+	}
+	c.loop.Store.Update(kube.Cause{}, func(objects *cluster.State, impact *cluster.Impact) {
+		objects.Replace(cluster.KindNodeCheck, c.nodeChecks, impact)
+	})
+}
 
 // Sync writes all that does not wait for the pacer.
 func (c *Controller) Sync() {
@@ -185,7 +215,7 @@ type southboundView struct {
 }
 
 func (s *southboundView) Registered() []lb.Registration {
-	if s.State != lb.HealthLive {
+	if s.Southbound != lb.SouthboundLive {
 		return nil
 	}
 	return s.registered
@@ -198,6 +228,7 @@ func (*southboundView) Holds(string) bool        { return true }
 type reporter struct{ c *Controller }
 
 func (r reporter) Decided(d *ovn.Decision) {
+	r.c.checks[d.Owner] = d.Checks
 	if r.c.OnDecision != nil {
 		r.c.OnDecision(d)
 	}
@@ -213,7 +244,7 @@ func (r reporter) Synced(d *ovn.Decision, failure error) {
 
 func (r reporter) Owners() []lb.Owner            { return slices.Collect(maps.Keys(r.c.Decisions)) }
 func (reporter) AllRulesDecided()                {}
-func (reporter) VipsChanged()                    {}
+func (reporter) Recheck()                        {}
 func (reporter) SetRouterMACs(map[string]lb.MAC) {}
 
 // Objects returns what an API server would store for a rule's writes, and what it would delete.

@@ -1,6 +1,7 @@
 package examples
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -27,10 +28,12 @@ type check struct {
 	// want names the pods that must all answer or, if sticky, of which exactly one must.
 	want   []string
 	sticky bool
+	// count is how many connections to make, if not the usual number.
+	count int
 }
 
 func (c check) sample(timeout time.Duration) lab.Sample {
-	return c.from.Sample(lab.To(lab.TCP, c.to, 80).Within(timeout), connections)
+	return c.from.Sample(lab.To(lab.TCP, c.to, 80).Within(timeout), cmp.Or(c.count, connections))
 }
 
 func (c check) judge(sample lab.Sample) error {

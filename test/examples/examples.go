@@ -33,7 +33,7 @@ func Play(l *lab.Lab) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(switchLBRule(l, clients), internalTrafficPolicy(l, clients), metalLB(l), routerLBRule(l))
+	return errors.Join(switchLBRule(l, clients), internalTrafficPolicy(l, clients), metalLB(l), routerLBRule(l), healthCheck(l, clients[2]))
 }
 
 func deploy(l *lab.Lab, file, deployment string, nodes ...*lab.Node) ([]*lab.Pod, error) {

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -195,14 +194,12 @@ func (s *sandbox) write(dir string, files map[string][]byte) error {
 }
 
 func (s *sandbox) writeToken() error {
-	ctx, cancel := s.lab.bounded()
-	defer cancel()
-	reply, err := s.lab.Kube.CoreV1().ServiceAccounts(s.namespace).CreateToken(ctx, s.pod.ServiceAccountName, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	token, err := s.lab.token(s.namespace, s.pod.ServiceAccountName, s.node)
 	if err != nil {
 		return err
 	}
 	return s.write("/var/run/secrets/kubernetes.io/serviceaccount", map[string][]byte{
-		"token": []byte(reply.Status.Token), "ca.crt": s.lab.Config.CAData, "namespace": []byte(s.namespace),
+		"token": []byte(token), "ca.crt": s.lab.Config.CAData, "namespace": []byte(s.namespace),
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
@@ -113,8 +114,16 @@ func (l *Lab) makeClients() (err error) {
 
 // ServiceAccountKubeconfig applies yamls/ovnlb.yaml, the first time, and returns
 // the path of a kubeconfig for one of the ServiceAccounts in kube-system.
-func (l *Lab) ServiceAccountKubeconfig(name string) (string, error) {
-	path := filepath.Join(l.Dir, name+".kubeconfig")
+func (l *Lab) ServiceAccountKubeconfig(name string) (string, error) { return l.kubeconfigOn(nil, name) }
+
+// DaemonKubeconfig is ServiceAccountKubeconfig for the node's daemon.
+func (n *Node) DaemonKubeconfig() (string, error) { return n.lab.kubeconfigOn(n, "ovnlb-daemon") }
+
+func (l *Lab) kubeconfigOn(node *Node, account string) (string, error) {
+	path := filepath.Join(l.Dir, account+".kubeconfig")
+	if node != nil {
+		path += "." + node.Name
+	}
 	// Reusing the file lets a program be started while the API server is away.
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
@@ -122,14 +131,35 @@ func (l *Lab) ServiceAccountKubeconfig(name string) (string, error) {
 	if err := l.manifests(); err != nil {
 		return "", err
 	}
+	token, err := l.token(metav1.NamespaceSystem, account, node)
+	if err != nil {
+		return "", fmt.Errorf("getting a token for %s: %w", account, err)
+	}
+	return path, l.writeKubeconfig(path, token)
+}
+
+// token returns one of a ServiceAccount. With a node, it is bound to a Pod there, as a kubelet's is, and so names the node.
+func (l *Lab) token(namespace, account string, node *Node) (string, error) {
 	ctx, cancel := l.bounded()
 	defer cancel()
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(7 * 24 * 3600))}}
-	reply, err := l.Kube.CoreV1().ServiceAccounts(metav1.NamespaceSystem).CreateToken(ctx, name, request, metav1.CreateOptions{})
-	if err != nil {
-		return "", fmt.Errorf("getting a token for %s: %w", name, err)
+	if node != nil {
+		pod, err := l.Kube.CoreV1().Pods(namespace).Create(ctx, &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{GenerateName: "token-"},
+			Spec: corev1.PodSpec{
+				NodeName: node.Name, ServiceAccountName: account, HostNetwork: true, Containers: []corev1.Container{{Name: "none", Image: "none"}},
+			},
+		}, metav1.CreateOptions{})
+		if err != nil {
+			return "", err
+		}
+		request.Spec.BoundObjectRef = &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}
 	}
-	return path, l.writeKubeconfig(path, reply.Status.Token)
+	reply, err := l.Kube.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, account, request, metav1.CreateOptions{})
+	if err != nil {
+		return "", err
+	}
+	return reply.Status.Token, nil
 }
 
 // Kubectl runs kubectl as the administrator.

@@ -209,15 +209,18 @@ func (s *Subnet) SendToMAC(ip netip.Addr, mac net.HardwareAddr) error {
 	})
 }
 
-// SendFrame sends an Ethernet frame from one of the host's links.
-func (h *Host) SendFrame(link string, frame []byte) error {
+// SendFrame sends Ethernet frames from one of the host's links.
+func (h *Host) SendFrame(link string, frames ...[]byte) error {
 	return h.Do(func() error {
 		return onLink(link, func(link netlink.Link) error {
 			fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
 			if err != nil {
 				return err
 			}
-			return errors.Join(unix.Sendto(fd, frame, 0, &unix.SockaddrLinklayer{Ifindex: link.Attrs().Index}), unix.Close(fd))
+			for i := 0; i < len(frames) && err == nil; i++ {
+				err = unix.Sendto(fd, frames[i], 0, &unix.SockaddrLinklayer{Ifindex: link.Attrs().Index})
+			}
+			return errors.Join(err, unix.Close(fd))
 		})
 	})
 }

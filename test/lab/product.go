@@ -41,7 +41,7 @@ func (l *Lab) StartController(options ProgramOptions) (*Program, error) {
 	if l.TLSDir != "" {
 		args = append(args, "--tls-dir="+l.TLSDir)
 	}
-	return l.startProgram("ovnlb-controller", "", nil, args, options)
+	return l.startProgram("ovnlb-controller", nil, args, options)
 }
 
 // StartDaemon starts the node's daemon under the shipped ServiceAccount, in place of any earlier one. It does not wait.
@@ -54,7 +54,7 @@ func (n *Node) StartDaemon(options ProgramOptions) (daemon *Program, err error) 
 			return nil, err
 		}
 	}
-	n.Daemon, err = n.lab.startProgram("ovnlb-daemon", n.Name+"-", n.ns, []string{"--node-name=" + n.Name, "--ovs-run-dir=" + n.RunDir}, options)
+	n.Daemon, err = n.lab.startProgram("ovnlb-daemon", n, []string{"--node-name=" + n.Name, "--ovs-run-dir=" + n.RunDir}, options)
 	return n.Daemon, err
 }
 
@@ -68,12 +68,18 @@ func (l *Lab) StartDaemons(options ProgramOptions) error {
 	return l.onEveryNode(func(n *Node) error { return n.Daemon.WaitReady() })
 }
 
-func (l *Lab) startProgram(name, prefix string, ns *namespace, args []string, options ProgramOptions) (*Program, error) {
+// startProgram runs a program on a node, or with none beside the control plane.
+func (l *Lab) startProgram(name string, node *Node, args []string, options ProgramOptions) (*Program, error) {
+	var prefix string
+	var ns *namespace
+	if node != nil {
+		prefix, ns = node.Name+"-", node.ns
+	}
 	binary, err := Binary(name)
 	if err != nil {
 		return nil, err
 	}
-	kubeconfig, err := l.ServiceAccountKubeconfig(name)
+	kubeconfig, err := l.kubeconfigOn(node, name)
 	if err != nil {
 		return nil, err
 	}

@@ -1,11 +1,15 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 )
 
 // Sample is the results of several connections.
@@ -76,4 +80,53 @@ func Names(pods ...*Pod) []string {
 	}
 	slices.Sort(names)
 	return names
+}
+
+// Spread sends one datagram from each of so many source ports, and counts the answers by "server:port". It is much faster
+// than Sample. With several sources, it takes them in turn. A datagram that is lost is sent again.
+func (h *Host) Spread(to netip.AddrPort, count int, sources ...netip.Addr) (map[string]int, error) {
+	const senders = 8
+	if len(sources) == 0 {
+		sources = Addrs{h.IPs.like(to.Addr())}
+	}
+	var mu sync.Mutex
+	counts := map[string]int{}
+	var steps []func() error
+	for first := range senders {
+		send := func() error {
+			for i := first; i < count; i += senders {
+				from := netip.AddrPortFrom(sources[i%len(sources)], uint16(1024+i/len(sources)))
+				server, err := askOnce(from, to)
+				if err != nil {
+					return fmt.Errorf("from %s to %s: %w", from, to, err)
+				}
+				mu.Lock()
+				counts[server]++
+				mu.Unlock()
+			}
+			return nil
+		}
+		steps = append(steps, func() error { return h.Do(send) })
+	}
+	return counts, together(steps...)
+}
+
+func askOnce(from, to netip.AddrPort) (server string, err error) {
+	conn, err := net.DialUDP(network(UDP, to.Addr()), net.UDPAddrFromAddrPort(from), net.UDPAddrFromAddrPort(to))
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close() //nolint:errcheck // The answer is what counts.
+	answer := make([]byte, 200)
+	for range 5 {
+		if _, err := conn.Write([]byte("\n")); err != nil {
+			return "", err
+		}
+		_ = conn.SetReadDeadline(time.Now().Add(Stretch(resendInterval))) // The socket is open.
+		n, err := conn.Read(answer)
+		if words := strings.Fields(string(answer[:n])); err == nil && len(words) == 3 {
+			return words[0] + ":" + words[2], nil
+		}
+	}
+	return "", errors.New("no answer")
 }

@@ -105,7 +105,7 @@ func (p *planner) checkRowsAreCurrent(t *rapid.T, seen tally) {
 	stored := p.stored()
 	for _, node := range all[*corev1.Node](p.world) {
 		for to, flows := range newDatapath(stored, p.ovn.Build, nil, p.world.chassisOf(node.Name)).flows {
-			for _, f := range where(flows, func(f flow) bool { return !isProbeRow(f.row) && f.owner != ovn.ClusterOwner() }) {
+			for _, f := range where(flows, func(f flow) bool { return f.owner != ovn.ClusterOwner() }) {
 				p.checkKeyIsCurrent(t, to, f, seen)
 			}
 		}

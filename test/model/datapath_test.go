@@ -166,7 +166,7 @@ func (d datapath) balance(f flow, to destination) outcome {
 		return outcome{verdict: rejected}
 	case f.expanded == "":
 		return outcome{verdict: "passes untranslated"}
-	case len(f.row.Checks) > 0:
+	case f.row.HasChecks:
 		return outcome{verdict: "has a health check, which can crash northd"}
 	}
 	backends := strings.Split(f.expanded, ",")
@@ -198,13 +198,14 @@ func (d datapath) balance(f flow, to destination) outcome {
 }
 
 func sticks(row *ovn.Row, vip netip.Addr) bool {
+	if slices.Contains(row.SelectionFields, "tp_src") {
+		return false
+	}
 	if vip.Is6() {
 		return slices.Contains(row.SelectionFields, "ipv6_src")
 	}
 	return slices.Contains(row.SelectionFields, "ip_src")
 }
-
-func isProbeRow(row *ovn.Row) bool { return len(row.Checks) > 0 }
 
 // lists reports whether an owner's rows or variables name a backend's address.
 func lists(p ovn.Plan, ip string) bool {
@@ -213,7 +214,7 @@ func lists(p ovn.Plan, ip string) bool {
 	}
 	for _, row := range p.Rows {
 		for _, list := range row.VIPs {
-			if !isProbeRow(row) && has(list) {
+			if has(list) {
 				return true
 			}
 		}

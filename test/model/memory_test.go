@@ -151,8 +151,7 @@ func (in *inspection) situate(c claim, to destination, endpoints []endpoint) []e
 		fails := slices.ContainsFunc(in.ovn.Failing, func(target lb.Target) bool {
 			return target.Port == p.port() && target.Address.AddrPort.String() == e.addr && to.protocol == corev1.ProtocolTCP
 		})
-		vip, probed := in.world["Vip/"+p.subnet].(*apis.Vip)
-		if !fails || c.rank != rankRule || !probed || vip.Status.V4IP == "" {
+		if !fails || c.rank != rankRule {
 			kept = append(kept, e)
 		}
 	}

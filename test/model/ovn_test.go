@@ -89,14 +89,7 @@ func (o runningOVN) seen(w world) (lb.Observed, ovn.Features) {
 	if o.Blind {
 		return lb.Observed{}, ovn.Features{}
 	}
-	observed := lb.Observed{State: lb.HealthLive, Bindings: o.bindings(w), Results: map[lb.Target]lb.CheckResult{}}
-	for _, p := range slices.Concat(overlayPods[:2], tenantPods[:2]) {
-		backend := netip.AddrPortFrom(netip.MustParseAddr(p.ips[0]), ruleTarget)
-		observed.Results[lb.Target{Port: p.port(), Address: lb.Address{AddrPort: backend, Protocol: lb.TCP}}] = lb.Passes
-	}
-	for _, target := range o.Failing {
-		observed.Results[target] = lb.Fails
-	}
+	observed := lb.Observed{Southbound: lb.SouthboundLive, Bindings: o.bindings(w)}
 	honoured := ovn.ByFamily{IPv4: ovn.Supported, IPv6: ovn.Supported}
 	abilities := ovn.Features{Watched: true, PreferLocal: ovn.ByFamily{IPv4: ovn.Ignored, IPv6: ovn.Ignored}, Marker: ovn.Ignored}
 	switch o.Build {

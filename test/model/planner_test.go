@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"time"
 
@@ -38,8 +37,8 @@ func (f flags) options() (cluster.Options, lb.RenderOptions) {
 	for _, text := range serviceRanges {
 		options.ServiceRanges = append(options.ServiceRanges, netip.MustParsePrefix(text))
 	}
-	check := lb.CheckOptions{Interval: time.Second, Timeout: time.Second, SuccessCount: 1, FailureCount: 1}
-	return options, lb.RenderOptions{Mode: f.Mode, Schema: lb.NewestSchema(), Check: check}
+	options.CheckTiming = lb.Timing{Period: time.Second, Timeout: time.Second, SuccessThreshold: 1, FailureThreshold: 1}
+	return options, lb.RenderOptions{Mode: f.Mode, Schema: lb.NewestSchema()}
 }
 
 // drawPlanner returns a controller that has listed a cluster's objects, and has yet to sync.
@@ -54,6 +53,9 @@ func (p *planner) start(t *rapid.T, order []string) {
 	objects, rows := p.flags.options()
 	p.Controller = server.Start(t, objects, rows)
 	p.OnDecision = func(d *ovn.Decision) { checkInterim(t, d) }
+	p.Fails = func(check lb.Check) bool {
+		return check.Kind == lb.ProbeTCP && slices.Contains(p.ovn.Failing, lb.Target{Port: check.Port, Address: lb.Address{AddrPort: check.Backend}})
+	}
 	p.OnRuleWork = func(work rules.RuleWork) {
 		puts, deletes := driver.Objects(work)
 		for _, o := range deletes {
@@ -109,17 +111,13 @@ func (w world) parsed(keys []string) []cluster.Object {
 	return objects
 }
 
-// checkInterim holds a Meanwhile plan to its purpose, which is to spare northd a recompute.
+// checkInterim holds an interim plan to its purpose, which is to spare northd a recompute.
 func checkInterim(t *rapid.T, d *ovn.Decision) {
 	if d.Interim == nil {
 		return
 	}
 	if !maps.Equal(d.Interim.Variables, d.Stored.Variables) {
 		t.Fatalf("the interim plan of %s changes variables", d.Owner)
-	}
-	had, has := where(d.Stored.Rows, isProbeRow), where(d.Interim.Rows, isProbeRow)
-	if len(had)+len(has) > 0 && !reflect.DeepEqual(had, has) {
-		t.Fatalf("the interim plan of %s changes probe rows", d.Owner)
 	}
 }
 

@@ -137,7 +137,7 @@ func TestTheCasesReachEveryRenderingAndState(t *testing.T) {
 		}
 	}
 	reach(smallCase, string(untouched), string(rejected), string(dropped), sawRefused, sawInterim,
-		"/hashed", "/local", "/distributed", "/keyed", "/drop", "/probe", "/affinity")
+		"/hashed", "/local", "/distributed", "/keyed", "/drop", "/affinity")
 	reach(steeredCase, "/announced", sawRefused)
 	reach(currentCase, sawKeptBackend, sawReuse, sawFlowIn)
 	reach(wideCase, "/nodes", sawInterim)

@@ -25,7 +25,7 @@ func untidy() []maker {
 	for i, m := range makers {
 		makers[i].draw = func(t *rapid.T) runtime.Object { return disturb(t, m.draw(t)) }
 	}
-	makers = append(makers, vipMaker("overlay"), vipMaker("tenant"), maker{"Vlan/vlan", func(*rapid.T) runtime.Object {
+	makers = append(makers, maker{"Vlan/vlan", func(*rapid.T) runtime.Object {
 		return &apis.Vlan{ObjectMeta: meta("", "vlan"), Spec: apis.VlanSpec{Provider: "physical"}}
 	}})
 	return append(makers, maker{"Service/slr-rule-0", func(t *rapid.T) runtime.Object {

@@ -164,7 +164,7 @@ func drawWorld(t *rapid.T, makers []maker) world {
 
 // oneVPC makes the worlds that the oracle understands: one VPC, whose IP objects agree with its slices.
 func oneVPC() []maker {
-	return slices.Concat(network(), owners(slices.Concat(overlayPods, strangers), underlayPods), []maker{vipMaker("overlay")})
+	return slices.Concat(network(), owners(slices.Concat(overlayPods, strangers), underlayPods))
 }
 
 func network() []maker {
@@ -189,17 +189,12 @@ func network() []maker {
 	return makers
 }
 
-func vipMaker(subnet string) maker {
-	return maker{"Vip/" + subnet, func(t *rapid.T) runtime.Object {
-		return &apis.Vip{ObjectMeta: meta("", subnet), Spec: apis.VipSpec{Subnet: subnet}, Status: apis.VipStatus{
-			V4IP: pick(t, "probe", "10.16.0.250", "10.16.0.251", ""), V6IP: pick(t, "probe6", "fd00:10:16::250", ""),
-		}}
-	}}
-}
-
 func subnetMaker(name string, spec apis.SubnetSpec) maker {
 	return maker{"Subnet/" + name, func(t *rapid.T) runtime.Object {
 		s := &apis.Subnet{ObjectMeta: meta("", name), Spec: spec}
+		for text := range strings.SplitSeq(spec.CIDRBlock, ",") {
+			s.Spec.Gateway += netip.MustParsePrefix(text).Addr().String() + ","
+		}
 		s.Spec.EnableExternalLBAddress = spec.Vlan != "" && !oneIn(t, 5, "no external addresses")
 		s.Annotations = pick(t, "marker", map[string]string{apis.AnnotationMarker: "true"}, nil)
 		return s
@@ -217,6 +212,7 @@ func drawNode(t *rapid.T, i int) *corev1.Node {
 func (p pod) ipObject(node string) *apis.IP {
 	return &apis.IP{ObjectMeta: meta("", p.port()), Spec: apis.IPSpec{
 		PodName: p.name, Namespace: "default", Subnet: p.subnet, NodeName: node, V4IPAddress: p.ips[0], V6IPAddress: p.ips[1],
+		MACAddress: "02:00:00:00:00:01",
 	}}
 }
 

@@ -2,7 +2,6 @@ package scenario_test
 
 import (
 	"maps"
-	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -39,7 +38,6 @@ type stage struct {
 	objects []cluster.Object
 	// build is empty if the controller has no southbound database.
 	build      string
-	results    map[lb.Target]lb.CheckResult
 	controller *driver.Controller
 	daemons    map[string]*driver.Daemon
 }
@@ -98,15 +96,8 @@ func (c *stage) take(step, text string) {
 			c.t.Fatalf("%q is none of %v", c.build, slices.Sorted(maps.Keys(builds)))
 		}
 	case "failing":
-		failed := c.results
-		c.results = map[lb.Target]lb.CheckResult{}
-		for target := range failed {
-			c.results[target] = lb.Passes
-		}
-		for entry := range strings.Lines(text) {
-			port, backend, _ := strings.Cut(strings.TrimSpace(entry), " ")
-			c.results[lb.Target{Port: port, Address: lb.Address{AddrPort: netip.MustParseAddrPort(backend)}}] = lb.Fails
-		}
+		failing := strings.Split(text, "\n")
+		c.controller.Fails = func(check lb.Check) bool { return slices.Contains(failing, check.Port+" "+check.Backend.String()) }
 	case "chassis":
 		var registered []lb.Registration
 		for entry := range strings.Lines(text) {
@@ -173,9 +164,9 @@ func (c *stage) observed() lb.Observed {
 	case "":
 		return lb.Observed{}
 	case "away":
-		return lb.Observed{State: lb.HealthStale}
+		return lb.Observed{Southbound: lb.SouthboundStale}
 	}
-	observed := lb.Observed{State: lb.HealthLive, Results: c.results, Bindings: map[string]string{}}
+	observed := lb.Observed{Southbound: lb.SouthboundLive, Bindings: map[string]string{}}
 	for _, site := range c.controller.Cluster.Topology().All {
 		observed.Bindings[lb.JoinPort(site.Name)] = site.ChassisID
 	}

@@ -69,6 +69,9 @@ func renderRows(c *driver.Controller) page {
 				p.addf(name, "  offers %s on %s too", f.Address, strings.Join(f.ExtraSwitches, ","))
 			}
 		}
+		for _, text := range describeChecks(d.Checks) {
+			p.addf(name, "  %s", text)
+		}
 		stored := c.Session.Stored(owner)
 		for _, row := range stored.Rows {
 			p.addRow(owner, c.Session.Served(owner).VPC, row)
@@ -81,6 +84,17 @@ func renderRows(c *driver.Controller) page {
 		}
 	}
 	return p
+}
+
+// describeChecks returns a sorted line for each check.
+func describeChecks(checks map[lb.Check]string) []string {
+	var lines []string
+	for c, node := range checks {
+		kind := strings.Join(strings.Fields(fmt.Sprintln(c.Kind, c.HTTP.Path, c.HTTP.Host, c.HTTP.Statuses)), " ")
+		lines = append(lines, fmt.Sprintf("%s checks %s of %s from %s: %s %v", node, c.Backend, c.Port, c.Source, kind, c.Timing))
+	}
+	slices.Sort(lines)
+	return lines
 }
 
 func compareVariables(a, b ovn.Variable) int {
@@ -110,9 +124,6 @@ func (p *page) addRow(owner lb.Owner, vpc string, row *ovn.Row) {
 	column("external_id", others)
 	if len(row.SelectionFields) > 0 {
 		p.addf(row.Name, "    selection_fields %v", row.SelectionFields)
-	}
-	for _, check := range row.Checks {
-		p.addf(row.Name, "    check %s %v", check.VIP, check.Options)
 	}
 }
 

@@ -24,6 +24,7 @@ const (
 	databases
 	switches
 	apiServer
+	backends
 	lanes
 )
 
@@ -93,6 +94,7 @@ func kinds() []*kind {
 		{"kill a node's ovsdb-server", switches, 3, brief, killSwitch(kill(localDB))},
 		{"kill the API server", apiServer, 1, brief, kill(api)},
 		{"pause the API server", apiServer, 5, pastTimeouts, pause(api)},
+		{"fail or mend a checked backend", backends, 6, brief, (*cluster).flipBackend},
 	}
 }
 

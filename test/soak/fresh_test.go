@@ -20,7 +20,7 @@ import (
 // of it. The replicas are left alone, so nothing but their own work can get it there.
 func (c *cluster) expectFreshRows() (lines int, err error) {
 	// This comes first, since the new controller would mend generated objects too.
-	if err := lab.Poll(patience, func() error { return errors.Join(c.checkPrograms(), c.checkOwners()) }); err != nil {
+	if err := lab.Poll(patience, func() error { return errors.Join(c.checkPrograms(), c.checkOwners(), c.checkVerdicts()) }); err != nil {
 		return 0, err
 	}
 	server, address, err := c.ForkNorthbound()

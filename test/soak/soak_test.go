@@ -41,6 +41,7 @@ type cluster struct {
 	controllers []*lab.Program
 	// overlayPods and underlayPods have one pod on each node.
 	overlayPods, underlayPods []*lab.Pod
+	frail                     []frailBackend
 	traffic                   *traffic
 	history                   history
 }
@@ -145,6 +146,9 @@ func (c *cluster) populate() (err error) {
 		c.controllers = append(c.controllers, controller)
 	}
 	if err := c.StartDaemons(lab.ProgramOptions{}); err != nil {
+		return err
+	}
+	if err := c.addFrailRule(); err != nil {
 		return err
 	}
 	routes, err := c.addSteadyServices(pods[:3])

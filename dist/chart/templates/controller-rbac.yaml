@@ -24,8 +24,9 @@ rules:
   - {apiGroups: [kubeovn.io], resources: [switch-lb-rules/status, router-lb-rules/status], verbs: [patch]}
   # The patch sets the annotation ovnlb.io/router-mac, and spec.enableLb.
   - {apiGroups: [kubeovn.io], resources: [subnets], verbs: [list, watch, patch]}
-  # Health checks take their source addresses from Vips.
-  - {apiGroups: [kubeovn.io], resources: [vips], verbs: [list, watch, create, patch, delete]}
+  # It deletes only the probe Vips of earlier releases.
+  - {apiGroups: [kubeovn.io], resources: [vips], verbs: [list, watch, delete]}
+  - {apiGroups: [ovnlb.io], resources: [nodechecks], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [metallb.io], resources: [servicel2statuses, ipaddresspools], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -37,6 +37,9 @@ spec:
             {{- if (.Values.vpcDns).enabled }}
             - --vpc-dns-namespace={{ .Values.vpcDns.namespace }}
             {{- end }}
+            {{- if not .Values.daemon.enabled }}
+            - --enable-health-checks=false
+            {{- end }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -18,6 +18,9 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [kubeovn.io], resources: [subnets, vlans, ips, switch-lb-rules], verbs: [list, watch]}
   - {apiGroups: [metallb.io], resources: [ipaddresspools], verbs: [list, watch]}
+  - {apiGroups: [ovnlb.io], resources: [nodechecks], verbs: [list, watch]}
+  # The admission policy ovnlb-nodechecks keeps each daemon to its own node's.
+  - {apiGroups: [ovnlb.io], resources: [nodechecks/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -128,7 +128,7 @@ func affinityOf(row *ovn.Row) string {
 	switch timeout := row.Options["affinity_timeout"]; {
 	case timeout != "":
 		return timeout + " s"
-	case len(row.SelectionFields) > 0:
+	case row.HashesClients():
 		return "by source hash"
 	}
 	return "off"

@@ -1,5 +1,5 @@
 // Package apis holds the fields of Kube-OVN's and MetalLB's custom resources
-// that ovnlb reads, in types of its own, and the annotations on them.
+// that ovnlb reads, in types of its own, the annotations on them, and ovnlb's own NodeCheck.
 package apis
 
 import "k8s.io/apimachinery/pkg/runtime/schema"
@@ -8,6 +8,7 @@ import "k8s.io/apimachinery/pkg/runtime/schema"
 var (
 	KubeOVN = schema.GroupVersion{Group: "kubeovn.io", Version: "v1"}
 	MetalLB = schema.GroupVersion{Group: "metallb.io", Version: "v1beta1"}
+	OVNLB   = schema.GroupVersion{Group: "ovnlb.io", Version: "v1"}
 )
 
 // Kube-OVN's annotations and labels.
@@ -33,13 +34,17 @@ const (
 	AnnotationHashAffinity = "ovnlb.io/affinity-by-hash"
 	// AnnotationBackendSubnet on a Service or a rule chooses among its pods' addresses, where Kube-OVN is a secondary network.
 	AnnotationBackendSubnet = "ovnlb.io/backend-subnet"
+	// AnnotationCheck, followed by a dot and a field of a kubelet's probe, sets that field of a rule's health check.
+	AnnotationCheck = "ovnlb.io/health-check"
+	// AnnotationWeights on a rule or an EndpointSlice gives its backends their weights.
+	AnnotationWeights = "ovnlb.io/weights"
 	// AnnotationSubnet on an IPAddressPool names the underlay Subnet to whose nodes its addresses are routed.
 	AnnotationSubnet = "ovnlb.io/subnet"
 	// AnnotationEIP on a RouterLBRule's Service names the OvnEip of the rule's last accepted spec.
 	AnnotationEIP = "ovnlb.io/ovn-eip"
 	// AnnotationVPC on a SwitchLBRule's Service tells the daemons the rule's VPC, if its VIP is on a steered underlay.
 	AnnotationVPC = "ovnlb.io/vpc"
-	// LabelGenerated set to "true" marks the Services, Endpoints and Vips that ovnlb maintains.
+	// LabelGenerated set to "true" marks the Services and Endpoints that ovnlb maintains, and the probe Vips of earlier releases.
 	LabelGenerated = "ovnlb.io/generated"
 )
 

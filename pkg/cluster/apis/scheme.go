@@ -11,6 +11,8 @@ import (
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(KubeOVN, &SwitchLBRule{}, &Subnet{}, &Vlan{}, &IP{}, &Vip{}, &RouterLBRule{}, &OvnEip{}, &OvnDnatRule{})
 	scheme.AddKnownTypes(MetalLB, &ServiceL2Status{}, &IPAddressPool{})
+	scheme.AddKnownTypes(OVNLB, &NodeCheck{})
+	metav1.AddToGroupVersion(scheme, OVNLB)
 	metav1.AddToGroupVersion(scheme, KubeOVN)
 	metav1.AddToGroupVersion(scheme, MetalLB)
 	return nil

@@ -75,6 +75,7 @@ type SubnetSpec struct {
 
 // SubnetStatus is the status of a Subnet.
 type SubnetStatus struct {
+	U2OInterconnectionIP  string `json:"u2oInterconnectionIP,omitempty"`
 	U2OInterconnectionMAC string `json:"u2oInterconnectionMAC,omitempty"`
 }
 

@@ -127,5 +127,8 @@ func (c *Client) selected(r Resource) *rest.Request {
 	if r.Selector != "" {
 		request.Param("labelSelector", r.Selector)
 	}
+	if r.Name != "" {
+		request.Param("fieldSelector", "metadata.name="+r.Name)
+	}
 	return request
 }

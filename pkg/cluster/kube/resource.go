@@ -18,6 +18,8 @@ type Resource struct {
 	Plural string
 	// Selector is a label selector, or empty for every object.
 	Selector string
+	// Name, if it is set, selects the one object of that name.
+	Name string
 	// Without says what ovnlb lacks if the server does not have the resource. It
 	// is empty for one that every server has.
 	Without string
@@ -39,7 +41,7 @@ var resources = []Resource{
 		Without: "backends have no known port or VPC, and are not health-checked",
 	},
 	{Kind: cluster.KindVlan, Group: apis.KubeOVN, Plural: "vlans", empty: &apis.Vlan{}, Without: "no ingress IP is steered", daemonOnly: true},
-	{Kind: cluster.KindVip, Group: apis.KubeOVN, Plural: "vips", empty: &apis.Vip{}, Without: "backends are not health-checked"},
+	{Kind: cluster.KindVip, Group: apis.KubeOVN, Plural: "vips", empty: &apis.Vip{}, Without: "no VIP inside a Subnet is answered"},
 	{
 		Kind: cluster.KindAnnouncement, Group: apis.MetalLB, Plural: "servicel2statuses", empty: &apis.ServiceL2Status{},
 		Without: "no announcing-node marker is written",
@@ -68,6 +70,7 @@ var resources = []Resource{
 		Kind: cluster.KindPool, Group: apis.MetalLB, Plural: "ipaddresspools", empty: &apis.IPAddressPool{},
 		Without: "only ingress IPs inside an underlay Subnet are steered",
 	},
+	{Kind: cluster.KindNodeCheck, Group: apis.OVNLB, Plural: "nodechecks", empty: &apis.NodeCheck{}, Without: "backends are not health-checked"},
 }
 
 // ResourceOf returns the Resource behind a kind.

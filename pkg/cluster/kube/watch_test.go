@@ -59,9 +59,9 @@ func TestAskingAgainForAnAbsentResourceCostsNoSync(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	store, syncs := NewStore(cluster.NewState(cluster.Options{}), []cluster.Kind{cluster.KindVip}), 0
+	store, syncs := NewStore(cluster.NewState(cluster.Options{}), []cluster.Kind{cluster.KindRule}), 0
 	store.Listen(func(*cluster.State, *cluster.Impact, Cause) { syncs++ })
-	w := &watcher{client: client, resource: ResourceOf(cluster.KindVip), store: store}
+	w := &watcher{client: client, resource: ResourceOf(cluster.KindRule), store: store}
 	for range 3 {
 		if _, err := w.ListWithContext(t.Context(), metav1.ListOptions{}); !errors.Is(err, ErrNotServed) {
 			t.Fatal(err)

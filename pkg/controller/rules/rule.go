@@ -1,8 +1,10 @@
-// Package rules maintains the Kubernetes objects that rules need: their Services, Endpoints, status and probe Vips. It
+// Package rules maintains the Kubernetes objects that rules need: their Services, Endpoints and status. It
 // also keeps the Subnets' router-mac annotations. Pure functions decide the writes, and a Writer makes them.
 package rules
 
 import (
+	"maps"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
@@ -44,6 +46,7 @@ func ForRule(index cluster.Index, result *resolve.Result) RuleWork {
 	}
 
 	spec := work.Rule.Headless()
+	maps.Copy(spec.Annotations, cluster.TuningOf(index, work.Rule, new(lb.Problems)).Annotations)
 	if owner.Kind == lb.Rule && len(cluster.SteeredAround(index, work.Rule.VIPs)) > 0 {
 		spec.Annotations[apis.AnnotationVPC] = result.VPC
 	}

@@ -1,7 +1,9 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,8 +15,14 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// ConditionReady is the type of the one condition that ovnlb writes.
-const ConditionReady = "Ready"
+// The types of the conditions that ovnlb writes.
+const (
+	ConditionReady   = "Ready"
+	ConditionHealthy = "BackendsHealthy"
+)
+
+// maxListedBackends keeps a condition's message within the 32 KiB that Kubernetes allows one.
+const maxListedBackends = 150
 
 const reasonProgrammed = "Programmed"
 
@@ -47,9 +55,38 @@ func obstacle(serving bool, problems lb.Problems) (lb.Reason, bool) {
 	return "", false
 }
 
-// Status returns a rule's status with a Ready condition. The condition's times
-// move only when what it says does, so writing it again changes nothing.
-func Status(rule *cluster.Rule, ready apis.Condition, nameTaken bool, now time.Time) apis.RuleStatus {
+// Healthiness returns a rule's BackendsHealthy condition, which lists the verdicts, the worst first. It is zero without any.
+func Healthiness(healths map[lb.Address]lb.Health) apis.Condition {
+	if len(healths) == 0 {
+		return apis.Condition{}
+	}
+	order := lb.CheckResults()
+	backends := slices.SortedFunc(maps.Keys(healths), func(a, b lb.Address) int {
+		return cmp.Or(cmp.Compare(slices.Index(order, healths[a].Result), slices.Index(order, healths[b].Result)), a.Compare(b))
+	})
+	var lines []string
+	for _, backend := range backends[:min(len(backends), maxListedBackends)] {
+		lines = append(lines, fmt.Sprint(backend, " ", healths[backend]))
+	}
+	if more := len(backends) - len(lines); more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more, which kubectl ovnlb list shows", more))
+	}
+	condition := apis.Condition{Type: ConditionHealthy, Message: strings.Join(lines, "; ")}
+	switch healths[backends[0]].Result {
+	case lb.Failed:
+		condition.Status, condition.Reason = metav1.ConditionFalse, "Failing"
+	case lb.Unchecked:
+		condition.Status, condition.Reason = metav1.ConditionUnknown, "Unchecked"
+	case lb.Pending:
+		condition.Status, condition.Reason = metav1.ConditionUnknown, "Pending"
+	default:
+		condition.Status, condition.Reason = metav1.ConditionTrue, "Passing"
+	}
+	return condition
+}
+
+// Status returns a rule's status with our conditions. healthy may be zero.
+func Status(rule *cluster.Rule, ready, healthy apis.Condition, nameTaken bool, now time.Time) apis.RuleStatus {
 	status := rule.Status
 	if len(rule.Problems) == 0 {
 		var ports []string
@@ -63,22 +100,31 @@ func Status(rule *cluster.Rule, ready apis.Condition, nameTaken bool, now time.T
 		status.Service = ""
 	}
 
-	ready.ObservedGeneration = rule.Generation
-	ready.LastUpdateTime = now.UTC().Format(time.RFC3339)
-	ready.LastTransitionTime = ready.LastUpdateTime
-	status.Conditions = slices.Clone(status.Conditions)
-	at := slices.IndexFunc(status.Conditions, func(c apis.Condition) bool { return c.Type == ConditionReady })
-	if at < 0 {
-		status.Conditions = append(status.Conditions, ready)
-		return status
+	ready.ObservedGeneration, healthy.ObservedGeneration = rule.Generation, rule.Generation
+	status.Conditions = withCondition(slices.Clone(status.Conditions), ready, now)
+	if healthy.Type == "" {
+		status.Conditions = slices.DeleteFunc(status.Conditions, func(c apis.Condition) bool { return c.Type == ConditionHealthy })
+	} else {
+		status.Conditions = withCondition(status.Conditions, healthy, now)
 	}
-	old := status.Conditions[at]
-	if old.Status == ready.Status {
-		ready.LastTransitionTime = old.LastTransitionTime
-	}
-	if old.Status == ready.Status && old.Reason == ready.Reason && old.Message == ready.Message {
-		ready.LastUpdateTime = old.LastUpdateTime
-	}
-	status.Conditions[at] = ready
 	return status
+}
+
+// withCondition moves a condition's times only when what it says does, so writing it again changes nothing.
+func withCondition(conditions []apis.Condition, next apis.Condition, now time.Time) []apis.Condition {
+	next.LastUpdateTime = now.UTC().Format(time.RFC3339)
+	next.LastTransitionTime = next.LastUpdateTime
+	at := slices.IndexFunc(conditions, func(c apis.Condition) bool { return c.Type == next.Type })
+	if at < 0 {
+		return append(conditions, next)
+	}
+	old := conditions[at]
+	if old.Status == next.Status {
+		next.LastTransitionTime = old.LastTransitionTime
+	}
+	if old.Status == next.Status && old.Reason == next.Reason && old.Message == next.Message {
+		next.LastUpdateTime = old.LastUpdateTime
+	}
+	conditions[at] = next
+	return conditions
 }

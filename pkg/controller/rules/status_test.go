@@ -56,12 +56,12 @@ func ruleWith(vip string, status apis.RuleStatus) *cluster.Rule {
 func TestStatusMovesItsTimesOnlyWithWhatItSays(t *testing.T) {
 	start := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	theirs := apis.Condition{Type: "Other"}
-	first := Status(ruleWith("192.0.2.1", apis.RuleStatus{Conditions: []apis.Condition{theirs}}), Readiness(true, nil), false, start)
+	first := Status(ruleWith("192.0.2.1", apis.RuleStatus{Conditions: []apis.Condition{theirs}}), Readiness(true, nil), apis.Condition{}, false, start)
 	if first.Service != "default/slr-web" || first.Ports != "80/TCP" || first.Conditions[0] != theirs || first.Conditions[1].ObservedGeneration != 3 {
 		t.Fatalf("the first status is %+v", first)
 	}
 	later := func(problems ...lb.Problem) apis.Condition {
-		return Status(ruleWith("192.0.2.1", first), Readiness(true, problems), false, start.Add(time.Hour)).Conditions[1]
+		return Status(ruleWith("192.0.2.1", first), Readiness(true, problems), apis.Condition{}, false, start.Add(time.Hour)).Conditions[1]
 	}
 	was := first.Conditions[1]
 	if got := later(); got != was {
@@ -78,11 +78,11 @@ func TestStatusMovesItsTimesOnlyWithWhatItSays(t *testing.T) {
 func TestStatusOfARefusedRuleStillNamesWhatIsServed(t *testing.T) {
 	before := apis.RuleStatus{Service: "default/slr-web", Ports: "443/TCP"}
 	rule := ruleWith("192.0.2.1/32", before)
-	got := Status(rule, Readiness(false, rule.Problems), false, time.Time{})
+	got := Status(rule, Readiness(false, rule.Problems), apis.Condition{}, false, time.Time{})
 	if got.Service != before.Service || got.Ports != before.Ports || got.Conditions[0].Reason != string(lb.InvalidSpec) {
 		t.Errorf("the status is %+v", got)
 	}
-	if got := Status(ruleWith("192.0.2.1", before), Readiness(false, nil), true, time.Time{}); got.Service != "" {
+	if got := Status(ruleWith("192.0.2.1", before), Readiness(false, nil), apis.Condition{}, true, time.Time{}); got.Service != "" {
 		t.Errorf("a rule whose Service's name is taken claims %s", got.Service)
 	}
 }

@@ -20,7 +20,7 @@ func (w *Writer) writeStatus(ctx context.Context, result outcome, more lb.Proble
 	rule := result.work.Rule
 	ready := Readiness(result.serving, slices.Concat(more, result.problems))
 	w.reportReady(rule, ready)
-	want := Status(rule, ready, result.problems.Has(lb.ServiceNameTaken), time.Now())
+	want := Status(rule, ready, result.health, result.problems.Has(lb.ServiceNameTaken), time.Now())
 	noConditions := w.noConditions[rule.Owner().Kind]
 	sameConditions := noConditions.Load() || slices.Equal(want.Conditions, rule.Status.Conditions)
 	if want.Ports == rule.Status.Ports && want.Service == rule.Status.Service && sameConditions {

@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/controller/events"
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -38,12 +39,11 @@ type objectKind uint8
 
 const (
 	ruleObjects objectKind = iota
-	probeVips
 	subnetMACs
 )
 
 // objectKey is a unit of work on the API: one rule's Service, Endpoints and
-// status, or all probe Vips, or all Subnets' router MACs.
+// status, or all Subnets' router MACs.
 type objectKey struct {
 	kind objectKind
 	rule lb.Owner
@@ -52,11 +52,12 @@ type objectKey struct {
 // outcome is the result of an owner's last sync.
 type outcome struct {
 	// uid is empty if the owner is gone.
-	uid          types.UID
-	serving      bool
-	problems     lb.Problems
-	work         RuleWork
-	probeSubnets []string
+	uid      types.UID
+	serving  bool
+	problems lb.Problems
+	work     RuleWork
+	// health is the condition BackendsHealthy, or zero if the rule has no checks.
+	health apis.Condition
 }
 
 // Writer makes the controller's writes for rules to the Kubernetes API. It has a queue and goroutines of its own, so
@@ -71,11 +72,7 @@ type Writer struct {
 
 	mu       sync.Mutex
 	outcomes map[lb.Owner]outcome
-	// probes holds the Subnets whose probe Vips each rule uses or is about to.
-	probes map[lb.Owner][]string
-	// allDecided is set once every rule has been decided, which makes probes complete.
-	allDecided bool
-	macs       map[string]lb.MAC
+	macs     map[string]lb.MAC
 	// reported holds the UID of each rule whose Ready Event has been sent, and "" for a rule that is not ready.
 	reported map[lb.Owner]types.UID
 }
@@ -89,7 +86,7 @@ func NewWriter(client *kube.Client, store *kube.Store, reporter *events.Reporter
 	return &Writer{
 		client: client, store: store, reporter: reporter, noConditions: noConditions,
 		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[objectKey](20*time.Millisecond, longestRetry)),
-		outcomes: map[lb.Owner]outcome{}, probes: map[lb.Owner][]string{}, reported: map[lb.Owner]types.UID{},
+		outcomes: map[lb.Owner]outcome{}, reported: map[lb.Owner]types.UID{},
 	}
 }
 
@@ -118,8 +115,6 @@ func (w *Writer) work(term context.Context, key objectKey) {
 	switch key.kind {
 	case ruleObjects:
 		err = w.syncRule(ctx, key.rule)
-	case probeVips:
-		err = w.syncProbeVips(ctx)
 	case subnetMACs:
 		err = w.syncRouterMACs(ctx)
 	}
@@ -133,28 +128,6 @@ func (w *Writer) work(term context.Context, key objectKey) {
 	w.queue.AddRateLimited(key)
 }
 
-// Decided reserves probe addresses before the rows that will use them.
-func (w *Writer) Decided(d *ovn.Decision) {
-	if !d.Owner.Kind.IsRule() {
-		return
-	}
-	rule, subnets := d.Owner, d.NeededProbes()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.setProbes(rule, slices.Compact(slices.Sorted(slices.Values(slices.Concat(w.probes[rule], subnets)))))
-}
-
-func (w *Writer) setProbes(rule lb.Owner, subnets []string) {
-	if slices.Equal(w.probes[rule], subnets) {
-		return
-	}
-	w.probes[rule] = subnets
-	if len(subnets) == 0 {
-		delete(w.probes, rule)
-	}
-	w.queue.Add(objectKey{kind: probeVips})
-}
-
 // Synced reports an owner's problems, and queues the writes that a rule needs.
 func (w *Writer) Synced(d *ovn.Decision, failure error) {
 	result := outcome{uid: types.UID(d.UID), serving: d.Serving() && failure == nil, problems: d.Problems}
@@ -163,14 +136,11 @@ func (w *Writer) Synced(d *ovn.Decision, failure error) {
 	}
 	w.reporter.Report(d.Owner, result.uid, result.problems)
 	if d.Owner.Kind.IsRule() {
-		result.probeSubnets = d.NeededProbes()
+		result.health = Healthiness(d.Healths())
 		w.store.View(func(index cluster.Index) { result.work = ForRule(index, &d.Result) })
 		w.ruleSynced(d.Owner, result)
 	}
 }
-
-// VipsChanged queues a sync of the probe Vips.
-func (w *Writer) VipsChanged() { w.queue.Add(objectKey{kind: probeVips}) }
 
 func (w *Writer) ruleSynced(rule lb.Owner, result outcome) {
 	w.mu.Lock()
@@ -179,9 +149,6 @@ func (w *Writer) ruleSynced(rule lb.Owner, result outcome) {
 	w.outcomes[rule] = result
 	if result.uid == "" {
 		delete(w.reported, rule)
-	}
-	if !result.problems.Has(lb.WriteFailed) {
-		w.setProbes(rule, result.probeSubnets)
 	}
 	// Writing a failure to the rule's status triggers another sync, which must not cut the backoff short.
 	key := objectKey{ruleObjects, rule}
@@ -196,7 +163,7 @@ func (o outcome) asksTheSameAs(other outcome) bool {
 	}
 	sameSpec := o.uid == other.uid && o.work.Rule.Generation == other.work.Rule.Generation
 	sameWork := o.work.Have == other.work.Have && reflect.DeepEqual(o.work.Service, other.work.Service)
-	return sameSpec && sameWork && o.serving == other.serving && slices.Equal(o.problems, other.problems)
+	return sameSpec && sameWork && o.serving == other.serving && o.health == other.health && slices.Equal(o.problems, other.problems)
 }
 
 // retryNamespace retries at once the rules that have been failing in a namespace where a write has just succeeded.
@@ -211,22 +178,12 @@ func (w *Writer) retryNamespace(namespace string) {
 	}
 }
 
-// AllRulesDecided allows probe Vips that no rule needs to be deleted.
-func (w *Writer) AllRulesDecided() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.allDecided {
-		w.allDecided = true
-		w.queue.Add(objectKey{kind: probeVips})
-	}
-}
-
 // Owners returns the rules that are remembered here, and the owners that have problems.
 func (w *Writer) Owners() []lb.Owner {
 	owners := w.reporter.Owners()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.AppendSeq(slices.AppendSeq(owners, maps.Keys(w.outcomes)), maps.Keys(w.probes))
+	return slices.AppendSeq(owners, maps.Keys(w.outcomes))
 }
 
 func (w *Writer) request(verb string, kind cluster.Kind) *rest.Request {

@@ -40,7 +40,14 @@ func AffinityMatches(pinTable uint64) []string {
 func SwitchMatches() []string { return []string{newConnection + "," + hairpin, "table=0"} }
 
 // Sentinel is a flow that no packet matches. A monitor cannot select by cookie, so it stands for all of ours.
-const Sentinel openflow.Match = "metadata=0x6f766e6c62000000,priority=1"
+const Sentinel openflow.Match = sentinelField + ",priority=1"
+
+const sentinelField = "metadata=0x6f766e6c62000000"
+
+// IsWipe reports whether a line of a monitor is the Sentinel's deletion.
+func IsWipe(flow openflow.Flow) bool {
+	return flow.Event == openflow.Deleted && slices.Contains(flow.Fields, sentinelField)
+}
 
 var (
 	learnAction    = regexp.MustCompile(`^learn\(table=(\d+)`)

@@ -50,7 +50,7 @@ func WatchLayout(ctx context.Context, conn *ovsdb.Conn, changed func()) (*Layout
 		"Open_vSwitch": {"external_ids"},
 		"Bridge":       {"name", "ports", "external_ids", "datapath_type"},
 		"Port":         {"name", "interfaces", "external_ids", "tag"},
-		"Interface":    {"name", "type", "ofport"},
+		"Interface":    {"name", "type", "ofport", "external_ids"},
 	}, func(data jsontext.Value) error {
 		defer changed()
 		return l.apply(data)
@@ -122,6 +122,30 @@ func (l *Layout) IntegrationPatches() map[string]int {
 		}
 	}
 	return nil
+}
+
+// LogicalPorts returns the number of each logical port's interface. That is not above zero if its device is gone.
+func (l *Layout) LogicalPorts() map[string]int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	numbers, bound := map[string]int{}, map[string]bool{}
+	for _, b := range l.tables["Bridge"] {
+		if b.name != l.integration() {
+			continue
+		}
+		for _, portID := range b.children {
+			for _, id := range l.tables["Port"][portID].children {
+				// The interface of a pod that is made anew can stand beside its predecessor's for a while.
+				iface := l.tables["Interface"][id]
+				name, isBound := iface.externalIDs["iface-id"], iface.externalIDs["ovn-installed"] == "true"
+				earlier, repeated := numbers[name]
+				if !repeated || isBound && !bound[name] || isBound == bound[name] && iface.number > earlier {
+					numbers[name], bound[name] = iface.number, isBound
+				}
+			}
+		}
+	}
+	return numbers
 }
 
 func (l *Layout) integration() string { return cmp.Or(l.setting("ovn-bridge"), "br-int") }

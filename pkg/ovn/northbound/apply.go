@@ -18,7 +18,6 @@ func monitored(schema lb.Schema) (ovsdb.Columns, ovsdb.Where) {
 	columns := ovsdb.Columns{
 		tableGlobal:     {"external_ids", "options", "nb_cfg", "sb_cfg"},
 		tableBalancer:   {"name", "protocol", "vips", "options", "ip_port_mappings", "external_ids", "selection_fields", "health_check"},
-		tableCheck:      {"vip", "options", "external_ids"},
 		tableGroup:      {"name", "load_balancer"},
 		tableSwitch:     {"name", "load_balancer", "load_balancer_group", "acls"},
 		tableACL:        {"name", "direction", "priority", "match", "action", "options", "external_ids"},
@@ -41,7 +40,6 @@ func monitored(schema lb.Schema) (ovsdb.Columns, ovsdb.Where) {
 // columns are those of every monitored table.
 type columns struct {
 	Name            *string           `json:"name"`
-	VIP             *string           `json:"vip"`
 	Chassis         *string           `json:"chassis"`
 	MAC             *string           `json:"mac"`
 	Protocol        ovsdb.Set[string] `json:"protocol"`
@@ -101,7 +99,7 @@ func (m *Mirror) Apply(data jsontext.Value) (Touched, error) {
 		name  string
 		apply func(uuid, *columns, *Touched)
 	}{
-		{tableGlobal, m.applyGlobal}, {tableCheck, m.applyCheck}, {tableBalancer, m.applyRow}, {tableGroup, m.applyGroup},
+		{tableGlobal, m.applyGlobal}, {tableBalancer, m.applyRow}, {tableGroup, m.applyGroup},
 		{tableACL, m.applyACL}, {tableSwitch, m.applySwitch}, {tableChassis, m.applyChassis},
 		{tableRouter, m.applyRouter}, {tableRouterPort, m.applyRouterPort}, {tableNAT, m.applyNAT}, {tableSwitchPort, m.applyLocalnet},
 	} {
@@ -150,19 +148,6 @@ func entry[T any](m map[uuid]*T, id uuid) *T {
 	return m[id]
 }
 
-func (m *Mirror) applyCheck(id uuid, in *columns, t *Touched) {
-	c := entry(m.checks, id)
-	if c.owner != (lb.Owner{}) {
-		t.owner(c.owner)
-	}
-	if in == nil {
-		delete(m.checks, id)
-		return
-	}
-	ovsdb.Assign(&c.VIP, in.VIP)
-	c.Options, c.ExternalIDs = in.Options.Patched(c.Options), in.ExternalIDs.Patched(c.ExternalIDs)
-}
-
 func (m *Mirror) applyRow(id uuid, in *columns, t *Touched) {
 	r, known := m.rows[id]
 	if known {
@@ -186,11 +171,6 @@ func (m *Mirror) applyRow(id uuid, in *columns, t *Touched) {
 	// A row whose owner key is removed stays ours, so the next sync repairs the key.
 	if owner, marked := lb.ParseOwner(r.externalIDs[ovn.KeyOwner]); marked {
 		r.owner = owner
-	}
-	for _, checkID := range r.checks {
-		if c := m.checks[checkID]; c != nil && r.owner != (lb.Owner{}) {
-			c.owner = r.owner
-		}
 	}
 	m.indexRow(r, true)
 	t.owner(r.owner)

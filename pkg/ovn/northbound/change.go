@@ -63,8 +63,8 @@ func (c *Change) Empty() bool {
 
 // Recomputes reports whether the change makes northd recompute everything.
 func (c *Change) Recomputes() bool {
-	checked := func(row *ovn.Row) bool { return row != nil && len(row.Checks) > 0 }
-	return len(c.Variables) > 0 || slices.ContainsFunc(c.Rows, func(r RowChange) bool { return checked(r.Before) || checked(r.After) })
+	checked := func(r RowChange) bool { return r.Before != nil && r.Before.HasChecks }
+	return len(c.Variables) > 0 || slices.ContainsFunc(c.Rows, checked)
 }
 
 // Size estimates the bytes that the change takes in a transaction.
@@ -73,7 +73,7 @@ func (c *Change) Size() int {
 	for _, r := range c.Rows {
 		size += 400
 		if r.After != nil {
-			size += 80*len(r.After.Mappings) + 300*len(r.After.Checks)
+			size += 80 * len(r.After.Mappings)
 			for vip, backends := range r.After.VIPs {
 				size += len(vip) + len(backends)
 			}

@@ -99,20 +99,6 @@ func TestADeletedChassisRowIsReportedEvenWithoutAVariableOfOurs(t *testing.T) {
 	}
 }
 
-func TestACheckStaysOursWhenAForeignRowUsesItToo(t *testing.T) {
-	m, check := mirrorOf(t, 1), nthID(-3)
-	uses := object{"health_check": ovsdb.EncodeUUIDs([]uuid{check})}
-	apply(t, m, object{
-		tableCheck:    object{check.String(): object{"insert": object{"vip": "192.0.2.1:80"}}},
-		tableBalancer: object{nthID(0).String(): object{"modify": uses}},
-	})
-	apply(t, m, object{tableBalancer: object{nthID(-4).String(): object{"insert": uses}}})
-	touched := apply(t, m, object{tableCheck: object{check.String(): object{"modify": object{"vip": "192.0.2.1:81"}}}})
-	if _, notified := touched.Owners[nthOwner(0)]; !notified {
-		t.Errorf("got %+v, so the edit would not be repaired", touched)
-	}
-}
-
 // BenchmarkDiff shows that an owner's cost does not depend on how many there are.
 func BenchmarkDiff(b *testing.B) {
 	for _, owners := range []int{100, 10_000} {

@@ -19,7 +19,6 @@ const Database = "OVN_Northbound"
 const (
 	tableGlobal     = "NB_Global"
 	tableBalancer   = "Load_Balancer"
-	tableCheck      = "Load_Balancer_Health_Check"
 	tableGroup      = "Load_Balancer_Group"
 	tableSwitch     = "Logical_Switch"
 	tableChassis    = "Chassis_Template_Var"
@@ -47,7 +46,6 @@ type Mirror struct {
 	rows    map[uuid]*row
 	owned   map[lb.Owner][]*row
 	foreign map[uuid]*row
-	checks  map[uuid]*check
 	// acls holds only ours.
 	acls   map[uuid]*acl
 	aclsOf map[lb.Owner][]*acl
@@ -80,12 +78,6 @@ type row struct {
 	attachedTo                           []*attachment
 }
 
-type check struct {
-	ovn.Check
-	// owner is that of the row that refers to it.
-	owner lb.Owner
-}
-
 // attachment is a Load_Balancer_Group, a Logical_Switch or a Logical_Router.
 type attachment struct {
 	id                uuid
@@ -116,7 +108,7 @@ type routerPort struct {
 // NewMirror returns the Mirror of an empty database.
 func NewMirror() *Mirror {
 	return &Mirror{
-		rows: map[uuid]*row{}, owned: map[lb.Owner][]*row{}, foreign: map[uuid]*row{}, checks: map[uuid]*check{},
+		rows: map[uuid]*row{}, owned: map[lb.Owner][]*row{}, foreign: map[uuid]*row{},
 		groups: map[uuid]*attachment{}, switches: map[uuid]*attachment{}, groupNamed: map[string]*attachment{},
 		routers: map[uuid]*attachment{}, routerNamed: map[string]*attachment{},
 		chassis: map[uuid]*chassis{}, chassisNamed: map[string]*chassis{},
@@ -181,14 +173,8 @@ func (m *Mirror) export(r *row) *ovn.Row {
 	protocol, _ := lb.ParseProtocol(r.protocol) // The schema allows no other values.
 	out := &ovn.Row{
 		Name: r.name, Protocol: protocol, VIPs: r.vips, Options: r.options, Mappings: r.mappings,
-		ExternalIDs: r.externalIDs, SelectionFields: r.selectionFields,
+		ExternalIDs: r.externalIDs, SelectionFields: r.selectionFields, HasChecks: len(r.checks) > 0,
 	}
-	for _, id := range r.checks {
-		if c := m.checks[id]; c != nil {
-			out.Checks = append(out.Checks, c.Check)
-		}
-	}
-	slices.SortFunc(out.Checks, func(a, b ovn.Check) int { return cmp.Compare(a.VIP, b.VIP) })
 	var switches []string
 	for _, a := range r.attachedTo {
 		switch {

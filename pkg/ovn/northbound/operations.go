@@ -135,12 +135,7 @@ func (t *transaction) encode(r *ovn.Row, columns []string) libovsdb.Row {
 			row[column] = ovsdb.EncodeStrings(r.SelectionFields)
 		case "health_check":
 			// The server removes the checks that nothing refers to any more.
-			ids := make([]uuid, len(r.Checks))
-			for i, c := range r.Checks {
-				ids[i] = guuid.New()
-				t.insert(tableCheck, ids[i], libovsdb.Row{"vip": c.VIP, "options": ovsdb.EncodeMap(c.Options), "external_ids": ovsdb.EncodeMap(c.ExternalIDs)})
-			}
-			row[column] = ovsdb.EncodeUUIDs(ids)
+			row[column] = ovsdb.EncodeUUIDs(nil)
 		}
 	}
 	return row

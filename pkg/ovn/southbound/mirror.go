@@ -4,9 +4,9 @@ package southbound
 import (
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -21,9 +21,7 @@ const Database = "OVN_Southbound"
 // Mirror caches what the southbound database says about backends and about OVN's features. It implements
 // lb.Observations. It outlives connections, so that a brief outage changes nothing. It is safe for concurrent use.
 type Mirror struct {
-	// firstProbes is how long a monitor that starts as offline has to come online.
-	firstProbes time.Duration
-	changed     func(Changed)
+	changed func(Changed)
 
 	mu       sync.Mutex
 	tables   *tables
@@ -33,8 +31,9 @@ type Mirror struct {
 
 // Changed says which of the Mirror's answers may have changed.
 type Changed struct {
-	// Ports may repeat. Either their binding or a health check of theirs has changed.
-	Ports []string
+	// Ports have had a change to their binding, and Floating addresses to their holder. Both may repeat.
+	Ports    []string
+	Floating []netip.Addr
 	// Features is also set when the whole cache is first loaded or is dropped, which affects every port.
 	Features bool
 	// Chassis is set if Holds or Registered may have a new answer.
@@ -42,11 +41,11 @@ type Changed struct {
 }
 
 // NewMirror returns a Mirror that knows nothing yet. changed, which may be nil, is called without any lock held.
-func NewMirror(check lb.CheckOptions, changed func(Changed)) *Mirror {
+func NewMirror(changed func(Changed)) *Mirror {
 	if changed == nil {
 		changed = func(Changed) {}
 	}
-	return &Mirror{firstProbes: time.Duration(check.SuccessCount)*check.Interval + check.Timeout, changed: changed, tables: newTables()}
+	return &Mirror{changed: changed, tables: newTables()}
 }
 
 // Watch loads the database, and follows it until conn ends.
@@ -83,17 +82,11 @@ func (m *Mirror) Forget() {
 func (m *Mirror) replace(next *tables) Changed {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	changed := Changed{Chassis: true}
+	var changed Changed
 	if m.live {
-		// A reconnect must not cut short the time that a new monitor has for its first probes.
-		for id, before := range m.tables.monitors {
-			if now := next.monitors[id]; before.unproven && now.status == statusOffline {
-				now.unproven = true
-				next.setMonitor(id, now)
-			}
-		}
-		changed.Ports = m.tables.portsUnlike(next)
+		changed = m.tables.unlike(next)
 	}
+	changed.Chassis = true
 	m.tables, m.live = next, true
 	changed.Features = m.updateFeatures()
 	return changed
@@ -102,33 +95,10 @@ func (m *Mirror) replace(next *tables) Changed {
 func (m *Mirror) apply(in *update) Changed {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	changed := Changed{Ports: m.tables.apply(in), Chassis: len(in.Chassis)+len(in.Templates) > 0}
+	changed := m.tables.apply(in)
+	changed.Chassis = len(in.Chassis)+len(in.Templates) > 0
 	if len(in.Chassis)+len(in.Flows) > 0 {
 		changed.Features = m.updateFeatures()
-	}
-	var unproven []ovsdb.UUID
-	for id, row := range in.Monitors {
-		if row.Insert != nil && m.tables.monitors[id].unproven {
-			unproven = append(unproven, id)
-		}
-	}
-	if len(unproven) > 0 {
-		time.AfterFunc(m.firstProbes, func() { m.changed(m.markFailed(unproven)) })
-	}
-	return changed
-}
-
-// markFailed fails the monitors that have been offline since they were made.
-func (m *Mirror) markFailed(ids []ovsdb.UUID) Changed {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var changed Changed
-	for _, id := range ids {
-		if monitor := m.tables.monitors[id]; monitor.unproven {
-			monitor.unproven = false
-			m.tables.setMonitor(id, monitor)
-			changed.Ports = append(changed.Ports, monitor.portName)
-		}
 	}
 	return changed
 }
@@ -148,21 +118,21 @@ func (m *Mirror) Features() ovn.Features {
 	return m.features
 }
 
-// Health implements lb.Observations.
-func (m *Mirror) Health() lb.Health {
+// State implements lb.Observations.
+func (m *Mirror) State() lb.SouthboundState {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.live {
-		return lb.HealthLive
+		return lb.SouthboundLive
 	}
-	return lb.HealthStale
+	return lb.SouthboundStale
 }
 
-// Result implements lb.Observations.
-func (m *Mirror) Result(target lb.Target) lb.CheckResult {
+// Holders implements lb.Observations.
+func (m *Mirror) Holders(ip netip.Addr) []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.tables.results[target]
+	return m.tables.holders(ip)
 }
 
 // Binding implements lb.Observations.

@@ -5,8 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
@@ -14,13 +12,7 @@ import (
 const (
 	firstID  = "00000000-0000-0000-0000-000000000001"
 	secondID = "00000000-0000-0000-0000-000000000002"
-	// probed is the columns of a Service_Monitor, but for its status.
-	probed = `"ip": "10.16.0.1", "port": 80, "protocol": "tcp", "logical_port": "web.default"`
 )
-
-func target() lb.Target {
-	return lb.Target{Port: "web.default", Address: lb.Address{AddrPort: netip.MustParseAddrPort("10.16.0.1:80")}}
-}
 
 func row(t *testing.T, table, id, change string) *update {
 	in, err := decode(fmt.Appendf(nil, `{%q: {%q: {%s}}}`, table, id, change))
@@ -38,35 +30,27 @@ func connect(m *Mirror, dump ...*update) Changed {
 	return m.replace(loaded)
 }
 
-func TestAMonitorThatStartsOfflineFailsOnlyAfterItsFirstProbes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		reported := make(chan Changed, 1)
-		m := NewMirror(lb.CheckOptions{Interval: 5 * time.Second, Timeout: 20 * time.Second, SuccessCount: 3}, func(c Changed) { reported <- c })
-		connect(m)
-		m.apply(row(t, tableMonitor, firstID, `"insert": {`+probed+`, "status": "offline"}`))
-		time.Sleep(34 * time.Second)
-		connect(m, row(t, tableMonitor, firstID, `"initial": {`+probed+`, "status": "offline"}`))
-		if got := m.Result(target()); got != lb.Unprobed {
-			t.Fatalf("before its probes could pass, its result is %d", got)
-		}
-		if changed := <-reported; m.Result(target()) != lb.Fails || !slices.Equal(changed.Ports, []string{"web.default"}) {
-			t.Errorf("afterwards its result is %d, and %+v was reported", m.Result(target()), changed)
-		}
-	})
-}
-
-func TestAMonitorThatGoesOfflineFailsAtOnce(t *testing.T) {
-	m := NewMirror(lb.CheckOptions{Interval: time.Hour, SuccessCount: 1}, nil)
+func TestAFloatingAddressFollowsItsHolder(t *testing.T) {
+	ip, m := netip.MustParseAddr("10.16.0.9"), NewMirror(nil)
 	connect(m)
-	m.apply(row(t, tableMonitor, firstID, `"insert": {`+probed+`}`))
-	m.apply(row(t, tableMonitor, firstID, `"modify": {"status": "offline"}`))
-	if got := m.Result(target()); got != lb.Fails {
-		t.Errorf("its result is %d", got)
+	for _, step := range []struct {
+		change  string
+		holders []string
+	}{
+		{`"insert": {"logical_port": "vip", "options": ["map", [["virtual-ip", "10.16.0.9"]]]}`, nil},
+		{`"modify": {"virtual_parent": "first"}`, []string{"first"}},
+		{`"modify": {"virtual_parent": "second", "options": ["map", [["virtual-parents", "first,second"]]]}`, []string{"second"}},
+		{`"delete": null`, nil},
+	} {
+		changed := m.apply(row(t, tableBinding, firstID, step.change))
+		if got := m.Holders(ip); !slices.Equal(got, step.holders) || !slices.Contains(changed.Floating, ip) {
+			t.Errorf("after %s the holders are %v, and %+v was reported", step.change, got, changed)
+		}
 	}
 }
 
 func TestANewConnectionReportsOnlyWhatDiffers(t *testing.T) {
-	m := NewMirror(lb.CheckOptions{}, nil)
+	m := NewMirror(nil)
 	chassis := row(t, tableChassis, secondID, `"initial": {"name": "c1"}`)
 	bound := row(t, tableBinding, firstID, `"initial": {"logical_port": "vm", "chassis": ["uuid", "`+secondID+`"]}`)
 	if changed := connect(m, chassis, bound); !changed.Features || m.Binding("vm") != (lb.Binding{Known: true, ChassisID: "c1"}) {
@@ -80,13 +64,13 @@ func TestANewConnectionReportsOnlyWhatDiffers(t *testing.T) {
 		t.Errorf("a port that was released meanwhile gave %+v and %+v", changed, m.Binding("vm"))
 	}
 	m.Forget()
-	if m.Binding("vm").Known || m.Health() != lb.HealthStale || m.Features().Watched {
+	if m.Binding("vm").Known || m.State() != lb.SouthboundStale || m.Features().Watched {
 		t.Error("something is still known after Forget")
 	}
 }
 
 func TestATemplateRowIsHeldUntilItIsEmptyAndItsChassisHasGone(t *testing.T) {
-	m := NewMirror(lb.CheckOptions{}, nil)
+	m := NewMirror(nil)
 	chassis, emptied := row(t, tableChassis, firstID, `"initial": {"name": "c1"}`), row(t, tableTemplate, secondID, `"initial": {"chassis": "c1"}`)
 	for _, c := range []struct {
 		dump []*update
@@ -100,7 +84,7 @@ func TestATemplateRowIsHeldUntilItIsEmptyAndItsChassisHasGone(t *testing.T) {
 }
 
 func TestOnlyChassisWithAnOVNControllerOfOursAreRegistered(t *testing.T) {
-	m := NewMirror(lb.CheckOptions{}, nil)
+	m := NewMirror(nil)
 	for _, key := range []string{"is-remote", "is-vtep"} {
 		connect(m, row(t, tableChassis, firstID, `"initial": {"name": "c1", "hostname": "n1"}`),
 			row(t, tableChassis, secondID, `"initial": {"name": "far", "other_config": ["map", [["`+key+`", "true"]]]}`))

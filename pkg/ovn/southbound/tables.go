@@ -7,13 +7,11 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	libovsdb "github.com/ovn-kubernetes/libovsdb/ovsdb"
 
-	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
 
 const (
-	tableMonitor  = "Service_Monitor"
 	tableBinding  = "Port_Binding"
 	tableChassis  = "Chassis"
 	tableTemplate = "Chassis_Template_Var"
@@ -27,8 +25,7 @@ const keyOfNewChassis = "ovn-evpn-local-ip"
 // monitored takes only the canaries' flows, and only the template rows that are empty.
 func monitored() (ovsdb.Columns, ovsdb.Where) {
 	columns := ovsdb.Columns{
-		tableMonitor:  {"ip", "port", "logical_port", "protocol", "status"},
-		tableBinding:  {"logical_port", "chassis"},
+		tableBinding:  {"logical_port", "chassis", "additional_chassis", "virtual_parent", "options"},
 		tableChassis:  {"name", "hostname", "other_config"},
 		tableTemplate: {"chassis"},
 		tableFlow:     {"match", "actions"},
@@ -41,12 +38,8 @@ func monitored() (ovsdb.Columns, ovsdb.Where) {
 
 // update is a dump or a notification.
 type update struct {
-	Monitors ovsdb.Table[monitorColumns] `json:"Service_Monitor"`
-	Bindings ovsdb.Table[struct {
-		Port    *string               `json:"logical_port"`
-		Chassis ovsdb.Set[ovsdb.UUID] `json:"chassis"`
-	}] `json:"Port_Binding"`
-	Chassis ovsdb.Table[struct {
+	Bindings ovsdb.Table[bindingColumns] `json:"Port_Binding"`
+	Chassis  ovsdb.Table[struct {
 		Name     *string   `json:"name"`
 		Hostname *string   `json:"hostname"`
 		Config   ovsdb.Map `json:"other_config"`
@@ -72,22 +65,17 @@ func (c chassis) isLocal() bool {
 
 // tables is what one connection has read.
 type tables struct {
-	monitors  map[ovsdb.UUID]monitor
-	portNames map[ovsdb.UUID]string
-	chassis   map[ovsdb.UUID]chassis
-	emptied   map[ovsdb.UUID]string
-	flows     map[ovsdb.UUID]ovn.LogicalFlow
-
-	results map[lb.Target]lb.CheckResult
-	// ports holds the chassis of each port, which is zero while it is bound nowhere.
-	ports map[string]ovsdb.UUID
+	chassis map[ovsdb.UUID]chassis
+	emptied map[ovsdb.UUID]string
+	flows   map[ovsdb.UUID]ovn.LogicalFlow
+	bindings
 }
 
 func newTables() *tables {
 	return &tables{
-		monitors: map[ovsdb.UUID]monitor{}, portNames: map[ovsdb.UUID]string{}, chassis: map[ovsdb.UUID]chassis{},
+		chassis: map[ovsdb.UUID]chassis{},
 		emptied: map[ovsdb.UUID]string{}, flows: map[ovsdb.UUID]ovn.LogicalFlow{},
-		results: map[lb.Target]lb.CheckResult{}, ports: map[string]ovsdb.UUID{},
+		bindings: newBindings(),
 	}
 }
 
@@ -112,11 +100,11 @@ func deletionsFirst[R any](table ovsdb.Table[R]) iter.Seq2[ovsdb.UUID, *R] {
 	}
 }
 
-// apply returns the ports whose binding or health may have changed.
-func (t *tables) apply(in *update) (ports []string) {
+// apply returns the ports and the floating addresses that may have changed.
+func (t *tables) apply(in *update) Changed {
 	t.applyChassis(in)
 	t.applyFlows(in)
-	return append(t.applyBindings(in), t.applyMonitors(in)...)
+	return t.applyBindings(in.Bindings)
 }
 
 func (t *tables) applyChassis(in *update) {
@@ -151,73 +139,6 @@ func (t *tables) applyFlows(in *update) {
 		ovsdb.Assign(&flow.Actions, row.Actions)
 		t.flows[id] = flow
 	}
-}
-
-func (t *tables) applyBindings(in *update) (ports []string) {
-	for id, row := range deletionsFirst(in.Bindings) {
-		name, known := t.portNames[id]
-		var bound ovsdb.UUID
-		if known {
-			bound = t.ports[name]
-			delete(t.ports, name)
-			delete(t.portNames, id)
-		}
-		if row != nil {
-			ovsdb.Assign(&name, row.Port)
-			row.Chassis.Assign(&bound)
-			t.portNames[id], t.ports[name] = name, bound
-		}
-		ports = append(ports, name)
-	}
-	return ports
-}
-
-func (t *tables) applyMonitors(in *update) (ports []string) {
-	for id, row := range deletionsFirst(in.Monitors) {
-		m := t.monitors[id]
-		if target, valid := m.target(); valid {
-			delete(t.results, target)
-		}
-		delete(t.monitors, id)
-		if row != nil {
-			m.apply(row)
-			// After 26.03, OVN starts a monitor as offline. That is no result yet.
-			m.unproven = m.status == statusOffline && (m.unproven || in.Monitors[id].Insert != nil)
-			t.setMonitor(id, m)
-		}
-		ports = append(ports, m.portName)
-	}
-	return ports
-}
-
-func (t *tables) setMonitor(id ovsdb.UUID, m monitor) {
-	t.monitors[id] = m
-	if target, valid := m.target(); valid {
-		t.results[target] = m.result()
-	}
-}
-
-func (t *tables) binding(port string) lb.Binding {
-	id, known := t.ports[port]
-	return lb.Binding{Known: known, ChassisID: t.chassis[id].name}
-}
-
-// portsUnlike returns the ports about which two connections' tables disagree.
-func (t *tables) portsUnlike(other *tables) []string {
-	var ports []string
-	for _, side := range []*tables{t, other} {
-		for port := range side.ports {
-			if t.binding(port) != other.binding(port) {
-				ports = append(ports, port)
-			}
-		}
-		for target := range side.results {
-			if t.results[target] != other.results[target] {
-				ports = append(ports, target.Port)
-			}
-		}
-	}
-	return ports
 }
 
 // newChassis reports whether there are chassis, and all are new enough for distributed rows.

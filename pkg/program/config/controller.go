@@ -39,8 +39,9 @@ type OVN struct {
 	InactivityTimeout int    `json:"inactivityTimeoutSeconds"`
 }
 
-// HealthCheck times the checks of rules' backends.
+// HealthCheck holds the defaults for the checks of rules' backends.
 type HealthCheck struct {
+	Enabled      bool            `json:"enabled"`
 	Interval     metav1.Duration `json:"interval"`
 	Timeout      metav1.Duration `json:"timeout"`
 	SuccessCount int             `json:"successCount"`
@@ -74,7 +75,11 @@ func DefaultController(getenv func(string) string) *Controller {
 		Locality:              lb.ModeAuto,
 		ExternalIPs:           true,
 		ServiceClusterIPRange: "10.96.0.0/12",
-		HealthCheck:           HealthCheck{metav1.Duration{Duration: 5 * time.Second}, metav1.Duration{Duration: 20 * time.Second}, 3, 3},
+		HealthCheck: HealthCheck{
+			// With these, a silent backend is out after 8 s at most, and a UDP backend is back after as long.
+			Enabled: true, Interval: metav1.Duration{Duration: 2 * time.Second}, Timeout: metav1.Duration{Duration: 2 * time.Second},
+			SuccessCount: 3, FailureCount: 3,
+		},
 		LeaderElection: LeaderElection{
 			LeaderElect:       true,
 			ResourceNamespace: cmp.Or(getenv("POD_NAMESPACE"), metav1.NamespaceSystem),
@@ -125,7 +130,7 @@ func (c *Controller) groups() []group {
 			f.StringVar(&o.NorthboundAddress, "ovn-nb-addr", o.NorthboundAddress,
 				"The northbound database: a comma `list` of tcp:HOST:PORT, ssl:HOST:PORT or unix:PATH. Default: OVN_NB_ADDR, or OVN_DB_IPS with ENABLE_SSL.")
 			f.StringVar(&o.SouthboundAddress, "ovn-sb-addr", o.SouthboundAddress,
-				"The southbound database, a `list` likewise. Without it, rules' backends are not health-checked, and --locality=auto uses keyed rows.")
+				"The southbound database, a `list` likewise. Without it, a backend is where its IP object says, and --locality=auto uses keyed rows.")
 			f.StringVar(&o.CentralNamespace, "ovn-central-namespace", o.CentralNamespace,
 				"Also try the nodes behind the Services ovn-nb and ovn-sb of this `namespace`. Default with OVN_DB_IPS: KUBE_OVN_NAMESPACE, or kube-system.")
 			f.StringVar(&o.TLSDir, "tls-dir", o.TLSDir, "The `directory` with cacert, cert and key, for ssl: addresses.")
@@ -162,6 +167,7 @@ func (c *Controller) BalancingFlags(f *pflag.FlagSet) {
 	f.StringVar(&c.ServiceClusterIPRange, "service-cluster-ip-range", c.ServiceClusterIPRange,
 		"A comma `list` of ranges that no external IP may be in, besides the cluster's ServiceCIDRs.")
 	h := &c.HealthCheck
+	f.BoolVar(&h.Enabled, "enable-health-checks", h.Enabled, "Have the daemons probe rules' backends. Turn it off where no daemons run.")
 	f.DurationVar(&h.Interval.Duration, "health-check-interval", h.Interval.Duration, "The time between probes of a rule's backend, in whole seconds.")
 	f.DurationVar(&h.Timeout.Duration, "health-check-timeout", h.Timeout.Duration, "How long a probe waits for an answer, in whole seconds.")
 	f.IntVar(&h.SuccessCount, "health-check-success-count", h.SuccessCount, "How many good probes bring a backend back.")
@@ -250,16 +256,19 @@ func (o *OVN) Client(database, address string) *ovsdb.Client {
 // ClusterOptions returns the part of valid settings that package cluster needs.
 func (c *Controller) ClusterOptions() cluster.Options {
 	ranges, _ := parseRanges(c.ServiceClusterIPRange)
-	return cluster.Options{
+	options := cluster.Options{
 		PreferLocal: c.PreferLocal, StrictInternalTrafficPolicy: c.StrictInternalTrafficPolicy, ExternalIPs: c.ExternalIPs,
 		DefaultVPC: c.ClusterRouter, NodeSwitch: c.NodeSwitch, ServiceRanges: ranges, SecondaryNetwork: c.NonPrimaryCNIMode,
 	}
+	if h := c.HealthCheck; h.Enabled {
+		options.CheckTiming = lb.Timing{
+			Period: h.Interval.Duration, Timeout: h.Timeout.Duration, SuccessThreshold: h.SuccessCount, FailureThreshold: h.FailureCount,
+		}
+	}
+	return options
 }
 
 // RenderOptions returns the part that package ovn needs.
 func (c *Controller) RenderOptions(schema lb.Schema) lb.RenderOptions {
-	h := c.HealthCheck
-	return lb.RenderOptions{Mode: c.Locality, Schema: schema, Check: lb.CheckOptions{
-		Interval: h.Interval.Duration, Timeout: h.Timeout.Duration, SuccessCount: h.SuccessCount, FailureCount: h.FailureCount,
-	}}
+	return lb.RenderOptions{Mode: c.Locality, Schema: schema}
 }

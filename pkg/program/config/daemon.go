@@ -19,7 +19,7 @@ func DefaultDaemon(getenv func(string) string) *Daemon {
 
 func (*Daemon) program() program {
 	return program{"ovnlb-daemon", "DaemonConfiguration", "ovnlb-daemon steers MetalLB's VIPs on underlay Subnets to this node's pods, keeping the client's address.\n" +
-		"It also keeps session affinity exact, and moves UDP flows off backends that have gone.\n" +
+		"It also health-checks rules' backends, keeps session affinity exact, and moves UDP flows off backends that have gone.\n" +
 		"Its flows stay when it exits; \"ovnlb-daemon cleanup\" removes them."}
 }
 

@@ -44,7 +44,7 @@ func accessSpecs() {
 		defer kubelets.Broken.Store(false)
 		Expect(ovnlb("list")).To(exit(2, "give --ovn-nb-addr", "through the API server: pod:ovn-central-0: .*cannot run", `directly: .*"kube-ovn-tls" not found`))
 		Expect(ovnlb("list", "--ovn-nb-addr", l.NBAddr, "--ovn-sb-addr", l.SBAddr, "--tls-dir", l.TLSDir)).To(exit(0, nearLine))
-		Expect(ovnlb("list", "--ovn-nb-addr", l.NBSocket)).To(exit(0, nearLine, "the results of health checks from the stored rows"))
+		Expect(ovnlb("list", "--ovn-nb-addr", l.NBSocket)).To(exit(0, nearLine, "OVN's features from the stored rows"))
 
 		h.Must(l.Kubectl("-n", "kube-system", "create", "secret", "generic", "kube-ovn-tls", "--from-file="+l.TLSDir))
 		Expect(ovnlb("list")).To(And(exit(0, nearLine), HaveField("ErrOut", "")))

@@ -30,7 +30,7 @@ func cleanupSpecs() {
 		Expect(ovnlb("cleanup", "--dry-run")).To(exit(0, "holds the Lease", "delete row ovnlb/Service/default/web/tcp\n"))
 		stop()
 		before := database() + objects()
-		Expect(ovnlb("cleanup", "--dry-run")).To(exit(0, "delete group ovnlb_tenant\n", "delete Service default/slr-near\n", "delete Vip ovn-default\n", "dry run"))
+		Expect(ovnlb("cleanup", "--dry-run")).To(exit(0, "delete group ovnlb_tenant\n", "delete Service default/slr-near\n", "delete NodeCheck node-1\n", "dry run"))
 		Expect(ovnlb("cleanup")).To(exit(2, `\[y/N\]`, "nothing was removed"))
 		Expect(run("n\n", l.Program("kubectl"), "ovnlb", "cleanup")).To(exit(2, "nothing was removed"))
 		Expect(ovnlb("cleanup", "--yes", "-n", "default")).To(exit(2, "takes no -n"))
@@ -39,13 +39,13 @@ func cleanupSpecs() {
 
 	It("leaves the generated objects, unmarked, with --keep-generated", func() {
 		uids := func() string {
-			return h.Must(l.Kubectl("get", "service/slr-near", "service/slr-listed", "endpoints/slr-listed", "vip/ovn-default", "-o", "jsonpath={.items[*].metadata.uid}"))
+			return h.Must(l.Kubectl("get", "service/slr-near", "service/slr-listed", "endpoints/slr-listed", "-o", "jsonpath={.items[*].metadata.uid}"))
 		}
 		before := uids()
 		Expect(objects()).To(And(ContainSubstring("ovnlb.io/router-mac"), ContainSubstring("ovnlb.io/generated")))
 		Expect(ovnlb("cleanup", "--yes", "--keep-generated")).To(exit(0, "keep Service default/slr-near"))
 		Expect(database()).NotTo(ContainSubstring("ovnlb"))
-		Eventually(objects).ShouldNot(MatchRegexp(`ovnlb.io/(generated|router-mac)|ownerReferences|type: Ready`))
+		Eventually(objects).ShouldNot(MatchRegexp(`ovnlb.io/(generated|router-mac)|ownerReferences|type: (Ready|BackendsHealthy)`))
 		Expect(uids()).To(Equal(before))
 	})
 
@@ -64,8 +64,8 @@ func cleanupSpecs() {
 
 		Expect(run("yes\n", l.Program("kubectl"), "ovnlb", "cleanup")).To(exit(0, `Made \d+ changes`))
 		Expect(lines()).To(Equal(before))
-		Eventually(l.Kubectl).WithArguments("get", "services,endpoints,vips,leases", "-A", "-o", "name").Should(And(
-			Not(MatchRegexp(`slr-near|slr-listed|/ovn-default|ovnlb-controller`)), ContainSubstring("service/slr-copy"), ContainSubstring("/reserved"), ContainSubstring("service/web")))
+		Eventually(l.Kubectl).WithArguments("get", "services,endpoints,vips,leases,nodechecks", "-A", "-o", "name").Should(And(
+			Not(MatchRegexp(`slr-near|slr-listed|nodecheck|ovnlb-controller`)), ContainSubstring("service/slr-copy"), ContainSubstring("/reserved"), ContainSubstring("service/web")))
 		Expect(ovnlb("cleanup")).To(exit(0, "Nothing to remove."))
 		h.Do(l.Sync())
 	})
@@ -73,7 +73,7 @@ func cleanupSpecs() {
 	It("removes nothing for a user who may not list Deployments, unless forced", func() {
 		stop()
 		l.Given(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: no-apps}, rules: [{
-			apiGroups: ["", coordination.k8s.io, discovery.k8s.io, networking.k8s.io, kubeovn.io, metallb.io], resources: ["*"], verbs: ["*"]}]}`,
+			apiGroups: ["", coordination.k8s.io, discovery.k8s.io, networking.k8s.io, kubeovn.io, metallb.io, ovnlb.io], resources: ["*"], verbs: ["*"]}]}`,
 			`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: no-apps},
 			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: no-apps}, subjects: [{kind: User, name: operator}]}`)
 		Eventually(l.Kubectl).WithArguments("auth", "can-i", "list", "services", "--as=operator").Should(Equal("yes"))

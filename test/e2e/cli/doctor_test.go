@@ -33,13 +33,8 @@ func healthySpec() {
 		Expect(ovnlb("doctor")).To(exit(0, `unknown unserved: .*"kube-ovn-controller" not found`))
 		l.Given(kubeOVNController("--enable-lb=false"))
 		r := ovnlb("doctor", "--strict", "-o", "json")
-		passing, status := doctor.Checks(), 0
-		if h.Must(l.DelaysHealthResults()) {
-			passing, status = slices.DeleteFunc(passing, func(c doctor.Check) bool { return c == doctor.OVNVersion }), 1
-			Expect(decode[checkup](r).Findings).To(ConsistOf(finding(doctor.OVNVersion, "a dead backend of SwitchLBRule/")))
-		}
-		Expect(r).To(exit(status))
-		Expect(decode[checkup](r).Passed).To(Equal(passing))
+		Expect(r).To(exit(0))
+		Expect(decode[checkup](r).Passed).To(Equal(doctor.Checks()))
 		Expect(ovnlb("doctor")).To(exit(0, `local-first +ipv6 +(keyed +northd ignores|native +northd honours) prefer_local_backend`))
 	})
 }

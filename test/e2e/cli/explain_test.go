@@ -96,7 +96,6 @@ func explainSpecs() {
 	})
 
 	It("leaves out a backend that fails its health check", func() {
-		l.NeedHealthResults()
 		h.Do(web[2].StopServing())
 		DeferCleanup(func() {
 			h.Do(web[2].ResumeServing())
@@ -105,6 +104,8 @@ func explainSpecs() {
 		Eventually(ovnlb).WithArguments("explain", "slr/near", "--from=pod/client-1", "-o=wide").Should(exit(0, web[2].IPs.V4().String()+":80 +left out: failing its health check"))
 		h.Do(l.Sync())
 		expectTrueOfPackets("slr/near")
+		Expect(ovnlb("list")).To(exit(0, `slr/near +203.0.113.10:80/TCP +`+web[2].IPs.V4().String()+`:80 +node-\d +failing +\S+Z +connection refused`))
+		Expect(ovnlb("list", "-o=wide")).To(exit(0, web[0].IPs.V4().String()+`:80 +node-\d +passing +\S+Z +connected`))
 	})
 
 	It("names the first thing that is broken for a client", func() {

@@ -99,8 +99,8 @@ spec: {template: {spec: {
 	}}))
 	installed = mode
 	h.Do(l.Controller.WaitReady())
-	// The probe row comes last: it takes the rule's Service, its slices and a Vip.
-	Eventually(l.Rows).WithArguments(h.RuleOwner("near")).Should(ContainElement(HaveField("HealthChecks", Not(BeEmpty()))))
+	// The verdicts come last: they take the rule's Service, its slices and the daemons.
+	l.AwaitVerdict("passing", web...)
 	converge()
 }
 

@@ -51,7 +51,6 @@ func runNameServer(deployment, answer string) {
 	Eventually(field).WithArguments("deployment/"+deployment, ".metadata.name").ShouldNot(BeEmpty())
 	pod := Must(l.RunDeployment("kube-system", deployment, n1))[0]
 	DeferCleanup(pod.Delete)
-	l.NeedHealthResults()
 	Do(pod.StopServing())
 	var conn net.PacketConn
 	Do(pod.Do(func() (err error) {

@@ -207,10 +207,6 @@ var _ = Describe("A RouterLBRule", func() {
 		l.Given(routerRule("web", "web", red, listed+httpPorts))
 		l.Await(fromOutside(eip).Reaches(red.web[1]))
 
-		// OVN takes over a minute to call a UDP backend well again, so the next spec must get new monitors.
-		DeferCleanup(func() {
-			Eventually(l.SBList).WithArguments("Service_Monitor", "logical_port="+red.web[0].Interfaces[0].Port).Should(BeEmpty())
-		})
 		for _, annotations := range [][]string{nil, {`ovnlb.io/affinity-by-hash: "true"`}} {
 			l.Given(routerRule("web", "web", red, "sessionAffinity: ClientIP, "+httpPorts, annotations...))
 			l.AwaitAddresses(ownerOf("web"), eip, red.web...)
@@ -223,9 +219,8 @@ var _ = Describe("A RouterLBRule", func() {
 
 		l.Given(routerRule("web", "web", red, httpPorts))
 		DeferCleanup(red.web[0].ResumeServing)
-		l.NeedHealthResults()
 		Do(red.web[0].StopServing())
-		l.Await(From(l.Outside, Port80(eip)).Reaches(red.web[1]))
+		l.Await(fromOutside(eip).Reaches(red.web[1]))
 	})
 
 	It("yields to an older rule and to an OvnDnatRule, and takes over when they go", func() {

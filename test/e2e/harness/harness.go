@@ -149,14 +149,6 @@ func NeedKernel(because string) {
 	}
 }
 
-// NeedHealthResults makes up, for the length of the spec, for an OVN that holds back the results of health checks.
-func (l *Lab) NeedHealthResults() {
-	ginkgo.GinkgoHelper()
-	if Must(l.DelaysHealthResults()) {
-		ginkgo.DeferCleanup(l.WakeChassis())
-	}
-}
-
 // Given applies manifests for the length of the spec.
 func (l *Lab) Given(manifests ...string) {
 	ginkgo.GinkgoHelper()

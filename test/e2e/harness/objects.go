@@ -74,7 +74,7 @@ func (l *Lab) Addresses(owner string) ([]netip.Addr, error) {
 	}
 	var texts []string
 	for _, row := range rows {
-		if len(row.HealthChecks) > 0 || strings.HasSuffix(row.Name, "/draining") {
+		if strings.HasSuffix(row.Name, "/draining") {
 			continue
 		}
 		for vip, backends := range row.VIPs {
@@ -122,6 +122,21 @@ func (l *Lab) AwaitAddresses(owner string, vips []netip.Addr, pods ...*lab.Pod) 
 	Do(l.Sync())
 }
 
+// AwaitVerdict waits until the pods' IPv4 addresses have health checks, and all of those have a verdict.
+func (l *Lab) AwaitVerdict(verdict string, pods ...*lab.Pod) {
+	ginkgo.GinkgoHelper()
+	for _, pod := range pods {
+		gomega.Eventually(func() (verdicts []string) {
+			for _, check := range Must(l.Checks()) {
+				if check.Port == pod.Interfaces[0].Port && check.Backend.Addr() == pod.IPs.V4() {
+					verdicts = append(verdicts, check.Verdict)
+				}
+			}
+			return verdicts
+		}).Should(gomega.And(gomega.Not(gomega.BeEmpty()), gomega.HaveEach(verdict)), "the verdicts on %s", pod.Name)
+	}
+}
+
 // AwaitNoRows waits until an owner has no rows.
 func (l *Lab) AwaitNoRows(owner string) {
 	ginkgo.GinkgoHelper()
@@ -147,7 +162,10 @@ func (l *Lab) AwaitEvent(owner, reason, text string) {
 
 // ReadyCondition returns the status, reason and message of a SwitchLBRule's Ready condition, or "" if it has none.
 // It suits polling, where kubectl would keep a core busy.
-func (l *Lab) ReadyCondition(rule string) (string, error) {
+func (l *Lab) ReadyCondition(rule string) (string, error) { return l.Condition(rule, "Ready") }
+
+// Condition is ReadyCondition for any type.
+func (l *Lab) Condition(rule, conditionType string) (string, error) {
 	object, err := l.Dynamic.Resource(lab.SwitchLBRules).Get(context.Background(), rule, metav1.GetOptions{})
 	if err != nil {
 		return "", err
@@ -158,7 +176,7 @@ func (l *Lab) ReadyCondition(rule string) (string, error) {
 		} `json:"status"`
 	}
 	err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &typed)
-	ready := meta.FindStatusCondition(typed.Status.Conditions, "Ready")
+	ready := meta.FindStatusCondition(typed.Status.Conditions, conditionType)
 	if ready == nil {
 		return "", err
 	}

@@ -19,6 +19,13 @@ import (
 // spareNodes is enough Nodes for a list on each to take more keys than a frontend may have.
 const spareNodes = 130
 
+// probeVip is the Vip from which that release had OVN probe, as it left it.
+const (
+	probeSource = "10.16.0.250"
+	probeVip    = `{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: ovn-default, labels: {ovnlb.io/generated: "true"}},
+		spec: {subnet: ovn-default, v4ip: ` + probeSource + `}}`
+)
+
 // secondFormat is the cluster in which format-2.json was recorded. Beside everyOwner it has a Service
 // in several parts, one with lists, a rule with health checks, and a steered Service with source ranges.
 type secondFormat struct {
@@ -98,10 +105,7 @@ func (c secondFormat) values() map[string]string {
 	for _, node := range l.Nodes {
 		values["bridge MAC of "+node.Name] = node.BridgeMAC(l.Provider(c.lan.Provider)).String()
 	}
-	Eventually(func() string {
-		values["probe source"], _ = l.Kubectl("get", "vip", lab.DefaultSubnet, "-o=jsonpath={.status.v4ip}")
-		return values["probe source"]
-	}).Should(HavePrefix("10."))
+	values["probe source"] = probeSource
 	return values
 }
 
@@ -135,12 +139,12 @@ func startDaemons() {
 	}
 }
 
-// rowsOf returns the rows of some owners, but for the keyed ones of IPv6, in which format 2 has each VIP in a variable.
+// rowsOf returns the rows of some owners, but for the probe rows and the keyed ones of IPv6, in which format 2 has each VIP in a variable.
 // It leaves out the number of their format.
 func rowsOf(keys ...string) []lab.Row {
 	GinkgoHelper()
 	rows := slices.DeleteFunc(Must(l.Rows("")), func(row lab.Row) bool {
-		return !slices.Contains(keys, row.Owner()) || strings.HasSuffix(row.Name, "/keyed-ipv6")
+		return !slices.Contains(keys, row.Owner()) || strings.HasSuffix(row.Name, "/keyed-ipv6") || strings.HasSuffix(row.Name, "/probe")
 	})
 	for _, row := range rows {
 		delete(row.ExternalIDs, formatKey)
@@ -151,7 +155,7 @@ func rowsOf(keys ...string) []lab.Row {
 var _ = Describe("What format 2 stored", func() {
 	It("is taken over from a fixture, under traffic and with no connection lost", func() {
 		c := givenSecondFormat()
-		// That release had made the rules' Services and the probe Vip too.
+		// That release had made the rules' Services too.
 		use()
 		everyOwner.awaitBackends(web...)
 		l.AwaitAddresses(RuleOwner("checked"), checkedIP, web...)
@@ -159,6 +163,10 @@ var _ = Describe("What format 2 stored", func() {
 		wipe()
 		written.load()
 		c.loadFlows(written)
+		l.Given(probeVip)
+		Must(l.NBCtl("--name=ovnlb-probe-replies", "--apply-after-lb", "acl-add", lab.DefaultSubnet, "from-lport", "32767",
+			"eth.dst == $svc_monitor_mac && (tcp || icmp4 || icmp6)", "allow"))
+		Expect(l.NBList("Load_Balancer_Health_Check")).NotTo(BeEmpty())
 
 		// These owners have the same rendering on every OVN, so only the number of their format should change.
 		unchanged := []string{ServiceOwner("large"), RuleOwner("checked"), nodeService.key, zoneService.key}
@@ -180,6 +188,10 @@ var _ = Describe("What format 2 stored", func() {
 		Eventually(func() float64 { return gauge("ovnlb_queue_depth") + gauge("ovnlb_paced_owners") }).Should(BeZero())
 		Do(l.Sync())
 		awaitFormat("3")
+		l.AwaitVerdict("passing", web...)
+		Expect(l.NBList("Load_Balancer_Health_Check")).To(BeEmpty())
+		Expect(l.NBList("ACL", "name=ovnlb-probe-replies")).To(BeEmpty())
+		Eventually(l.Kubectl).WithArguments("get", "vips", "-o=name").Should(BeEmpty())
 		for _, node := range l.Nodes {
 			Expect(node.Flows(c.bridge())).To(ContainElements(written.Flows[node.Name]))
 		}

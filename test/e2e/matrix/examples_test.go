@@ -52,6 +52,10 @@ func applyExamples() []*probe {
 		lab.PodSpec{Name: "neighbour", Node: n2, Subnet: underlay.Name}, lab.PodSpec{Name: "tenant", Node: n3, Subnet: "tenant-net"}))
 	near, away, neighbour, tenant := clients[0], clients[1], clients[2], clients[3]
 
+	billing := Must(l.AddPods(Replicas("billing", lab.PodSpec{VM: true}, n1, n2)...))
+	// The first machine has nothing on the port of the check.
+	Must(billing[1].ServeHTTP(8081))
+
 	cacheIP, nginxIP := Must(l.ClusterIPs("default", "cache")).V4(), netip.MustParseAddr(examples.RuleVIP)
 	shopIP, portalIP := underlay.Pool(0).V4(), netip.MustParseAddr("198.51.100.200")
 	Must(underlay.Announce("default", "shop", lab.Addrs{shopIP}, n1))
@@ -69,6 +73,7 @@ func applyExamples() []*probe {
 	return []*probe{
 		call(near.Host, cacheIP, cache[0]), call(away.Host, cacheIP, cache...),
 		call(near.Host, nginxIP, nginx[0]), call(away.Host, nginxIP, nginx...),
+		call(near.Host, netip.MustParseAddr("203.0.113.20"), billing[1]),
 		call(l.Outside, shopIP, shop[0]), call(neighbour.Host, shopIP, shop[1]),
 		call(l.Outside, portalIP, portal...), call(tenant.Host, portalIP, portal...),
 	}

@@ -76,7 +76,6 @@ var _ = Describe("A rule that lists its backends", func() {
 		l.Given(Rule("listed", listing(vip, web[0].Host, l.Remote, deleted.Host, failed.Host, stopped.Host, unstarted.Host)))
 		awaitOnline(web[0], deleted, failed, stopped)
 		Do(deleted.Delete())
-		l.NeedHealthResults()
 		Do(failed.StopServing())
 		Do(stopped.PowerOff())
 		withOutside := slices.Concat(vip, lab.Addrs{l.Remote.IPs.V4()})
@@ -96,7 +95,7 @@ var _ = Describe("A rule that lists its backends", func() {
 		By("bringing southbound back empty")
 		Do(l.LoseSouthbound())
 		awaitSouthbound(1)
-		Eventually(probeStatus).WithArguments(failed.IPs.V4()).Should(ConsistOf("offline"))
+		l.AwaitVerdict("failing", failed)
 		l.AwaitAddresses(RuleOwner("listed"), withOutside, web[0])
 		l.Await(living)
 		for _, pod := range pods {

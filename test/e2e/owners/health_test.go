@@ -48,37 +48,6 @@ func denyEgress(pod *lab.Pod) {
 	Do(l.Sync())
 }
 
-// startOffline makes a pod ready, and has its monitor begin as offline, as northd does after 26.03.
-// northd is held still meanwhile, and then takes the monitor for its own.
-func startOffline(pod, peer *lab.Pod) {
-	GinkgoHelper()
-	peerMonitor := func() ([]lab.Record, error) { return l.SBList("Service_Monitor", fmt.Sprintf("ip=%q", peer.IPs.V4())) }
-	Eventually(peerMonitor).Should(HaveLen(1))
-	model := Must(peerMonitor())[0]
-	create := []string{
-		"create", "Service_Monitor", "status=offline", fmt.Sprintf("ip=%q", pod.IPs.V4()),
-		"logical_port=" + pod.Interfaces[0].Port, fmt.Sprintf("chassis_name=%q", pod.Node.Chassis),
-	}
-	for _, column := range []string{"type", "port", "protocol", "src_ip", "src_mac"} {
-		if _, inSchema := model[column]; inSchema && model.Text(column) != "" {
-			create = append(create, column+"="+strings.ReplaceAll(model.Text(column), ":", `\:`))
-		}
-	}
-	for key, value := range model.Map("options") {
-		create = append(create, fmt.Sprintf("options:%s=%s", key, value))
-	}
-
-	DeferCleanup(l.Northd.Resume)
-	Do(l.Northd.Pause())
-	Do(pod.SetReady(true))
-	Eventually(l.Rows).WithArguments("").Should(ContainElement(And(
-		HaveField("HealthChecks", Not(BeEmpty())), HaveField("IPPortMappings", HaveKey(pod.IPs.V4().String())))))
-	monitor := Must(l.SBCtl(create...))
-	Do(l.Northd.Resume())
-	Do(l.Sync())
-	Expect(l.SBCtl("get", "Service_Monitor", monitor, "status")).To(Equal("offline"))
-}
-
 var _ = Describe("Health checks", func() {
 	It("pass under a NetworkPolicy that denies all egress, still find a dead backend, and leave the policy in force", func() {
 		guarded := l.GivenPods(Replicas("guarded", lab.PodSpec{}, n1)...)[0]
@@ -87,10 +56,7 @@ var _ = Describe("Health checks", func() {
 		denyEgress(guarded)
 		const ports = "ports: [{name: tcp, port: 80}, {name: udp, port: 80, protocol: UDP}]"
 		l.Given(Rule("guarded", fmt.Sprintf(`vip: %q, selector: ["app:guarded"], %s`, vips, ports)))
-		for _, ip := range guarded.IPs {
-			l.NeedHealthResults()
-			Eventually(probeStatus).WithArguments(ip).Should(ConsistOf("online", "online"))
-		}
+		Eventually(l.Checks).Should(And(HaveLen(4), HaveEach(HaveField("Verdict", "passing"))))
 		l.Await(From(client, Port80(vips, lab.TCP, lab.UDP)).Reaches(guarded))
 		Verify(direct.IsDropped())
 
@@ -123,11 +89,8 @@ var _ = Describe("Health checks", func() {
 		for i := range rules {
 			l.Given(Rule(fmt.Sprint("calm-", i), selecting(IPs(fmt.Sprint("203.0.113.", 100+i)), "web")))
 		}
-		// These messages mention no check that is still lacking.
-		Eventually(l.Kubectl).WithArguments("get", "slr", "-o=jsonpath={range .items[*]}{.status.conditions[0].message};{end}").
-			Should(Equal(strings.Repeat("the VIP is programmed in OVN;", rules)))
-		awaitOnline(web...)
-		Eventually(l.NBList).WithArguments("Load_Balancer_Health_Check").Should(HaveLen(rules))
+		Eventually(l.Kubectl).WithArguments("get", "slr", "-o=jsonpath={range .items[*]}{.status.conditions[*].reason};{end}").
+			Should(Equal(strings.Repeat("Programmed Passing;", rules)))
 		versions := func() string {
 			return Must(l.Kubectl("get", "slr", "-o=jsonpath={.items[*].metadata.resourceVersion}"))
 		}
@@ -143,61 +106,22 @@ var _ = Describe("Health checks", func() {
 
 		Expect(writes.of(RuleOwner("calm-"))).To(BeEmpty())
 		Expect(versions()).To(Equal(before))
-		// Another spec's long outage leaves such an Event about its own rule.
-		const eachEvent = `-o=jsonpath={range .items[*]}{.involvedObject.name} {.message}{"\n"}{end}`
-		Expect(l.Kubectl("get", "events", "--field-selector=reason=HealthCheckLacking", eachEvent)).
-			NotTo(MatchRegexp("calm-.*southbound database is unreachable"))
 	})
 
-	It("keep their Vip while a rule's only backend flaps", func() {
-		pod := l.GivenPods(Replicas("flapping", lab.PodSpec{}, n1)...)[0]
-		l.Given(Rule("flapping", selecting(vip, "flapping")))
-		awaitOnline(pod)
-		probeVip := func() string { return Must(l.Kubectl("get", "vip", lab.DefaultSubnet, "-o=jsonpath={.metadata.uid}")) }
-		before := probeVip()
-		for range 2 {
-			Do(pod.SetReady(false))
-			awaitReady("flapping", "False", "NoBackends", "")
-			l.AwaitAddresses(RuleOwner("flapping"), vip)
-			Do(pod.SetReady(true))
-			awaitOnline(pod)
-			l.AwaitAddresses(RuleOwner("flapping"), vip, pod)
-		}
-		Expect(probeVip()).To(Equal(before))
-	})
+	It("refuse nobody during a rollout, since a backend with no verdict yet is served", func() {
+		specs := Replicas("rolling", lab.PodSpec{}, n1, n2)
+		specs[1].Unready = true
+		pods := l.GivenPods(specs...)
+		old, next := pods[0], pods[1]
+		l.Given(Rule("rolling", selecting(vip, "rolling"), `ovnlb.io/health-check.successThreshold: "100"`))
+		l.AwaitAddresses(RuleOwner("rolling"), vip, old)
+		writes := recordHistory()
 
-	Context("whose monitors start offline", func() {
-		var old, next *lab.Pod
-		BeforeEach(func() {
-			specs := Replicas("rolling", lab.PodSpec{}, n1, n2)
-			specs[1].Unready = true
-			pods := l.GivenPods(specs...)
-			old, next = pods[0], pods[1]
-		})
-
-		It("refuse nobody during a rollout", func() {
-			// The new monitor stays offline for longer than the spec lasts.
-			startController("--health-check-success-count=100")
-			l.Given(Rule("rolling", selecting(vip, "rolling")))
-			l.AwaitAddresses(RuleOwner("rolling"), vip, old)
-			writes := recordHistory()
-
-			startOffline(next, old)
-			Do(old.SetReady(false))
-			l.AwaitAddresses(RuleOwner("rolling"), vip, next)
-			Verify(From(client, Port80(vip)).Reaches(next))
-			Expect(probeStatus(next.IPs.V4())).To(ConsistOf("offline"))
-			Expect(writes.served(RuleOwner("rolling"))).To(HaveEach(Or(hasBackend(old), hasBackend(next))))
-		})
-
-		It("still take out a new backend that never answers", func() {
-			l.Given(Rule("rolling", selecting(vip, "rolling")))
-			awaitOnline(old)
-			l.NeedHealthResults()
-			Do(next.StopServing())
-			startOffline(next, old)
-			l.AwaitAddresses(RuleOwner("rolling"), vip, old)
-			Verify(From(client, Port80(vip)).Reaches(old))
-		})
+		Do(next.SetReady(true))
+		l.AwaitVerdict("", next)
+		Do(old.SetReady(false))
+		l.AwaitAddresses(RuleOwner("rolling"), vip, next)
+		Verify(From(client, Port80(vip)).Reaches(next))
+		Expect(writes.served(RuleOwner("rolling"))).To(HaveEach(Or(hasBackend(old), hasBackend(next))))
 	})
 })

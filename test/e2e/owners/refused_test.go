@@ -53,7 +53,6 @@ var _ = Describe("A refused rule", func() {
 		awaitReady("typo", "False", "InvalidSpec", "spec.selector")
 
 		DeferCleanup(web[0].ResumeServing)
-		l.NeedHealthResults()
 		Do(web[0].StopServing())
 		l.AwaitAddresses(RuleOwner("typo"), vips, web[1])
 		Verify(From(client, Port80(vips)).Reaches(web[1]))
@@ -102,7 +101,6 @@ var _ = Describe("A refused rule", func() {
 		l.Given(Rule("pinned", selecting(vips, "twin"), router+": "+tenant.VPC))
 		awaitOnline(twin)
 		l.AwaitAddresses(RuleOwner("pinned"), vips, twin)
-		probeVip := Must(l.Kubectl("get", "vip", tenant.Name, "-o=jsonpath={.metadata.uid}"))
 		writes := recordHistory()
 
 		for _, annotation := range []string{router, subnet} {
@@ -112,7 +110,7 @@ var _ = Describe("A refused rule", func() {
 		restartController()
 		Expect(writes.of(RuleOwner("pinned"))).To(BeEmpty())
 		Verify(From(tenantClient, Port80(vips)).Reaches(twin), From(client, Port80(vips)).IsDropped())
-		Expect(l.Kubectl("get", "vip", tenant.Name, "-o=jsonpath={.metadata.uid}")).To(Equal(probeVip))
+		awaitOnline(twin)
 	})
 })
 

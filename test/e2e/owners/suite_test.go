@@ -2,7 +2,6 @@
 package owners_test
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +9,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -68,11 +66,10 @@ var _ = l.Register(lab.Options{}, func() {
 	Do(l.StartDaemons(lab.ProgramOptions{}))
 })
 
-var _ = BeforeEach(func(ctx context.Context) {
+var _ = BeforeEach(func() {
 	startController()
-	// The probes of the last spec's rules must not pass for this one's.
-	Eventually(l.SBList).WithArguments("Service_Monitor").Should(BeEmpty())
-	Eventually(l.Dynamic.Resource(lab.Vips).List).WithArguments(ctx, metav1.ListOptions{}).Should(HaveField("Items", BeEmpty()))
+	// The verdicts on the last spec's rules must not pass for this one's.
+	Eventually(l.Checks).Should(BeEmpty())
 })
 
 // startController has default settings, except that health checks decide within seconds.

@@ -3,7 +3,6 @@ package owners_test
 import (
 	"fmt"
 	"maps"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -87,12 +86,10 @@ func (h history) of(prefix string) (writes []string) {
 	return writes
 }
 
-// served is of without the rows that only hold health checks, and without deletions.
+// served is of without deletions.
 func (h history) served(prefix string) []string {
 	GinkgoHelper()
-	return slices.DeleteFunc(h.of(prefix), func(line string) bool {
-		return strings.Contains(line, "/probe,") || strings.Contains(line, ",delete,")
-	})
+	return slices.DeleteFunc(h.of(prefix), func(line string) bool { return strings.Contains(line, ",delete,") })
 }
 
 // sendTo matches writes of which some has a pod as a backend.
@@ -103,20 +100,8 @@ func hasBackend(pod *lab.Pod) OmegaMatcher {
 	return MatchRegexp(`[=,]%s:80[^/]`, regexp.QuoteMeta(pod.IPs.V4().String()))
 }
 
-// probeStatus returns the status of each monitor of a pod's address.
-func probeStatus(ip netip.Addr) (statuses []string, err error) {
-	monitors, err := l.SBList("Service_Monitor", fmt.Sprintf("ip=%q", ip))
-	for _, monitor := range monitors {
-		statuses = append(statuses, monitor.Text("status"))
-	}
-	return statuses, err
-}
-
-// awaitOnline waits until OVN's probes reach the pods' IPv4 addresses.
+// awaitOnline waits until the pods pass their checks.
 func awaitOnline(pods ...*lab.Pod) {
 	GinkgoHelper()
-	l.NeedHealthResults()
-	for _, pod := range pods {
-		Eventually(probeStatus).WithArguments(pod.IPs.V4()).Should(ConsistOf("online"), "the monitor of %s", pod.Name)
-	}
+	l.AwaitVerdict("passing", pods...)
 }

@@ -141,7 +141,7 @@ var _ = Describe("A standby", func() {
 })
 
 var _ = Describe("A leader that loses the Lease and wins it again", func() {
-	It("catches up with what changed in between, and keeps the probe address that a rule uses", func() {
+	It("catches up with what changed in between, and keeps a rule's health checks", func() {
 		var cutOff atomic.Bool
 		controller := start(shortLease, relayAPI(func(w http.ResponseWriter, r *http.Request) bool {
 			refused := cutOff.Load() && strings.Contains(r.URL.Path, "/leases")
@@ -154,10 +154,10 @@ var _ = Describe("A leader that loses the Lease and wins it again", func() {
 		expectWeb("doomed", 80)
 		expectWeb("damaged", 80)
 		expectChecks("checked")
-		probeAddress := func() (string, error) {
-			return l.Kubectl("get", "vip", lab.DefaultSubnet, "-o=jsonpath={.metadata.uid}")
+		generations := func() (string, error) {
+			return l.Kubectl("get", "nodechecks", "-o=jsonpath={.items[*].metadata.generation}")
 		}
-		reserved := Must(probeAddress())
+		written := Must(generations())
 
 		cutOff.Store(true)
 		Eventually(controller.Log).Should(ContainSubstring("No longer leading"))
@@ -170,7 +170,7 @@ var _ = Describe("A leader that loses the Lease and wins it again", func() {
 		expectLeader(controller)
 		l.Given(webService("after", 80))
 		expectWeb("after", 80)
-		Consistently(probeAddress).Should(Equal(reserved))
+		Consistently(generations).Should(Equal(written))
 		expectWeb("between", 80)
 		expectWeb("damaged", 80)
 		l.AwaitNoRows(ServiceOwner("doomed"))

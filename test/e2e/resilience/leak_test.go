@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -21,8 +20,7 @@ import (
 func expectNoTrace(name string) {
 	GinkgoHelper()
 	Eventually(balancing).ShouldNot(ContainElement(ContainSubstring(name)))
-	Eventually(l.NBList).WithArguments("Load_Balancer_Health_Check").Should(BeEmpty())
-	Eventually(vipNames).Should(BeEmpty())
+	Eventually(l.Checks).Should(BeEmpty())
 	Eventually(l.Kubectl).WithArguments("get", "services,endpoints", "-o", "name").ShouldNot(ContainSubstring(name))
 }
 
@@ -61,13 +59,13 @@ func orders(items []string) [][]string {
 
 var _ = Describe("Nothing leaks", func() {
 	var controller *lab.Program
-	BeforeEach(func() { controller = start(alone, []string{"--enable-ovn-lb-prefer-local"}) })
+	BeforeEach(func() { controller = start(alone, []string{"--enable-ovn-lb-prefer-local", "--locality=native"}) })
 
 	DescribeTable("from a rule with several ports and protocols", func(stopped bool) {
 		manifest := Rule("resolver", `vip: 203.0.113.53, selector: ["app:web"], ports: [{name: udp, port: 53, targetPort: 80, protocol: UDP},
 			{name: tcp, port: 53, targetPort: 80, protocol: TCP}, {name: metrics, port: 9153, targetPort: 8080, protocol: TCP}]`)
 		l.Given(manifest)
-		Eventually(l.NBList).WithArguments("Load_Balancer_Health_Check").Should(HaveLen(3))
+		Eventually(l.Checks).Should(HaveLen(3 * len(web)))
 		if stopped {
 			Expect(controller.Stop()).To(Succeed())
 		}
@@ -100,19 +98,18 @@ var _ = Describe("Nothing leaks", func() {
 		expectNoTrace("replaced")
 	})
 
-	It("from two rules that share a probe address, deleted with their Services in every order", func() {
+	It("from two rules that share their health checks, deleted with their Services in every order", func() {
 		a, b := webRule("sharing-a", "203.0.113.22"), webRule("sharing-b", "203.0.113.23")
 		for _, order := range orders([]string{a, b, service("slr-sharing-a", ""), service("slr-sharing-b", "")}) {
 			l.Given(a, b)
 			expectChecks("sharing-a")
 			expectChecks("sharing-b")
-			Expect(vipNames()).To(HaveLen(1))
+			Expect(l.Checks()).To(HaveLen(len(web)))
 			for _, manifest := range order {
 				Expect(l.Delete(manifest)).To(Succeed())
 			}
 			Eventually(l.Rows).WithArguments("").ShouldNot(ContainElement(HaveField("Name", ContainSubstring("sharing"))))
-			Eventually(vipNames).Should(BeEmpty())
-			Expect(l.NBList("Load_Balancer_Health_Check")).To(BeEmpty())
+			Eventually(l.Checks).Should(BeEmpty())
 		}
 		expectNoTrace("sharing")
 	})
@@ -160,45 +157,13 @@ var _ = Describe("No update is lost", func() {
 		Eventually(entries).WithArguments("dual").Should(ConsistOf(v6))
 	})
 
-	It("when an unrelated Vip that has the probe address's name goes at last", func() {
+	It("when a NodeCheck is deleted or edited", func() {
 		start(alone)
-		Eventually(vipNames).Should(BeEmpty(), "an earlier spec's rule still has its probe address")
-		unrelated := fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: %s, finalizers: [example.com/hold]}, spec: {subnet: join}}", lab.DefaultSubnet)
-		Do(l.Apply(unrelated))
-		release := sync.OnceFunc(func() {
-			Must(l.Kubectl("patch", "vip", lab.DefaultSubnet, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`))
-		})
-		DeferCleanup(release)
-		Must(l.Kubectl("delete", "vip", lab.DefaultSubnet, "--wait=false"))
-		l.Given(webRule("waiting", "203.0.113.26"))
-		l.AwaitEvent(RuleOwner("waiting"), "HealthCheckLacking", "")
-
-		release()
-		expectChecks("waiting")
-	})
-
-	It("when a probe address is deleted before a watch has shown it", func() {
-		sweeper := start(alone) // An earlier spec may have left the Vip.
-		Eventually(vipNames).Should(BeEmpty())
-		Expect(sweeper.Stop()).To(Succeed())
-
-		blind := newGate()
-		start(alone, relayAPI(func(w http.ResponseWriter, r *http.Request) bool {
-			if !r.URL.Query().Has("watch") || !strings.HasSuffix(r.URL.Path, "/vips") || blind.waiting.Load() > 0 {
-				return false
-			}
-			blind.wait()
-			w.WriteHeader(http.StatusGone)
-			return true
-		}))
-		blind.expectArrival()
-		l.Given(webRule("unseen", "203.0.113.27"))
-		Eventually(vipNames).Should(ConsistOf(lab.DefaultSubnet))
-		Consistently(vipNames).Should(ConsistOf(lab.DefaultSubnet))
-
-		Must(l.Kubectl("delete", "vip", lab.DefaultSubnet))
-		blind.open()
-		expectChecks("unseen")
+		l.Given(webRule("checked", "203.0.113.26"))
+		expectChecks("checked")
+		Must(l.Kubectl("delete", "nodecheck", l.Nodes[0].Name))
+		Must(l.Kubectl("patch", "nodecheck", l.Nodes[1].Name, "--type=merge", "-p", `{"spec": {"probes": []}}`))
+		expectChecks("checked")
 	})
 
 	It("when the group is deleted while a write to it is on its way", func() {

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
-	"github.com/ovnlb/ovnlb/pkg/ovn"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -59,8 +58,6 @@ var _ = Describe("Under load", func() {
 		Eventually(func() int { return strings.Count(fmt.Sprint(Must(l.Rows(""))), backends[4].String()) }).Should(Equal(services))
 		Eventually(balancing).Should(ContainElement(HavePrefix("chassis " + l.Nodes[1].Chassis + " has")))
 		expectWeb("last", 80)
-		// The probes' ACL is the last thing to go of an earlier spec's rule.
-		Eventually(l.NBList).WithArguments("ACL", "name="+ovn.ProbeACLName).Should(BeEmpty())
 		awaitIdle(controller)
 		before := len(nb.written())
 

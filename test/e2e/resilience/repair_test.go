@@ -74,8 +74,8 @@ var _ = Describe("What someone else does to the database", Ordered, ContinueOnFa
 		Entry("the group deleted", func() {
 			nbctl("clear Logical_Switch %s load_balancer_group -- destroy Load_Balancer_Group %s", lab.DefaultSubnet, group)
 		}),
-		Entry("a health check edited", func() {
-			nbctl("set Load_Balancer_Health_Check %s options:interval=99", Must(l.NBList("Load_Balancer_Health_Check"))[0].Text("_uuid"))
+		Entry("a health check added", func() {
+			nbctl(`--id=@check create Load_Balancer_Health_Check vip="192.0.2.250:1" -- add Load_Balancer %s health_check @check`, row("plain"))
 		}),
 		Entry("our template variables removed", func() { nbctl("set Chassis_Template_Var %s variables={foreign=1}", variables().Text("_uuid")) }),
 		Entry("all of a chassis' variables removed", func() { nbctl("clear Chassis_Template_Var %s variables", l.Nodes[1].Chassis) }),
@@ -144,13 +144,13 @@ var _ = Describe("A restart", func() {
 			return err
 		}
 		Expect(generated()).To(Succeed())
-		Expect(vipNames()).NotTo(BeEmpty())
+		Expect(l.Checks()).NotTo(BeEmpty())
 
 		start(alone)
 		// The variables that name nodes, zones and hashes, and those that spell IPv6 addresses, are no owner's, and stay.
 		Eventually(balancing).ShouldNot(ContainElement(MatchRegexp(`checked|default[./]local|^chassis \S+ has ovnlb\.[^nzhc]`)))
 		Eventually(generated).Should(MatchError(ContainSubstring("not found")))
-		Eventually(vipNames).Should(BeEmpty())
+		Eventually(l.Checks).Should(BeEmpty())
 		expectWeb("plain", 80)
 	})
 })

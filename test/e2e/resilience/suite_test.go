@@ -13,7 +13,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -137,22 +136,13 @@ func expectWeb(name string, port int) {
 
 func balancing() ([]string, error) { return l.Balancing(l.NBSocket) }
 
-func vipNames() ([]string, error) {
-	list, err := l.Dynamic.Resource(lab.Vips).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	var names []string
-	for _, item := range list.Items {
-		names = append(names, item.GetName())
-	}
-	return names, nil
-}
-
-// expectChecks waits until a rule's backends are health-checked, which is the last thing written for it.
+// expectChecks waits until a rule's backends' nodes have been given their checks, which is the last thing written for it.
 func expectChecks(name string) {
 	GinkgoHelper()
-	Eventually(l.Rows).WithArguments(RuleOwner(name)).Should(ContainElement(HaveField("HealthChecks", Not(BeEmpty()))))
+	for _, pod := range web {
+		Eventually(l.Checks).Should(ContainElement(HaveField("Port", pod.Interfaces[0].Port)))
+	}
+	Eventually(l.Rows).WithArguments(RuleOwner(name)).Should(ContainElement(HaveField("VIPs", ContainElement(ContainSubstring(",")))))
 }
 
 // awaitIdle waits until the controller has nothing left to write. The pacer can hold back

@@ -3,7 +3,6 @@ package rules_test
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -11,11 +10,6 @@ import (
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
-
-func reservedSubnets() []string {
-	GinkgoHelper()
-	return strings.Fields(Must(l.Kubectl("get", "vips", "-o=jsonpath={.items[*].spec.subnet}")))
-}
 
 var _ = Describe("Health checks", func() {
 	InBothModes(func(mode, flag string) {
@@ -39,17 +33,13 @@ var _ = Describe("Health checks", func() {
 			Verify(From(c2, Port80(pinned)).SticksToOneOf(pods[:2]...))
 		})
 
-		It("leave a backend outside OVN in service, and never share a row with local preference", func() {
+		It("leave a backend outside OVN in service", func() {
 			l.Use(checking(flag, PreferLocal)...)
 			DeferCleanup(Must(l.Remote.Serve(l.Remote.IPs, lab.DefaultPorts[0])).Close)
 			l.Given(Rule("mixed", fmt.Sprintf("vip: %s, endpoints: [%s, %s], %s", vip, web[0].IPs.V4(), l.Remote.IPs.V4(), HTTPPort)))
 			awaitProbed(vip, web[0])
-			awaitReady("mixed", "True", "Programmed", "not health-checked")
+			awaitReady("mixed", "True", "Programmed", "without a health check")
 			l.Await(From(c3, Port80(vip)).AnsweredBy(l.Remote.Name, web[0].Name))
-			// A check, prefer_local_backend and a backend with no mapping can crash northd.
-			Expect(l.Rows(RuleOwner("mixed"))).To(HaveEach(Or(
-				HaveField("HealthChecks", BeEmpty()), HaveField("Options", Not(HaveKey("prefer_local_backend"))))))
-			Expect(l.Northd.Running()).To(BeTrue())
 		})
 	})
 
@@ -88,46 +78,18 @@ var _ = Describe("Health checks", func() {
 		Verify(From(c3, Port80(vip)).Reaches(pods[1]))
 	})
 
-	It("come from an address reserved in each backend's subnet, from when it is granted until its last use", func() {
-		l.Use(checking()...)
-		Eventually(reservedSubnets).Should(BeEmpty())
-		second := Must(l.AddSubnet(lab.SubnetSpec{Name: "second", CIDR: "10.51.0.0/24,fd00:10:51::/64"}))
-		DeferCleanup(second.Delete)
-		far := l.GivenPods(lab.PodSpec{Name: "web-far", Node: n3, Subnet: second.Name, Labels: map[string]string{"app": "web"}})[0]
-		all := append(slices.Clone(web), far)
-		l.PauseVips(true)
-		DeferCleanup(l.PauseVips, false)
-		one, two := Rule("one", selecting(vips, "web")), Rule("two", selecting(IPs("203.0.113.11"), "web"))
-		l.Given(one, two)
-		l.Await(From(c3, Port80(vips)).Reaches(all...))
-		awaitReady("one", "True", "Programmed", "Subnet second are not health-checked until")
+	It("need no southbound database", func() {
+		l.UseProgram(lab.ProgramOptions{NoSouthbound: true, Args: checking()})
+		pods := l.GivenPods(Replicas("frail", lab.PodSpec{}, n1, n2)...)
+		l.Given(Rule("blind", selecting(vips, "frail")))
+		awaitProbed(vips, pods...)
+		Do(pods[0].StopServing())
+		l.Await(From(c3, Port80(vips)).Reaches(pods[1]))
 
-		l.PauseVips(false)
-		awaitProbed(vips, all...)
-		Expect(reservedSubnets()).To(ConsistOf(lab.DefaultSubnet, second.Name))
-		for _, monitor := range Must(l.SBList("Service_Monitor")) {
-			subnet := lab.DefaultSubnet
-			if monitor.Text("logical_port") == far.Interfaces[0].Port {
-				subnet = second.Name
-			}
-			Expect(strings.Fields(Must(l.Kubectl("get", "vip", subnet, "-o=jsonpath={.status.v4ip} {.status.v6ip}")))).To(ContainElement(monitor.Text("src_ip")))
-		}
-
-		Do(far.Delete())
-		Eventually(reservedSubnets).Should(ConsistOf(lab.DefaultSubnet))
-		Do(l.Delete(one))
-		awaitProbed(vip, web...)
-		Expect(reservedSubnets()).To(ConsistOf(lab.DefaultSubnet))
-		Do(l.Delete(two))
-		Eventually(reservedSubnets).Should(BeEmpty())
-	})
-
-	It("are done without, and the rule says so, if there is no southbound database", func() {
-		l.UseProgram(lab.ProgramOptions{NoSouthbound: true})
-		l.Given(Rule("blind", selecting(vips, "web")))
-		l.Await(From(c3, Port80(vips)).Reaches(web...))
-		awaitReady("blind", "True", "Programmed", "--ovn-sb-addr")
-		l.AwaitEvent(RuleOwner("blind"), "HealthCheckLacking", "--ovn-sb-addr")
-		Expect(l.NBList("Load_Balancer_Health_Check")).To(BeEmpty())
+		By("turning them off, as the chart does without the daemon")
+		l.Use("--enable-health-checks=false")
+		l.AwaitAddresses(RuleOwner("blind"), vips, pods...)
+		l.AwaitEvent(RuleOwner("blind"), "HealthCheckLacking", "--enable-health-checks=false")
+		Eventually(l.Checks).Should(BeEmpty())
 	})
 })

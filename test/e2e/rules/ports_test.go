@@ -41,8 +41,8 @@ var _ = Describe("Backends whose port is not named after their pod", func() {
 				Replicas("sided", lab.PodSpec{Subnet: side.Name}, n2), Replicas("caller", lab.PodSpec{Subnet: side.Name}, n1, n3))...)
 			l.Given(Rule("side", fmt.Sprintf("vip: %s, endpoints: [%s, %s], %s", vip, pods[0].Interfaces[1].IPs, pods[1].IPs, HTTPPort)))
 			l.Await(From(pods[2].Host, Port80(vip)).Reaches(pods[0]), From(pods[3].Host, Port80(vip)).Reaches(pods[:2]...))
-			Eventually(l.SBList).WithArguments("Service_Monitor", "status=online").Should(ConsistOf(
-				HaveKeyWithValue("logical_port", "attached-0.default.side.default.ovn"), HaveKeyWithValue("logical_port", "sided-0.default.side.default.ovn")))
+			Eventually(l.Checks).Should(And(HaveEach(HaveField("Verdict", "passing")), ConsistOf(
+				HaveField("Port", "attached-0.default.side.default.ovn"), HaveField("Port", "sided-0.default.side.default.ovn"))))
 		})
 	})
 })
@@ -78,6 +78,12 @@ var _ = Describe("A backend with no ready pod of its name", func() {
 		Do(pod.HoldVirtualIP(floating[0]))
 		l.Await(From(red.client, Port80(vip)).Reaches(pod))
 		awaitReady("pair", "True", "Programmed", "")
+
+		By("checking it on the port that holds it")
+		Eventually(l.Checks).Should(ConsistOf(And(
+			HaveField("Port", pod.Interfaces[0].Port), HaveField("Backend.Addr()", floating[0]), HaveField("Verdict", "passing"))))
+		Do(pod.SetSilent(true))
+		awaitReady("pair", "False", "NoBackends", "")
 	})
 })
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -80,32 +79,28 @@ func awaitReady(rule, status, reason, text string) {
 		Should(And(HavePrefix("%s %s ", status, reason), ContainSubstring(text)), "the Ready condition of %s", rule)
 }
 
-// awaitProbed waits until OVN has found exactly these addresses of the pods online.
+// awaitProbed waits until exactly these addresses of the pods are checked, and pass.
 func awaitProbed(addrs lab.Addrs, pods ...*lab.Pod) {
 	GinkgoHelper()
 	want := []string{}
 	for _, pod := range pods {
 		for _, ip := range pod.IPs {
 			if slices.ContainsFunc(addrs, func(a netip.Addr) bool { return a.Is4() == ip.Is4() }) {
-				want = append(want, fmt.Sprint(pod.Interfaces[0].Port, " ", ip, " online"))
+				want = append(want, fmt.Sprint(pod.Interfaces[0].Port, " ", ip, " passing"))
 			}
 		}
 	}
 	Eventually(func() (got []string) {
-		for _, monitor := range Must(l.SBList("Service_Monitor")) {
-			got = append(got, monitor.Text("logical_port")+" "+monitor.Text("ip")+" "+monitor.Text("status"))
+		for _, check := range Must(l.Checks()) {
+			got = append(got, fmt.Sprint(check.Port, " ", check.Backend.Addr(), " ", check.Verdict))
 		}
 		slices.Sort(got)
 		return slices.Compact(got)
 	}).Should(ConsistOf(want))
 }
 
-// stored is all that the database holds for a rule, by identity, so a row that was written again differs.
-func stored(rule string) []any {
+// stored is a rule's rows, by identity, so a row that was written again differs.
+func stored(rule string) []lab.Row {
 	GinkgoHelper()
-	l.NeedHealthResults()
-	owner := fmt.Sprintf(`external_ids:"ovnlb.io/owner"=%q`, RuleOwner(rule))
-	checks := Must(l.NBList("Load_Balancer_Health_Check", owner))
-	slices.SortFunc(checks, func(a, b lab.Record) int { return strings.Compare(a.Text("_uuid"), b.Text("_uuid")) })
-	return []any{Must(l.Rows(RuleOwner(rule))), checks}
+	return Must(l.Rows(RuleOwner(rule)))
 }

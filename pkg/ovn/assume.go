@@ -1,24 +1,25 @@
 package ovn
 
 import (
+	"net/netip"
 	"strings"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// AssumeHealthy is the Observations of a cluster in which no health check has failed and every
+// AssumeHealthy is the Observations of a cluster in which every
 // port is where its IP object says. It stands in for a southbound database that cannot be read.
 type AssumeHealthy struct {
 	// Index must not change while it is in use.
 	Index cluster.Index
 }
 
-// Health implements lb.Observations.
-func (AssumeHealthy) Health() lb.Health { return lb.HealthLive }
+// State implements lb.Observations.
+func (AssumeHealthy) State() lb.SouthboundState { return lb.SouthboundLive }
 
-// Result implements lb.Observations.
-func (AssumeHealthy) Result(lb.Target) lb.CheckResult { return lb.Unprobed }
+// Holders implements lb.Observations.
+func (AssumeHealthy) Holders(netip.Addr) []string { return nil }
 
 // Binding implements lb.Observations.
 func (h AssumeHealthy) Binding(port string) lb.Binding {

@@ -1,0 +1,171 @@
+package ovs
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"time"
+)
+
+// These are from OpenFlow 1.4, and from Open vSwitch's extensions to it.
+const (
+	version14 = 5
+
+	typeHello        = 0
+	typeError        = 1
+	typeEchoRequest  = 2
+	typeEchoReply    = 3
+	typeExperimenter = 4
+	typeSetConfig    = 9
+	typePacketIn     = 10
+	typePacketOut    = 13
+
+	headerSize      = 8
+	vendorNicira    = 0x2320
+	setControllerID = 20
+	noBuffer        = 0xffffffff
+	portController  = 0xfffffffd
+	wholePacket     = 0xffff
+	fieldInPort     = 0x80000004
+)
+
+// Channel is an OpenFlow connection that sends frames out of a bridge's ports, and receives those that flows send to
+// its controller ID. Any goroutine may Send, and one may Receive.
+type Channel struct {
+	conn   net.Conn
+	reader *bufio.Reader
+	body   []byte
+}
+
+// Batch is messages for a Channel.
+type Batch struct{ data []byte }
+
+func (b *Batch) header(kind byte, id uint32, bodySize int) {
+	b.data = append(b.data, version14, kind)
+	b.data = binary.BigEndian.AppendUint16(b.data, uint16(headerSize+bodySize))
+	b.words(id)
+}
+
+func (b *Batch) words(words ...uint32) {
+	for _, word := range words {
+		b.data = binary.BigEndian.AppendUint32(b.data, word)
+	}
+}
+
+// Frame adds a frame that leaves by a port, past all flows.
+func (b *Batch) Frame(port int, frame []byte) {
+	const fixedSize, outputSize = 16, 16
+	b.header(typePacketOut, 0, fixedSize+outputSize+len(frame))
+	b.words(noBuffer, portController, outputSize<<16, 0)
+	// The one action is "output", whose type is zero.
+	b.words(outputSize, uint32(port), 0, 0)
+	b.data = append(b.data, frame...)
+}
+
+// Reset empties the Batch.
+func (b *Batch) Reset() { b.data = b.data[:0] }
+
+// Echo adds a request that the switch answers once it has handled all before it.
+func (b *Batch) Echo() { b.header(typeEchoRequest, 0, 0) }
+
+// Dial opens a Channel, which is closed when ctx ends.
+func (f Flows) Dial(ctx context.Context, bridge string, controllerID uint16) (*Channel, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(f.target(bridge), "unix:"))
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() }) // Nothing that was written needs to arrive.
+	var greeting Batch
+	greeting.header(typeHello, 0, 0)
+	greeting.header(typeExperimenter, 0, 16)
+	greeting.words(vendorNicira, setControllerID, 0, uint32(controllerID))
+	// The management socket sends no frames until it is told how much of each to send.
+	greeting.header(typeSetConfig, 0, 4)
+	greeting.words(wholePacket)
+	c := &Channel{conn: conn, reader: bufio.NewReaderSize(conn, 64<<10)}
+	return c, c.Send(&greeting)
+}
+
+// Send writes a Batch and empties it.
+func (c *Channel) Send(b *Batch) error {
+	if len(b.data) == 0 {
+		return nil
+	}
+	if err := c.conn.SetWriteDeadline(time.Now().Add(commandTimeout)); err != nil {
+		return err
+	}
+	_, err := c.conn.Write(b.data)
+	b.Reset()
+	return err
+}
+
+// Receiver takes what arrives on a Channel. It may add its answers to the Batch.
+type Receiver interface {
+	// Frame must not keep the frame.
+	Frame(port int, frame []byte, answers *Batch)
+	Echoed()
+}
+
+// Receive runs until the connection ends.
+func (c *Channel) Receive(to Receiver) error {
+	var answers Batch
+	header := make([]byte, headerSize)
+	for {
+		if err := c.read(header); err != nil {
+			return err
+		}
+		switch header[1] {
+		case typePacketIn:
+			if port, frame, valid := parsePacketIn(c.body); valid {
+				to.Frame(port, frame, &answers)
+			}
+		case typeEchoReply:
+			to.Echoed()
+		case typeEchoRequest:
+			answers.header(typeEchoReply, binary.BigEndian.Uint32(header[4:]), len(c.body))
+			answers.data = append(answers.data, c.body...)
+		case typeError:
+			return fmt.Errorf("the switch refused a message, with the error %.4x", c.body)
+		}
+		// Answers wait while more has been read already, so that a burst costs one write.
+		if c.reader.Buffered() > 0 && len(answers.data) < c.reader.Size() {
+			continue
+		}
+		if err := c.Send(&answers); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *Channel) read(header []byte) error {
+	if _, err := io.ReadFull(c.reader, header); err != nil {
+		return err
+	}
+	size := int(binary.BigEndian.Uint16(header[2:])) - headerSize
+	if size < 0 {
+		return errors.New("the switch sent a message that is shorter than its header")
+	}
+	c.body = slices.Grow(c.body[:0], size)[:size]
+	_, err := io.ReadFull(c.reader, c.body)
+	return err
+}
+
+// parsePacketIn relies on Open vSwitch putting the input port first in the match.
+func parsePacketIn(body []byte) (port int, frame []byte, valid bool) {
+	const matchAt, paddingAfter = 16, 2
+	if len(body) < matchAt+12 || binary.BigEndian.Uint32(body[matchAt+4:]) != fieldInPort {
+		return 0, nil, false
+	}
+	matchSize := int(binary.BigEndian.Uint16(body[matchAt+2:]))
+	frameAt := matchAt + (matchSize+7)/8*8 + paddingAfter
+	if frameAt > len(body) {
+		return 0, nil, false
+	}
+	return int(binary.BigEndian.Uint32(body[matchAt+8:])), body[frameAt:], true
+}

@@ -1,0 +1,45 @@
+package resolve
+
+import (
+	"cmp"
+
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/lb"
+)
+
+// weighBackends gives each backend the weight that its rule names, or else the one that its slice names.
+func (d *draft) weighBackends() {
+	for i := range d.backends {
+		b := &d.backends[i]
+		b.weight = cmp.Or(d.tuning.Weights.Of(b.IP, b.port), b.Weight)
+		d.weighted = d.weighted || b.weight.Given
+	}
+}
+
+func applyWeight(e *lb.Endpoint, weight cluster.Weight, locality lb.Locality) {
+	e.Weight = weight.Value
+	switch {
+	case !weight.Given || weight.Value > 0 || e.State > lb.Draining:
+	case locality == lb.Steered:
+		// MetalLB knows no weights. If it announces from this backend's node, and that has no other, it must answer.
+		e.State = lb.Draining
+	default:
+		e.State = lb.Drained
+	}
+}
+
+// limitWeights lets a Frontend's weights fill what the budgets leave, and returns how many entries they give its shared list.
+func (d *draft) limitWeights(f *lb.Frontend) int {
+	frontends := len(d.won)
+	f.MaxList = min(lb.MaxEndpoints, lb.MaxEntries/frontends-lb.FrontendEntries)
+	if f.Locality != lb.Anywhere || f.MayBeHinted {
+		f.MaxList = min(f.MaxList, lb.MaxListedEntries/(frontends*max(1, len(d.topology.All))))
+	}
+	selector := lb.NewSelector(&lb.Frontend{Endpoints: f.Endpoints})
+	backends, _ := selector.For(lb.Node{})
+	list, exact := selector.Weigh(backends, f.MaxList)
+	if !exact {
+		d.out.Problems.Addf(lb.WeightsRounded, "weights are rounded towards equal shares, because the budgets leave room for a sum of only %d", f.MaxList)
+	}
+	return len(list)
+}
