@@ -229,6 +229,9 @@ type reporter struct{ c *Controller }
 
 func (r reporter) Decided(d *ovn.Decision) {
 	r.c.checks[d.Owner] = d.Checks
+	if len(d.Checks) == 0 {
+		delete(r.c.checks, d.Owner)
+	}
 	if r.c.OnDecision != nil {
 		r.c.OnDecision(d)
 	}

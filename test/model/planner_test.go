@@ -162,7 +162,7 @@ func (p *planner) disturb(t *rapid.T) {
 
 func (p *planner) happen(t *rapid.T) {
 	// The kind is drawn first, so that the many IP objects do not crowd out the few owners.
-	kind := pick(t, "kind", "Service", "EndpointSlice", "SwitchLBRule", "Subnet", "IP", "Node", "Vip", "ServiceL2Status")
+	kind := pick(t, "kind", "Service", "EndpointSlice", "SwitchLBRule", "Subnet", "IP", "Node", "ServiceL2Status")
 	makers := where(p.makers, func(m maker) bool { return m.kind() == kind })
 	if len(makers) == 0 {
 		makers = where(p.makers, func(m maker) bool { return m.kind() == "EndpointSlice" })

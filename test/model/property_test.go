@@ -203,6 +203,7 @@ func (p *planner) checkNothingIsStale(t *rapid.T) {
 	for _, o := range p.world.parsed(p.world.keys()) {
 		listed.Put(o, nil)
 	}
+	listed.Replace(cluster.KindNodeCheck, slices.Collect(p.Cluster.Each(cluster.KindNodeCheck)), nil)
 	fresh := p.Inputs()
 	fresh.Read = resolve.Unlocked(listed)
 	for _, owner := range append(p.Owners(), ovn.ClusterOwner()) {

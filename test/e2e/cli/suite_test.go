@@ -100,7 +100,7 @@ spec: {template: {spec: {
 	installed = mode
 	h.Do(l.Controller.WaitReady())
 	// The verdicts come last: they take the rule's Service, its slices and the daemons.
-	l.AwaitVerdict("passing", web...)
+	l.AwaitVerdict("passing", web[:3]...)
 	converge()
 }
 

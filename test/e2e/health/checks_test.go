@@ -150,10 +150,22 @@ var _ = Describe("A rule's own check", func() {
 	It("keeps a dead backend out while its node has no daemon yet, as when the controller is upgraded first", func() {
 		DeferCleanup(n1.Daemon.Start)
 		Do(n1.Daemon.Stop())
-		writes := watchRows("own")
+		l.StopController()
 		Must(l.Kubectl("delete", "nodecheck", n1.Name))
+		// The release before this one records a failed backend in the same way, and has OVN probe from one more row.
+		owner := fmt.Sprintf(`external_ids:"ovnlb.io/owner"=%q`, RuleOwner("own"))
+		for _, row := range Must(l.Rows(RuleOwner("own"))) {
+			Must(l.NBCtl("set", "Load_Balancer", row.UUID, `external_ids:"ovnlb.io/format"=2`))
+		}
+		Must(l.NBCtl("--id=@check", "create", "Load_Balancer_Health_Check", fmt.Sprintf(`vip="%s:80"`, vips), "--", "create", "Load_Balancer",
+			"name=ovnlb/SwitchLBRule/own/tcp/probe", "protocol=tcp", "health_check=@check", owner, `external_ids:"ovnlb.io/format"=2`))
+		writes := watchRows("own")
+
+		l.Use(PreferLocal)
 		l.AwaitEvent(RuleOwner("own"), "HealthCheckLacking", "no daemon there has reported")
-		Expect(writes()).To(BeEmpty())
+		Expect(l.NBList("Load_Balancer_Health_Check")).To(BeEmpty())
+		Expect(writes()).To(HaveEach(Not(ContainSubstring(dead.IPs.V4().String() + ":"))))
+		Verify(From(c3, Port80(vips)).Reaches(healthy))
 
 		Do(errors.Join(dead.ResumeServing(), n1.Daemon.Start()))
 		l.AwaitAddresses(RuleOwner("own"), vips, healthy, dead)

@@ -164,8 +164,7 @@ var _ = Describe("What format 2 stored", func() {
 		written.load()
 		c.loadFlows(written)
 		l.Given(probeVip)
-		Must(l.NBCtl("--name=ovnlb-probe-replies", "--apply-after-lb", "acl-add", lab.DefaultSubnet, "from-lport", "32767",
-			"eth.dst == $svc_monitor_mac && (tcp || icmp4 || icmp6)", "allow"))
+		Expect(l.NBList("ACL", "name=ovnlb-probe-replies")).NotTo(BeEmpty())
 		Expect(l.NBList("Load_Balancer_Health_Check")).NotTo(BeEmpty())
 
 		// These owners have the same rendering on every OVN, so only the number of their format should change.

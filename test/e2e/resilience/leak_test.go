@@ -206,7 +206,7 @@ var _ = Describe("No update is lost", func() {
 		Eventually(l.Rows).WithArguments(RuleOwner("contended")).Should(HaveEach(HaveField("VIPs", HaveEach(only))))
 
 		failing.Store(false)
-		expectChecks("blocked")
+		Eventually(l.Rows).WithArguments(RuleOwner("blocked")).Should(ConsistOf(HaveField("VIPs", HaveEach(only))))
 		Must(l.Kube.CoreV1().Services("default").Get(ctx, "slr-blocked", metav1.GetOptions{}))
 	})
 })

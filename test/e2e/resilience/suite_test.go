@@ -139,10 +139,10 @@ func balancing() ([]string, error) { return l.Balancing(l.NBSocket) }
 // expectChecks waits until a rule's backends' nodes have been given their checks, which is the last thing written for it.
 func expectChecks(name string) {
 	GinkgoHelper()
+	Eventually(l.Addresses).WithArguments(RuleOwner(name)).Should(ContainElements(web[0].IPs.V4(), web[1].IPs.V4()))
 	for _, pod := range web {
 		Eventually(l.Checks).Should(ContainElement(HaveField("Port", pod.Interfaces[0].Port)))
 	}
-	Eventually(l.Rows).WithArguments(RuleOwner(name)).Should(ContainElement(HaveField("VIPs", ContainElement(ContainSubstring(",")))))
 }
 
 // awaitIdle waits until the controller has nothing left to write. The pacer can hold back
