@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a release: an archive for each architecture, the chart, a krew manifest, and their checksums.
+# Builds a release: an archive for each architecture, the plugin for macOS, the chart, a krew manifest, and their checksums.
 #
 #   hack/dist.sh VERSION DIRECTORY
 #
@@ -19,17 +19,30 @@ trap 'rm -rf "$stage"' EXIT
 # The commit's time, and not the clock's, makes two builds of a commit's archives equal.
 epoch=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 
+# build OS ARCH PACKAGES begins an archive, and sets name to its directory.
+build() {
+	name=ovnlb-$version-$1-$2
+	CGO_ENABLED=0 GOOS=$1 GOARCH=$2 "${GO:-go}" build -trimpath -buildvcs=false \
+		-ldflags "-s -w -X github.com/ovnlb/ovnlb/pkg/program/serve.version=$version" -o "$stage/$name/" "$3"
+}
+
+pack() {
+	tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner --mode=u+w,go-w,a+rX --mtime="@$epoch" -c "$name" | gzip -n >"$out/$name.tar.gz"
+	files+=("$name.tar.gz")
+}
+
 files=()
 for arch in ${ARCHES:-amd64 arm64}; do
-	name=ovnlb-$version-linux-$arch
-	CGO_ENABLED=0 GOOS=linux GOARCH=$arch "${GO:-go}" build -trimpath -buildvcs=false \
-		-ldflags "-s -w -X github.com/ovnlb/ovnlb/pkg/program/serve.version=$version" -o "$stage/$name/" ./cmd/...
+	build darwin "$arch" ./cmd/kubectl-ovnlb
+	cp LICENSE "$stage/$name/"
+	pack
+
+	build linux "$arch" ./cmd/...
 	cp -r README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs dist yamls "$stage/$name/"
 	sed -i -E "s|image: \"ovnlb:[^\"]*|image: \"${REPOSITORY:-ovnlb}:$version|" "$stage/$name/yamls/ovnlb.yaml"
 	sed -i -E "s|^version: .*|version: ${version#v}|; s|^appVersion: .*|appVersion: $version|" "$stage/$name/dist/chart/Chart.yaml"
 	sed -i "s|^  repository: ovnlb$|  repository: ${REPOSITORY:-ovnlb}|" "$stage/$name/dist/chart/values.yaml"
-	tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner --mode=u+w,go-w,a+rX --mtime="@$epoch" -c "$name" | gzip -n >"$out/$name.tar.gz"
-	files+=("$name.tar.gz")
+	pack
 done
 "$(hack/setup.sh path)/helm" package "$stage/$name/dist/chart" --destination "$out" >/dev/null
 files+=("ovnlb-${version#v}.tgz")
@@ -46,15 +59,17 @@ krew_manifest() {
 		  shortDescription: Explain and migrate Kube-OVN load balancing
 		  platforms:
 	END
-	for arch in ${ARCHES:-amd64 arm64}; do
-		name=ovnlb-$version-linux-$arch
-		cat <<-END
-			    - selector: {matchLabels: {os: linux, arch: $arch}}
-			      uri: $HOMEPAGE/releases/download/$version/$name.tar.gz
-			      sha256: "$(sha256sum <"$name.tar.gz" | cut -d ' ' -f 1)"
-			      files: [{from: $name/kubectl-ovnlb, to: .}, {from: $name/LICENSE, to: .}]
-			      bin: kubectl-ovnlb
-		END
+	for os in linux darwin; do
+		for arch in ${ARCHES:-amd64 arm64}; do
+			name=ovnlb-$version-$os-$arch
+			cat <<-END
+				    - selector: {matchLabels: {os: $os, arch: $arch}}
+				      uri: $HOMEPAGE/releases/download/$version/$name.tar.gz
+				      sha256: "$(sha256sum <"$name.tar.gz" | cut -d ' ' -f 1)"
+				      files: [{from: $name/kubectl-ovnlb, to: .}, {from: $name/LICENSE, to: .}]
+				      bin: kubectl-ovnlb
+			END
+		done
 	done
 }
 
