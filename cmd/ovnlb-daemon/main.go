@@ -10,6 +10,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/daemon"
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
+	"github.com/ovnlb/ovnlb/pkg/program/agent"
 	"github.com/ovnlb/ovnlb/pkg/program/config"
 	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
@@ -19,6 +20,9 @@ func main() {
 	settings := config.DefaultDaemon(os.Getenv)
 	if len(os.Args) > 1 && os.Args[1] == "cleanup" {
 		os.Exit(cleanup(settings.OVSRunDir, os.Args[2:]))
+	}
+	if len(os.Args) > 1 && os.Args[1] == agent.Subcommand {
+		os.Exit(agent.Main(os.Args[2:], os.Stdout, os.Stderr))
 	}
 	os.Exit(config.Main(settings, func(ctx context.Context) error { return run(ctx, settings) }))
 }

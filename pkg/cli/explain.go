@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -20,37 +22,56 @@ import (
 )
 
 func (a *app) explainCommand() *cobra.Command {
-	var from string
+	var from, protocol string
+	var probing probeOptions
 	cmd := &cobra.Command{
-		Use:   "explain (" + strings.Join(ownerForms(), " | ") + " | IP[:PORT])",
+		Use:   "explain (" + strings.Join(ownerForms(), " | ") + " | IP[:PORT[/PROTOCOL]])",
 		Short: "Say what is broken on the way to a VIP, and which backends a client reaches",
 		Long: `Follow a connection from its client to the backend's socket, and say first what is broken. The exit status is 1 if something is.
-Steps that could not be checked are named. Network policies and the nodes' flows need --from.`,
-		Example: `  kubectl ovnlb explain svc/web -n shop --from pod/client
+Steps that could not be checked are named. Network policies and the nodes' flows need --from.
+
+Only --probe sends packets. From a pod, it adds an ephemeral container to that pod. From outside, it connects from this machine,
+or for an ADDRESS that this machine lacks, it puts frames on the bridge of the announcing node.`,
+		Example: `  kubectl ovnlb explain svc/web -n shop --from pod/client --probe
   kubectl ovnlb explain 198.51.100.16:443 --from outside/203.0.113.9`,
 		ValidArgsFunction: a.completeOwners,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			namespace, err := a.namespace()
-			asked, subjectErr := parseSubject(strings.Join(args, "/"), namespace)
+			asked, subjectErr := parseSubject(strings.Join(args, "/"), protocol, namespace)
 			client, fromErr := parseClient(from, namespace)
+			if fromErr == nil && probing.on && !client.outside && client.pod.Name == "" {
+				fromErr = errors.New("--probe needs a client: --from pod/NAME or --from outside")
+			}
 			if err := cmp.Or(subjectErr, fromErr, err); err != nil {
 				return err
 			}
-			report, err := a.explain(cmd.Context(), asked, client)
+			report, err := a.explain(cmd.Context(), asked, client, probing)
 			if err != nil {
 				return err
 			}
-			return foundIf(report.Broken != nil, a.print(report, func(p *page) { p.report(report, a.output == "wide") }))
+			err = a.print(report, func(p *page) { p.report(report, a.output == "wide") })
+			if err == nil && probing.on && report.Broken == nil && len(report.Probes) == 0 {
+				return errors.New("no connection was made: " + report.Gap(explain.CheckProbe))
+			}
+			return foundIf(report.Broken != nil, err)
 		},
 	}
 	cmd.Flags().StringVar(&from, "from", "",
 		"The `client`: pod/NAME, pod/NAMESPACE/NAME, node/NAME for any pod there, outside, or outside/ADDRESS. The default is every node.")
+	cmd.Flags().StringVar(&protocol, "protocol", "", "The client's `protocol`: TCP, UDP or SCTP. The default is each that is served.")
+	cmd.Flags().BoolVar(&probing.on, "probe", false, "Make real connections from the client's place, and say how far they came.")
+	cmd.Flags().StringVar(&probing.image, "image", "", imageUsage)
 	_ = cmd.RegisterFlagCompletionFunc("from", a.completeClients)
 	a.outputFlag(cmd, "wide")
 	return cmd
 }
 
-func (a *app) explain(ctx context.Context, asked subject, from clientName) (*explain.Report, error) {
+type probeOptions struct {
+	on    bool
+	image string
+}
+
+func (a *app) explain(ctx context.Context, asked subject, from clientName, probing probeOptions) (*explain.Report, error) {
 	s, err := a.openBoth(ctx)
 	if err != nil {
 		return nil, err
@@ -66,7 +87,7 @@ func (a *app) explain(ctx context.Context, asked subject, from clientName) (*exp
 	}
 	assessed, common := s.assess(owner), s.assess(ovn.ClusterOwner())
 	q := explain.Question{
-		Balancer: &assessed.Balancer, Stored: &assessed.Stored, Want: &assessed.Plan, Only: asked.address,
+		Balancer: &assessed.Balancer, Stored: &assessed.Stored, Want: &assessed.Plan, Only: asked.address, Protocol: asked.protocol,
 		Pending: pending(assessed, common), Uses: assessed.Uses, Inferred: s.inferred, Selection: s.selection(ctx, owner),
 	}
 	q.From, err = s.client(ctx, from, cmp.Or(assessed.VPC, s.mirror.Served(owner).VPC))
@@ -87,6 +108,12 @@ func (a *app) explain(ctx context.Context, asked subject, from clientName) (*exp
 	queries := reader.Queries(q, &report)
 	s.runQueries(ctx, queries)
 	queries.Evaluate(&report)
+	if !probing.on {
+		return &report, nil
+	}
+	if err := s.probe(ctx, reader.Probes(q, &report), from, probing.image, &report); err != nil {
+		return nil, fmt.Errorf("--probe: %w", err)
+	}
 	return &report, nil
 }
 

@@ -80,7 +80,7 @@ func (s *snapshot) providerFlows(ctx context.Context, node, vlan string, ip neti
 func (s *snapshot) trace(ctx context.Context, t *explain.Trace) {
 	// ovn-trace uses up one --ct for each pass through conntrack, and treats any later pass as established.
 	const visits = 16
-	command := slices.Concat([]string{"ovn-trace", "--no-friendly-names"}, slices.Repeat([]string{"--ct=new"}, visits), []string{"--", t.Switch, t.Microflow})
+	command := slices.Concat([]string{"ovn-trace", "--no-friendly-names"}, slices.Repeat([]string{"--ct=" + t.Conntrack()}, visits), []string{"--", t.Switch, t.Microflow})
 	t.Output, t.Err = s.finder.RunInCentral(ctx, command...)
 	acl := t.DroppingACL()
 	if acl == nil || s.south == nil {

@@ -49,14 +49,17 @@ func (p *page) verdict(r *explain.Report) {
 	switch {
 	case r.Broken != nil:
 		p.linef("%s %s\n   Fix: %s", p.paint(red, "Broken:"), r.Broken.What, r.Broken.Fix)
+	case len(r.Probes) > 0 && r.Gap(explain.CheckProbe) == "":
+		p.linef("%s", p.paint(green, "Connections are answered."))
 	case len(r.Unchecked) > 0:
 		p.linef("%s", p.paint(yellow, "No fault was found, but some steps were not checked."))
 	default:
-		p.linef("%s", p.paint(green, "Nothing is broken."))
+		p.linef("The configuration is sound. No connection was tried; --probe makes some.")
 	}
 	for _, fault := range r.Also {
 		p.linef("  %s %s\n   Fix: %s", p.paint(yellow, "Also:"), fault.What, fault.Fix)
 	}
+	p.probes(r.Probes)
 	var reasons []string
 	steps := map[string][]string{}
 	for _, gap := range r.Unchecked {
@@ -67,6 +70,22 @@ func (p *page) verdict(r *explain.Report) {
 	}
 	for _, why := range reasons {
 		p.linef("Not checked: %s (%s)", strings.Join(steps[why], ", "), why)
+	}
+}
+
+// probes prints one line for all the addresses that have the same result.
+func (p *page) probes(probes []explain.Probed) {
+	var results []string
+	addresses := map[string][]string{}
+	for _, probed := range probes {
+		result := fmt.Sprintf("by %s: %d of %d answered", probed.By, probed.Answered, probed.Sent)
+		if addresses[result] == nil {
+			results = append(results, result)
+		}
+		addresses[result] = append(addresses[result], probed.Address)
+	}
+	for _, result := range results {
+		p.linef("Probed %s %s", doctor.Some(addresses[result]), result)
 	}
 }
 

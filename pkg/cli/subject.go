@@ -16,9 +16,29 @@ import (
 type subject struct {
 	owner   lb.Owner
 	address netip.AddrPort
+	// protocol is nil for all.
+	protocol *lb.Protocol
 }
 
-func parseSubject(text, namespace string) (subject, error) {
+// parseSubject takes the protocol from the end of an address, as list prints it, or else from a flag.
+func parseSubject(text, protocol, namespace string) (subject, error) {
+	address, suffix, _ := strings.Cut(text, "/")
+	if _, err := netip.ParseAddrPort(address); err == nil && suffix != "" {
+		if protocol != "" && !strings.EqualFold(protocol, suffix) {
+			return subject{}, fmt.Errorf("--protocol=%s contradicts %s", protocol, text)
+		}
+		text, protocol = address, suffix
+	}
+	asked, err := parseOwnerOrAddress(text, namespace)
+	if err != nil || protocol == "" {
+		return asked, err
+	}
+	parsed, err := lb.ParseProtocol(protocol)
+	asked.protocol = &parsed
+	return asked, err
+}
+
+func parseOwnerOrAddress(text, namespace string) (subject, error) {
 	if address, err := netip.ParseAddrPort(text); err == nil {
 		return subject{address: netip.AddrPortFrom(address.Addr().Unmap(), address.Port())}, nil
 	}
@@ -76,7 +96,9 @@ func (s *planner) ownerOf(asked subject, from clientName) (lb.Owner, error) {
 	// Owners can share an IP on different ports, or in different VPCs.
 	owners = preferring(owners, func(owner lb.Owner) bool {
 		request, _ := cluster.RequestOf(s.cluster, owner)
-		return slices.ContainsFunc(request.Ports, func(port cluster.ServicePort) bool { return port.Number == asked.address.Port() })
+		return slices.ContainsFunc(request.Ports, func(port cluster.ServicePort) bool {
+			return port.Number == asked.address.Port() && (asked.protocol == nil || port.Protocol == *asked.protocol)
+		})
 	})
 	owners = preferring(owners, func(owner lb.Owner) bool {
 		vpc := s.inputs.Decide(owner).VPC

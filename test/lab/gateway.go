@@ -124,16 +124,21 @@ func (s *Subnet) RouteTo(ips Addrs, nodes ...*Node) error {
 
 // Forward makes a pod a NAT gateway: what comes to one of its addresses goes on to another address, masqueraded.
 func (p *Pod) Forward(from, to netip.AddrPort) error {
-	cache, err := cacheDir()
-	if err != nil {
-		return err
-	}
 	rules := fmt.Sprintf(`table ip gateway {
 		chain before { type nat hook prerouting priority dstnat; ip daddr %s meta l4proto { tcp, udp } th dport %d dnat to %s; }
 		chain after { type nat hook postrouting priority srcnat; oifname eth0 masquerade; }
 	}`, from.Addr(), from.Port(), to)
 	return inOrder(
 		func() error { return p.Do(enableForwarding) },
-		func() error { return errOnly(p.Run(filepath.Join(cache, "nftables", "bin", "nft"), rules)) },
+		func() error { return p.NFT(rules) },
 	)
+}
+
+// NFT runs commands of nft in the host.
+func (h *Host) NFT(commands string) error {
+	cache, err := cacheDir()
+	if err != nil {
+		return err
+	}
+	return errOnly(h.Run(filepath.Join(cache, "nftables", "bin", "nft"), commands))
 }

@@ -17,6 +17,9 @@ func (p *Pod) newObjectName() string {
 }
 
 func (p *Pod) createObject() error {
+	if p.spec.Exists {
+		return nil
+	}
 	container := corev1.Container{Name: "server", Image: "none"}
 	for _, port := range p.spec.Ports {
 		container.Ports = append(container.Ports, corev1.ContainerPort{Name: port.Name, Protocol: port.Protocol, ContainerPort: int32(port.Number)})

@@ -34,6 +34,8 @@ type PodSpec struct {
 	Unready     bool
 	// VM makes it a KubeVirt machine called Name, run by a launcher pod of another name.
 	VM bool
+	// Exists means that someone else has made the Pod object.
+	Exists bool
 }
 
 // Pod is a Pod object and what runs in it. Its Host.Name is what its servers answer with.

@@ -77,6 +77,3 @@ func (c *commands) addBridge(name string, settings ...string) {
 	c.add("--may-exist", "add-br", name)
 	c.add(append([]string{"set", "Bridge", name, "datapath_type=" + datapathType()}, settings...)...)
 }
-
-// Exec runs a command as in the node's kube-ovn-cni, where the tools find this switch.
-func (s *Switch) Exec(argv ...string) (string, error) { return s.run("/usr/bin/env", argv...) }

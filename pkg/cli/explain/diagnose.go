@@ -81,25 +81,49 @@ func (d *diagnosis) object() {
 			// d.backends finds the cause, and reports it.
 		case lb.NodeCannotServe, lb.NotSteered:
 			d.add(d.severityOfSteering(), fix, "%s", d.whyNotSteered(p))
+		case lb.AddressUnanswered:
+			if d.needsNeighbour() {
+				severity = doctor.Error
+			}
+			d.add(severity, fix, "%s", p.Message)
 		default:
 			d.add(severity, fix, "%s", p.Message)
 		}
 	}
 }
 
-// address reports a Question about a port that the owner does not have.
+// needsNeighbour reports whether the client asks by ARP or ND for a rule's address that nothing answers for.
+func (d *diagnosis) needsNeighbour() bool {
+	if d.Balancer.OnRouter || !d.From.isInside() {
+		return d.Balancer.OnRouter && d.From.isOutside()
+	}
+	return slices.ContainsFunc(d.request.VIPs, func(vip cluster.VIP) bool {
+		onLink := slices.ContainsFunc(d.Cluster.SubnetsAt(vip.IP), func(s *cluster.Subnet) bool { return s.Name == d.From.Subnet })
+		answered := slices.ContainsFunc(d.Cluster.VipsAt(vip.IP), func(v *cluster.Vip) bool { return v.AnswersForRule && v.Subnet == d.From.Subnet })
+		return d.covers(vip.IP) && onLink && !answered
+	})
+}
+
+// address reports a Question about a port or a protocol that the owner does not have.
 func (d *diagnosis) address() {
-	if d.Only.Port() == 0 {
+	if d.Only.Port() == 0 && d.Protocol == nil {
 		return
 	}
 	var ports []string
 	for _, port := range d.request.Ports {
-		if port.Number == d.Only.Port() {
+		if d.coversPort(port.Number, port.Protocol) {
 			return
 		}
-		ports = append(ports, fmt.Sprint(port.Number))
+		ports = append(ports, fmt.Sprint(port.Number, "/", port.Protocol.Upper()))
 	}
-	d.add(doctor.Error, "Connect to one of those, or add the port.", "%s has no port %d, only %s", d.Balancer.Owner, d.Only.Port(), doctor.Some(ports))
+	asked := "port"
+	if d.Protocol != nil {
+		asked = d.Protocol.Upper() + " port"
+	}
+	if d.Only.Port() != 0 {
+		asked += fmt.Sprint(" ", d.Only.Port())
+	}
+	d.add(doctor.Error, "Connect to one of those, or add the port.", "%s has no %s, only %s", d.Balancer.Owner, asked, doctor.Some(ports))
 }
 
 func (d *diagnosis) client() {

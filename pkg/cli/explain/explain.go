@@ -48,6 +48,8 @@ type Question struct {
 	Findings []doctor.Finding
 	// Only, if it is valid, narrows the Question to one IP, and to one port unless that is zero.
 	Only netip.AddrPort
+	// Protocol, unless it is nil, narrows it to one protocol.
+	Protocol *lb.Protocol
 	// Announcing says who announces each ingress IP.
 	Announcing map[netip.Addr]doctor.Announcing
 	// Selection is nil if the owner's Service or pods could not be read.
@@ -57,7 +59,11 @@ type Question struct {
 func (q *Question) covers(ip netip.Addr) bool { return !q.Only.IsValid() || q.Only.Addr() == ip }
 
 func (q *Question) coversAddress(address lb.Address) bool {
-	return q.covers(address.Addr()) && (q.Only.Port() == 0 || q.Only.Port() == address.Port())
+	return q.covers(address.Addr()) && q.coversPort(address.Port(), address.Protocol)
+}
+
+func (q *Question) coversPort(number uint16, protocol lb.Protocol) bool {
+	return (q.Only.Port() == 0 || q.Only.Port() == number) && (q.Protocol == nil || *q.Protocol == protocol)
 }
 
 // asks reports whether the Question covers a Frontend. OVN sees outside traffic only if it is steered or routed in.
@@ -82,6 +88,8 @@ type Report struct {
 	Announcers []string `json:"announcers,omitempty"`
 	// Unchecked holds the steps of the path that could not be checked.
 	Unchecked []Gap `json:"unchecked,omitempty"`
+	// Probes is empty unless connections were made.
+	Probes []Probed `json:"probes,omitempty"`
 }
 
 // Check is a part of a connection's path.
@@ -96,6 +104,7 @@ const (
 	CheckFlows     Check = "node-flows"
 	CheckPipeline  Check = "pipeline"
 	CheckListener  Check = "listener"
+	CheckProbe     Check = "probe"
 )
 
 // Gap says why a step was not checked, or not for every address and backend.
@@ -106,9 +115,18 @@ type Gap struct {
 
 // skip records a Gap. Only the first reason for each step is kept.
 func (r *Report) skip(step Check, format string, args ...any) {
-	if !slices.ContainsFunc(r.Unchecked, func(g Gap) bool { return g.Step == step }) {
+	if r.Gap(step) == "" {
 		r.Unchecked = append(r.Unchecked, Gap{step, fmt.Sprintf(format, args...)})
 	}
+}
+
+// Gap returns why a step was not checked, or "".
+func (r *Report) Gap(step Check) string {
+	at := slices.IndexFunc(r.Unchecked, func(g Gap) bool { return g.Step == step })
+	if at < 0 {
+		return ""
+	}
+	return r.Unchecked[at].Why
 }
 
 // fail records one Fault for each fix, since an owner's ports and families mostly fail for the same reason.

@@ -53,7 +53,7 @@ func (d *diagnosis) exposure() {
 	}
 	exposed := d.Balancer.OnRouter
 	if exposed {
-		d.report.skip(CheckGateway, "the way from outside through the router's gateway chassis is not followed")
+		d.gateway()
 	}
 	for _, vip := range d.request.VIPs {
 		if (vip.Origin == lb.IngressIP || vip.Origin == lb.ExternalIP) && d.covers(vip.IP) {

@@ -29,6 +29,9 @@ const (
 	stageAfterBalancer  = "ls_in_acl_after_lb_eval"
 )
 
+// stageRouting is where a router looks up its routes.
+const stageRouting = "lr_in_ip_routing"
+
 // aclPriorityOffset is what northd adds to an ACL's priority.
 const aclPriorityOffset = 1000
 
@@ -110,6 +113,8 @@ func (t *Trace) evaluate(r *Report) {
 	case t.leg == toVIP || t.leg == outOfItself || t.port != "" && slices.Contains(exits, t.port):
 	case len(exits) > 0:
 		r.skip(CheckPipeline, "%s leave OVN by the port %s", t.what, exits[0])
+	case t.leg == toClient && hits[len(hits)-1].Stage == stageRouting:
+		r.fail("Add one to the Vpc's staticRoutes, with the external Subnet's gateway as its next hop.", "the VPC's router has no route for %s", t.what)
 	default:
 		last := hits[len(hits)-1]
 		r.fail("Look at what Kube-OVN has put in that stage, such as a VPC's policy or route, or a port's security; kubectl ko trace shows the whole way.",

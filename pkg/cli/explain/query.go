@@ -39,8 +39,15 @@ type Bridge struct {
 func (reader *Reader) Queries(q Question, r *Report) *Queries {
 	queries := &Queries{question: q}
 	if r.Broken != nil {
-		for _, step := range []Check{CheckFlows, CheckPipeline, CheckListener} {
-			r.skip(step, "it comes after the fault")
+		r.skip(CheckFlows, afterFault)
+		r.skip(CheckPipeline, afterFault)
+		// A backend's sockets can say why it fails its health check.
+		for i := range r.Frontends {
+			reader.addListenerQueries(queries, &r.Frontends[i], r.Frontends[i].failing(), r)
+		}
+		queries.Listeners = bounded(queries.Listeners, r, CheckListener)
+		if len(queries.Listeners) == 0 {
+			r.skip(CheckListener, afterFault)
 		}
 		return queries
 	}
@@ -56,7 +63,7 @@ func (reader *Reader) Queries(q Question, r *Report) *Queries {
 		}
 		reader.addNodeQueries(queries, f, r)
 		reader.addTraceQueries(queries, f, r)
-		reader.addListenerQueries(queries, f, r)
+		reader.addListenerQueries(queries, f, f.reached(), r)
 	}
 	queries.Bridges = bounded(queries.Bridges, r, CheckFlows)
 	queries.Tables = bounded(queries.Tables, r, CheckFlows)
@@ -65,7 +72,18 @@ func (reader *Reader) Queries(q Question, r *Report) *Queries {
 	return queries
 }
 
-const needsClient = "name a client with --from pod/NAME or --from outside"
+const (
+	needsClient = "name a client with --from pod/NAME or --from outside"
+	afterFault  = "it comes after the fault"
+)
+
+// failing returns the endpoints that a health check has taken out.
+func (f *Frontend) failing() []lb.Endpoint {
+	if f.planned == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(f.planned.Endpoints), func(e lb.Endpoint) bool { return e.State != lb.Failing })
+}
 
 func bounded[T any](queries []T, r *Report, step Check) []T {
 	if len(queries) > maxQueries {
@@ -83,6 +101,10 @@ func (reader *Reader) addNodeQueries(queries *Queries, f *Frontend, r *Report) {
 		nodes = []string{steering.Announcer}
 	case q.From.isInside():
 		nodes = []string{q.From.Node.Name}
+	case q.From.isOutside() && q.Balancer.OnRouter:
+		if g, exists := reader.gatewayOf(q.Balancer); exists {
+			nodes = []string{reader.nodeOf(g.binding)}
+		}
 	case steering != nil:
 		nodes = q.Announcing[f.address.Addr()].Nodes
 		if len(nodes) == 0 {
@@ -126,8 +148,8 @@ func (reader *Reader) hasGateway(subnet string) bool {
 	return false
 }
 
-func (reader *Reader) addListenerQueries(queries *Queries, f *Frontend, r *Report) {
-	for _, e := range f.reached() {
+func (reader *Reader) addListenerQueries(queries *Queries, f *Frontend, endpoints []lb.Endpoint, r *Report) {
+	for _, e := range endpoints {
 		port := cluster.Get[*cluster.SwitchPort](reader.Cluster, cluster.Name{Name: e.Port})
 		backend := lb.Address{AddrPort: e.Backend, Protocol: f.address.Protocol}
 		switch {
@@ -138,7 +160,10 @@ func (reader *Reader) addListenerQueries(queries *Queries, f *Frontend, r *Repor
 		case backend.Protocol == lb.SCTP:
 			r.skip(CheckListener, "SCTP sockets are not read")
 		case !slices.ContainsFunc(queries.Listeners, func(l *Listener) bool { return l.backend == backend }):
-			queries.Listeners = append(queries.Listeners, &Listener{Node: e.Node, Port: e.Port, pod: port.Pod, backend: backend})
+			queries.Listeners = append(queries.Listeners, &Listener{
+				Node: e.Node, Port: e.Port, pod: port.Pod, backend: backend,
+				failing: e.State == lb.Failing, clients: queries.question.wayBack(e.Backend.Addr()),
+			})
 		}
 	}
 }

@@ -142,16 +142,29 @@ func quoted(names []string) string {
 	return doctor.Some(texts)
 }
 
+func (s *Selection) podAt(ip netip.Addr) *corev1.Pod {
+	at := slices.IndexFunc(s.Pods, func(pod corev1.Pod) bool { return slices.Contains(pod.Status.PodIPs, corev1.PodIP{IP: ip.String()}) })
+	if at < 0 {
+		return nil
+	}
+	return &s.Pods[at]
+}
+
+// mayRoute reports whether the pod at an address is known to have the means to route by more than the main table.
+func (s *Selection) mayRoute(ip netip.Addr) bool {
+	return s != nil && s.podAt(ip) != nil && s.mayForward(ip) != ""
+}
+
 // mayForward returns why the pod at an address can serve a port on which nothing listens, or "".
 func (s *Selection) mayForward(ip netip.Addr) string {
 	if s == nil {
 		return "its pod could not be read"
 	}
-	at := slices.IndexFunc(s.Pods, func(pod corev1.Pod) bool { return slices.Contains(pod.Status.PodIPs, corev1.PodIP{IP: ip.String()}) })
-	if at < 0 {
+	pod := s.podAt(ip)
+	if pod == nil {
 		return "no selected pod has that address"
 	}
-	spec := &s.Pods[at].Spec
+	spec := &pod.Spec
 	if spec.RuntimeClassName != nil {
 		return "its runtime may keep its sockets elsewhere"
 	}

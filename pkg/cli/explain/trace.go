@@ -1,11 +1,13 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/program/agent/probe"
 )
 
 // Trace asks ovn-trace about one packet.
@@ -21,7 +23,7 @@ type Trace struct {
 	Err            error
 
 	leg leg
-	// what describes the connection, and port is the backend's logical port.
+	// what describes the packet, and port is the logical port by which it should leave.
 	what, port string
 }
 
@@ -33,18 +35,31 @@ const (
 	// outOfItself and intoItself are the halves of a hairpin connection, between which the VIP becomes the source.
 	outOfItself
 	intoItself
+	// toClient is a backend's answer.
+	toClient
 )
+
+// Conntrack returns the state that conntrack gives the packet, as ovn-trace spells it.
+func (t *Trace) Conntrack() string {
+	if t.leg == toClient {
+		return "est,rpl"
+	}
+	return "new"
+}
 
 // packet is the first one of a connection, as it enters a switch.
 type packet struct {
 	subnet, port   string
 	fromMAC, toMAC lb.MAC
 	from           netip.Addr
-	to             lb.Address
+	// fromPort is clientPort unless it is set.
+	fromPort uint16
+	to       lb.Address
 }
 
-// externalMAC stands for a host or a gateway on the underlay.
-var externalMAC = lb.MAC{0x02, 0, 0, 0, 0, 0x01}
+const clientPort = 49152
+
+const needsSource = "ACLs depend on the source; name one with --from outside/ADDRESS"
 
 func (p packet) trace(leg leg, what, backendPort string) *Trace {
 	ip := "ip6"
@@ -53,13 +68,13 @@ func (p packet) trace(leg leg, what, backendPort string) *Trace {
 	}
 	microflow := fmt.Sprintf("inport == %q && eth.src == %s && eth.dst == %s && ip.ttl == 64", p.port, p.fromMAC, p.toMAC)
 	microflow += fmt.Sprintf(" && %[1]s.src == %[2]s && %[1]s.dst == %[3]s", ip, p.from, p.to.Addr())
-	microflow += fmt.Sprintf(" && %[1]s.src == 49152 && %[1]s.dst == %[2]d", p.to.Protocol, p.to.Port())
+	microflow += fmt.Sprintf(" && %[1]s.src == %[2]d && %[1]s.dst == %[3]d", p.to.Protocol, cmp.Or(p.fromPort, clientPort), p.to.Port())
 	return &Trace{Switch: p.subnet, Microflow: microflow, leg: leg, what: what, port: backendPort}
 }
 
 // firstPacket returns the packet that the client sends to a Frontend, or false if it cannot be built.
 func (reader *Reader) firstPacket(c *Client, f *lb.Frontend, r *Report) (packet, bool) {
-	p := packet{to: f.Address, fromMAC: externalMAC, toMAC: externalMAC}
+	p := packet{to: f.Address, fromMAC: probe.ExternalMAC, toMAC: probe.ExternalMAC}
 	switch {
 	case c.isInside() && c.Port != nil:
 		p.subnet, p.port, p.fromMAC = c.Subnet, c.Port.Name, c.Port.MAC
@@ -68,9 +83,7 @@ func (reader *Reader) firstPacket(c *Client, f *lb.Frontend, r *Report) (packet,
 		p.subnet, p.port = f.Steering.Subnet, "localnet."+f.Steering.Subnet
 		p.from = addressOfFamily([]netip.Addr{c.Source}, f.Address.Addr())
 	case c.isOutside() && f.Steering != nil:
-		r.skip(CheckPipeline, "ACLs depend on the source; name one with --from outside/ADDRESS")
-	case c.isOutside():
-		r.skip(CheckPipeline, "a packet from outside is not traced through a router's gateway")
+		r.skip(CheckPipeline, needsSource)
 	}
 	return p, p.from.IsValid()
 }
@@ -85,6 +98,10 @@ func (reader *Reader) routerMAC(subnet string) (lb.MAC, bool) {
 
 func (reader *Reader) addTraceQueries(queries *Queries, f *Frontend, r *Report) {
 	c := queries.question.From
+	if c.isOutside() && queries.question.Balancer.OnRouter {
+		reader.addGatewayTraces(queries, f, r)
+		return
+	}
 	first, sends := reader.firstPacket(c, f.planned, r)
 	if !sends {
 		return
@@ -117,7 +134,7 @@ func (reader *Reader) addTraceQueries(queries *Queries, f *Frontend, r *Report) 
 
 // hairpinTrace traces the second half of a pod's connection to itself. It enters by a port without port security.
 func (reader *Reader) hairpinTrace(p packet, vip netip.Addr, pod *cluster.SwitchPort) *Trace {
-	p.port, p.fromMAC = "localnet."+p.subnet, externalMAC
+	p.port, p.fromMAC = "localnet."+p.subnet, probe.ExternalMAC
 	if router, routed := reader.routerMAC(p.subnet); routed {
 		p.port, p.fromMAC = p.subnet+"-"+reader.vpcOf(p.subnet), router
 	}

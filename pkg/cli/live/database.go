@@ -167,20 +167,35 @@ func (f *Finder) secretTLS(ctx context.Context, c *Controller) (*tls.Config, err
 // execTimeout allows for the API server to reach the kubelet, and for the kubelet to start a process.
 const execTimeout = 15 * time.Second
 
-// tunnel runs ncat, which Kube-OVN's image has, on the database's socket in a
-// pod. Port forwarding would not do: it reaches only localhost, and by default
-// ovn-central listens on the pod's address alone. The socket needs no certificate.
+// relayScript joins its input and output to a database's port, given the pod's address, the variable that may name
+// the port, and the default port. Open vSwitch's own package depends on openssl, and the key stays in the pod.
+const relayScript = `port=${!2:-$3} tls=/var/run/tls
+if [[ ${ENABLE_SSL:-false} != false ]]; then
+	[[ $1 == *:* ]] && host=[$1] || host=$1
+	exec openssl s_client -quiet -no_ign_eof -nocommands -verify_quiet -verify_return_error \
+		-connect "$host:$port" -CAfile $tls/cacert -cert $tls/cert -key $tls/key
+fi
+exec 3<>"/dev/tcp/$1/$port"
+cat <&0 >&3 &
+cat <&3 &
+trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
+wait -n`
+
+// tunnel runs a relay in a pod. Port forwarding would not do: it reaches only
+// localhost, and by default ovn-central listens on the pod's address alone.
 func (f *Finder) tunnel(ctx context.Context, db Database, pods []corev1.Pod) (*ovsdb.Conn, error) {
 	var endpoints []ovsdb.Endpoint
-	containers := map[string]string{}
+	byName := map[string]*corev1.Pod{}
 	for i := range pods {
 		endpoints = append(endpoints, ovsdb.Endpoint{Scheme: "pod", Address: pods[i].Name})
-		containers[pods[i].Name] = mainContainer(&pods[i].Spec, centralContainer).Name
+		byName[pods[i].Name] = &pods[i]
 	}
 	client := db.client(endpoints)
 	client.Timeouts.Connect = execTimeout
 	client.Dial = func(_ context.Context, e ovsdb.Endpoint) (net.Conn, error) {
-		return f.exec(ctx, e.Address, containers[e.Address], "ncat", "-U", "/var/run/ovn/ovn"+db.short+"_db.sock")
+		pod := byName[e.Address]
+		relay := bash(relayScript, pod.Status.PodIP, strings.ToUpper(db.short)+"_PORT", db.port)
+		return f.exec(ctx, pod.Name, mainContainer(&pod.Spec, centralContainer).Name, relay...)
 	}
 	return client.Connect(ctx)
 }

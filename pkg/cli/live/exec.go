@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -18,8 +19,8 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 )
 
-func (f *Finder) executor(pod string, options *corev1.PodExecOptions) (remotecommand.Executor, error) {
-	url := f.Kube.CoreV1().RESTClient().Post().Namespace(f.KubeOVNNamespace).Resource("pods").Name(pod).SubResource("exec").
+func (f *Finder) executor(namespace, pod string, options *corev1.PodExecOptions) (remotecommand.Executor, error) {
+	url := f.Kube.CoreV1().RESTClient().Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").
 		VersionedParams(options, scheme.ParameterCodec).URL()
 	// As kubectl does: WebSockets, or SPDY with a server or proxy that has none.
 	websocket, err := remotecommand.NewWebSocketExecutor(f.Config, http.MethodGet, url.String())
@@ -38,10 +39,10 @@ func (f *Finder) executor(pod string, options *corev1.PodExecOptions) (remotecom
 // runTimeout leaves ovn-trace the time to read a large southbound database.
 const runTimeout = time.Minute
 
-// run returns what a command prints in one of Kube-OVN's pods. No shell reads the command.
+// run returns what a command prints in a pod. No shell reads the command.
 func (f *Finder) run(ctx context.Context, pod *corev1.Pod, container string, command []string) (string, error) {
 	options := &corev1.PodExecOptions{Container: mainContainer(&pod.Spec, container).Name, Command: command, Stdout: true, Stderr: true}
-	executor, err := f.executor(pod.Name, options)
+	executor, err := f.executor(pod.Namespace, pod.Name, options)
 	if err != nil {
 		return "", err
 	}
@@ -51,9 +52,24 @@ func (f *Finder) run(ctx context.Context, pod *corev1.Pod, container string, com
 	var stderr streamHead
 	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr})
 	if err != nil {
-		return "", fmt.Errorf("%s in pod %s: %w%s", command[0], pod.Name, err, stderr.suffix())
+		return "", fmt.Errorf("%s in pod %s: %w%s", command[0], pod.Name, execError{err}, stderr.suffix())
 	}
 	return stdout.String(), nil
+}
+
+// execError leaves out the request's URL, which repeats the whole command and hides the cause.
+// The API server passes on its own failure as text, so there is no url.Error to unwrap.
+type execError struct{ error }
+
+var requestURL = regexp.MustCompile(`(error sending request: )?\w+ "https?://[^"]*": `)
+
+func (e execError) Error() string { return requestURL.ReplaceAllString(e.error.Error(), "") }
+
+func (e execError) Unwrap() error { return e.error }
+
+// bash returns the command that runs a script. Kube-OVN starts each of its containers with bash, so every image has it.
+func bash(script string, args ...string) []string {
+	return append([]string{"bash", "-euo", "pipefail", "-c", script, "bash"}, args...)
 }
 
 // RunInCentral runs a command in an ovn-central pod, trying the southbound leader first.
@@ -69,7 +85,7 @@ func (f *Finder) RunInCentral(ctx context.Context, command ...string) (string, e
 	return "", err
 }
 
-// RunOnNode runs a command in a node's kube-ovn-cni, which has Open vSwitch's sockets and the pods' network namespaces.
+// RunOnNode runs a command in a node's kube-ovn-cni, which has Open vSwitch's programs and sockets.
 func (f *Finder) RunOnNode(ctx context.Context, node string, command ...string) (string, error) {
 	here := fields.Set{"spec.nodeName": node, "status.phase": "Running"}
 	list, err := f.Kube.CoreV1().Pods(f.KubeOVNNamespace).List(ctx, metav1.ListOptions{LabelSelector: "app=kube-ovn-cni", FieldSelector: here.String()})
@@ -84,7 +100,7 @@ func (f *Finder) RunOnNode(ctx context.Context, node string, command ...string) 
 
 // exec starts a command in a pod, and returns its standard input and output as a connection.
 func (f *Finder) exec(ctx context.Context, pod, container string, command ...string) (net.Conn, error) {
-	executor, err := f.executor(pod, &corev1.PodExecOptions{Container: container, Command: command, Stdin: true, Stdout: true, Stderr: true})
+	executor, err := f.executor(f.KubeOVNNamespace, pod, &corev1.PodExecOptions{Container: container, Command: command, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +112,7 @@ func (f *Finder) exec(ctx context.Context, pod, container string, command ...str
 		if err == nil {
 			err = errors.New("it has ended")
 		}
-		end(fmt.Errorf("%s: %w%s", command[0], err, stderr.suffix()))
+		end(fmt.Errorf("%s: %w%s", command[0], execError{err}, stderr.suffix()))
 		_ = far.Close() // Closing a pipe cannot fail.
 	}()
 	return &execConn{near, ctx, end}, nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/node/openflow"
+	"github.com/ovnlb/ovnlb/pkg/program/agent/probe"
 )
 
 // unquote reads a value as ovs-vsctl prints it, which is in quotes only where it needs them.
@@ -68,6 +69,17 @@ func (f *Finder) Groups(ctx context.Context, node, bridge string) (string, error
 	return f.RunOnNode(ctx, node, "ovs-ofctl", "--no-names", "--protocols=OpenFlow15", "--", "dump-groups", bridge)
 }
 
+// procNetScript prints files of /proc/net as a process in a network namespace has them. To enter the namespace would
+// take SYS_ADMIN, which kube-ovn-cni lacks from v1.17 on. A kernel without IPv6 lacks some of the files, so
+// cat may fail. A process can end at any time, so what it showed counts only if it is still there.
+const procNetScript = `for process in /proc/[0-9]*; do
+	[[ $process/ns/net -ef $1 ]] || continue
+	text=$(cd "$process/net" && cat "${@:2}" 2>/dev/null) || true
+	[[ $text && $process/ns/net -ef $1 ]] && echo "$text" && exit
+done
+echo "no process of the pod can be seen from here" >&2
+exit 1`
+
 // Sockets returns the files of /proc/net that are named, as the pod behind a logical port sees them.
 func (f *Finder) Sockets(ctx context.Context, node, port string, files ...string) (string, error) {
 	name, err := f.RunOnNode(ctx, node, "ovs-vsctl", "--bare", "--columns=_uuid", "find", "Interface", "external_ids:iface-id="+strconv.Quote(port))
@@ -82,9 +94,21 @@ func (f *Finder) Sockets(ctx context.Context, node, port string, files ...string
 	if err != nil {
 		return "", err
 	}
-	command := []string{"nsenter", "--net=" + unquote(path), "cat"}
-	for _, file := range files {
-		command = append(command, "/proc/net/"+file)
+	return f.RunOnNode(ctx, node, bash(procNetScript, append([]string{unquote(path)}, files...)...)...)
+}
+
+// conntrackScript prints the entries in a logical port's zone that match a pattern. It names
+// the control socket itself, since ovs-appctl trusts a pidfile only in the host's PID namespace.
+const conntrackScript = `run=${OVS_RUNDIR:-/var/run/openvswitch}
+zone=$(ovs-vsctl get Bridge br-int "external_ids:\"ct-zone-$1\"")
+ovs-appctl -t "$run/ovs-vswitchd.$(<"$run/ovs-vswitchd.pid").ctl" dpctl/dump-conntrack "zone=${zone//\"/}" | { grep -E "$2" || (($? == 1)); }`
+
+// Tracked returns the conntrack entries of a logical port that have one of some source ports.
+func (f *Finder) Tracked(ctx context.Context, node, port string, sourcePorts []uint16) ([]probe.Entry, error) {
+	var numbers []string
+	for _, number := range sourcePorts {
+		numbers = append(numbers, strconv.Itoa(int(number)))
 	}
-	return f.RunOnNode(ctx, node, command...)
+	dump, err := f.RunOnNode(ctx, node, bash(conntrackScript, port, "sport=("+strings.Join(numbers, "|")+"),")...)
+	return probe.ParseEntries(dump), err
 }

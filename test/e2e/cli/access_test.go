@@ -63,7 +63,15 @@ func accessSpecs() {
 		defer kubelets.Broken.Store(false)
 		r := ovnlb("explain", "svc/web", "--from=pod/client-0", "--ovn-nb-addr", l.NBSocket, "--ovn-sb-addr", l.SBSocket)
 		Expect(r).To(exit(0, "^No fault was found, but", "Not checked: node-flows .*cannot run", "Not checked: pipeline ", "Not checked: listener "))
-		Expect(r.Out).NotTo(ContainSubstring("Nothing is broken"))
+		Expect(r.Out).NotTo(ContainSubstring("The configuration is sound"))
+	})
+
+	It("gives the cause of a failed exec, and not its URL", func() {
+		kubelets.Down.Store(true)
+		defer kubelets.Down.Store(false)
+		r := ovnlb("explain", "svc/web", "--from=pod/client-0", "--ovn-nb-addr", l.NBSocket, "--ovn-sb-addr", l.SBSocket)
+		Expect(r).To(exit(0, `Not checked: pipeline \(ovn-trace in pod ovn-central-1: .{0,80}EOF.{0,20}\)`))
+		Expect(r.Out).NotTo(ContainSubstring("command="))
 	})
 
 	It("does not migrate back while it cannot read a node's flows", func() {

@@ -69,14 +69,17 @@ func explainSpecs() {
 		converge()
 		few := HaveField("Out", WithTransform(func(out string) int { return strings.Count(out, "\n") }, BeNumerically("<", 20)))
 		Expect(ovnlb("explain", "svc/many")).To(And(few, exit(0, "^No fault was found", "Not checked: node-flows, pipeline .*--from")))
-		Expect(ovnlb("explain", "svc/web", "--from=pod/client-0")).To(And(few, exit(0, "^Nothing is broken", "forwarded to 3 backends", `left out: .*\(not ready\)`)))
-		Expect(ovnlb("explain", "svc/shop", "--from=outside/"+underlay.Outside.V6().String())).To(And(few, exit(0, "^Nothing is broken", "announced by node-1")))
+		Expect(ovnlb("explain", "svc/web", "--from=pod/client-0")).To(And(few, exit(0, "^The configuration is sound", "forwarded to 3 backends", `left out: .*\(not ready\)`)))
+		Expect(ovnlb("explain", "svc/shop", "--from=outside/"+underlay.Outside.V6().String())).To(And(few, exit(0, "^The configuration is sound", "announced by node-1")))
+		Expect(ovnlb("explain", "svc/shop", "--from=outside/"+underlay.Outside.V4().String(), "--probe")).
+			To(And(few, exit(0, "^Connections are answered", "by frames on the bridge of node-1: 1 of 1 answered")))
 
 		By("taking an address for a name")
 		one := netip.AddrPortFrom(vips.V6(), 1007).String()
 		Expect(decode[explain.Report](ovnlb("explain", one, "--from=pod/client-0", "-o=json"))).
 			To(And(HaveField("Owner", "Service/default/many"), HaveField("Frontends", ConsistOf(HaveField("Address", one+"/TCP"))), HaveField("Unchecked", BeEmpty())))
 		Expect(ovnlb("explain", "203.0.113.10:81")).To(exit(1, "^Broken: SwitchLBRule/near has no port 81, only 80"))
+		Expect(ovnlb("explain", "203.0.113.10:80/UDP")).To(exit(1, "^Broken: SwitchLBRule/near has no UDP port 80, only 80/TCP"))
 		Expect(ovnlb("explain", "203.0.113.77")).To(exit(1, "^Broken: no Service or rule has the address 203.0.113.77"))
 		Expect(ovnlb("explain", "svc/web", "--from=outside")).To(exit(1, "^Broken: .* only for the pods of its VPC"))
 	})
@@ -87,7 +90,7 @@ func explainSpecs() {
 			fmt.Sprintf(`%s:80 +left out: on node-1, and the client's node has its own`, web[0].IPs.V4()),
 			fmt.Sprintf(`%s:80 +left out: not ready`, web[3].IPs.V4()),
 			`Row ovnlb/SwitchLBRule/near/tcp/(keyed-ipv4|local), in group ovnlb_ovn-cluster, on switch ovn-default, wire`,
-			`rendering: (keyed, because northd ignores|native, because northd honours) prefer_local_backend`, "Nothing is broken"))
+			`rendering: (keyed, because northd ignores|native, because northd honours) prefer_local_backend`, "The configuration is sound"))
 		Expect(ovnlb("explain", "svc", "shop", "--from", "node/node-1", "-o", "wide")).To(exit(0,
 			fmt.Sprintf(`outside traffic is let in at: node-1, node-2\n +from node-1: forwarded\n +%s:80 +reached\n.*left out`, shop[0].IPs.V4())))
 		h.Verify(h.From(l.Outside, h.Port80(underlay.Pool(0))).Reaches(shop[0]))
@@ -105,6 +108,13 @@ func explainSpecs() {
 		Eventually(ovnlb).WithArguments("explain", "slr/near", "--from=pod/client-1", "-o=wide").Should(exit(0, web[2].IPs.V4().String()+":80 +left out: failing its health check"))
 		h.Do(l.Sync())
 		expectTrueOfPackets("slr/near")
+	})
+
+	It("names the port on which the pod listens, and not the health check that fails for it", func() {
+		l.NeedHealthResults()
+		l.Given(h.Rule("astray", "vip: 203.0.113.12, selector: ['app:web'], ports: [{port: 80, targetPort: 8099}]"))
+		Eventually(ovnlb).WithArguments("list").Should(exit(0, `slr/astray .* 0/4 +in-sync`))
+		Expect(ovnlb("explain", "slr/astray")).To(exit(1, `^Broken: nothing listens on \S+:8099/TCP in pod web-\d, which listens on \S+:80,.*\n +Fix: Set targetPort`))
 	})
 
 	It("names the first thing that is broken for a client", func() {

@@ -1,5 +1,5 @@
-// Package kubelet answers the API server's exec requests for Kube-OVN's pods, by running
-// the real programs against the lab's databases and switches.
+// Package kubelet answers the API server's exec requests for Kube-OVN's pods, by running the real
+// programs against the lab's databases and switches. It can also run the containers of ovnlb's image.
 package kubelet
 
 import (
@@ -10,7 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"slices"
+	"os/exec"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -33,14 +33,20 @@ type Kubelet struct {
 	Served atomic.Int32
 	// Broken makes every command fail.
 	Broken atomic.Bool
+	// Down hangs up on the API server.
+	Down atomic.Bool
 
 	lab *lab.Lab
+	// programs is the directory that stands for the PATH of Kube-OVN's image.
+	programs string
+	// agents is nil until RunAgents.
+	agents atomic.Pointer[agents]
 }
 
 // Start serves until the suite or the container ends, and makes the Pod objects of ovn-central and kube-ovn-cni.
 // The first ovn-central is one that cannot be used, as a Raft follower cannot.
 func Start(l *lab.Lab) *Kubelet {
-	k := &Kubelet{lab: l}
+	k := &Kubelet{lab: l, programs: linkPrograms(l)}
 	server := httptest.NewTLSServer(k)
 	ginkgo.DeferCleanup(server.Close)
 	// The API server tries a node's Hostname address before its others.
@@ -74,6 +80,13 @@ func AddDaemonPod(l *lab.Lab, node *lab.Node) {
 }
 
 func (k *Kubelet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if k.Down.Load() {
+		panic(http.ErrAbortHandler)
+	}
+	if container, isLog := strings.CutPrefix(r.URL.Path, "/containerLogs/"); isLog {
+		_, _ = io.WriteString(w, k.agents.Load().log(container)) // The client may have gone.
+		return
+	}
 	if _, err := httpstream.Handshake(r, w, []string{remotecommand.StreamProtocolV4Name}); err != nil {
 		return
 	}
@@ -104,45 +117,50 @@ func (k *Kubelet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	status := metav1.Status{Status: metav1.StatusSuccess}
-	if err := k.exec(r, streams[corev1.StreamTypeStdin], streams[corev1.StreamTypeStdout]); err != nil {
+	if err := k.exec(r, streams); err != nil {
 		status = metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}
 	}
 	_ = json.NewEncoder(streams[corev1.StreamTypeError]).Encode(status)
 }
 
-func (k *Kubelet) exec(r *http.Request, stdin io.Reader, stdout io.Writer) error {
-	const central = "/exec/kube-system/ovn-central-1/ovn-central"
+func (k *Kubelet) exec(r *http.Request, streams map[string]httpstream.Stream) error {
 	argv := r.URL.Query()[corev1.ExecCommandParam]
-	line := strings.Join(argv, " ")
-	node := slices.IndexFunc(k.lab.Nodes, func(n *lab.Node) bool { return r.URL.Path == "/exec/kube-system/kube-ovn-cni-"+n.Name+"/cni-server" })
-	out, err := "", fmt.Errorf("cannot run %s in %s", line, r.URL.Path)
-	switch {
-	case k.Broken.Load():
-	case node >= 0:
-		out, err = k.lab.Nodes[node].Exec(argv...)
-	case r.URL.Path != central:
-	case line == "ncat -U /var/run/ovn/ovnnb_db.sock":
-		return k.relay(k.lab.NBSocket, stdin, stdout)
-	case line == "ncat -U /var/run/ovn/ovnsb_db.sock":
-		return k.relay(k.lab.SBSocket, stdin, stdout)
-	default:
-		out, err = k.lab.Run(argv[0], argv[1:]...)
+	container := strings.TrimPrefix(r.URL.Path, "/exec/")
+	run := k.runnerFor(container)
+	if run == nil || k.Broken.Load() {
+		return fmt.Errorf("cannot run %s in %s", argv[0], container)
 	}
-	_, _ = io.WriteString(stdout, out+"\n") // The client may have gone.
-	return err
+	cmd := &exec.Cmd{Args: argv, Stdout: streams[corev1.StreamTypeStdout], Stderr: streams[corev1.StreamTypeStderr]}
+	if stdin := streams[corev1.StreamTypeStdin]; stdin != nil {
+		k.Served.Add(1)
+		// With a pipe of its own, the command can end while the client still holds its input open.
+		pipe, err := cmd.StdinPipe()
+		if err != nil {
+			return err
+		}
+		go func() {
+			_, _ = io.Copy(pipe, stdin) // Either end may close first.
+			_ = pipe.Close()
+		}()
+	}
+	return run(cmd)
 }
 
-// relay plays ncat.
-func (k *Kubelet) relay(socket string, stdin io.Reader, stdout io.Writer) error {
-	database, err := net.Dial("unix", strings.TrimPrefix(socket, "unix:"))
-	if err != nil {
-		return err
+// runner runs a command, which has only its arguments and streams, as in one container.
+type runner func(*exec.Cmd) error
+
+// runnerFor takes NAMESPACE/POD/CONTAINER, and returns nil for a container that does not run.
+func (k *Kubelet) runnerFor(container string) runner {
+	if container == "kube-system/ovn-central-1/ovn-central" {
+		return k.runInCentral
 	}
-	k.Served.Add(1)
-	go func() {
-		_, _ = io.Copy(database, stdin)
-		_ = database.Close()
-	}()
-	_, _ = io.Copy(stdout, database) // Either end may close first.
+	for _, node := range k.lab.Nodes {
+		if container == "kube-system/kube-ovn-cni-"+node.Name+"/cni-server" {
+			return func(cmd *exec.Cmd) error { return k.runInCNI(node, cmd) }
+		}
+	}
+	if a := k.agents.Load(); a != nil {
+		return a.runnerFor(container)
+	}
 	return nil
 }
