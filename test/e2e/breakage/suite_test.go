@@ -1,4 +1,5 @@
 // Package breakage_test breaks a working Service in one way at a time, and holds what kubectl ovnlb explain says against packets.
+// It does the same for kubectl ovnlb check.
 package breakage_test
 
 import (
@@ -33,7 +34,7 @@ func TestBreakage(t *testing.T) { Run(t, "Breakage") }
 var _ = l.Register(lab.Options{}, func() {
 	n1, n2 := l.Nodes[0], l.Nodes[1]
 	Do(l.StartDaemons(lab.ProgramOptions{}))
-	wire = Must(l.AddSubnet(lab.SubnetSpec{Name: "wire", CIDR: lab.UnderlayCIDR, Provider: "provider", U2O: true, EnableExternalLBAddress: true}))
+	wire = Must(l.AddSubnet(lab.SubnetSpec{Name: "wire", CIDR: lab.UnderlayCIDR, Provider: "provider", VLAN: 100, U2O: true, EnableExternalLBAddress: true}))
 	Must(l.AddSubnet(lab.SubnetSpec{Name: "clients", CIDR: "10.31.0.0/24,fd00:10:31::/64"}))
 	Must(l.AddSubnet(lab.SubnetSpec{Name: "tenant-net", CIDR: "10.30.0.0/24,fd00:10:30::/64", VPC: "tenant"}))
 	pods := Must(l.AddPods(
@@ -42,7 +43,9 @@ var _ = l.Register(lab.Options{}, func() {
 		lab.PodSpec{Name: "client", Node: n2, Subnet: "clients"},
 		lab.PodSpec{Name: "stranger", Node: n2, Subnet: "tenant-net"}))
 	web, shop, client, stranger = pods[0], pods[1], pods[2], pods[3]
-	kubelet.Start(l.Lab)
+	kubelet.Start(l.Lab).RunAgents()
+	Do(l.Apply("{apiVersion: v1, kind: Namespace, metadata: {name: " + strict + ", labels: {pod-security.kubernetes.io/enforce: restricted}}}"))
+	relayAPI()
 	for _, node := range l.Nodes {
 		kubelet.AddDaemonPod(l.Lab, node)
 	}
@@ -51,7 +54,12 @@ var _ = l.Register(lab.Options{}, func() {
 		lab.MetalLBNamespace, wire.Pool(0).V4(), wire.Pool(15).V4(), wire.Pool(0).V6(), wire.Pool(15).V6())))
 	// The tool reads the settings of the controller that the manifests describe.
 	Must(l.Kubectl("--namespace=kube-system", "create", "configmap", "ovnlb", "--from-literal=OVN_NB_ADDR="+l.NBAddr, "--from-literal=OVN_SB_ADDR="+l.SBAddr))
-	l.Controller = Must(l.StartController(lab.ProgramOptions{}))
+	flags := []string{PreferLocal, "--strict-internal-traffic-policy"}
+	for _, flag := range flags {
+		Must(l.Kubectl("--namespace=kube-system", "patch", "deployment", "ovnlb-controller", "--type=json",
+			fmt.Sprintf(`--patch=[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": %q}]`, flag)))
+	}
+	l.Controller = Must(l.StartController(lab.ProgramOptions{Args: flags}))
 	Do(l.Controller.WaitReady())
 })
 
@@ -63,6 +71,8 @@ type trial struct {
 	from         *lab.Pod
 	request      lab.Request
 	announcement *lab.Announcement
+	// probing has the tool make connections.
+	probing bool
 }
 
 var trials int
@@ -72,9 +82,9 @@ func newTrial(w way, index int) *trial {
 	GinkgoHelper()
 	trials++
 	chance := rand.New(rand.NewPCG(uint64(GinkgoRandomSeed()), uint64(index)))
-	t := &trial{name: fmt.Sprint("trial-", trials), backend: web, from: client}
+	t := &trial{name: fmt.Sprint("trial-", trials), backend: web, from: client, probing: w.probe || w.cause == ""}
 	protocol := lab.TCP
-	if chance.IntN(2) == 0 {
+	if chance.IntN(2) == 0 && !w.probe {
 		protocol = lab.UDP
 	}
 	spec := fmt.Sprintf("ports: [{name: main, port: 8000, targetPort: 80, protocol: %s}], ", protocol)
@@ -120,7 +130,15 @@ func (t *trial) explain(subject string) string {
 	if t.from != nil {
 		from = "pod/" + t.from.Name
 	}
-	return tool("explain", subject, "--from="+from)
+	return tool("explain", subject, "--from="+from, "--protocol="+string(t.request.Protocol), fmt.Sprint("--probe=", t.probing))
+}
+
+// proof is what the tool says of connections that work. Conntrack does not show the answer to a frame of UDP.
+func (t *trial) proof() string {
+	if t.from == nil && t.request.Protocol == lab.UDP {
+		return `(?m)^Not checked: probe .* reaches the backend .* on node-1`
+	}
+	return `(?m)^Connections are answered`
 }
 
 func tool(args ...string) string {
@@ -144,11 +162,15 @@ var _ = Describe("explain", func() {
 			if w.cause == "" {
 				Do(l.Sync())
 				Verify(t.packets().Reaches(t.backend))
-				Eventually(t.explain).WithArguments(subject).Should(And(HaveSuffix("exit 0"), Not(ContainSubstring("Broken"))))
+				Eventually(t.explain).WithArguments(subject).Should(And(HaveSuffix("exit 0"), MatchRegexp(t.proof())))
 				return
 			}
 			Eventually(t.answerers).ShouldNot(ContainElement(t.backend.Name))
 			Eventually(t.explain).WithArguments(subject).Should(And(HaveSuffix("exit 1"), MatchRegexp(`(?m)^Broken: .*`+w.cause+`.*\n +Fix: \S`)))
+			if w.probe {
+				t.probing = false
+				Expect(t.explain(subject)).To(And(HavePrefix("The configuration is sound. No connection was tried"), HaveSuffix("exit 0")))
+			}
 			if w.doctor != "" {
 				Expect(tool("doctor")).To(MatchRegexp(w.doctor))
 			}

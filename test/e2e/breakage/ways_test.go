@@ -2,10 +2,12 @@ package breakage_test
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
@@ -17,14 +19,19 @@ type way struct {
 	name string
 	// outside says that the client is the outside host, and byName that the address may be gone.
 	outside, byName bool
+	// probe says that only packets can show the cause. They are TCP's, since a UDP server need not answer.
+	probe bool
 	// cause is a pattern for what is broken, or empty if packets still pass. doctor is one for what that must say.
 	cause, doctor string
 	apply         func(*trial)
 }
 
+// unchecked turns a rule's health checks off.
+const unchecked = `ovn.kubernetes.io/service_health_check: "false"`
+
 func ways() []way {
 	var all []way
-	for _, some := range [][]way{waysOfObjects(), waysOfPolicy(), waysOfOVN(), waysFromOutside()} {
+	for _, some := range [][]way{waysOfObjects(), waysOfPolicy(), waysOfOVN(), waysFromOutside(), waysOfPackets()} {
 		all = append(all, some...)
 	}
 	return all
@@ -89,7 +96,15 @@ func waysOfObjects() []way {
 			Do(web.StopServing())
 			DeferCleanup(web.ResumeServing)
 		}},
-		{name: "the Service's port has changed", cause: "has no port 8000, only 8001", apply: (*trial).changePort},
+		{name: "the Service's port has changed", cause: "has no ... port 8000, only 8001", apply: (*trial).changePort},
+		{name: "the client has another protocol", cause: `has no (TCP port 8000, only 8000/UDP|UDP port 8000, only 8000/TCP)`, apply: func(t *trial) {
+			t.request.Protocol = map[corev1.Protocol]corev1.Protocol{lab.TCP: lab.UDP, lab.UDP: lab.TCP}[t.request.Protocol]
+		}},
+		{name: "a rule's VIP is in the client's Subnet, and has no Vip", cause: "is inside the Subnet clients, .* only if a Vip", apply: func(t *trial) {
+			t.request = lab.To(t.request.Protocol, t.like(IPs("10.31.0.200", "fd00:10:31::200")), 80)
+			l.Given(Rule(t.name, fmt.Sprintf(`vip: "%s", selector: ["app:web"], ports: [{port: 80, protocol: %s}]`, t.vip(), t.request.Protocol), unchecked))
+			l.AwaitAddresses(RuleOwner(t.name), []netip.Addr{t.vip()}, web)
+		}},
 		{name: "the Service is deleted", cause: "no Service or rule has the address", apply: func(t *trial) { Must(l.Kubectl("delete", "service", t.name)) }},
 		{name: "the Service is another proxy's", byName: true, cause: "service-proxy-name", apply: func(t *trial) {
 			Must(l.Kubectl("label", "service", t.name, "service.kubernetes.io/service-proxy-name=other"))
