@@ -18,9 +18,9 @@ import (
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
-	"github.com/ovnlb/ovnlb/pkg/controller/checks"
 	"github.com/ovnlb/ovnlb/pkg/controller/events"
 	"github.com/ovnlb/ovnlb/pkg/controller/leader"
+	"github.com/ovnlb/ovnlb/pkg/controller/nodecheck"
 	"github.com/ovnlb/ovnlb/pkg/controller/rules"
 	"github.com/ovnlb/ovnlb/pkg/controller/vpcdns"
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -155,7 +155,7 @@ func (c *Controller) lead(ctx context.Context, term *leader.Term, eventQueue *ev
 	defer reporter.Reset()
 	addresses := &resolve.AddressIndex{}
 	objects := rules.NewWriter(c.client, c.store, reporter)
-	checker := checks.NewWriter(c.client, c.store, c.metrics.checkedBackends)
+	checker := nodecheck.NewWriter(c.client, c.store, c.metrics.checkedBackends)
 	var group sync.WaitGroup
 	defer group.Wait()
 	ctx, cancel := context.WithCancel(ctx)

@@ -9,9 +9,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/node/healthcheck"
 	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
-	"github.com/ovnlb/ovnlb/pkg/node/probe"
 )
 
 // stallTime is how long the switch, or this program, may be held up before the silence of a backend proves nothing.
@@ -29,7 +29,7 @@ type checker struct {
 	flowsVersion atomic.Uint64
 
 	mu     sync.Mutex
-	prober *probe.Prober
+	prober *healthcheck.Prober
 	idle   bool
 	// channel is nil while there is no connection to the bridge.
 	channel *ovs.Channel
@@ -41,17 +41,19 @@ type checker struct {
 
 func newChecker(m *metrics, wakeIntegration chan<- struct{}) *checker {
 	c := &checker{metrics: m, wakeIntegration: wakeIntegration, wakeReport: make(chan struct{}, 1), wakeTicker: make(chan struct{}, 1), idle: true}
-	c.prober = probe.New(c)
+	c.prober = healthcheck.New(c)
 	return c
 }
 
-// Probed implements probe.Observer.
-func (c *checker) Probed(result probe.Result) { c.metrics.probes.WithLabelValues(string(result)).Inc() }
+// Probed implements healthcheck.Observer.
+func (c *checker) Probed(result healthcheck.Result) {
+	c.metrics.probes.WithLabelValues(string(result)).Inc()
+}
 
-// VerdictsChanged implements probe.Observer.
+// VerdictsChanged implements healthcheck.Observer.
 func (c *checker) VerdictsChanged() { signal(c.wakeReport) }
 
-// FlowsChanged implements probe.Observer.
+// FlowsChanged implements healthcheck.Observer.
 func (c *checker) FlowsChanged() {
 	c.flowsVersion.Add(1)
 	signal(c.wakeIntegration)
@@ -104,7 +106,7 @@ func (c *checker) followBridge() {
 func (c *checker) listen(ctx context.Context, flows ovs.Flows, bridge string) {
 	for ctx.Err() == nil {
 		connected, disconnect := context.WithCancel(ctx)
-		channel, err := flows.Dial(connected, bridge, probe.ControllerID)
+		channel, err := flows.Dial(connected, bridge, healthcheck.ControllerID)
 		if err == nil {
 			c.setChannel(channel)
 			err = channel.Receive(c)
@@ -129,7 +131,7 @@ func (c *checker) Echoed() { c.locked(func() { c.asked = time.Time{} }) }
 
 // probe sends the probes that are due, until ctx ends.
 func (c *checker) probe(ctx context.Context) {
-	ticker := time.NewTicker(probe.TickInterval)
+	ticker := time.NewTicker(healthcheck.TickInterval)
 	defer ticker.Stop()
 	var batch ovs.Batch
 	for {

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/ovnlb/ovnlb/pkg/node/probe"
+	"github.com/ovnlb/ovnlb/pkg/node/healthcheck"
 	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
@@ -59,7 +59,7 @@ func newMetrics(registry prometheus.Registerer, d *Daemon) *metrics {
 			"Comparisons that could not be finished; the log says why."),
 		staleRoutes: counter("ovnlb_daemon_udp_flushes_total", "Times that a port's UDP flows to a VIP were taken off a stale backend."),
 	}
-	for _, result := range []probe.Result{probe.Success, probe.Failure, probe.Unsent} {
+	for _, result := range []healthcheck.Result{healthcheck.Success, healthcheck.Failure, healthcheck.Unsent} {
 		m.probes.WithLabelValues(string(result))
 	}
 	m.bundles.WithLabelValues("committed")

@@ -167,7 +167,7 @@ func (d *diagnosis) backends(f *lb.Frontend) {
 	case verdict == lb.Reject:
 		var states []string
 		for _, e := range f.Endpoints {
-			states = append(states, e.State.String())
+			states = append(states, stateOf(&e))
 		}
 		_, fix := doctor.Advise(lb.NoBackends)
 		d.add(doctor.Error, fix, "every backend of %s is %s, so connections are refused", f.Address, doctor.Some(states))

@@ -367,7 +367,7 @@ func unused(f *lb.Frontend, node lb.Node, intended []netip.AddrPort, answer Answ
 func whyNot(f *lb.Frontend, e *lb.Endpoint, node lb.Node) string {
 	switch {
 	case e.State > lb.Draining:
-		return e.State.String()
+		return stateOf(e)
 	case f.Locality == lb.LocalOnly && e.Node != node.Name:
 		return fmt.Sprintf("on %s, and internalTrafficPolicy is Local", cmp.Or(e.Node, "no node"))
 	case e.State == lb.Draining:
@@ -378,4 +378,12 @@ func whyNot(f *lb.Frontend, e *lb.Endpoint, node lb.Node) string {
 		return "its topology hints are for another node or zone"
 	}
 	return fmt.Sprintf("on %s, and the client's node has its own", cmp.Or(e.Node, "no node"))
+}
+
+// stateOf adds to an endpoint's State why it fails its health check, if it does.
+func stateOf(e *lb.Endpoint) string {
+	if e.State == lb.Failing && e.Health != nil && e.Health.Reason != "" {
+		return e.State.String() + " (" + e.Health.Reason + ")"
+	}
+	return e.State.String()
 }

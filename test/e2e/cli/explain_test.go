@@ -112,7 +112,6 @@ func explainSpecs() {
 	})
 
 	It("names the port on which the pod listens, and not the health check that fails for it", func() {
-		l.NeedHealthResults()
 		l.Given(h.Rule("astray", "vip: 203.0.113.12, selector: ['app:web'], ports: [{port: 80, targetPort: 8099}]"))
 		Eventually(ovnlb).WithArguments("list").Should(exit(0, `slr/astray .* 0/4 +in-sync`))
 		Expect(ovnlb("explain", "slr/astray")).To(exit(1, `^Broken: nothing listens on \S+:8099/TCP in pod web-\d, which listens on \S+:80,.*\n +Fix: Set targetPort`))

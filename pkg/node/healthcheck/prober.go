@@ -1,6 +1,6 @@
-// Package probe health-checks a node's backends. It sends frames straight to their ports on the integration bridge, and
+// Package healthcheck probes a node's backends. It sends frames straight to their ports on the integration bridge, and
 // its flows take the answers before OVN does. So no VPC, policy or route is in the way. It has no clock and does no I/O.
-package probe
+package healthcheck
 
 import (
 	"cmp"

@@ -1,5 +1,5 @@
-// Package checks hands rules' health checks to the daemons, in one NodeCheck for each node.
-package checks
+// Package nodecheck hands rules' health checks to the daemons, in one NodeCheck for each node.
+package nodecheck
 
 import (
 	"cmp"
