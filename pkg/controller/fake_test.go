@@ -49,6 +49,8 @@ func (*fakeDatabase) RouterMAC(string, string) lb.MAC                  { return 
 func (*fakeDatabase) DiffSwitches(ovn.Attachments) []northbound.Change { return nil }
 func (*fakeDatabase) Token() string                                    { return "" }
 
+func (*fakeDatabase) Counts() (rows, variables int) { return 0, 0 }
+
 func (*fakeDatabase) HoldsFence() bool { return true }
 
 func (*fakeDatabase) Fence(context.Context, string, func(context.Context) error) error { return nil }

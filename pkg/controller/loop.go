@@ -31,6 +31,7 @@ const resyncInterval = 10 * time.Minute
 type Database interface {
 	ovn.Database
 	Owners() []lb.Owner
+	Counts() (rows, variables int)
 	Served(lb.Owner) lb.Served
 	OnRouterWith(ports []string) []lb.Owner
 	RouterMAC(vpc, subnet string) lb.MAC

@@ -49,7 +49,7 @@ var (
 	causeConflict   = &kube.Cause{Other: "another owner took or gave up an address"}
 	causePaced      = &kube.Cause{Other: "its turn to make northd recompute"}
 	causeFeatures   = &kube.Cause{Other: "what OVN can do changed"}
-	causePort       = &kube.Cause{Other: "a port's binding or health changed"}
+	causePort       = &kube.Cause{Other: "a port's binding changed"}
 	causeChassis    = &kube.Cause{Other: "a chassis changed"}
 	causeNodes      = &kube.Cause{Other: "the nodes changed"}
 	causeRouterPort = &kube.Cause{Other: "a router's port changed"}

@@ -30,6 +30,20 @@ var batchLimits = [laneCount]batchLimit{
 	urgent: {owners: 2000, deciding: 50 * time.Millisecond, bytes: 1 << 20},
 }
 
+// rowsPerBulkBatch scales the bulk lane's batches. A transaction that adds rows costs OVN as much as the whole group,
+// so with batches of one size a cold start would take the square of the cluster's size.
+const rowsPerBulkBatch = 10_000
+
+func (l *Loop) limitOf(from lane) batchLimit {
+	limit := batchLimits[from]
+	if from != bulk {
+		return limit
+	}
+	rows, _ := l.Database.Counts()
+	scale := max(1, rows/rowsPerBulkBatch)
+	return batchLimit{scale * limit.owners, time.Duration(scale) * limit.deciding, scale * limit.bytes}
+}
+
 // manyVariables is the most that an owner can have and still be decided within an urgent batch's time.
 const manyVariables = 10_000
 
@@ -64,7 +78,7 @@ func (l *Loop) inputs() ovn.Inputs {
 
 // sync decides one batch of a lane's owners, and writes what differs in one transaction.
 func (l *Loop) sync(ctx context.Context, from lane) {
-	began, limit := time.Now(), batchLimits[from]
+	began, limit := time.Now(), l.limitOf(from)
 	var jobs []*job
 	inBatch := map[lb.Owner]bool{}
 	size := 0

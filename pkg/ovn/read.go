@@ -13,6 +13,9 @@ import (
 // ParseBackends reads a value of a row's vips, and skips what does not parse.
 func ParseBackends(list string) []netip.AddrPort {
 	var backends []netip.AddrPort
+	if list != "" {
+		backends = slices.Grow(backends, strings.Count(list, ",")+1)
+	}
 	for text := range strings.SplitSeq(list, ",") {
 		if backend, err := netip.ParseAddrPort(strings.TrimSpace(text)); err == nil {
 			backends = append(backends, backend)

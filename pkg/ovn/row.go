@@ -99,7 +99,11 @@ func bracketed(ip netip.Addr) string {
 
 // join is the form of a list of backends in vips.
 func join(backends []netip.AddrPort) string {
-	text := make([]byte, 0, 22*len(backends))
+	longest := len("255.255.255.255:65535,")
+	if len(backends) > 0 && backends[0].Addr().Is6() {
+		longest = len("[ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff]:65535,")
+	}
+	text := make([]byte, 0, longest*len(backends))
 	for i, backend := range backends {
 		if i > 0 {
 			text = append(text, ',')

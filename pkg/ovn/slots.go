@@ -98,26 +98,30 @@ func assignSlots(before, entries []netip.AddrPort, most int) []netip.AddrPort {
 	if len(entries) <= 1 {
 		return entries
 	}
-	shares := make(map[netip.AddrPort]share, len(entries))
-	for _, backend := range entries {
-		shares[backend] = share{due: shares[backend].due + 1}
+	shares, all := make(map[netip.AddrPort]*share, len(entries)), make([]share, len(entries))
+	for i, backend := range entries {
+		s := shares[backend]
+		if s == nil {
+			s = &all[i]
+			shares[backend] = s
+		}
+		s.due++
 	}
 	slots := resizeSlots(before, shares, max(len(entries), min(most, max(minSlots, slotsPerEntry*len(entries)))))
 	spare := len(slots)
-	for backend, s := range shares {
-		s.due = s.due * len(slots) / len(entries)
-		shares[backend], spare = s, spare-s.due
+	for i := range all {
+		all[i].due = all[i].due * len(slots) / len(entries)
+		spare -= all[i].due
 	}
 	take := func(backend netip.AddrPort) bool {
-		s, wanted := shares[backend]
-		if !wanted || s.taken > s.due || s.taken == s.due && spare == 0 {
+		s := shares[backend]
+		if s == nil || s.taken > s.due || s.taken == s.due && spare == 0 {
 			return false
 		}
 		if s.taken == s.due {
 			spare--
 		}
 		s.taken++
-		shares[backend] = s
 		return true
 	}
 	var free []int
@@ -140,13 +144,11 @@ func assignSlots(before, entries []netip.AddrPort, most int) []netip.AddrPort {
 type share struct{ due, taken int }
 
 // resizeSlots returns a copy of before, with empty slots at its end if it has fewer than least.
-func resizeSlots(before []netip.AddrPort, wanted map[netip.AddrPort]share, least int) []netip.AddrPort {
+func resizeSlots(before []netip.AddrPort, wanted map[netip.AddrPort]*share, least int) []netip.AddrPort {
 	size := len(before)
 	// Dropping the last slot moves only that slot's clients.
-	for ; size > least; size-- {
-		if _, stays := wanted[before[size-1]]; stays {
-			break
-		}
+	for size > least && wanted[before[size-1]] == nil {
+		size--
 	}
 	slots := make([]netip.AddrPort, max(size, least))
 	copy(slots, before)
