@@ -35,6 +35,7 @@ type checker struct {
 	channel *ovs.Channel
 	// installed is our flows on the bridge, or nil while they are not known.
 	installed openflow.Table
+	restoring bool
 	// asked is when the switch was sent an echo request that it has not answered, and ticked is the time of the last tick.
 	asked, ticked time.Time
 }
@@ -78,7 +79,14 @@ func (c *checker) flows() (flows openflow.Table) {
 	return flows
 }
 
-func (c *checker) setPorts(numbers map[string]int) { c.locked(func() { c.prober.SetPorts(numbers) }) }
+func (c *checker) setLayout(layout *ovs.Layout) {
+	ports, restoring := layout.LogicalPorts(), layout.IsRestoring()
+	c.locked(func() {
+		c.prober.SetPorts(ports)
+		c.restoring = restoring
+		c.followBridge()
+	})
+}
 
 func (c *checker) setInstalled(flows openflow.Table) {
 	c.locked(func() {
@@ -95,7 +103,7 @@ func (c *checker) setChannel(channel *ovs.Channel) {
 }
 
 func (c *checker) followBridge() {
-	if c.channel == nil {
+	if c.channel == nil || c.restoring {
 		c.prober.SetInstalled(nil)
 	} else {
 		c.prober.SetInstalled(c.installed)

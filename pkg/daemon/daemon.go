@@ -194,7 +194,7 @@ func (d *Daemon) followIntegration(ctx context.Context, layout *ovs.Layout, chan
 			group.Go(func() { d.flushConntrack(current, bridge) })
 		}
 		for ctx.Err() == nil && layout.Integration() == bridge {
-			d.checker.setPorts(layout.LogicalPorts())
+			d.checker.setLayout(layout)
 			select {
 			case <-ctx.Done():
 			case <-changed:

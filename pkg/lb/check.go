@@ -150,7 +150,7 @@ func (b *Balancer) Healths() map[Address]Health {
 	return healths
 }
 
-// Target is a rule's backend, and the logical port that has its address.
+// Target is a rule's backend, and its logical port, if it has one of its own.
 type Target struct {
 	Port    string
 	Address Address

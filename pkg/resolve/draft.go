@@ -27,7 +27,7 @@ type draft struct {
 	// tuning is a rule's, and timing is the default for its checks.
 	tuning cluster.Tuning
 	timing lb.Timing
-	// weighted means that some backend was given a weight.
+	// weighted means that the backends differ in weight.
 	weighted bool
 	// overProbed means that the owner is past lb.MaxProbes.
 	overProbed bool
@@ -123,6 +123,8 @@ func (d *draft) endpointOf(f *lb.Frontend, b *backend, target uint16) lb.Endpoin
 	}
 	if d.request.Rule != nil && e.State <= lb.Draining {
 		d.checkHealth(&e, b, f.Address.Protocol)
+	} else if d.request.Rule != nil && e.State == lb.NotReady {
+		d.keepFailure(&e, f.Address.Protocol)
 	}
 	applyWeight(&e, b.weight, f.Locality)
 	return e

@@ -75,10 +75,7 @@ func (r *resolution) siteOf(b *backend, port *cluster.SwitchPort) *probeSite {
 // checkHealth takes a rule's endpoint out if it does not run or fails its check. While that is not known, the state
 // stored in the rows applies.
 func (d *draft) checkHealth(e *lb.Endpoint, b *backend, protocol lb.Protocol) {
-	target := lb.Target{Address: lb.Address{AddrPort: e.Backend, Protocol: protocol}}
-	if b.site != nil {
-		target.Port = b.site.port.Name
-	}
+	target := targetOf(e, protocol)
 	wasUnhealthy := d.stored.Unhealthy[target]
 	// Kubernetes says whether a selected pod runs. Of a listed one, only its port's binding does.
 	followsBinding := d.request.Rule.Selector == nil && b.port != nil && d.observations.State() != lb.SouthboundOff
@@ -106,6 +103,18 @@ func (d *draft) checkHealth(e *lb.Endpoint, b *backend, protocol lb.Protocol) {
 	d.out.Unhealthy = append(d.out.Unhealthy, target)
 }
 
+// keepFailure remembers that a backend which is not ready had failed, so that it must pass before it comes back.
+func (d *draft) keepFailure(e *lb.Endpoint, protocol lb.Protocol) {
+	if target := targetOf(e, protocol); d.request.Rule.HealthChecked() && d.stored.Unhealthy[target] {
+		d.out.Unhealthy = append(d.out.Unhealthy, target)
+	}
+}
+
+// targetOf has no port for a floating address, whichever holds it. So one that has failed stays out until a holder passes.
+func targetOf(e *lb.Endpoint, protocol lb.Protocol) lb.Target {
+	return lb.Target{Port: e.Port, Address: lb.Address{AddrPort: e.Backend, Protocol: protocol}}
+}
+
 // isStopped reports whether no node runs a listed backend's port.
 func (d *draft) isStopped(b *backend, target lb.Target) bool {
 	binding := d.observations.Binding(b.port.Name)
@@ -125,6 +134,9 @@ func (d *draft) isStopped(b *backend, target lb.Target) bool {
 
 // healthOf adds a backend's check to the owner's, and returns the verdict on it.
 func (d *draft) healthOf(b *backend, target lb.Target) lb.Health {
+	if b.site == nil && d.observations.State() == lb.SouthboundStale && d.stored.Unhealthy[target] {
+		return lb.Health{Result: lb.Pending, Reason: "the southbound database, which knows the address's holder, is away"}
+	}
 	if why := d.whyUnchecked(b, target.Address.Protocol); why != "" {
 		return lb.Health{Result: lb.Unchecked, Reason: why}
 	}

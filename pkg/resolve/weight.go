@@ -9,10 +9,15 @@ import (
 
 // weighBackends gives each backend the weight that its rule names, or else the one that its slice names.
 func (d *draft) weighBackends() {
+	var first uint8
 	for i := range d.backends {
 		b := &d.backends[i]
 		b.weight = cmp.Or(d.tuning.Weights.Of(b.IP, b.port), b.Weight)
-		d.weighted = d.weighted || b.weight.Given
+		// A backend of weight 0 is in no list, and so lengthens none.
+		if value := cmp.Or(b.weight, cluster.Weight{Value: 1}).Value; value > 0 {
+			first = cmp.Or(first, value)
+			d.weighted = d.weighted || value != first
+		}
 	}
 }
 

@@ -51,6 +51,9 @@ func flowsOf(check lb.Check, port int) openflow.Table {
 		// The error may be about a datagram of the real gateway's.
 		flows[match(append(unreachable, backend, source, notCopied)...)] = copyAndGoOn
 		flows[match("dl_dst="+sourceMAC.String())] = take
+		if check.Source.Is4() {
+			flows[match("icmp", "icmp_type=0", backend, source, notCopied)] = copyAndGoOn
+		}
 	}
 	ours := fmt.Sprintf("tp_dst=%#x/%#x", firstSourcePort, 1<<16-sourcePorts)
 	flows[match(transport+family, backend, source, fmt.Sprint("tp_src=", check.Backend.Port()), ours)] = take

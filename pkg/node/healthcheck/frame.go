@@ -10,8 +10,12 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// sourceLinkLocal is the address of sourceMAC in neighbour discovery.
-var sourceLinkLocal = netip.MustParseAddr("fe80::6f:76ff:fe6e:6c62")
+// These are the addresses of sourceMAC in ARP and in neighbour discovery. The gateway's would make the backend take our
+// MAC for the gateway's, and 0.0.0.0 would look like a conflict to a VM that is claiming its address.
+var (
+	linkLocal4 = netip.MustParseAddr("169.254.111.118")
+	linkLocal6 = netip.MustParseAddr("fe80::6f:76ff:fe6e:6c62")
+)
 
 // encoder builds frames. Each is valid until the next.
 type encoder struct{ buffer gopacket.SerializeBuffer }
@@ -29,15 +33,14 @@ func (e *encoder) frame(to lb.MAC, kind layers.EthernetType, inner ...gopacket.S
 	return e.buffer.Bytes()
 }
 
-// packet has the hop limit that neighbour discovery demands.
 func (e *encoder) packet(check *lb.Check, from netip.Addr, protocol layers.IPProtocol, header transport, payload gopacket.SerializableLayer) []byte {
-	source, destination := from.AsSlice(), check.Backend.Addr().AsSlice()
 	if from.Is4() {
-		ip := &layers.IPv4{Version: 4, TTL: 255, Flags: layers.IPv4DontFragment, Protocol: protocol, SrcIP: source, DstIP: destination}
+		ip := ipv4(from, check.Backend.Addr(), protocol)
 		_ = header.SetNetworkLayerForChecksum(ip) // It fails only for a layer that is not IP.
 		return e.frame(check.MAC, layers.EthernetTypeIPv4, ip, header, payload)
 	}
-	ip := &layers.IPv6{Version: 6, HopLimit: 255, NextHeader: protocol, SrcIP: source, DstIP: destination}
+	// Neighbour discovery demands this hop limit.
+	ip := &layers.IPv6{Version: 6, HopLimit: 255, NextHeader: protocol, SrcIP: from.AsSlice(), DstIP: check.Backend.Addr().AsSlice()}
 	_ = header.SetNetworkLayerForChecksum(ip)
 	return e.frame(check.MAC, layers.EthernetTypeIPv6, ip, header, payload)
 }
@@ -52,18 +55,27 @@ func (e *encoder) datagram(check *lb.Check, sourcePort uint16) []byte {
 	return e.packet(check, check.Source, layers.IPProtocolUDP, header, gopacket.Payload(nil))
 }
 
-// solicitation asks for the backend's MAC. It does not come from the gateway's address, since the backend would then
-// take our MAC for the gateway's.
+// ping is for an IPv4 backend that answers no ARP from an address to which it has no route.
+func (e *encoder) ping(check *lb.Check) []byte {
+	header := &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(layers.ICMPv4TypeEchoRequest, 0), Id: ControllerID}
+	return e.frame(check.MAC, layers.EthernetTypeIPv4, ipv4(check.Source, check.Backend.Addr(), layers.IPProtocolICMPv4), header)
+}
+
+func ipv4(from, to netip.Addr, protocol layers.IPProtocol) *layers.IPv4 {
+	return &layers.IPv4{Version: 4, TTL: 64, Flags: layers.IPv4DontFragment, Protocol: protocol, SrcIP: from.AsSlice(), DstIP: to.AsSlice()}
+}
+
+// solicitation asks for the backend's MAC.
 func (e *encoder) solicitation(check *lb.Check) []byte {
 	target := check.Backend.Addr().AsSlice()
 	if check.Source.Is4() {
 		return e.frame(check.MAC, layers.EthernetTypeARP, &layers.ARP{
 			AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: layers.ARPRequest,
-			SourceHwAddress: sourceMAC[:], SourceProtAddress: make([]byte, 4), DstHwAddress: make([]byte, 6), DstProtAddress: target,
+			SourceHwAddress: sourceMAC[:], SourceProtAddress: linkLocal4.AsSlice(), DstHwAddress: make([]byte, 6), DstProtAddress: target,
 		})
 	}
 	header := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeNeighborSolicitation, 0)}
-	return e.packet(check, sourceLinkLocal, layers.IPProtocolICMPv6, header, &layers.ICMPv6NeighborSolicitation{
+	return e.packet(check, linkLocal6, layers.IPProtocolICMPv6, header, &layers.ICMPv6NeighborSolicitation{
 		TargetAddress: target, Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptSourceAddress, Data: sourceMAC[:]}},
 	})
 }
@@ -76,15 +88,15 @@ const (
 	segmentAnswer
 	datagramAnswer
 	unreachableAnswer
-	// advertisement gives the MAC of an address, and question asks for it.
-	advertisement
+	// signOfLife answers a solicitation or a ping, and question asks for the MAC of an address.
+	signOfLife
 	question
 )
 
 // answer is a frame from a backend.
 type answer struct {
 	kind answerKind
-	// backend has only an IP in an advertisement or a question, and it is the one that they are about.
+	// backend has only an IP in a signOfLife or a question, and it is the one that they are about.
 	backend    netip.AddrPort
 	sourcePort uint16
 	segment    *layers.TCP
@@ -128,8 +140,11 @@ func (d *decoder) decode(frame []byte) answer {
 		if d.arp.Operation == layers.ARPRequest {
 			return about(question, d.arp.DstProtAddress)
 		}
-		return about(advertisement, d.arp.SourceProtAddress)
+		return about(signOfLife, d.arp.SourceProtAddress)
 	case layers.LayerTypeICMPv4:
+		if d.icmpv4.TypeCode.Type() == layers.ICMPv4TypeEchoReply {
+			return about(signOfLife, d.ipv4.SrcIP)
+		}
 		if quoted := d.icmpv4.Payload; d.icmpv4.TypeCode.Type() == layers.ICMPv4TypeDestinationUnreachable && len(quoted) > 0 {
 			return unreachable(from, quoted, 9, 4*int(quoted[0]&0xf))
 		}
@@ -148,7 +163,7 @@ func (d *decoder) decodeICMPv6(from netip.Addr) answer {
 	case layers.ICMPv6TypeNeighborSolicitation:
 		return about(question, body[:addressSize])
 	case layers.ICMPv6TypeNeighborAdvertisement:
-		return about(advertisement, body[:addressSize])
+		return about(signOfLife, body[:addressSize])
 	case layers.ICMPv6TypeDestinationUnreachable:
 		return unreachable(from, body, 6, headerSize)
 	}

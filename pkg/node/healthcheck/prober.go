@@ -28,6 +28,8 @@ const (
 	floodPenalty                  = 2 * Grace
 	// questionTime is how long a backend that has asked for the gateway's MAC is taken to be waiting for it.
 	questionTime = 2 * time.Second
+	// Linux sends one ICMP error a second. So for refusalTime after one, a backend gets datagrams no faster.
+	errorInterval, refusalTime = 1200 * time.Millisecond, 10 * time.Second
 )
 
 // Sender takes a frame for an interface. It must not keep the frame.
@@ -68,6 +70,8 @@ type check struct {
 	next     time.Time
 	// started counts its probes, and so takes the source ports in turn.
 	started uint16
+	// hasTurn means that next is a time that awaitTurn has reserved. excused means that its last silence was put down to a flood.
+	hasTurn, excused bool
 	// probe is set while one is in flight.
 	probe *probe
 }
@@ -77,6 +81,8 @@ type probe struct {
 	began, deadline time.Time
 	// doubtful means that its answer may have been lost on our side, so that silence is no failure.
 	doubtful bool
+	// crowded means that another interface flooded the switch meanwhile.
+	crowded bool
 	connection
 }
 
@@ -91,11 +97,19 @@ type connectionKey struct {
 // port is an interface of the bridge.
 type port struct {
 	number int
-	// advertised holds when it last answered for each of its backends, and asked when it last asked for each gateway.
-	advertised, asked map[netip.Addr]time.Time
+	// addresses has those of its checks' backends and sources. No frame adds one.
+	addresses map[netip.Addr]*address
 	// frames counts those since second began.
 	frames, limit        int
 	second, floodedUntil time.Time
+}
+
+// address is what an interface has last sent about an IP.
+type address struct {
+	// alive and refused are about a backend, and asked is about a gateway.
+	alive, refused, asked time.Time
+	// nextTurn is when a backend that has refused a datagram can have the next.
+	nextTurn time.Time
 }
 
 // New returns a Prober that has no checks.
@@ -141,12 +155,13 @@ func (p *Prober) attach() {
 		if number := p.numbers[c.Port]; number > 0 {
 			at = p.ports[number]
 			if at == nil {
-				at = cmp.Or(before[number], &port{number: number, advertised: map[netip.Addr]time.Time{}, asked: map[netip.Addr]time.Time{}})
+				at = cmp.Or(before[number], &port{number: number, addresses: map[netip.Addr]*address{}})
 				p.ports[number], at.limit = at, framesPerPort
 			}
 			at.limit += framesPerCheck
-			// Only these keys are ever updated, so a backend cannot grow the maps.
-			at.advertised[c.Backend.Addr()], at.asked[c.Source] = at.advertised[c.Backend.Addr()], at.asked[c.Source]
+			for _, ip := range []netip.Addr{c.Backend.Addr(), c.Source} {
+				at.addresses[ip] = cmp.Or(at.addresses[ip], &address{})
+			}
 		}
 		if at == c.port {
 			continue
@@ -206,171 +221,4 @@ func (p *Prober) Verdicts() map[lb.Check]lb.Health {
 		verdicts[spec] = c.health
 	}
 	return verdicts
-}
-
-// Tick ends the probes that are out of time, and starts those that are due.
-func (p *Prober) Tick(now time.Time, out Sender) {
-	for _, at := range p.ports {
-		if !at.floodedUntil.IsZero() && now.After(at.floodedUntil) {
-			at.floodedUntil = time.Time{}
-			p.observer.FlowsChanged()
-		}
-	}
-	// Ticks jitter, and what is due just after this one should not wait for the next.
-	soon, room := now.Add(TickInterval/4), maxProbesPerTick
-	for _, c := range p.checks {
-		if c.probe != nil && soon.After(c.probe.deadline) {
-			p.expire(c, now, out)
-		}
-		if c.probe == nil && soon.After(c.next) && room > 0 {
-			room--
-			p.start(c, now, out)
-		}
-	}
-}
-
-func (p *Prober) start(c *check, now time.Time, out Sender) {
-	c.next = now.Add(c.Period)
-	if blocked := p.obstacle(c); blocked != (outcome{}) {
-		p.finish(c, blocked, now)
-		return
-	}
-	key, found := p.freeKey(c)
-	if !found {
-		c.next = now
-		return
-	}
-	c.probe = &probe{key: key, began: now, deadline: now.Add(c.Timeout)}
-	p.inFlight[key] = c
-	if key.isUDP {
-		// A UDP server need not answer, so only its host's answer tells it from one that is dead.
-		out.Frame(key.port, p.encoder.solicitation(&c.Check))
-		out.Frame(key.port, p.encoder.datagram(&c.Check, key.sourcePort))
-	} else {
-		// Sequence numbers rise with time, so that a backend takes a new SYN for what it is.
-		p.send(c, c.probe.open(uint32(now.UnixMicro())), out)
-	}
-}
-
-// obstacle returns the outcome of a probe that cannot be sent, and otherwise zero.
-func (p *Prober) obstacle(c *check) outcome {
-	number, exists := p.numbers[c.Port]
-	switch {
-	case p.installed == nil:
-		return unsent("the daemon cannot use the integration bridge")
-	case !exists || number == 0:
-		return unsent("the port is not on its node's integration bridge")
-	case c.port == nil:
-		return failure("its interface is gone")
-	case !c.port.floodedUntil.IsZero():
-		return unsent("the backend sends far more frames than its probes ask for")
-	case !c.captured:
-		return unsent("the daemon's flows are not on the integration bridge")
-	}
-	return outcome{}
-}
-
-// freeKey fails if other checks of the same backend have every source port in use.
-func (p *Prober) freeKey(c *check) (connectionKey, bool) {
-	key := connectionKey{port: c.port.number, backend: c.Backend, isUDP: c.Kind == lb.ProbeUDP}
-	for range sourcePorts {
-		c.started++
-		key.sourcePort = firstSourcePort + c.started%sourcePorts
-		if p.inFlight[key] == nil {
-			return key, true
-		}
-	}
-	return key, false
-}
-
-func (p *Prober) send(c *check, r reply, out Sender) {
-	out.Frame(c.probe.key.port, p.encoder.segment(&c.Check, c.probe.key.sourcePort, r.header, r.data))
-}
-
-// expire judges a probe's silence.
-func (p *Prober) expire(c *check, now time.Time, out Sender) {
-	isUDP, asked := c.probe.key.isUDP, c.port.asked[c.Source]
-	if !isUDP {
-		p.send(c, c.probe.reset(), out)
-	}
-	switch {
-	case c.probe.doubtful:
-		p.finish(c, unsent("the switch is too busy to return answers in time"), now)
-	case !c.probe.established && (asked.After(c.probe.began) || now.Sub(asked) < questionTime):
-		p.finish(c, unsent("the Subnet's gateway does not answer ARP or ND"), now)
-	case isUDP && !c.port.advertised[c.Backend.Addr()].Before(c.probe.began):
-		p.finish(c, success("no ICMP error"), now)
-	default:
-		p.finish(c, failure("timeout"), now)
-	}
-}
-
-// Receive takes a frame that a flow has brought from an interface.
-func (p *Prober) Receive(now time.Time, number int, frame []byte, out Sender) {
-	at := p.ports[number]
-	if at == nil || !p.admit(at, now) {
-		return
-	}
-	in := p.decoder.decode(frame)
-	c := p.inFlight[connectionKey{number, in.backend, in.sourcePort, in.kind != segmentAnswer}]
-	switch {
-	case in.kind == advertisement:
-		touch(at.advertised, in.backend.Addr(), now)
-	case in.kind == question:
-		touch(at.asked, in.backend.Addr(), now)
-	case c == nil:
-	case in.kind == datagramAnswer:
-		p.finish(c, success("answered"), now)
-	case in.kind == unreachableAnswer:
-		p.finish(c, failure("port unreachable"), now)
-	case in.kind == segmentAnswer:
-		answer, result := c.probe.receive(&c.Check, in.segment)
-		if answer != nil {
-			p.send(c, *answer, out)
-		}
-		if result != (outcome{}) {
-			p.finish(c, result, now)
-		}
-	}
-}
-
-func touch(times map[netip.Addr]time.Time, ip netip.Addr, now time.Time) {
-	if _, known := times[ip]; known {
-		times[ip] = now
-	}
-}
-
-// admit counts a frame, and returns false if its interface is past its limit.
-func (p *Prober) admit(at *port, now time.Time) bool {
-	if now.Sub(at.second) >= time.Second {
-		at.second, at.frames = now, 0
-	}
-	at.frames++
-	if at.frames <= at.limit {
-		return true
-	}
-	// The flood may be crowding out other backends' answers.
-	if at.frames%framesPerPort == 1 || at.floodedUntil.IsZero() {
-		p.Doubt()
-	}
-	if at.floodedUntil.IsZero() {
-		at.floodedUntil = now.Add(floodPenalty)
-		p.observer.FlowsChanged()
-	}
-	return false
-}
-
-func (p *Prober) finish(c *check, o outcome, now time.Time) {
-	p.abandon(c)
-	p.observer.Probed(o.result)
-	if c.count(o, c.Timing, now) {
-		p.observer.VerdictsChanged()
-	}
-}
-
-func (p *Prober) abandon(c *check) {
-	if c.probe != nil {
-		delete(p.inFlight, c.probe.key)
-		c.probe = nil
-	}
 }

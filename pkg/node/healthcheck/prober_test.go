@@ -71,7 +71,7 @@ func (r *rig) Frame(port int, frame []byte) {
 	packet := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default)
 	switch in, _ := packet.Layer(layers.LayerTypeTCP).(*layers.TCP); {
 	case packet.Layer(layers.LayerTypeARP) != nil:
-		r.answer(arp(layers.ARPReply, r.check.Backend.Addr(), netip.IPv4Unspecified()))
+		r.answer(arp(layers.ARPReply, r.check.Backend.Addr(), linkLocal4))
 	case in != nil && in.SYN:
 		r.answerTCP(in, layers.TCP{SYN: true, ACK: true, Seq: 99, Ack: in.Seq + 1}, "")
 	case in != nil && len(in.Payload) > 0:
@@ -190,6 +190,18 @@ func TestAFloodCostsOnlyItsSenderItsFlows(t *testing.T) {
 	if len(r.Flows()) != 2*len(flowsOf(r.check, ownPort)) {
 		t.Errorf("after the penalty the flows are %v", r.Flows())
 	}
+}
+
+func TestFloodsKeepNoDeadBackendIn(t *testing.T) {
+	r := newRig(lb.ProbeTCP, lb.Passing)
+	r.port = 0
+	for range 2 * Grace / time.Second {
+		for range 200 {
+			r.Receive(r.now, otherPort, []byte("noise"), r)
+		}
+		r.run(time.Second)
+	}
+	r.expect(t, lb.Failed, "timeout")
 }
 
 // FuzzAnswers sends any frame and any response from one backend. Neither may crash the daemon or change another's verdict.

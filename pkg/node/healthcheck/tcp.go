@@ -49,7 +49,7 @@ func (c *connection) receive(check *lb.Check, in *layers.TCP) (*reply, outcome) 
 	switch {
 	case !c.established && in.ACK && in.Ack != c.sent && !in.RST:
 		// The backend still has an earlier probe's connection on these ports. This one can tell nothing.
-		return &reply{header: layers.TCP{RST: true, Seq: in.Ack}}, unsent("the backend answers for an earlier connection")
+		return &reply{header: layers.TCP{RST: true, Seq: in.Ack}}, inconclusive
 	case !c.established && (!in.ACK || in.Ack != c.sent):
 		return nil, outcome{}
 	case !c.established && in.RST:

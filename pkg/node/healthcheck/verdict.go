@@ -26,6 +26,9 @@ type outcome struct {
 	reason string
 }
 
+// inconclusive is the outcome of a probe that was sent, and whose answer may have been lost on our side.
+var inconclusive = outcome{result: Unsent}
+
 func success(reason string) outcome { return outcome{Success, reason} }
 
 func failure(reason string) outcome { return outcome{Failure, reason} }
@@ -45,6 +48,9 @@ type verdict struct {
 // count reports whether an outcome has changed the Health. The reason stays that of the change, so that a backend
 // cannot cause writes by failing in ever new ways.
 func (v *verdict) count(o outcome, timing lb.Timing, now time.Time) bool {
+	if o == inconclusive {
+		return false
+	}
 	next := v.health.Result
 	if o.result == Unsent {
 		if v.unsentSince.IsZero() {

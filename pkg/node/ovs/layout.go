@@ -24,6 +24,7 @@ type columns struct {
 	Number      ovsdb.Set[int]        `json:"ofport"`
 	Datapath    *string               `json:"datapath_type"`
 	Tag         ovsdb.Set[int]        `json:"tag"`
+	OtherConfig ovsdb.Map             `json:"other_config"`
 	ExternalIDs ovsdb.Map             `json:"external_ids"`
 	Ports       ovsdb.Set[ovsdb.UUID] `json:"ports"`
 	Interfaces  ovsdb.Set[ovsdb.UUID] `json:"interfaces"`
@@ -31,10 +32,10 @@ type columns struct {
 
 // record is a row of any of those tables.
 type record struct {
-	name, kind  string
-	number, tag int
-	externalIDs map[string]string
-	children    []ovsdb.UUID
+	name, kind               string
+	number, tag              int
+	externalIDs, otherConfig map[string]string
+	children                 []ovsdb.UUID
 }
 
 // Layout is a cache of the bridges and ports in the local OVSDB.
@@ -47,7 +48,7 @@ type Layout struct {
 func WatchLayout(ctx context.Context, conn *ovsdb.Conn, changed func()) (*Layout, error) {
 	l := &Layout{tables: map[string]map[ovsdb.UUID]record{}}
 	err := conn.Monitor(ctx, ovsdb.Columns{
-		"Open_vSwitch": {"external_ids"},
+		"Open_vSwitch": {"external_ids", "other_config"},
 		"Bridge":       {"name", "ports", "external_ids", "datapath_type"},
 		"Port":         {"name", "interfaces", "external_ids", "tag"},
 		"Interface":    {"name", "type", "ofport", "external_ids"},
@@ -85,6 +86,7 @@ func (l *Layout) apply(data jsontext.Value) error {
 			in.Number.Assign(&r.number)
 			in.Tag.Assign(&r.tag)
 			r.externalIDs = in.ExternalIDs.Patched(r.externalIDs)
+			r.otherConfig = in.OtherConfig.Patched(r.otherConfig)
 			r.children = in.Interfaces.Toggled(in.Ports.Toggled(r.children))
 			l.tables[name][id] = r
 		}
@@ -146,6 +148,16 @@ func (l *Layout) LogicalPorts() map[string]int {
 		}
 	}
 	return numbers
+}
+
+// IsRestoring reports whether the switch waits for its flows after a restart. It sends no frame to a controller meanwhile.
+func (l *Layout) IsRestoring() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, root := range l.tables["Open_vSwitch"] {
+		return root.otherConfig["flow-restore-wait"] == "true"
+	}
+	return false
 }
 
 func (l *Layout) integration() string { return cmp.Or(l.setting("ovn-bridge"), "br-int") }

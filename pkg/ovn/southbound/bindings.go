@@ -28,6 +28,8 @@ type bindings struct {
 	// additional holds the further chassis of the ports that have any.
 	additional map[string][]ovsdb.UUID
 	virtual    map[ovsdb.UUID]virtualPort
+	// parents holds the holders of each floating address.
+	parents map[netip.Addr][]string
 }
 
 // virtualPort is a floating address, and the port that holds it now.
@@ -40,7 +42,7 @@ type virtualPort struct {
 func newBindings() bindings {
 	return bindings{
 		portNames: map[ovsdb.UUID]string{}, ports: map[string]ovsdb.UUID{},
-		additional: map[string][]ovsdb.UUID{}, virtual: map[ovsdb.UUID]virtualPort{},
+		additional: map[string][]ovsdb.UUID{}, virtual: map[ovsdb.UUID]virtualPort{}, parents: map[netip.Addr][]string{},
 	}
 }
 
@@ -87,18 +89,25 @@ func (b *bindings) applyVirtual(id ovsdb.UUID, row *bindingColumns) []netip.Addr
 	if after == (virtualPort{}) {
 		delete(b.virtual, id)
 	}
+	b.setParent(before, false)
+	b.setParent(after, true)
 	return []netip.Addr{before.ip, after.ip}
 }
 
-func (b *bindings) holders(ip netip.Addr) []string {
-	var ports []string
-	for _, port := range b.virtual {
-		if port.ip == ip && port.parent != "" {
-			ports = append(ports, port.parent)
-		}
+// setParent makes a new list, since callers keep the one that they were given.
+func (b *bindings) setParent(port virtualPort, holds bool) {
+	if port.parent == "" {
+		return
 	}
-	slices.Sort(ports)
-	return ports
+	parents := slices.DeleteFunc(slices.Clone(b.parents[port.ip]), func(name string) bool { return name == port.parent })
+	if holds {
+		parents = append(parents, port.parent)
+		slices.Sort(parents)
+	}
+	b.parents[port.ip] = parents
+	if len(parents) == 0 {
+		delete(b.parents, port.ip)
+	}
 }
 
 func (t *tables) binding(port string) lb.Binding {

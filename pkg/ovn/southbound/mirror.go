@@ -132,7 +132,7 @@ func (m *Mirror) State() lb.SouthboundState {
 func (m *Mirror) Holders(ip netip.Addr) []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.tables.holders(ip)
+	return m.tables.parents[ip]
 }
 
 // Binding implements lb.Observations.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -116,7 +118,14 @@ var _ = Describe("A rule's own check", func() {
 		}{
 			{"the daemon", func() error { return errors.Join(n1.Daemon.Restart(), n1.Daemon.WaitReady()) }},
 			{"ovn-controller", func() error { return errors.Join(n1.OVNController.Kill(), n1.OVNController.Start()) }},
-			{"the switch", func() error { return errors.Join(n1.VSwitchd.Kill(), n1.VSwitchd.Start()) }},
+			{"the switch, which waits for its flows as under ovs-ctl", func() error {
+				Must(n1.VSCtl("set", "Open_vSwitch", ".", "other_config:flow-restore-wait=true"))
+				Do(errors.Join(n1.VSwitchd.Kill(), n1.VSwitchd.Start()))
+				unsent := func() (float64, error) { return n1.Daemon.Metric(`ovnlb_daemon_probes_total{result="unsent"}`) }
+				Eventually(unsent).Should(BeNumerically(">=", Must(unsent())+10))
+				_, err := n1.VSCtl("remove", "Open_vSwitch", ".", "other_config", "flow-restore-wait")
+				return err
+			}},
 			{"the controller", func() error { return errors.Join(l.Controller.Restart(), l.Controller.WaitReady()) }},
 			{"the API server", l.APIServer.Kill},
 			{"the API server is back", l.APIServer.Start},
@@ -171,6 +180,17 @@ var _ = Describe("A rule's own check", func() {
 		l.AwaitAddresses(RuleOwner("own"), vips, healthy, dead)
 	})
 
+	It("keeps a dead backend out over a time in which its Node is not ready", func() {
+		writes := watchRows("own")
+		DeferCleanup(n1.SetReady, true)
+		Do(n1.SetReady(false))
+		l.AwaitAddresses(RuleOwner("own"), vips)
+		Do(n1.SetReady(true))
+		l.AwaitAddresses(RuleOwner("own"), vips, healthy)
+		awaitAll("own", "failing", "connection refused", dead)
+		Expect(writes()).To(HaveEach(Not(ContainSubstring(dead.IPs.V4().String() + ":"))))
+	})
+
 	It("keeps a VM in while it migrates, and follows it", func() {
 		writes := func() []lab.Row { return Must(l.Rows(RuleOwner("own"))) }
 		port := healthy.Interfaces[0].Port
@@ -219,6 +239,31 @@ var _ = Describe("A rule's own check", func() {
 		count := func() (float64, error) { return n1.Daemon.Metric(`ovnlb_daemon_probes_total{result="success"}`) }
 		Eventually(count).Should(BeNumerically(">=", Must(count())+2))
 		Expect(writes()).To(BeEmpty())
+	})
+})
+
+var _ = Describe("UDP checks", func() {
+	It("find every closed port of a backend, though its kernel limits its errors, and pass one that never answers", func() {
+		vips := nthVIPs(31)
+		pod := l.GivenPods(Replicas("mute", lab.PodSpec{}, n2)...)[0]
+		Do(pod.Do(func() error {
+			socket, err := net.ListenPacket("udp4", ":9000")
+			DeferCleanup(socket.Close)
+			return err
+		}))
+		var ports []string
+		for port := 9000; port < 9005; port++ {
+			ports = append(ports, fmt.Sprintf("{name: p%d, port: %[1]d, protocol: UDP}", port))
+		}
+		l.Given(Rule("mute", selecting(vips[:1], "mute", "ports: ["+strings.Join(ports, ",")+"]"), append(hasty, probe("timeoutSeconds", 1))...))
+		closed := func() (int, error) {
+			text, err := verdicts("mute")
+			return strings.Count(text, "port unreachable"), err
+		}
+		Eventually(verdicts).WithArguments("mute").Should(MatchRegexp(`:9000/UDP passing since \S+ \(no ICMP error`))
+		Eventually(closed).Should(Equal(4))
+		// By then a probe of each port every second would have run past the limit.
+		Consistently(closed, 4*time.Second).Should(Equal(4))
 	})
 })
 
