@@ -65,7 +65,7 @@ func (k *Kubelet) runInCNI(node *lab.Node, cmd *exec.Cmd) error {
 	if err := k.confine(cmd, "OVS_RUNDIR="+node.RunDir); err != nil {
 		return err
 	}
-	return node.Host.Do(cmd.Run)
+	return node.Do(cmd.Run)
 }
 
 func checkRuns(cmd *exec.Cmd, program string) error {
