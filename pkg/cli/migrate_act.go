@@ -23,7 +23,8 @@ func (m *migrator) act(ctx context.Context, action migrate.Action, o *observatio
 	case migrate.DeleteKubeOVNRows:
 		return northbound.DeleteRows(ctx, o.north, o.KubeOVNRows)
 	case migrate.ClearLeftovers:
-		return errors.Join(each(ctx, o.Leftovers, o.finder.ClearLeftover), each(ctx, o.VPCsWithRows, o.finder.ClearRowsOfVPC))
+		return errors.Join(
+			each(ctx, o.Leftovers, o.finder.ClearLeftover), each(ctx, o.RouterVIPs, o.finder.ClearRouterVIP), each(ctx, o.VPCsWithRows, o.finder.ClearRowsOfVPC))
 	case migrate.TouchServices:
 		return each(ctx, o.Unsteered, o.finder.Touch)
 	case migrate.StopOvnlb:

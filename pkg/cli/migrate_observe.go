@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ovnlb/ovnlb/pkg/cli/explain"
 	"github.com/ovnlb/ovnlb/pkg/cli/migrate"
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
@@ -18,6 +19,7 @@ import (
 type observation struct {
 	*snapshot
 	*migrate.State
+	rows *explain.Reader
 }
 
 // observe reads all that the steps depend on. A failure to read is an error, since no step may pass unchecked.
@@ -27,6 +29,12 @@ func (m *migrator) observe(ctx context.Context) (*observation, error) {
 		return nil, err
 	}
 	o := &observation{snapshot: s, State: &migrate.State{Namespace: m.ovnlbNamespace}}
+	o.ChassisOf = func(port string) string {
+		if s.southMirror == nil {
+			return ""
+		}
+		return s.southMirror.Binding(port).ChassisID
+	}
 	err = o.read(ctx)
 	if err == nil && m.back {
 		err = o.readForRollback(ctx)
@@ -55,15 +63,50 @@ func (o *observation) read(ctx context.Context) error {
 	// Neither balancer is ever on the join switch.
 	join := facts.KubeOVN.Flag("node-switch", o.cluster.Options().NodeSwitch)
 	o.Subnets = slices.DeleteFunc(subnets, func(s migrate.Subnet) bool { return s.Name == join })
-	reader, err := o.liveReader(ctx, o.assess(ovn.ClusterOwner()))
+	o.rows, err = o.liveReader(ctx, o.assess(ovn.ClusterOwner()))
 	if err != nil {
 		return err
 	}
-	for _, orphan := range reader.Orphans(facts.Balancers) {
-		o.Orphans = append(o.Orphans, orphan.Effect)
+	for service := range cluster.All[*cluster.Service](o.cluster) {
+		if service.ForRule != nil && service.ForRule.Object.Annotations[lb.RouterRule.Info().TheirAnnotation] != "" {
+			o.RouterVIPs = append(o.RouterVIPs, service.Key().String())
+		}
 	}
-	o.Unmatched = reader.Unmatched(facts.Balancers)
 	return o.readKubeOVNRows(ctx)
+}
+
+// readEffects compares ovnlb's rows with Kube-OVN's, as plan does.
+func (o *observation) readEffects() {
+	if !slices.ContainsFunc(o.Foreign, doctor.ShowsKubeOVNBalancing) {
+		return
+	}
+	for _, orphan := range o.rows.Orphans(o.Balancers) {
+		fix := "If it has clients, give it a Service or a SwitchLBRule."
+		if orphan.Owner != (lb.Owner{}) {
+			orphan.Effect, fix = orphan.Owner.String()+": "+orphan.Effect, "kubectl ovnlb explain says who serves it then."
+		}
+		o.Effects = append(o.Effects, orphan.Effect+". "+fix)
+	}
+	for _, owner := range o.owners() {
+		a := o.assess(owner)
+		for _, effect := range o.rows.Effects(&a.Balancer, &ovn.Plan{}, &a.Plan) {
+			o.Effects = append(o.Effects, strings.TrimSpace(fmt.Sprintf("%s: %s. %s", owner, effect.Text, effect.Fix)))
+		}
+	}
+}
+
+// readLosses reads what only the preflight of a migration back needs.
+func (o *observation) readLosses(ctx context.Context) (err error) {
+	o.Policies, err = o.finder.NamespacesWithPolicies(ctx)
+	if err != nil {
+		o.finder.Notef("pods that call themselves under a NetworkPolicy may be cut off, and cannot be named: %v", err)
+	}
+	o.Annotated, err = o.finder.Annotated(ctx)
+	if err != nil {
+		return err
+	}
+	o.Restart, err = o.finder.HowToRestart(ctx, o.controller)
+	return err
 }
 
 // readKubeOVNRows finds the rows of Kube-OVN's balancer. Flags can rename those, so it also reads the Vpcs' status.
@@ -95,8 +138,10 @@ func (o *observation) readForRollback(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	for i := range o.Balancers {
-		b := &o.Balancers[i]
+	expected := migrate.ServableByKubeOVN(o.State)
+	o.Unmatched = o.rows.Unmatched(expected)
+	for i := range expected {
+		b := &expected[i]
 		service := b.Owner.Namespace + "/" + b.Owner.Name
 		steered := migrate.Steered(b)
 		if len(steered) == 0 {
@@ -118,8 +163,16 @@ func (o *observation) readForRollback(ctx context.Context) (err error) {
 
 // hasKubeOVNFlow reports whether Kube-OVN's daemon steers a Frontend, on one node that has a backend.
 func (o *observation) hasKubeOVNFlow(ctx context.Context, f *lb.Frontend) (bool, error) {
-	const kubeOVNCookie = "cookie=0x1000,"
+	kubeOVNCookie := "cookie=0x1000,"
+	if f.Address.Addr().Is6() {
+		kubeOVNCookie = "cookie=0x1001,"
+	}
+	// Only a node with a pod in the Subnet is sure to have the port that such a flow needs.
+	at := slices.IndexFunc(f.Endpoints, func(e lb.Endpoint) bool { return e.State == lb.Ready && e.Node != "" })
+	if at < 0 {
+		return true, nil
+	}
 	vlan := cluster.Get[*cluster.Subnet](o.cluster, cluster.Name{Name: f.Steering.Subnet}).Vlan
-	dump, err := o.providerFlows(ctx, f.Steering.Electable[0], vlan, f.Address.Addr())
+	dump, err := o.providerFlows(ctx, f.Endpoints[at].Node, vlan, f.Address.Addr())
 	return strings.Contains(dump, kubeOVNCookie), err
 }

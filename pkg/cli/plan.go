@@ -42,6 +42,7 @@ type remark struct {
 	Position string    `json:"position,omitempty"`
 	Reason   lb.Reason `json:"reason,omitempty"`
 	Message  string    `json:"message"`
+	Fix      string    `json:"fix,omitempty"`
 }
 
 // shared is printed as the owner of whatever belongs to no Service or rule.
@@ -139,7 +140,7 @@ func (v *preview) addOwner(a *assessment, reader *explain.Reader) {
 	}
 	if !a.change.Empty() {
 		for _, effect := range reader.Effects(&a.Balancer, &a.Stored, &a.Plan) {
-			v.Behaviour = append(v.Behaviour, remark{Owner: owner, Message: effect})
+			v.Behaviour = append(v.Behaviour, remark{Owner: owner, Message: effect.Text, Fix: effect.Fix})
 		}
 	}
 	for _, p := range a.Problems {
@@ -237,6 +238,9 @@ func (p *page) remarks(title string, remarks []remark) {
 			r.Position += ": "
 		}
 		p.linef("  %s%s: %s", r.Position, r.Owner, r.Message)
+		if r.Fix != "" {
+			p.linef("    Fix: %s", r.Fix)
+		}
 	}
 	p.linef("")
 }

@@ -88,9 +88,8 @@ func (s *GeneratedSpec) annotate(meta *metav1.ObjectMeta) {
 	for _, vip := range s.VIPs {
 		vips = append(vips, vip.String())
 	}
-	kind := s.Rule.Kind.Info()
-	delete(meta.Annotations, kind.TheirAnnotation)
-	metav1.SetMetaDataAnnotation(meta, kind.VIPAnnotation, strings.Join(vips, ","))
+	// Kube-OVN's own annotation stays, since its balancer serves a RouterLBRule only while the Service has that.
+	metav1.SetMetaDataAnnotation(meta, s.Rule.Kind.Info().VIPAnnotation, strings.Join(vips, ","))
 	maps.Copy(meta.Annotations, s.Annotations)
 }
 

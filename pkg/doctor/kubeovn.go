@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 )
 
@@ -19,6 +20,8 @@ type KubeOVN struct {
 	Rolling bool
 	// Chart is "kube-ovn" or "kube-ovn-v2", or empty if Helm did not install it.
 	Chart string
+	// Configuration is the object from which Harvester's operator renders the Deployment, or is zero.
+	Configuration cluster.Name
 }
 
 // LBEnabled reports whether Kube-OVN's own balancer is on.

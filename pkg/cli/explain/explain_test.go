@@ -100,7 +100,10 @@ func TestEffects(t *testing.T) {
 		reader, b := newReader(), balancer(lb.Frontend{Address: lb.Address{AddrPort: netip.MustParseAddrPort(vip)}, Endpoints: endpoints})
 		reader.Foreign = []*ovn.Row{{Name: "cluster-tcp-loadbalancer", Switch: "net", VIPs: map[string]string{vip: "10.0.0.2:80,10.0.0.1:80"}}}
 		c.change(b, reader.Foreign[0])
-		got := reader.Effects(b, &ovn.Plan{}, new(render(reader, b, lb.ModeAuto)))
+		var got []string
+		for _, effect := range reader.Effects(b, &ovn.Plan{}, new(render(reader, b, lb.ModeAuto))) {
+			got = append(got, effect.Text)
+		}
 		for _, orphan := range reader.Orphans([]lb.Balancer{*b}) {
 			got = append(got, orphan.Effect)
 		}

@@ -60,7 +60,8 @@ func (f *Finder) Controller(ctx context.Context, overrides []string) (*Controlle
 	case err != nil:
 		return nil, fmt.Errorf("find the controller: %w", err)
 	case len(list.Items) == 0:
-		f.Notef("no controller is installed in namespace %s; assuming its default settings, and the flags given here", f.Namespace)
+		overrides = slices.Concat(f.inheritedFlags(ctx), overrides)
+		f.Notef("no controller is installed in namespace %s; assuming its default settings, Kube-OVN's flags, and the flags given here", f.Namespace)
 	case len(list.Items) > 1:
 		return nil, fmt.Errorf("namespace %s has %d Deployments labelled %s; there must be one", f.Namespace, len(list.Items), controllerLabels)
 	default:

@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 )
 
@@ -25,7 +27,27 @@ func (f *Finder) kubeOVNWithEnv(ctx context.Context) (*doctor.KubeOVN, map[strin
 	}
 	container := mainContainer(&d.Spec.Template.Spec, kubeOVNController)
 	env := literalEnv(container)
-	return &doctor.KubeOVN{Image: container.Image, Args: arguments(container, env), Rolling: isRolling(d), Chart: chartOf(d)}, env, nil
+	k := &doctor.KubeOVN{Image: container.Image, Args: arguments(container, env), Rolling: isRolling(d), Chart: chartOf(d)}
+	if owner := metav1.GetControllerOf(d); owner != nil && owner.Kind == "Configuration" && owner.APIVersion == apis.KubeOVN.String() {
+		k.Configuration = cluster.Name{Namespace: d.Namespace, Name: owner.Name}
+	}
+	return k, env, nil
+}
+
+// inheritedFlags returns the flags that ovnlb is installed with because Kube-OVN has them. The
+// chart finds all but the first by itself. There are none if Kube-OVN's Deployment cannot be read.
+func (f *Finder) inheritedFlags(ctx context.Context) []string {
+	k, err := f.KubeOVN(ctx)
+	if err != nil {
+		return nil
+	}
+	var flags []string
+	for _, name := range []string{"enable-ovn-lb-prefer-local", "cluster-router", "node-switch", "service-cluster-ip-range", "non-primary-cni-mode"} {
+		if value := k.Flag(name, ""); value != "" {
+			flags = append(flags, "--"+name+"="+value)
+		}
+	}
+	return flags
 }
 
 func literalEnv(c *corev1.Container) map[string]string {

@@ -3,17 +3,23 @@ package live
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ovnlb/ovnlb/pkg/cli/migrate"
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
+	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 // Subnets returns each Subnet's settings for opting out of either balancer.
@@ -31,17 +37,59 @@ func (f *Finder) Subnets(ctx context.Context) ([]migrate.Subnet, error) {
 	return subnets, err
 }
 
-// Rules returns the SwitchLBRules as they were written.
-func (f *Finder) Rules(ctx context.Context) ([]migrate.Rule, error) {
-	items, err := f.list(ctx, apis.KubeOVN.WithResource("switch-lb-rules"))
-	var rules []migrate.Rule
-	for _, item := range items {
-		vip, _, _ := unstructured.NestedString(item.Object, "spec", "vip")
-		selector, _, _ := unstructured.NestedStringSlice(item.Object, "spec", "selector")
-		namespace, _, _ := unstructured.NestedString(item.Object, "spec", "namespace")
-		rules = append(rules, migrate.Rule{Name: item.GetName(), Namespace: namespace, VIP: vip, Selector: selector})
+// Rules returns the rules of both kinds as they were written.
+func (f *Finder) Rules(ctx context.Context) (map[lb.Owner]*migrate.Rule, error) {
+	rules := map[lb.Owner]*migrate.Rule{}
+	for _, kind := range []cluster.Kind{cluster.KindRule, cluster.KindRouterRule} {
+		items, err := f.listKind(ctx, kind)
+		if err != nil {
+			return nil, err
+		}
+		for _, item := range items {
+			var rule apis.SwitchLBRule
+			err = runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &rule)
+			if err != nil {
+				return nil, fmt.Errorf("%s %s: %w", kind, item.GetName(), err)
+			}
+			owner, _ := lb.ParseOwner(kind.String() + "/" + item.GetName())
+			rules[owner] = &migrate.Rule{Owner: owner, RuleSpec: rule.Spec}
+		}
 	}
-	return rules, err
+	return rules, nil
+}
+
+func (f *Finder) listKind(ctx context.Context, kind cluster.Kind) ([]unstructured.Unstructured, error) {
+	resource := kube.ResourceOf(kind)
+	return f.list(ctx, resource.Group.WithResource(resource.Plural))
+}
+
+// Annotated returns, for each annotation of ovnlb's, the Services, EndpointSlices and rules that have it.
+func (f *Finder) Annotated(ctx context.Context) (map[string][]string, error) {
+	annotated := map[string][]string{}
+	for _, kind := range []cluster.Kind{cluster.KindService, cluster.KindSlice, cluster.KindRule, cluster.KindRouterRule} {
+		items, err := f.listKind(ctx, kind)
+		if err != nil {
+			return nil, err
+		}
+		for _, item := range items {
+			for key := range item.GetAnnotations() {
+				if strings.HasPrefix(key, "ovnlb.io/") && item.GetLabels()[apis.LabelGenerated] == "" {
+					annotated[key] = append(annotated[key], path.Join(kind.String(), item.GetNamespace(), item.GetName()))
+				}
+			}
+		}
+	}
+	return annotated, nil
+}
+
+// NamespacesWithPolicies returns the namespaces that have a NetworkPolicy.
+func (f *Finder) NamespacesWithPolicies(ctx context.Context) (map[string]bool, error) {
+	items, err := f.list(ctx, networkingv1.SchemeGroupVersion.WithResource("networkpolicies"))
+	namespaces := map[string]bool{}
+	for _, item := range items {
+		namespaces[item.GetNamespace()] = true
+	}
+	return namespaces, err
 }
 
 // rowFields are the fields of a Vpc's status in which Kube-OVN names its shared rows.
@@ -90,6 +138,11 @@ func (f *Finder) ClearLeftover(ctx context.Context, service string) error {
 	return f.annotateService(ctx, service, doctor.AnnotationLeftover, "null")
 }
 
+// ClearRouterVIP removes Kube-OVN's annotation from the Service of a RouterLBRule, given as namespace/name.
+func (f *Finder) ClearRouterVIP(ctx context.Context, service string) error {
+	return f.annotateService(ctx, service, lb.RouterRule.Info().TheirAnnotation, "null")
+}
+
 // Touch updates a Service without changing it. Kube-OVN handles ingress IPs on an update, but not when it starts.
 func (f *Finder) Touch(ctx context.Context, service string) error {
 	const key = "ovnlb.io/touch"
@@ -132,6 +185,22 @@ func (f *Finder) Running(ctx context.Context, c *Controller) ([]string, error) {
 		}
 	}
 	return names, nil
+}
+
+// HowToRestart returns the commands that undo Stop.
+func (f *Finder) HowToRestart(ctx context.Context, c *Controller) ([]string, error) {
+	list, err := f.Kube.AppsV1().DaemonSets(f.Namespace).List(ctx, metav1.ListOptions{LabelSelector: daemonLabels})
+	if err != nil {
+		return nil, err
+	}
+	var commands []string
+	if d := c.Deployment; d != nil {
+		commands = append(commands, fmt.Sprintf("kubectl --namespace %s scale deployment/%s --replicas=%d", f.Namespace, d.Name, max(1, *d.Spec.Replicas)))
+	}
+	for i := range list.Items {
+		commands = append(commands, fmt.Sprintf("kubectl --namespace %s rollout undo daemonset/%s", f.Namespace, list.Items[i].Name))
+	}
+	return commands, nil
 }
 
 func hasCleanedUp(d *appsv1.DaemonSet) bool {

@@ -4,6 +4,7 @@
 package migrate
 
 import (
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
@@ -15,13 +16,15 @@ type State struct {
 	Findings []doctor.Finding
 	// Namespace is ovnlb's.
 	Namespace string
+	// ChassisOf returns the chassis that has a logical port, or "" if that is not known.
+	ChassisOf func(port string) string
 	// Subnets and Rules are as their authors wrote them.
 	Subnets []Subnet
-	Rules   []Rule
+	Rules   map[lb.Owner]*Rule
 	// KubeOVNRows are the rows of Kube-OVN's balancer, and VPCsWithRows the Vpcs whose status names any.
 	KubeOVNRows, VPCsWithRows []string
-	// Orphans describe the VIPs that only those rows serve.
-	Orphans []string
+	// RouterVIPs are the Services of RouterLBRules, as namespace/name, that have Kube-OVN's annotation.
+	RouterVIPs []string
 	// Unmatched are the VIPs that those rows should serve, and do not.
 	Unmatched []string
 	// Unsteered are the Services, as namespace/name, for which Kube-OVN's daemons have no flow yet.
@@ -29,6 +32,17 @@ type State struct {
 	// Running names ovnlb's workloads that still write, and HasRows says that the database has something of ours.
 	Running []string
 	HasRows bool
+
+	// The fields below are read only before the first step.
+
+	// Effects are what the clients of Kube-OVN's rows will notice under ovnlb's, each with its fix.
+	Effects []string
+	// Annotated holds the objects that have each of ovnlb's annotations.
+	Annotated map[string][]string
+	// Policies holds the namespaces that have a NetworkPolicy.
+	Policies map[string]bool
+	// Restart has the commands that start ovnlb again once it is stopped.
+	Restart []string
 }
 
 // Subnet is how a Subnet opts out, in each balancer's terms.
@@ -40,10 +54,10 @@ type Subnet struct {
 	Annotated, OptedOut bool
 }
 
-// Rule holds the fields of a SwitchLBRule that ovnlb parses more leniently than Kube-OVN does.
+// Rule is a rule of either kind. ovnlb parses its spec more leniently than Kube-OVN does.
 type Rule struct {
-	Name, Namespace, VIP string
-	Selector             []string
+	Owner lb.Owner
+	apis.RuleSpec
 }
 
 // Action is what the tool does to complete a Step.
@@ -71,6 +85,8 @@ type Step struct {
 	Action  Action
 	// Instructions, which may be nil, tells the operator what to do.
 	Instructions func(*State) string
+	// Undo tells the operator how to take the Step back. It is given the State before the first step.
+	Undo func(*State) string
 	// Churns means that Pending keeps getting new items in a busy cluster, so only those in every poll count.
 	Churns bool
 }
@@ -79,6 +95,8 @@ type Step struct {
 type Preflight struct {
 	// Blockers would lose traffic in the migration.
 	Blockers []string
+	// Changes are what clients will notice afterwards, each with its fix.
+	Changes []string
 	// Fixed are findings that the migration itself removes.
 	Fixed []string
 	// Notes are the other findings, which do not block the migration.

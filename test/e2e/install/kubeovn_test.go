@@ -30,9 +30,11 @@ type kubeOVNFlags struct{ balancer, collect bool }
 
 // kubeOVN is a kube-ovn-controller: the real one if the environment names it, or else played by the test.
 type kubeOVN struct {
-	// version is the image's tag. The played one deletes what that version does.
+	// version is the release that the played one acts as.
 	version string
-	process *lab.Process
+	// routerRule is set while the RouterLBRule "portal" exists.
+	routerRule bool
+	process    *lab.Process
 	// seen is the version of the LoadBalancer Service when the played one started.
 	seen  string
 	flags kubeOVNFlags
@@ -49,7 +51,8 @@ func (k *kubeOVN) restart(ctx context.Context, flags kubeOVNFlags) {
 	}
 	args := []string{fmt.Sprint("--enable-lb=", flags.balancer), fmt.Sprint("--gc-interval=", interval), PreferLocal}
 	layout := usualLayout()
-	layout.version, layout.args = k.version, strings.Join(args, ", ")
+	// The tag is that of the release which deletes the least, whatever the program is.
+	layout.version, layout.args = "v1.17.0", strings.Join(args, ", ")
 	Do(l.Apply(layout.manifests()))
 	if lab.HasKubeOVN() {
 		k.stop()
@@ -84,15 +87,21 @@ func (k *kubeOVN) play(ctx context.Context, flags kubeOVNFlags) {
 		playRule()
 		k.playRows(ctx)
 	}
+	if flags.balancer && k.routerRule {
+		playRouterRule()
+	}
 	if flags.balancer && !k.is("v1.17") {
 		nameRowsInStatus(ctx, sharedRow(lab.TCP), sharedRow(lab.UDP))
 	}
 	if !flags.collect {
 		return
 	}
+	if !flags.balancer && k.routerRule && routerVIPOfService() != "" {
+		Must(l.Kubectl("delete", "service/rlr-portal"))
+	}
 	var command []string
 	for _, row := range Must(l.Rows("")) {
-		own := row.ExternalIDs["vendor"] == "kube-ovn"
+		own := !strings.HasPrefix(row.Name, "ovnlb")
 		if flags.balancer && !own && !k.is("v1.17") || !flags.balancer && (own || k.is("v1.14")) {
 			command = append(command, "--", "--if-exists", "destroy", "Load_Balancer", row.UUID)
 		}
@@ -135,6 +144,23 @@ func playRule() {
 	Do(l.Apply(fmt.Sprintf("{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: %s}, spec: {subnet: %[1]s}}", lab.DefaultSubnet)))
 }
 
+// playRouterRule makes the Service and the row of the rule "portal".
+func playRouterRule() {
+	GinkgoHelper()
+	const row = "routerlbrule:default/portal:tcp:external"
+	Do(l.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: rlr-portal, annotations: {%s: %s, ovn.kubernetes.io/logical_router: %s}},
+		spec: {clusterIP: None, selector: {app: portal}, %s}}`, lb.RouterRule.Info().TheirAnnotation, portalIP, tenant.VPC, HTTPPort)))
+	Must(l.NBCtl("--may-exist", "lb-add", row, portalIP.String()+":80", portal[0].IPs.V4().String()+":80"))
+	Must(l.NBCtl("set", "Load_Balancer", row, "external_ids:vendor=kube-ovn",
+		"--", "--may-exist", "ls-lb-add", tenant.Name, row, "--", "--may-exist", "lr-lb-add", tenant.VPC, row))
+}
+
+// routerVIPOfService returns the annotation without which Kube-OVN does not serve the rule "portal".
+func routerVIPOfService() string {
+	GinkgoHelper()
+	return Must(l.Kubectl("get", "service/rlr-portal", `--output=jsonpath={.metadata.annotations.ovn\.kubernetes\.io/router_lb_vip}`))
+}
+
 type theirRow struct {
 	name     string
 	protocol corev1.Protocol
@@ -142,7 +168,7 @@ type theirRow struct {
 
 // rowFor returns a shared row, or on v1.17 the Service's own.
 func (k *kubeOVN) rowFor(service string, protocol corev1.Protocol) theirRow {
-	if k.is("v1.17") {
+	if k.is("v1.17") && !lab.HasKubeOVN() {
 		return theirRow{"service:default/" + service + ":" + strings.ToLower(string(protocol)) + ":internal", protocol}
 	}
 	return theirRow{sharedRow(protocol), protocol}
@@ -179,11 +205,14 @@ func (k *kubeOVN) playRows(ctx context.Context) {
 	for row, entries := range vips {
 		name := row.name
 		if len(Must(l.NBList("Load_Balancer", "name="+strconv.Quote(name)))) == 0 {
-			Must(l.NBCtl("create", "Load_Balancer", "name="+strconv.Quote(name), "protocol="+strings.ToLower(string(row.protocol)), "external_ids:vendor=kube-ovn"))
+			Must(l.NBCtl("create", "Load_Balancer", "name="+strconv.Quote(name), "protocol="+strings.ToLower(string(row.protocol))))
 		}
 		command := []string{"set", "Load_Balancer", name, "vips={" + strings.Join(entries, ",") + "}"}
+		if !k.is("v1.14") {
+			command = append(command, "external_ids:vendor=kube-ovn")
+		}
 		for _, subnet := range subnets {
-			if enabled, _, _ := unstructured.NestedBool(subnet.Object, "spec", "enableLb"); enabled {
+			if enabled, _, _ := unstructured.NestedBool(subnet.Object, "spec", "enableLb"); enabled && subnet.GetName() != tenant.Name {
 				command = append(command, "--", "--may-exist", "ls-lb-add", subnet.GetName(), name)
 			}
 		}
@@ -196,6 +225,10 @@ func playCNI(ctx context.Context) {
 	GinkgoHelper()
 	service := shopService(ctx)
 	provider := l.Provider(underlay.Provider)
+	mac := "00:00:00:01:00:01"
+	if underlay.U2O {
+		mac = underlay.RouterMAC.String()
+	}
 	for _, node := range l.Nodes {
 		if service.Annotations[annotationFromSubnet] == "" {
 			Must(node.OFCtl("del-flows", provider.Bridge, kubeOVNCookie+"/-1"))
@@ -207,7 +240,7 @@ func playCNI(ctx context.Context) {
 		patch := Must(node.VSCtl("get", "Interface", underlay.PatchPort(), "ofport"))
 		for _, protocol := range []string{"tcp", "udp"} {
 			Must(node.OFCtl("add-flow", provider.Bridge, fmt.Sprintf("%s,priority=10000,in_port=%s,%s,nw_dst=%s,tp_dst=80,actions=mod_dl_dst:%s,output:%s",
-				kubeOVNCookie, provider.Uplink, protocol, ingressIP(), underlay.RouterMAC, patch)))
+				kubeOVNCookie, provider.Uplink, protocol, ingressIP(), mac, patch)))
 		}
 	}
 }

@@ -33,6 +33,10 @@ var (
 	underlay *lab.Subnet
 	// shop is behind a MetalLB address.
 	shop []*lab.Pod
+	// tenant is in a VPC that has a gateway on the underlay. portal is there, and portalIP is its OvnEip.
+	tenant   *lab.Subnet
+	portal   []*lab.Pod
+	portalIP netip.Addr
 )
 
 func ingressIP() netip.Addr { return underlay.Pool(0).V4() }
@@ -48,18 +52,26 @@ type migration struct {
 func migrationSpecs() {
 	var c migration
 	BeforeAll(func(ctx context.Context) { c.setUp(ctx) })
+	if *repeatedMoves > 0 {
+		repeatedMoveSpec(&c)
+		return
+	}
+	preflightSpecs(&c)
 
 	It("is stopped by a rule that ovnlb would refuse, and not by what the move fixes", func() {
 		l.Given(Rule("typo", "vip: 203.0.113.300, selector: ['app:web'], "+HTTPPort))
 		out, err := shell("kubectl ovnlb migrate --yes")
 		Expect(err).To(MatchError(ContainSubstring("exit status 1")))
-		Expect(out).To(MatchRegexp(`Preflight: 1 blocker.\n  Blocker: SwitchLBRule/typo: spec.vip.*\n  Fixed by migrating: no controller leads`))
+		Expect(out).To(MatchRegexp(`Preflight: 1 blocker.\n  Blocker: SwitchLBRule/typo: spec.vip.*\n(  Will change.*\n)*  Fixed by migrating: no controller leads`))
 		Expect(l.Kubectl("get", "subnet", "opted-out", "--output=yaml")).NotTo(ContainSubstring(apis.AnnotationEnabled))
 	})
 
 	for i, version := range []string{"v1.15.14", "v1.14.41", "v1.17.0"} {
 		It("moves to ovnlb and back by the steps for "+version+", and loses no connection", func(ctx context.Context) {
 			c.upgrade(ctx, version)
+			if c.is("v1.17") {
+				c.addRouterRule(ctx)
+			}
 			generated := generatedObjects(ctx, (*unstructured.Unstructured).GetUID)
 			there := c.steadyTraffic()
 			c.moveToOvnlb(ctx, there)
@@ -107,17 +119,41 @@ func migrationSpecs() {
 			AddReportEntry("gap", gap.Round(10*time.Millisecond))
 		}
 	})
+
+	haltSpec(&c)
+}
+
+// addRouterRule gives the cluster a RouterLBRule until the spec ends. No release before v1.17 has them.
+func (c *migration) addRouterRule(ctx context.Context) {
+	GinkgoHelper()
+	DeferCleanup(func() {
+		c.routerRule = false
+		Must(l.Kubectl("delete", "--ignore-not-found", "service/rlr-portal"))
+		Must(l.NBCtl("--if-exists", "lb-del", "routerlbrule:default/portal:tcp:external"))
+	})
+	spec := "ovnEip: portal, vpc: tenant, selector: ['app:portal'], ports: [{name: http, port: 80, targetPort: 80, protocol: TCP}]"
+	l.Given(strings.Replace(Rule("portal", spec), "SwitchLBRule", "RouterLBRule", 1))
+	c.routerRule = true
+	if !lab.HasKubeOVN() {
+		c.restart(ctx, c.flags)
+	}
+	Eventually(l.Kubectl).WithArguments("get", "endpointslices", "--selector=kubernetes.io/service-name=rlr-portal").Should(ContainSubstring(portal[0].IPs.V4().String()))
+	l.Await(From(l.Outside, Port80(lab.Addrs{portalIP})).Reaches(portal...))
 }
 
 func (c *migration) setUp(ctx context.Context) {
-	underlay = Must(l.AddSubnet(lab.SubnetSpec{Name: "underlay", CIDR: "198.51.100.0/24", Provider: "provider", U2O: true, EnableExternalLBAddress: true}))
+	underlay = Must(l.AddSubnet(lab.SubnetSpec{Name: "underlay", CIDR: "198.51.100.0/24", Provider: "provider", U2O: *repeatedMoves == 0, EnableExternalLBAddress: true}))
+	tenant = Must(l.AddSubnet(lab.SubnetSpec{Name: "tenant-net", VPC: "tenant", CIDR: "10.21.0.0/24"}))
+	Must(underlay.AddGateway(tenant.VPC, l.Nodes[1]))
+	portalIP = Must(underlay.AddEIP("portal")).V4()
+	portal = Must(l.AddPods(Replicas("portal", lab.PodSpec{Subnet: tenant.Name}, l.Nodes[1])...))
 	Must(l.AddSubnet(lab.SubnetSpec{Name: "opted-out", CIDR: "10.20.0.0/24"}))
 	// One backend, on the announcing node, needs no prefer_local_backend.
 	pods := Must(l.AddPods(append(Replicas("shop", lab.PodSpec{Subnet: underlay.Name}, l.Nodes[0]), lab.PodSpec{Name: "opted-out", Subnet: "opted-out", Node: l.Nodes[2]})...))
 	shop, c.optedOut = pods[:1], pods[1]
 	// The specs before these end with rows in the database, as an uninstall alone does.
 	Must(shell("kubectl ovnlb cleanup --yes"))
-	for _, name := range []string{lab.DefaultSubnet, underlay.Name} {
+	for _, name := range []string{lab.DefaultSubnet, underlay.Name, tenant.Name} {
 		Must(l.Kubectl("patch", "subnet", name, "--type=merge", "--patch", `{"spec": {"enableLb": true}}`))
 	}
 	Do(l.Apply(strings.Join([]string{
@@ -145,17 +181,20 @@ func (c *migration) steadyTraffic() *traffic {
 	t := newTraffic()
 	t.add(client.Host, append(Port80(lab.Addrs{c.clusterIP}, lab.TCP, lab.UDP), lab.To(lab.TCP, ruleVIP, 80)), web...)
 	t.add(l.Outside, Port80(lab.Addrs{ingressIP()}, lab.TCP, lab.UDP), shop...)
+	if c.routerRule {
+		t.add(l.Outside, Port80(lab.Addrs{portalIP}), portal...)
+	}
 	return t
 }
 
-// upgrade changes the version that the Deployment names, and that the played controller acts as.
+// upgrade changes the version that the played controller acts as.
 func (c *migration) upgrade(ctx context.Context, version string) {
 	GinkgoHelper()
 	if c.version == version {
 		return
 	}
-	if lab.HasKubeOVN() && version == "v1.17.0" {
-		Skip("the steps for v1.17 count on a controller that spares others' rows, which this one may not")
+	if lab.HasKubeOVN() && version == "v1.14.41" {
+		Skip("the steps for v1.14 are for a controller that does not mark its rows")
 	}
 	c.version = version
 	for _, row := range Must(l.Rows("")) {
@@ -170,10 +209,10 @@ func (c *migration) upgrade(ctx context.Context, version string) {
 }
 
 // startMove runs one of the manual's two commands.
-func startMove(step string) *lab.Process {
+func startMove(step string, flags ...string) *lab.Process {
 	GinkgoHelper()
 	moves++
-	p := Must(l.Spawn(fmt.Sprint("migrate-", moves), nil, "/bin/sh", "-c", "exec "+strings.TrimSpace(commandsOf(step)[0])+" --yes"))
+	p := Must(l.Spawn(fmt.Sprint("migrate-", moves), nil, "/bin/sh", "-c", "exec "+strings.TrimSpace(commandsOf(step)[0])+" --yes "+strings.Join(flags, " ")))
 	DeferCleanup(func() {
 		GinkgoWriter.Println(p.Log())
 		Do(p.Kill())
@@ -209,7 +248,8 @@ func collectionFlag(deletes bool) string {
 
 func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 	GinkgoHelper()
-	turnOff := "--set func.ENABLE_LB=false" + collectionFlag(c.is("v1.14"))
+	pausesCollection := c.is("v1.14") || c.routerRule
+	turnOff := "--set func.ENABLE_LB=false" + collectionFlag(pausesCollection)
 	Expect(shell(commandsOf("preview")[0])).To(And(ContainSubstring("0 blockers"), ContainSubstring(turnOff), HaveSuffix("(dry run).")))
 	Expect(ourRows()).To(BeEmpty())
 	Expect(findings()).To(ContainElement(doctor.KubeOVNBalancer))
@@ -219,6 +259,7 @@ func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 	c.awaitOutput(ctx, move, turnOff)
 	c.awaitOvnlb()
 	t.expectNoLoss()
+	c.expectEveryVIPProbed(move)
 
 	By("being interrupted, and serving side by side with no fight over the generated objects")
 	Do(move.Kill())
@@ -229,15 +270,24 @@ func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 		t.expectOnlyAFlush()
 	}
 	versions := generatedObjects(ctx, (*unstructured.Unstructured).GetResourceVersion)
+	routerVersions := c.routerRuleVersions()
 	move = startMove("migrate")
 	c.awaitOutput(ctx, move, turnOff)
 	Consistently(generatedObjects[string], time.Second, 200*time.Millisecond).WithArguments(ctx, (*unstructured.Unstructured).GetResourceVersion).Should(Equal(versions))
+	Expect(c.routerRuleVersions()).To(Equal(routerVersions))
+	if c.routerRule {
+		Expect(routerVIPOfService()).To(Equal(portalIP.String()))
+	}
 
-	c.restart(ctx, kubeOVNFlags{balancer: false, collect: !c.is("v1.14")})
+	c.restart(ctx, kubeOVNFlags{balancer: false, collect: !pausesCollection})
 	c.awaitOutput(ctx, move, "ovnlb balances the cluster")
 	Expect(move.Wait(Patience)).To(BeZero())
 	playCNI(ctx)
 	t.expectOnlyAFlush()
+	if c.routerRule {
+		Expect(routerVIPOfService()).To(BeEmpty())
+		c.restart(ctx, kubeOVNFlags{balancer: false, collect: true})
+	}
 
 	Expect(findings()).NotTo(ContainElement(BeElementOf(doctor.KubeOVNBalancer, doctor.KubeOVNLeftovers, doctor.InSync)))
 	Expect(l.Rows("")).To(HaveEach(HaveField("Name", HavePrefix("ovnlb/"))))
@@ -248,11 +298,17 @@ func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 
 func (c *migration) moveBack(ctx context.Context, t *traffic) {
 	GinkgoHelper()
-	move := startMove("migrate-back")
+	var flags []string
+	if !underlay.U2O {
+		// The gateway on the underlay is a blocker, which does not hold for a Kube-OVN that writes the marker.
+		flags = append(flags, "--force")
+	}
+	move := startMove("migrate-back", flags...)
 	// On v1.14 the move to ovnlb has left collection off.
-	c.awaitOutput(ctx, move, "--set func.ENABLE_LB=true"+collectionFlag(c.is("v1.15")))
+	c.awaitOutput(ctx, move, "--set func.ENABLE_LB=true"+collectionFlag(!c.is("v1.14")))
 	t.expectNoLoss()
-	c.restart(ctx, kubeOVNFlags{balancer: true, collect: c.is("v1.17")})
+	c.expectEveryVIPProbed(move)
+	c.restart(ctx, kubeOVNFlags{balancer: true, collect: false})
 	c.awaitOutput(ctx, move, "Kube-OVN balances the cluster")
 	Expect(move.Wait(Patience)).To(BeZero())
 	t.expectOnlyAFlush()
@@ -270,6 +326,26 @@ func (c *migration) moveBack(ctx context.Context, t *traffic) {
 	}
 	t.expectNoLoss()
 	Verify(c.optOutHolds())
+}
+
+// expectEveryVIPProbed leaves out the cluster IP of shop, which the client cannot reach on a plain underlay.
+func (c *migration) expectEveryVIPProbed(move *lab.Process) {
+	GinkgoHelper()
+	Expect(move.Log()).To(MatchRegexp(`Probing after each step: [3-9] of `))
+	for _, vip := range []netip.Addr{c.clusterIP, ruleVIP, ingressIP(), portalIP} {
+		Expect(move.Log()).NotTo(ContainSubstring(" %s:80/TCP, from", vip))
+	}
+}
+
+// routerRuleVersions returns the resource versions of the RouterLBRule and its Service, once ovnlb has adopted that.
+func (c *migration) routerRuleVersions() string {
+	GinkgoHelper()
+	if !c.routerRule {
+		return ""
+	}
+	Eventually(l.Kubectl).WithArguments("get", "service/rlr-portal", "router-lb-rules.kubeovn.io/portal", "--output=yaml").
+		Should(And(ContainSubstring(apis.LabelGenerated), ContainSubstring("default/rlr-portal")))
+	return Must(l.Kubectl("get", "service/rlr-portal", "router-lb-rules.kubeovn.io/portal", "--output=jsonpath={.items[*].metadata.resourceVersion}"))
 }
 
 func (c *migration) optOutHolds() Check {

@@ -30,6 +30,10 @@ type traffic struct {
 	lost     []string
 	// flushed holds the UDP clients that have had to ask again since the last check.
 	flushed map[string]bool
+	// askedAgain counts those over all checks.
+	askedAgain int
+	// countOnly keeps a loss from failing a check.
+	countOnly bool
 }
 
 func newTraffic() *traffic {
@@ -89,6 +93,7 @@ func (t *traffic) ask(name string, pods []*lab.Pod, ask func() lab.Result) {
 			t.answered[name]++
 		case right && result.Elapsed < 2*resend && strings.HasSuffix(name, "/UDP") && !t.flushed[name]:
 			t.flushed[name] = true
+			t.askedAgain++
 		case t.ctx.Err() == nil:
 			t.lost = append(t.lost, fmt.Sprintf("%s %s: %s after %s", time.Now().Format("15:04:05.000"), name, result, result.Elapsed))
 		}
@@ -98,7 +103,9 @@ func (t *traffic) ask(name string, pods []*lab.Pod, ask func() lab.Result) {
 // expectNoLoss expects that no client has had to send anything again.
 func (t *traffic) expectNoLoss() {
 	GinkgoHelper()
-	Expect(t.settle()).To(BeEmpty(), "these had to ask again")
+	if flushed := t.settle(); !t.countOnly {
+		Expect(flushed).To(BeEmpty(), "these had to ask again")
+	}
 }
 
 // expectOnlyAFlush is for a step that deletes a UDP row. OVN then flushes that row's conntrack entries,
@@ -129,7 +136,9 @@ func (t *traffic) settle() (flushed []string) {
 	}).Should(BeEmpty())
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	Expect(t.lost).To(BeEmpty())
+	if !t.countOnly {
+		Expect(t.lost).To(BeEmpty())
+	}
 	flushed = slices.Sorted(maps.Keys(t.flushed))
 	clear(t.flushed)
 	return flushed
