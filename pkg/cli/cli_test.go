@@ -16,6 +16,19 @@ const (
 	slice = `{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: cache-1, labels: {kubernetes.io/service-name: cache}},
   addressType: IPv4, ports: [{port: 8080}], endpoints: [{addresses: [10.16.0.5], nodeName: n1}]}`
 	rule = `{apiVersion: kubeovn.io/v1, kind: SwitchLBRule, metadata: {name: db}, spec: {vip: 203.0.113.1, endpoints: [10.16.0.9], ports: [{port: 80, targetPort: 8080}]}}`
+	dns  = `{apiVersion: kubeovn.io/v1, kind: VpcDns, metadata: {name: red}, spec: {vpc: tenant, subnet: tenant-net}}`
+	// This ConfigMap is another's, so its mistake does not matter.
+	dnsConfig = `
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: other}, data: {a: 1}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: vpc-dns-config}, data: {coredns-vip: 203.0.113.53, nad-name: dns, nad-provider: dns.default.ovn}}`
+	routerRule = `{apiVersion: kubeovn.io/v1, kind: OvnEip, metadata: {name: shop}, spec: {type: nat, externalSubnet: wire}}
+---
+{apiVersion: kubeovn.io/v1, kind: RouterLBRule, metadata: {name: shop}, spec: {ovnEip: shop, vpc: tenant, selector: ["app:shop"], ports: [{port: 80}]}}
+---
+{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: tenant-net}, spec: {vpc: tenant}}`
+	wire = "\n---\n{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: wire}, spec: {vlan: wire, cidrBlock: '2001:db8::/64'}}"
 )
 
 // These commands must work without a cluster, so the kubeconfig does not exist.
@@ -41,6 +54,12 @@ func TestOffline(t *testing.T) {
 		{"plan -f -", "# nothing", 2, "no Kubernetes object"},
 		{"plan -f ../../yamls/examples -o wide", "", 0, "row ovnlb/SwitchLBRule/nginx/tcp"},
 		{"plan -f ../../yamls/examples/router-lb-rule.yaml -f - -o wide", `{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: tenant-net}, spec: {vpc: tenant}}`, 0, "vip 198.51.100.200:80"},
+		{"plan -f -", routerRule, 0, `VIP 240.0.0.1:80/TCP(?s:.*) 0 problems`},
+		{"plan -f -", routerRule + wire, 0, `VIP \[100::1\]:80/TCP\n(?s:.*) 0 problems`},
+		{"plan -f -", dns, 0, `VIP 240.0.0.1:53/TCP(?s:.*)VpcDns/red\n\+ Deployment kube-system/vpc-dns-red\n\+ SwitchLBRule vpc-dns-red(?s:.*) 0 problems`},
+		{"plan -f -", dns + dnsConfig, 0, `SwitchLBRule/vpc-dns-red\n(?s:.*)VIP 203.0.113.53:53/TCP(?s:.*) 0 problems`},
+		{"plan -f -", dns + strings.Replace(dnsConfig, "113.53", "113", 1), 1, `<stdin>:1: VpcDns/red: ConfigMap kube-system/vpc-dns-config: coredns-vip`},
+		{"plan -f -", dns + "\n---\n" + strings.Replace(dns, "red", "tan", 1), 1, `<stdin>:3: VpcDns/tan: .*already has the VpcDns red`},
 		{"plan -f absent.yaml", "", 2, "absent.yaml: no such file"},
 		{"plan -f - --locality=near", local, 2, `"near" is not auto, native or template`},
 		{"plan manifests.yaml", "", 2, "must follow -f"},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path"
 	"slices"
 	"strings"
 
@@ -12,12 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 
 	"github.com/ovnlb/ovnlb/pkg/cli/manifest"
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
+	"github.com/ovnlb/ovnlb/pkg/controller/vpcdns"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
@@ -30,13 +33,21 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 	if _, err := settings.Inspect(a.overrides(), nil); err != nil {
 		return err
 	}
-	objects, err := a.readManifests(paths, recursive)
-	if err != nil {
-		return err
-	}
 	s := newPlanner(cluster.NewState(settings.ClusterOptions()), northbound.NewMirror(), settings.RenderOptions(lb.NewestSchema()))
 	s.inputs.Observations = ovn.AssumeHealthy{Index: s.cluster}
-	positions, hasSlices := a.load(s.cluster, objects)
+	l := newLoader(a, s.cluster)
+	if err := l.read(paths, recursive); err != nil {
+		return err
+	}
+	l.addEIPs()
+	dnsWork := l.addVpcDNSRules()
+	if addPlaceholderNodes(s.cluster) {
+		a.notef("nodes that only the EndpointSlices name are given a chassis of the same name")
+	}
+	hasSlices := s.cluster.Count(cluster.KindSlice) > 0
+	if !hasSlices {
+		a.notef("the files hold no EndpointSlice, so selectors find no backends")
+	}
 	// Files seldom hold the pods that would show an owner's VPC, so start from the default VPC.
 	for _, owner := range s.owners() {
 		s.inputs.Addresses.Restore(owner, lb.Served{VPC: settings.ClusterRouter, Assumed: true})
@@ -47,13 +58,16 @@ func (a *app) planFiles(paths []string, recursive bool) error {
 
 	common := s.assess(ovn.ClusterOwner())
 	v := s.preview("", common, s.reader(common))
+	for _, work := range dnsWork {
+		v.addVpcDNS(work)
+	}
 	v.Problems = slices.DeleteFunc(v.Problems, func(r remark) bool {
 		return r.Reason == lb.HealthCheckLacking || r.Reason == lb.NoBackends && !hasSlices
 	})
 	refusals := []lb.Reason{lb.InvalidSpec, lb.LimitExceeded, lb.AddressConflict, lb.AddressRefused, lb.ServiceNameTaken}
 	found := false
 	for i, problem := range v.Problems {
-		v.Problems[i].Position, found = positions[problem.Owner], found || slices.Contains(refusals, problem.Reason)
+		v.Problems[i].Position, found = l.positions[problem.Owner], found || slices.Contains(refusals, problem.Reason)
 	}
 	return foundIf(found, a.print(v, func(p *page) { p.preview(v, a.output == "wide") }))
 }
@@ -64,12 +78,37 @@ func (s *planner) hasLocality() bool {
 	})
 }
 
-func (a *app) readManifests(paths []string, recursive bool) ([]manifest.Object, error) {
+// loader does what the API server and Kube-OVN would on applying objects.
+type loader struct {
+	*app
+	state *cluster.State
+	// positions says where each object is defined.
+	positions map[string]string
+	// lastStandIn holds the last address that was made up, in each family.
+	lastStandIn map[corev1.IPFamily]netip.Addr
+
+	// These depend on objects that may come after them.
+	newEIPs      []*apis.OvnEip
+	vpcDNSes     map[string]*apis.VpcDNS
+	vpcDNSConfig *corev1.ConfigMap
+}
+
+func newLoader(a *app, state *cluster.State) *loader {
+	// 240.0.0.0/4 is reserved and 100::/64 is for discarding, so these collide with nothing.
+	standIns := map[corev1.IPFamily]netip.Addr{corev1.IPv4Protocol: netip.MustParseAddr("240.0.0.0"), corev1.IPv6Protocol: netip.MustParseAddr("100::")}
+	return &loader{app: a, state: state, positions: map[string]string{}, lastStandIn: standIns, vpcDNSes: map[string]*apis.VpcDNS{}}
+}
+
+func (l *loader) read(paths []string, recursive bool) error {
 	scheme, err := kube.NewScheme()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	reader := manifest.Reader{Scheme: scheme, Validate: validate}
+	scheme.AddKnownTypeWithName(apis.KubeOVN.WithKind(vpcdns.Kind), &vpcDNS{})
+	reader := manifest.Reader{
+		Scheme: scheme, Validate: validate, Take: l.take, Strict: []string{vpcdns.Kind}, Only: map[string]string{"ConfigMap": vpcdns.ConfigMap},
+		Kinds: []schema.GroupVersionKind{apis.KubeOVN.WithKind(vpcdns.Kind), corev1.SchemeGroupVersion.WithKind("ConfigMap")},
+	}
 	for _, info := range lb.OwnerKinds() {
 		reader.Strict = append(reader.Strict, info.Name)
 	}
@@ -77,21 +116,21 @@ func (a *app) readManifests(paths []string, recursive bool) ([]manifest.Object, 
 		reader.Kinds = append(reader.Kinds, kube.ResourceOf(kind).Group.WithKind(kind.String()))
 	}
 	for _, path := range paths {
-		reader.ReadPath(path, recursive, a.In)
+		reader.ReadPath(path, recursive, l.In)
 	}
 	for _, warning := range reader.Warnings {
-		a.notef("%s", warning)
+		l.notef("%s", warning)
 	}
 	if len(reader.Errors) > 0 {
-		return nil, errors.Join(reader.Errors...)
+		return errors.Join(reader.Errors...)
 	}
-	if len(reader.Objects)+reader.Skipped == 0 {
-		return nil, errors.New("the files hold no Kubernetes object")
+	if len(l.positions)+reader.Skipped == 0 {
+		return errors.New("the files hold no Kubernetes object")
 	}
 	if reader.Skipped > 0 {
-		a.notef("skipped %s of other kinds", count(reader.Skipped, "object"))
+		l.notef("skipped %s of other kinds", count(reader.Skipped, "object"))
 	}
-	return reader.Objects, nil
+	return nil
 }
 
 // validate repeats those checks of the API server that the rest of the code relies on.
@@ -128,50 +167,74 @@ func validate(object runtime.Object) (path, problem string) {
 	return "", ""
 }
 
-// load does what the API server would on applying objects. It returns where each owner is defined.
-func (a *app) load(state *cluster.State, objects []manifest.Object) (positions map[string]string, hasSlices bool) {
-	positions = map[string]string{}
-	// 240.0.0.0/4 is reserved and 100::/64 is for discarding, so these collide with nothing.
-	placeholders := map[corev1.IPFamily]netip.Addr{
-		corev1.IPv4Protocol: netip.MustParseAddr("240.0.0.0"), corev1.IPv6Protocol: netip.MustParseAddr("100::"),
-	}
-	invented := false
-	for _, o := range objects {
-		kind := cluster.Convert(o.Object).Kind()
-		meta := o.Object.(metav1.Object)
-		if slices.Contains([]cluster.Kind{cluster.KindService, cluster.KindSlice, cluster.KindRuleEndpoints, cluster.KindAnnouncement, cluster.KindPool}, kind) {
-			meta.SetNamespace(cmp.Or(meta.GetNamespace(), *a.kube.Namespace, metav1.NamespaceDefault))
+func (l *loader) take(o manifest.Object) {
+	switch object := o.Object.(type) {
+	case *vpcDNS:
+		l.vpcDNSes[object.Name] = &object.VpcDNS
+		l.notePosition(vpcdns.Kind+"/"+object.Name, o.Position)
+		return
+	case *corev1.ConfigMap:
+		l.vpcDNSConfig = object
+		l.notePosition("ConfigMap/"+object.Name, o.Position)
+		return
+	case *corev1.Service:
+		l.allocate(&object.Spec)
+	case *apis.OvnEip:
+		if object.Status == (apis.EIPStatus{}) {
+			l.newEIPs = append(l.newEIPs, object)
 		}
-		// Kube-OVN gives an OvnEip or a Vip the addresses that it asks for.
-		switch o := o.Object.(type) {
-		case *corev1.Service:
-			invented = allocate(&o.Spec, placeholders) || invented
-		case *apis.OvnEip:
-			o.Status = cmp.Or(o.Status, apis.EIPStatus{V4IP: o.Spec.V4IP, V6IP: o.Spec.V6IP, Ready: true})
-		case *apis.Vip:
-			o.Status = cmp.Or(o.Status, apis.VipStatus{V4IP: o.Spec.V4IP, V6IP: o.Spec.V6IP})
+	case *apis.Vip:
+		// Kube-OVN gives it the addresses that it asks for.
+		object.Status = cmp.Or(object.Status, apis.VipStatus{V4IP: object.Spec.V4IP, V6IP: object.Spec.V6IP})
+	}
+	kind := cluster.Convert(o.Object).Kind()
+	meta := o.Object.(metav1.Object)
+	if slices.Contains([]cluster.Kind{cluster.KindService, cluster.KindSlice, cluster.KindRuleEndpoints, cluster.KindAnnouncement, cluster.KindPool}, kind) {
+		meta.SetNamespace(cmp.Or(meta.GetNamespace(), *l.kube.Namespace, metav1.NamespaceDefault))
+	}
+	parsed := cluster.Convert(o.Object)
+	l.notePosition(path.Join(kind.String(), parsed.Key().Namespace, meta.GetName()), o.Position)
+	l.state.Put(parsed, nil)
+}
+
+func (l *loader) notePosition(name string, at manifest.Position) {
+	if earlier, repeated := l.positions[name]; repeated {
+		l.notef("%s: %s replaces the one at %s", at, name, earlier)
+	}
+	l.positions[name] = at.String()
+}
+
+// addEIPs gives each new OvnEip the addresses that it asks for, or else one of each family of its Subnet.
+func (l *loader) addEIPs() {
+	for _, eip := range l.newEIPs {
+		eip.Status = apis.EIPStatus{V4IP: eip.Spec.V4IP, V6IP: eip.Spec.V6IP, Ready: true}
+		if eip.Spec.V4IP+eip.Spec.V6IP == "" {
+			var ranges []netip.Prefix
+			if subnet := cluster.Get[*cluster.Subnet](l.state, cluster.Name{Name: eip.Spec.ExternalSubnet}); subnet != nil {
+				ranges = subnet.Ranges
+			}
+			if len(ranges) == 0 || slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() }) {
+				eip.Status.V4IP = l.standIn(corev1.IPv4Protocol)
+			}
+			if slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is6() }) {
+				eip.Status.V6IP = l.standIn(corev1.IPv6Protocol)
+			}
 		}
-		parsed := cluster.Convert(o.Object)
-		name := fmt.Sprintf("%s/%s", kind, parsed.Key())
-		if parsed.Key().Namespace == "" {
-			name = fmt.Sprintf("%s/%s", kind, meta.GetName())
+		l.state.Put(cluster.Convert(eip), nil)
+		// Kube-OVN makes the OvnEip of a router's own port, so only a dump of a cluster can show that it is missing.
+		for _, rule := range slices.Clone(l.state.RulesOf(eip.Name)) {
+			if cluster.Get[*cluster.EIP](l.state, cluster.Name{Name: rule.RouterPort()}) == nil {
+				l.notef("a RouterLBRule's Vpc is assumed to have the Subnet of its OvnEip in extraExternalSubnets")
+				l.state.Put(&cluster.EIP{Name: rule.RouterPort(), Subnet: rule.Gateway.Subnet, Type: apis.EIPTypeRouterPort, Ready: true}, nil)
+			}
 		}
-		if earlier, repeated := positions[name]; repeated {
-			a.notef("%s: %s replaces the one at %s", o.Position, name, earlier)
-		}
-		positions[name], hasSlices = o.String(), hasSlices || kind == cluster.KindSlice
-		state.Put(parsed, nil)
 	}
-	if addPlaceholderNodes(state) {
-		a.notef("nodes that only the EndpointSlices name are given a chassis of the same name")
-	}
-	if invented {
-		a.notef("addresses in 240.0.0.0/4 and 100::/64 stand for cluster IPs that are not allocated yet")
-	}
-	if !hasSlices {
-		a.notef("the files hold no EndpointSlice, so selectors find no backends")
-	}
-	return positions, hasSlices
+}
+
+func (l *loader) standIn(family corev1.IPFamily) string {
+	l.notef("addresses in 240.0.0.0/4 and 100::/64 stand for those that are not allocated yet")
+	l.lastStandIn[family] = l.lastStandIn[family].Next()
+	return l.lastStandIn[family].String()
 }
 
 // addPlaceholderNodes adds the nodes that only EndpointSlices name. A Local Service would otherwise be planned for no nodes.
@@ -187,10 +250,10 @@ func addPlaceholderNodes(state *cluster.State) (invented bool) {
 	return invented
 }
 
-// allocate gives a Service that needs cluster IPs the next placeholder address of each of its families.
-func allocate(spec *corev1.ServiceSpec, last map[corev1.IPFamily]netip.Addr) bool {
+// allocate gives a Service that needs cluster IPs a stand-in address of each of its families.
+func (l *loader) allocate(spec *corev1.ServiceSpec) {
 	if spec.ClusterIP != "" || len(spec.ClusterIPs) > 0 || spec.Type == corev1.ServiceTypeExternalName {
-		return false
+		return
 	}
 	families := []corev1.IPFamily{corev1.IPv4Protocol}
 	if len(spec.IPFamilies) > 1 || spec.IPFamilyPolicy != nil && *spec.IPFamilyPolicy != corev1.IPFamilyPolicySingleStack {
@@ -199,8 +262,6 @@ func allocate(spec *corev1.ServiceSpec, last map[corev1.IPFamily]netip.Addr) boo
 		families[0] = corev1.IPv6Protocol
 	}
 	for _, family := range families {
-		last[family] = last[family].Next()
-		spec.ClusterIPs = append(spec.ClusterIPs, last[family].String())
+		spec.ClusterIPs = append(spec.ClusterIPs, l.standIn(family))
 	}
-	return true
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-const maxFileSize = 256 << 20
+const maxFileSize = 128 << 20
 
 // ReadPath reads a file, the manifests in a directory, or stdin for "-".
 func (r *Reader) ReadPath(path string, recursive bool, stdin io.Reader) {
@@ -64,7 +64,7 @@ func (r *Reader) readAll(name string, in io.Reader) error {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	if len(data) > maxFileSize {
-		return fmt.Errorf("%s is larger than %d MiB", name, maxFileSize>>20)
+		return fmt.Errorf("%s is larger than the limit of %d MiB; split it, or leave out the kinds that ovnlb does not read", name, maxFileSize>>20)
 	}
 	r.Read(name, data)
 	return nil

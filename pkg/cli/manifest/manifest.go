@@ -40,29 +40,26 @@ type Reader struct {
 	Kinds  []schema.GroupVersionKind
 	// Strict are the kinds whose Go types have the whole spec, so an unknown field outside the status is an error.
 	Strict []string
+	// Only holds the one name that is read of some Kinds.
+	Only map[string]string
+	// Take is given each object. The Reader keeps none.
+	Take func(Object)
 	// Validate, which may be nil, stands in for the API server. It returns a field's path and what is wrong there.
 	Validate func(runtime.Object) (path, problem string)
 
-	Objects  []Object
 	Skipped  int
 	Warnings []string
 	// Errors name the file and the line. One bad object does not hide the next.
 	Errors []error
 
-	file string
+	// The fields below are about the file that is being read.
+	file                string
+	limits              yamlerr.Limits
+	pastLimit, unparsed bool
 }
 
-// Read takes YAML documents or JSON values, in UTF-8 or UTF-16.
-func (r *Reader) Read(file string, data []byte) {
-	r.file = file
-	roots, errs := parse(data)
-	for _, err := range errs {
-		r.fail(err)
-	}
-	for _, root := range roots {
-		r.visit(root, metav1.TypeMeta{}, 0)
-	}
-}
+// stopped reports whether the rest of the file is not worth reading.
+func (r *Reader) stopped() bool { return r.pastLimit || len(r.Errors) > 100 }
 
 func (r *Reader) fail(err yamlerr.Error) { r.failf(err.Line, "%s", err.Message) }
 
@@ -74,7 +71,19 @@ func (r *Reader) warnf(line int, format string, args ...any) {
 	r.Warnings = append(r.Warnings, fmt.Sprintf("%s: %s", Position{r.file, line}, fmt.Sprintf(format, args...)))
 }
 
-// maxListDepth also stops the recursion in a List that contains itself through an alias.
+type typeMeta struct {
+	APIVersion string `yaml:"apiVersion"`
+	Kind       string `yaml:"kind"`
+}
+
+// ofItems returns the type that a list gives its items. A plain List gives none.
+func (t typeMeta) ofItems() metav1.TypeMeta {
+	if t.Kind == "List" {
+		return metav1.TypeMeta{}
+	}
+	return metav1.TypeMeta{APIVersion: t.APIVersion, Kind: strings.TrimSuffix(t.Kind, "List")}
+}
+
 const maxListDepth = 4
 
 // visit reads an object or a list. implied is the type that a typed list gives its items.
@@ -90,7 +99,7 @@ func (r *Reader) visit(node *yaml.Node, implied metav1.TypeMeta, depth int) {
 		return
 	case node.Kind == yaml.SequenceNode:
 		for _, item := range node.Content {
-			if r.visit(item, implied, depth+1); len(r.Errors) > 100 {
+			if r.visit(item, implied, depth+1); r.stopped() {
 				break
 			}
 		}
@@ -100,20 +109,17 @@ func (r *Reader) visit(node *yaml.Node, implied metav1.TypeMeta, depth int) {
 		return
 	}
 	var head struct {
-		APIVersion string    `yaml:"apiVersion"`
-		Kind       string    `yaml:"kind"`
-		Items      yaml.Node `yaml:"items"`
+		Type  typeMeta  `yaml:",inline"`
+		Items yaml.Node `yaml:"items"`
 	}
 	if err := node.Decode(&head); err != nil {
 		r.fail(yamlerr.From(err, node.Line))
 		return
 	}
-	version, kind := cmp.Or(head.APIVersion, implied.APIVersion), cmp.Or(head.Kind, implied.Kind)
-	switch item, isList := strings.CutSuffix(kind, "List"); {
-	case isList && head.Items.Kind != 0 && item == "":
-		r.visit(&head.Items, metav1.TypeMeta{}, depth+1)
-	case isList && head.Items.Kind != 0:
-		r.visit(&head.Items, metav1.TypeMeta{APIVersion: version, Kind: item}, depth+1)
+	version, kind := cmp.Or(head.Type.APIVersion, implied.APIVersion), cmp.Or(head.Type.Kind, implied.Kind)
+	switch {
+	case strings.HasSuffix(kind, "List") && head.Items.Kind != 0:
+		r.visit(&head.Items, typeMeta{version, kind}.ofItems(), depth+1)
 	case version == "" && kind == "":
 		r.warnf(node.Line, "skipped, since it has neither apiVersion nor kind")
 	case version == "":
@@ -128,6 +134,7 @@ func (r *Reader) visit(node *yaml.Node, implied metav1.TypeMeta, depth int) {
 func (r *Reader) object(node *yaml.Node, given schema.GroupVersionKind) {
 	for _, known := range r.Kinds {
 		switch {
+		case r.Only[known.Kind] != "" && (known != given || nameOf(node) != r.Only[known.Kind]):
 		case known == given:
 			r.decode(node, known)
 			return
@@ -138,6 +145,12 @@ func (r *Reader) object(node *yaml.Node, given schema.GroupVersionKind) {
 		}
 	}
 	r.Skipped++
+}
+
+func nameOf(node *yaml.Node) string {
+	var object struct{ Metadata struct{ Name string } }
+	_ = node.Decode(&object) // An object that does not decode has no name.
+	return object.Metadata.Name
 }
 
 func (r *Reader) decode(node *yaml.Node, kind schema.GroupVersionKind) {
@@ -179,7 +192,7 @@ func (r *Reader) decode(node *yaml.Node, kind schema.GroupVersionKind) {
 			return
 		}
 	}
-	r.Objects = append(r.Objects, Object{object, Position{r.file, node.Line}})
+	r.Take(Object{object, Position{r.file, node.Line}})
 }
 
 func (r *Reader) strict(kind, path string) bool {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	goruntime "runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -30,12 +31,20 @@ spec:
 	webJSON = `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web", "annotations": {"a": "\/\ud83d\ude00"}}, "spec": {"ports": [{"port": 53}, {"port": 80}]}}`
 )
 
-func newReader(t testing.TB) *manifest.Reader {
+// reader keeps what it takes.
+type reader struct {
+	manifest.Reader
+	Objects []manifest.Object
+}
+
+func newReader(t testing.TB) *reader {
 	scheme := runtime.NewScheme()
 	if err := corev1.AddToScheme(scheme); err != nil {
 		t.Fatal(err)
 	}
-	return &manifest.Reader{Scheme: scheme, Kinds: []schema.GroupVersionKind{corev1.SchemeGroupVersion.WithKind("Service")}, Strict: []string{"Service"}}
+	r := &reader{Reader: manifest.Reader{Scheme: scheme, Kinds: []schema.GroupVersionKind{corev1.SchemeGroupVersion.WithKind("Service")}, Strict: []string{"Service"}}}
+	r.Take = func(o manifest.Object) { r.Objects = append(r.Objects, o) }
+	return r
 }
 
 func TestForms(t *testing.T) {
@@ -46,6 +55,10 @@ func TestForms(t *testing.T) {
 		}
 		return text
 	}
+	// Two of these make a List too large to be parsed in one piece.
+	bulk := `{"apiVersion": "v1", "kind": "Secret", "data": "` + strings.Repeat("x", 2<<20) + `"}`
+	item := "- " + strings.ReplaceAll(strings.TrimSpace(web), "\n", "\n  ") + "\n"
+	const untyped = `{"metadata": {"name": "web"}, "spec": {"ports": [{"port": 53}, {"port": 80}]}}`
 	for name, c := range map[string]struct {
 		text  string
 		lines []int
@@ -62,6 +75,10 @@ func TestForms(t *testing.T) {
 		"unrelated kinds":  {"{apiVersion: serving.knative.dev/v1, kind: Service, spec: 1}\n---\n{apiVersion: v1, kind: Pod, spec: {a: 1, a: 2}}\n---\n" + web, []int{5}},
 		"List":             {"apiVersion: v1\nkind: List\nitems:\n- " + strings.ReplaceAll(web, "\n", "\n  "), []int{4}},
 		"typed list":       {"apiVersion: v1\nkind: ServiceList\nitems:\n- {metadata: {name: web}, spec: {ports: [{port: 53}, {port: 80}]}}", []int{4}},
+		"long List":        {"apiVersion: v1\nitems:\n" + item + "- " + bulk + "\n# more\n- " + bulk + "\n" + item + "kind: List\n---\n" + web, []int{3, 14, 24}},
+		"long typed list":  {"items:\n\n  - " + bulk + "\n  -\n    " + untyped + "\n  - " + bulk + "\napiVersion: v1\nkind: ServiceList", []int{5}},
+		"long JSON List":   {"{\"apiVersion\": \"v1\",\n\"items\": [" + bulk + ",\n" + untyped + ",\n" + bulk + "],\n\"kind\": \"ServiceList\"}\n" + webJSON, []int{3, 6}},
+		"long JSON array":  {"[" + bulk + "," + bulk + ",\n" + webJSON + "]", []int{2}},
 		"anchors":          {"apiVersion: v1\nkind: Service\nmetadata: {name: web, labels: {1: 2024-01-01}}\nspec: {publishNotReadyAddresses: yes, ports: [&p {port: 53}, {<<: *p, port: 80}]}", []int{1}},
 		"JSON stream":      {webJSON + "\n\t" + webJSON, []int{1, 2}},
 		"JSON array":       {"[\n" + webJSON + "\n]", []int{2}},
@@ -118,6 +135,41 @@ func TestMistakes(t *testing.T) {
 		r.Read("f", []byte(c.text))
 		if got := fmt.Sprint(errors.Join(r.Errors...)); !strings.Contains(got, c.want) {
 			t.Errorf("got %q, want %q, for:\n%s", got, c.want, c.text)
+		}
+	}
+}
+
+// Decoding any of these would take gigabytes or hours. What is allocated stands in for the time.
+func TestLimits(t *testing.T) {
+	nested := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
+	for i := range 20 {
+		nested += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
+	}
+	var keys strings.Builder
+	for i := range 10_001 {
+		fmt.Fprintf(&keys, "k%d: 1\n", i)
+	}
+	const aliases, size = "aliases stand for more than the limit of 4 MiB", "f:1: an object larger than the limit of 3 MiB"
+	dense := "[" + strings.Repeat("1,", 2<<20) + "1]"
+	for name, c := range map[string]struct{ text, want string }{
+		"nested aliases":        {nested + "kind: List\nitems: *a20", aliases},
+		"a long value, aliased": {web + "a: &a " + strings.Repeat("x", 500_000) + "\nb: [" + strings.Repeat("*a, ", 5000) + "]", "f:10: the file's " + aliases},
+		"aliases in many parts": {strings.Repeat("---\n{apiVersion: v1, kind: Pod, a: &a "+strings.Repeat("x", 1000)+", b: ["+strings.Repeat("*a, ", 1000)+"]}\n", 100), aliases},
+		"a skipped kind":        {"apiVersion: v1\nkind: Pod\nspec: " + dense, size},
+		"a skipped kind's JSON": {`{"apiVersion": "v1", "kind": "Pod", "spec": ` + dense + "}", size},
+		"items of no List":      {`{"apiVersion": "v1", "kind": "Pod", "items": ` + dense + "}", size},
+		"an item":               {"kind: List\nitems:\n- {}\n- " + dense, "f:4: an object larger"},
+		"depth":                 {"a: " + strings.Repeat("[", 101) + strings.Repeat("]", 101), "f:1: nested deeper than the limit of 100"},
+		"keys":                  {keys.String(), "f:1: a map with more than the limit of 10000 keys"},
+		"repeated keys":         {strings.Repeat("a: 1\n", 9000), `mapping key "a" already defined`},
+	} {
+		var before, after goruntime.MemStats
+		r, data := newReader(t), []byte(c.text)
+		goruntime.ReadMemStats(&before)
+		r.Read("f", data)
+		goruntime.ReadMemStats(&after)
+		if mib := (after.TotalAlloc - before.TotalAlloc) >> 20; len(r.Errors) != 1 || !strings.Contains(r.Errors[0].Error(), c.want) || mib > 64 {
+			t.Errorf("%s: got %.300q after %d MiB, want %q", name, r.Errors, mib, c.want)
 		}
 	}
 }

@@ -1,87 +1,172 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
-	"fmt"
 	"io"
+	"iter"
 	"regexp"
+	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ovnlb/ovnlb/pkg/program/yamlerr"
 )
 
-// parse returns a file's documents as trees whose lines are the file's.
-func parse(data []byte) ([]*yaml.Node, []yamlerr.Error) {
-	text := normalize(data)
-	if at := strings.IndexFunc(text, func(r rune) bool { return r < ' ' && r != '\n' && r != '\t' }); at >= 0 {
-		message := fmt.Sprintf("the control character %q; this is not a YAML or JSON file", text[at])
-		return nil, []yamlerr.Error{{Line: 1 + strings.Count(text[:at], "\n"), Message: message}}
-	}
-	start := strings.TrimLeft(text, " \t\n")
-	if !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
-		return parseYAML(text)
-	}
-	roots, notJSON := parseJSON(text)
-	if notJSON == nil {
-		return roots, nil
-	}
-	// YAML's flow style starts as JSON does, but seldom with a quoted key.
-	roots, errs := parseYAML(text)
-	if len(errs) > 0 && strings.HasPrefix(strings.TrimLeft(start, "{[ \t\n"), `"`) {
-		return nil, []yamlerr.Error{*notJSON}
-	}
-	return roots, errs
+// maxObjectSize is the largest request that an API server takes.
+const maxObjectSize = 3 << 20
+
+// syntax is how YAML or JSON is read.
+type syntax struct {
+	// parse returns trees whose lines are the file's, up to the first mistake.
+	parse     func(part) ([]*yaml.Node, *yamlerr.Error)
+	splitList func(part) (head part, items iter.Seq[part])
 }
+
+// Read takes YAML documents or JSON values, in UTF-8 or UTF-16.
+func (r *Reader) Read(file string, data []byte) {
+	r.file, r.limits, r.pastLimit = file, yamlerr.Limits{}, false
+	whole := part{text: normalize(data)}
+	if at := slices.IndexFunc(whole.text, isControl); at >= 0 {
+		_, rest := whole.cut(at)
+		r.failf(rest.before+1, "the control character %q; this is not a YAML or JSON file", whole.text[at])
+		return
+	}
+	var notJSON *yamlerr.Error
+	start := bytes.TrimLeft(whole.text, " \t\n")
+	if bytes.HasPrefix(start, []byte("{")) || bytes.HasPrefix(start, []byte("[")) {
+		notJSON = whole.jsonMistake()
+		if notJSON == nil {
+			r.readParts(syntax{parseJSON, splitJSONList}, whole.jsonValues(false))
+			return
+		}
+	}
+	// Each document is parsed apart, so that a bad one does not hide those after it.
+	before := len(r.Errors)
+	r.readParts(syntax{parseYAML, splitYAMLList}, whole.splitAtLines(beginsWith("---")))
+	// YAML's flow style starts as JSON does, but seldom with a quoted key.
+	if notJSON != nil && r.unparsed && bytes.HasPrefix(bytes.TrimLeft(start, "{[ \t\n"), []byte(`"`)) {
+		r.Errors = r.Errors[:before]
+		r.fail(*notJSON)
+	}
+}
+
+func (r *Reader) readParts(s syntax, documents iter.Seq[part]) {
+	r.unparsed = false
+	for document := range documents {
+		switch {
+		case r.stopped():
+			return
+		case len(document.text) > maxObjectSize:
+			r.readLongList(s, document)
+		default:
+			r.readPart(s, document, metav1.TypeMeta{})
+		}
+	}
+}
+
+// readLongList reads a List one item at a time.
+func (r *Reader) readLongList(s syntax, document part) {
+	head, items := s.splitList(document)
+	var meta typeMeta
+	roots := r.parse(s, head)
+	if len(roots) != 1 || roots[0].Decode(&meta) != nil || !strings.HasSuffix(meta.Kind, "List") {
+		if len(roots) > 0 {
+			r.refuseSize(document)
+		}
+		return
+	}
+	for item := range items {
+		if r.stopped() {
+			return
+		}
+		r.readPart(s, item, meta.ofItems())
+	}
+}
+
+func (r *Reader) readPart(s syntax, p part, implied metav1.TypeMeta) {
+	for _, root := range r.parse(s, p) {
+		r.visit(root, implied, 0)
+	}
+}
+
+// parse returns nothing for a part that is past a limit.
+func (r *Reader) parse(s syntax, p part) []*yaml.Node {
+	if len(p.text) > maxObjectSize {
+		r.refuseSize(p)
+		return nil
+	}
+	roots, err := s.parse(p)
+	if err != nil {
+		r.unparsed = true
+		r.fail(*err)
+	}
+	for _, root := range roots {
+		if err := r.limits.Check(root); err != nil {
+			r.pastLimit = true
+			r.fail(*err)
+			return nil
+		}
+	}
+	return roots
+}
+
+func (r *Reader) refuseSize(p part) {
+	r.pastLimit, r.unparsed = true, true
+	r.failf(p.before+1, "an object larger than the limit of %d MiB, which no API server takes; only a List as kubectl prints it may be larger", maxObjectSize>>20)
+}
+
+func isControl(b byte) bool { return b < ' ' && b != '\n' && b != '\t' }
 
 // normalize returns UTF-8 with Unix line ends, and without the byte order marks of concatenated
 // files. UTF-16 that lacks a mark becomes ASCII once its zero bytes are removed. Its other
 // characters are corrupted, but they occur only in comments and in annotations that we do not read.
-func normalize(data []byte) string {
-	text, _, _ := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data)) // It replaces what it cannot decode.
-	text = strings.ReplaceAll(text, "\x00", "")
-	text = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(strings.TrimRight(text, "\x1a"))
-	return noisyComment.ReplaceAllString(text, "$1")
+func normalize(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data) // It replaces what it cannot decode.
+	for _, change := range [][2]string{{"\x00", ""}, {"\ufeff", ""}, {"\r\n", "\n"}, {"\r", "\n"}} {
+		// A replacement copies the text even if it finds nothing.
+		if bytes.Contains(text, []byte(change[0])) {
+			text = bytes.ReplaceAll(text, []byte(change[0]), []byte(change[1]))
+		}
+	}
+	text = bytes.TrimRight(text, "\x1a")
+	if len(text) <= maxObjectSize {
+		text = noisyComment.ReplaceAll(text, []byte("$1"))
+	}
+	return text
 }
 
-// noisyComment matches a comment with a control character in it, which YAML would refuse.
+// noisyComment matches a comment with a control character in it, which YAML would refuse. It is slow, and a dump has no comments.
 var noisyComment = regexp.MustCompile(`(?m)((?:^|[ \t])#).*[\x01-\x08\x0b-\x1f\x7f].*$`)
 
 var (
-	separator = regexp.MustCompile(`(?m)^---([ \t]|$)`)
 	directive = regexp.MustCompile(`(?m)^%YAML .*$`)
 	template  = regexp.MustCompile(`(?m)^[^#'"\n]*\{\{`)
 )
 
-// parseYAML parses each document apart, so that a bad one does not hide those after it.
-func parseYAML(text string) (roots []*yaml.Node, errs []yamlerr.Error) {
-	text = directive.ReplaceAllString(text, "")
-	from, before := 0, 0
-	for _, next := range append(separator.FindAllStringIndex(text, -1), []int{len(text)}) {
-		document := text[from:next[0]]
-		for decoder := yaml.NewDecoder(strings.NewReader(document)); ; {
-			var root yaml.Node
-			if err := decoder.Decode(&root); err != nil {
-				if !errors.Is(err, io.EOF) {
-					errs = append(errs, syntaxError(err, document, before))
-				}
-				break
-			}
-			adjust(&root, before)
-			// A value in double braces parses, as a map whose key is a map.
-			if line := templateLine(&root); line > 0 {
-				errs = append(errs, yamlerr.Error{Line: line, Message: renderFirst})
-				break
-			}
-			roots = append(roots, root.Content...)
-		}
-		from, before = next[0], before+strings.Count(document, "\n")
+func parseYAML(p part) (roots []*yaml.Node, mistake *yamlerr.Error) {
+	document := string(p.text)
+	if strings.Contains(document, "%YAML ") {
+		document = directive.ReplaceAllString(document, "")
 	}
-	return roots, errs
+	for decoder := yaml.NewDecoder(strings.NewReader(document)); ; {
+		var root yaml.Node
+		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return roots, new(syntaxError(err, document, p.before))
+		}
+		adjust(&root, p.before)
+		// A value in double braces parses, as a map whose key is a map.
+		if line := templateLine(&root); line > 0 {
+			return roots, &yamlerr.Error{Line: line, Message: renderFirst}
+		}
+		roots = append(roots, root.Content...)
+	}
 }
 
 const renderFirst = "this is a template; render it first, as with: helm template CHART | kubectl ovnlb plan -f -"
@@ -127,24 +212,17 @@ func adjust(node *yaml.Node, before int) {
 	}
 }
 
-// parseJSON accepts a stream of values, as jq prints, and the escapes that YAML lacks.
-func parseJSON(text string) ([]*yaml.Node, *yamlerr.Error) {
-	decoder := jsontext.NewDecoder(strings.NewReader(text), jsontext.AllowInvalidUTF8(true))
-	line, counted := 1, int64(0)
-	lineAt := func(offset int64) int {
-		offset = min(max(offset, counted), int64(len(text)))
-		line, counted = line+strings.Count(text[counted:offset], "\n"), offset
-		return line
-	}
+// parseJSON is for text that is known to be JSON.
+func parseJSON(p part) ([]*yaml.Node, *yamlerr.Error) {
+	decoder := p.jsonDecoder()
 	open := []*yaml.Node{{}}
-	for {
+	for rest := p; ; {
 		token, err := decoder.ReadToken()
-		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-			return nil, &yamlerr.Error{Line: lineAt(syntax.ByteOffset), Message: "bad JSON: " + syntax.Err.Error()}
-		} else if err != nil {
+		if err != nil {
 			return open[0].Content, nil
 		}
-		node := &yaml.Node{Kind: yaml.ScalarNode, Value: token.String(), Line: lineAt(decoder.InputOffset())}
+		_, rest = rest.cut(int(decoder.InputOffset()) - (len(p.text) - len(rest.text)))
+		node := &yaml.Node{Kind: yaml.ScalarNode, Value: token.String(), Line: rest.before + 1}
 		parent := open[len(open)-1]
 		switch token.Kind() {
 		case '}', ']':

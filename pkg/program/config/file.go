@@ -70,6 +70,9 @@ func onlyDocument(data []byte) (map[string]json.RawMessage, error) {
 		} else if err != nil {
 			return nil, yamlerr.Syntax(err, string(data))
 		}
+		if err := new(yamlerr.Limits).Check(&document); err != nil {
+			return nil, err
+		}
 		switch {
 		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":
 		case found != nil:

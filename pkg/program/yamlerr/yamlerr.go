@@ -1,4 +1,5 @@
 // Package yamlerr gives the YAML library's errors the right line, and names the usual causes in text that was pasted.
+// It also refuses what would cost that library too much.
 package yamlerr
 
 import (
@@ -33,7 +34,8 @@ func From(err error, fallback int) Error {
 // Syntax finds the first line with which a document stops parsing: the
 // parser names the start of the enclosing block, or no line at all.
 func Syntax(err error, document string) Error {
-	const mostLines = 300
+	// Each try parses the document again, so a large one gets fewer.
+	mostLines := min(300, (4<<20)/(len(document)+1))
 	found := From(err, 1)
 	lines := strings.SplitAfter(document, "\n")
 	first := max(1, found.Line)
