@@ -60,6 +60,7 @@ func TestOffline(t *testing.T) {
 		{"plan -f -", dns + dnsConfig, 0, `SwitchLBRule/vpc-dns-red\n(?s:.*)VIP 203.0.113.53:53/TCP(?s:.*) 0 problems`},
 		{"plan -f -", dns + strings.Replace(dnsConfig, "113.53", "113", 1), 1, `<stdin>:1: VpcDns/red: ConfigMap kube-system/vpc-dns-config: coredns-vip`},
 		{"plan -f -", dns + "\n---\n" + strings.Replace(dns, "red", "tan", 1), 1, `<stdin>:3: VpcDns/tan: .*already has the VpcDns red`},
+		{"plan -f -", "{apiVersion: v1, kind: LIST, items: []}", 0, `skipped 1 object of other kinds: "LIST"`},
 		{"plan -f absent.yaml", "", 2, "absent.yaml: no such file"},
 		{"plan -f - --locality=near", local, 2, `"near" is not auto, native or template`},
 		{"plan manifests.yaml", "", 2, "must follow -f"},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"path"
 	"slices"
@@ -21,6 +22,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/cluster/kube"
 	"github.com/ovnlb/ovnlb/pkg/controller/vpcdns"
+	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
@@ -124,11 +126,15 @@ func (l *loader) read(paths []string, recursive bool) error {
 	if len(reader.Errors) > 0 {
 		return errors.Join(reader.Errors...)
 	}
-	if len(l.positions)+reader.Skipped == 0 {
+	if len(l.positions)+len(reader.Skipped) == 0 {
 		return errors.New("the files hold no Kubernetes object")
 	}
-	if reader.Skipped > 0 {
-		l.notef("skipped %s of other kinds", count(reader.Skipped, "object"))
+	skipped := 0
+	for _, n := range reader.Skipped {
+		skipped += n
+	}
+	if skipped > 0 {
+		l.notef("skipped %s of other kinds: %s", count(skipped, "object"), doctor.Some(slices.Collect(maps.Keys(reader.Skipped))))
 	}
 	return nil
 }

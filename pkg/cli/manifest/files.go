@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"io/fs"
@@ -8,6 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxFileSize = 128 << 20
@@ -16,7 +20,7 @@ const maxFileSize = 128 << 20
 func (r *Reader) ReadPath(path string, recursive bool, stdin io.Reader) {
 	var err error
 	if path == "-" {
-		err = r.readAll("<stdin>", stdin)
+		err = r.readAll("<stdin>", stdin, 0)
 	} else if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
 		err = r.readDirectory(path, recursive)
 	} else {
@@ -55,17 +59,34 @@ func (r *Reader) readFile(path string) error {
 		return err
 	}
 	defer file.Close() //nolint:errcheck // It is only read.
-	return r.readAll(path, file)
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	return r.readAll(path, file, info.Size())
 }
 
-func (r *Reader) readAll(name string, in io.Reader) error {
-	data, err := io.ReadAll(io.LimitReader(in, maxFileSize+1))
+// Read takes YAML documents or JSON values, in UTF-8 or UTF-16.
+func (r *Reader) Read(file string, data []byte) {
+	if err := r.readAll(file, bytes.NewReader(data), int64(len(data))); err != nil {
+		r.Errors = append(r.Errors, err)
+	}
+}
+
+// readAll holds the text once if it is given its size, which is zero for a pipe.
+func (r *Reader) readAll(name string, in io.Reader, size int64) error {
+	tooLarge := fmt.Errorf("%s is larger than the limit of %d MiB; split it, or leave out the kinds that ovnlb does not read", name, maxFileSize>>20)
+	if size > maxFileSize {
+		return tooLarge
+	}
+	text := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	_, err := text.ReadFrom(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxFileSize+1))
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	if len(data) > maxFileSize {
-		return fmt.Errorf("%s is larger than the limit of %d MiB; split it, or leave out the kinds that ovnlb does not read", name, maxFileSize>>20)
+	if text.Len() > maxFileSize {
+		return tooLarge
 	}
-	r.Read(name, data)
+	r.readText(name, text.Bytes())
 	return nil
 }

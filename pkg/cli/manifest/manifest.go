@@ -47,7 +47,8 @@ type Reader struct {
 	// Validate, which may be nil, stands in for the API server. It returns a field's path and what is wrong there.
 	Validate func(runtime.Object) (path, problem string)
 
-	Skipped  int
+	// Skipped counts the objects of each other kind.
+	Skipped  map[string]int
 	Warnings []string
 	// Errors name the file and the line. One bad object does not hide the next.
 	Errors []error
@@ -144,7 +145,10 @@ func (r *Reader) object(node *yaml.Node, given schema.GroupVersionKind) {
 			return
 		}
 	}
-	r.Skipped++
+	if r.Skipped == nil {
+		r.Skipped = map[string]int{}
+	}
+	r.Skipped[fmt.Sprintf("%.64q", given.Kind)]++
 }
 
 func nameOf(node *yaml.Node) string {

@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ovnlb/ovnlb/pkg/program/yamlerr"
@@ -27,10 +25,9 @@ type syntax struct {
 	splitList func(part) (head part, items iter.Seq[part])
 }
 
-// Read takes YAML documents or JSON values, in UTF-8 or UTF-16.
-func (r *Reader) Read(file string, data []byte) {
+func (r *Reader) readText(file string, text []byte) {
 	r.file, r.limits, r.pastLimit = file, yamlerr.Limits{}, false
-	whole := part{text: normalize(data)}
+	whole := part{text: normalize(text)}
 	if at := slices.IndexFunc(whole.text, isControl); at >= 0 {
 		_, rest := whole.cut(at)
 		r.failf(rest.before+1, "the control character %q; this is not a YAML or JSON file", whole.text[at])
@@ -122,11 +119,10 @@ func (r *Reader) refuseSize(p part) {
 
 func isControl(b byte) bool { return b < ' ' && b != '\n' && b != '\t' }
 
-// normalize returns UTF-8 with Unix line ends, and without the byte order marks of concatenated
+// normalize returns text with Unix line ends, and without the byte order marks of concatenated
 // files. UTF-16 that lacks a mark becomes ASCII once its zero bytes are removed. Its other
 // characters are corrupted, but they occur only in comments and in annotations that we do not read.
-func normalize(data []byte) []byte {
-	text, _, _ := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data) // It replaces what it cannot decode.
+func normalize(text []byte) []byte {
 	for _, change := range [][2]string{{"\x00", ""}, {"\ufeff", ""}, {"\r\n", "\n"}, {"\r", "\n"}} {
 		// A replacement copies the text even if it finds nothing.
 		if bytes.Contains(text, []byte(change[0])) {

@@ -10,6 +10,8 @@ import (
 const (
 	MaxDepth = 100
 	MaxKeys  = 10_000
+	// MaxValues is for one document.
+	MaxValues = 500_000
 	// MaxAliased is how many bytes all aliases may stand for, with valueCost more for each value.
 	MaxAliased = 4 << 20
 	valueCost  = 16
@@ -19,12 +21,12 @@ const (
 
 // Limits finds the documents of one file that would cost too much to decode. The zero value is ready for use.
 type Limits struct {
-	aliased, repeats int
+	aliased, values, repeats int
 }
 
 // Check returns the first limit that a parsed document exceeds, or nil.
 func (l *Limits) Check(root *yaml.Node) *Error {
-	l.repeats = 0
+	l.values, l.repeats = 0, 0
 	return l.check(root, nil, 0)
 }
 
@@ -36,9 +38,12 @@ func (l *Limits) check(node, alias *yaml.Node, depth int) *Error {
 	if alias != nil {
 		l.aliased += len(node.Value) + valueCost
 	}
+	l.values++
 	switch {
 	case l.aliased > MaxAliased && alias != nil:
 		return &Error{alias.Line, fmt.Sprintf("the file's aliases stand for more than the limit of %d MiB; write the values out", MaxAliased>>20)}
+	case l.values > MaxValues:
+		return &Error{node.Line, fmt.Sprintf("a document with more than the limit of %d values", MaxValues)}
 	case depth > MaxDepth:
 		return &Error{node.Line, fmt.Sprintf("nested deeper than the limit of %d levels", MaxDepth)}
 	case node.Alias != nil:

@@ -144,7 +144,7 @@ func (c *migration) addRouterRule(ctx context.Context) {
 func (c *migration) setUp(ctx context.Context) {
 	underlay = Must(l.AddSubnet(lab.SubnetSpec{Name: "underlay", CIDR: "198.51.100.0/24", Provider: "provider", U2O: *repeatedMoves == 0, EnableExternalLBAddress: true}))
 	tenant = Must(l.AddSubnet(lab.SubnetSpec{Name: "tenant-net", VPC: "tenant", CIDR: "10.21.0.0/24"}))
-	Must(underlay.AddGateway(tenant.VPC, l.Nodes[1]))
+	Must(underlay.AddGateway(tenant.VPC, l.Nodes[0]))
 	portalIP = Must(underlay.AddEIP("portal")).V4()
 	portal = Must(l.AddPods(Replicas("portal", lab.PodSpec{Subnet: tenant.Name}, l.Nodes[1])...))
 	Must(l.AddSubnet(lab.SubnetSpec{Name: "opted-out", CIDR: "10.20.0.0/24"}))
@@ -209,8 +209,11 @@ func (c *migration) upgrade(ctx context.Context, version string) {
 }
 
 // startMove runs one of the manual's two commands.
-func startMove(step string, flags ...string) *lab.Process {
+func (c *migration) startMove(step string, flags ...string) *lab.Process {
 	GinkgoHelper()
+	if c.is("v1.14") {
+		flags = append(flags, "--probe=false")
+	}
 	moves++
 	p := Must(l.Spawn(fmt.Sprint("migrate-", moves), nil, "/bin/sh", "-c", "exec "+strings.TrimSpace(commandsOf(step)[0])+" --yes "+strings.Join(flags, " ")))
 	DeferCleanup(func() {
@@ -253,7 +256,7 @@ func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 	Expect(shell(commandsOf("preview")[0])).To(And(ContainSubstring("0 blockers"), ContainSubstring(turnOff), HaveSuffix("(dry run).")))
 	Expect(ourRows()).To(BeEmpty())
 	Expect(findings()).To(ContainElement(doctor.KubeOVNBalancer))
-	move := startMove("migrate")
+	move := c.startMove("migrate")
 	c.awaitOutput(ctx, move, "--set image.repository=REPOSITORY --set preferLocal=true")
 	follow("kubectl-install")
 	c.awaitOutput(ctx, move, turnOff)
@@ -271,7 +274,7 @@ func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 	}
 	versions := generatedObjects(ctx, (*unstructured.Unstructured).GetResourceVersion)
 	routerVersions := c.routerRuleVersions()
-	move = startMove("migrate")
+	move = c.startMove("migrate")
 	c.awaitOutput(ctx, move, turnOff)
 	Consistently(generatedObjects[string], time.Second, 200*time.Millisecond).WithArguments(ctx, (*unstructured.Unstructured).GetResourceVersion).Should(Equal(versions))
 	Expect(c.routerRuleVersions()).To(Equal(routerVersions))
@@ -303,7 +306,7 @@ func (c *migration) moveBack(ctx context.Context, t *traffic) {
 		// The gateway on the underlay is a blocker, which does not hold for a Kube-OVN that writes the marker.
 		flags = append(flags, "--force")
 	}
-	move := startMove("migrate-back", flags...)
+	move := c.startMove("migrate-back", flags...)
 	// On v1.14 the move to ovnlb has left collection off.
 	c.awaitOutput(ctx, move, "--set func.ENABLE_LB=true"+collectionFlag(!c.is("v1.14")))
 	t.expectNoLoss()
@@ -331,6 +334,10 @@ func (c *migration) moveBack(ctx context.Context, t *traffic) {
 // expectEveryVIPProbed leaves out the cluster IP of shop, which the client cannot reach on a plain underlay.
 func (c *migration) expectEveryVIPProbed(move *lab.Process) {
 	GinkgoHelper()
+	if c.is("v1.14") {
+		Expect(move.Log()).To(ContainSubstring("No VIP is probed"))
+		return
+	}
 	Expect(move.Log()).To(MatchRegexp(`Probing after each step: [3-9] of `))
 	for _, vip := range []netip.Addr{c.clusterIP, ruleVIP, ingressIP(), portalIP} {
 		Expect(move.Log()).NotTo(ContainSubstring(" %s:80/TCP, from", vip))

@@ -4,12 +4,13 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"regexp"
+	"net/netip"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -113,10 +114,19 @@ func haltSpec(c *migration) {
 	It("is halted when a VIP that answered stops, and is told how to undo the step", func(ctx context.Context) {
 		c.upgrade(ctx, "v1.15.14")
 		follow("kubectl-install")
-		move := startMove("migrate")
+		tagged := Must(l.AddSubnet(lab.SubnetSpec{Name: "tagged", CIDR: "203.0.113.128/25,2001:db8:113::/64", Provider: underlay.Provider, VLAN: 30, EnableExternalLBAddress: true}))
+		dual := l.GivenPods(Replicas("dual", lab.PodSpec{Subnet: tagged.Name}, l.Nodes[1])...)
+		Must(l.Kubectl("annotate", "subnet", tagged.Name, apis.AnnotationEnabled+"=true"))
+		l.GivenService("dual", "type: LoadBalancer, externalTrafficPolicy: Local, selector: {app: dual}, "+HTTPPort)
+		DeferCleanup(Must(tagged.Announce("default", "dual", tagged.Pool(0), l.Nodes[1])).Withdraw)
+		both := l.GivenService("both", "selector: {app: web}, "+HTTPPort)
+		l.Await(From(l.Outside, Port80(tagged.Pool(0))).Reaches(dual...), From(client.Host, Port80(both)).Reaches(web...))
+		move := c.startMove("migrate")
 		c.awaitOutput(ctx, move, "ENABLE_LB=false")
 
-		By("taking two owners' rows away, so that only Kube-OVN's serve them")
+		By("losing two owners' rows while the controllers hang, and the frames to a backend")
+		Must(l.NBCtl("acl-add", tagged.Name, "to-lport", "30000", "tcp.dst == 80", "drop"))
+		DeferCleanup(l.NBCtl, "acl-del", tagged.Name, "to-lport", "30000", "tcp.dst == 80")
 		for _, controller := range kubelet.programs(controllerName) {
 			Do(controller.Pause())
 		}
@@ -128,16 +138,19 @@ func haltSpec(c *migration) {
 			}
 			c.awaitOvnlb()
 		})
-		for _, row := range append(Must(l.Rows(ServiceOwner("shop"))), Must(l.Rows(RuleOwner("moved")))...) {
+		for _, row := range append(Must(l.Rows(ServiceOwner("both"))), Must(l.Rows(RuleOwner("moved")))...) {
 			Must(l.NBCtl("destroy", "Load_Balancer", row.UUID))
 		}
 		c.restart(ctx, kubeOVNFlags{balancer: false, collect: true})
 		Expect(move.Wait(2 * Patience)).To(Equal(1))
 		_, halt, _ := strings.Cut(move.Log(), "Halted after step 5")
-		Expect(halt).To(MatchRegexp(`- Service/default/shop %s:80/TCP, from outside\n`, regexp.QuoteMeta(ingressIP().String())))
+		for family := range both {
+			Expect(halt).To(ContainSubstring("- Service/default/dual %s/TCP, from outside\n", netip.AddrPortFrom(tagged.Pool(0)[family], 80)))
+			Expect(halt).To(ContainSubstring("- Service/default/both %s/TCP, from client.default\n", netip.AddrPortFrom(both[family], 80)))
+		}
 		Expect(halt).To(ContainSubstring("- SwitchLBRule/moved %s:80/TCP, from client.default\n", ruleVIP))
 		Expect(halt).To(ContainSubstring("To undo that step:\n  kubectl ovnlb migrate --back\n"))
-		Expect(halt).NotTo(Or(ContainSubstring("Service/default/web"), ContainSubstring("[6/7]")))
+		Expect(halt).NotTo(Or(ContainSubstring("Service/default/web"), ContainSubstring("Service/default/shop"), ContainSubstring("[6/7]")))
 		for _, bridge := range []string{"br-int", l.Provider(underlay.Provider).Bridge} {
 			for _, node := range l.Nodes {
 				Expect(node.OFCtl("dump-flows", bridge)).NotTo(ContainSubstring("cookie=0x6f766e6c70"), "a probe's flow is left on %s", node.Name)
