@@ -211,8 +211,9 @@ func (c *migration) upgrade(ctx context.Context, version string) {
 // startMove runs one of the manual's two commands.
 func (c *migration) startMove(step string, flags ...string) *lab.Process {
 	GinkgoHelper()
-	if c.is("v1.14") {
-		flags = append(flags, "--probe=false")
+	// Probes take time, so only the move with the most kinds of VIP has them.
+	if !c.routerRule {
+		flags = append([]string{"--probe=false"}, flags...)
 	}
 	moves++
 	p := Must(l.Spawn(fmt.Sprint("migrate-", moves), nil, "/bin/sh", "-c", "exec "+strings.TrimSpace(commandsOf(step)[0])+" --yes "+strings.Join(flags, " ")))
@@ -325,7 +326,7 @@ func (c *migration) moveBack(ctx context.Context, t *traffic) {
 	c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
 	if c.is("v1.15") {
 		By("running it again, when all is done")
-		Expect(shell("kubectl ovnlb migrate --back --yes")).NotTo(ContainSubstring("waiting for"))
+		Expect(shell("kubectl ovnlb migrate --back --yes --probe=false")).NotTo(ContainSubstring("waiting for"))
 	}
 	t.expectNoLoss()
 	Verify(c.optOutHolds())
@@ -334,7 +335,7 @@ func (c *migration) moveBack(ctx context.Context, t *traffic) {
 // expectEveryVIPProbed leaves out the cluster IP of shop, which the client cannot reach on a plain underlay.
 func (c *migration) expectEveryVIPProbed(move *lab.Process) {
 	GinkgoHelper()
-	if c.is("v1.14") {
+	if !c.routerRule {
 		Expect(move.Log()).To(ContainSubstring("No VIP is probed"))
 		return
 	}

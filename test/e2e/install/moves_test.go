@@ -121,7 +121,7 @@ func haltSpec(c *migration) {
 		DeferCleanup(Must(tagged.Announce("default", "dual", tagged.Pool(0), l.Nodes[1])).Withdraw)
 		both := l.GivenService("both", "selector: {app: web}, "+HTTPPort)
 		l.Await(From(l.Outside, Port80(tagged.Pool(0))).Reaches(dual...), From(client.Host, Port80(both)).Reaches(web...))
-		move := c.startMove("migrate")
+		move := c.startMove("migrate", "--probe")
 		c.awaitOutput(ctx, move, "ENABLE_LB=false")
 
 		By("losing two owners' rows while the controllers hang, and the frames to a backend")
