@@ -105,7 +105,7 @@ func migrationSpecs() {
 		follow("kubectl-install")
 		served := From(client.Host, Port80(external, lab.UDP)).Reaches(web...)
 		l.Await(served)
-		Eventually(ourRows).Should(ContainElement("ovnlb/SwitchLBRule/moved/tcp/probe"))
+		Eventually(ourRows).Should(ContainElement("ovnlb/SwitchLBRule/moved/tcp"))
 		Eventually(valueOf).WithArguments(kubelet.leader(), "ovnlb_queue_depth").Should(BeZero())
 		rows := ourRows()
 		for range *gapRounds {
@@ -267,7 +267,9 @@ func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 
 	By("being interrupted, and serving side by side with no fight over the generated objects")
 	Do(move.Kill())
-	Eventually(generatedObjects[map[string]string]).WithArguments(ctx, (*unstructured.Unstructured).GetLabels).Should(HaveEach(HaveKeyWithValue(apis.LabelGenerated, "true")))
+	By("adopting the rule's Service, and leaving Kube-OVN's Vip alone")
+	Eventually(generatedObjects[map[string]string]).WithArguments(ctx, (*unstructured.Unstructured).GetLabels).Should(
+		HaveExactElements(HaveKeyWithValue(apis.LabelGenerated, "true"), Not(HaveKey(apis.LabelGenerated))))
 	if c.is("v1.15") {
 		c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
 		c.awaitOvnlb()
@@ -410,7 +412,7 @@ func ourRows() (names []string) {
 	return names
 }
 
-// generatedObjects returns something about the rule's Service and the probe Vip, which both balancers use.
+// generatedObjects returns something about the rule's Service, which both balancers use, and the Vip that Kube-OVN probes from.
 func generatedObjects[T any](ctx context.Context, about func(*unstructured.Unstructured) T) []T {
 	GinkgoHelper()
 	return []T{
