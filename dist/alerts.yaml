@@ -51,6 +51,13 @@ groups:
         annotations:
           summary: Endpoint changes take {{ $value | humanizeDuration }} to reach OVN.
           description: Compare the transaction time with the queue depth to see whether the database or the controller is slow.
+      - alert: OvnlbNodesLagging
+        expr: max(ovnlb_lagging_nodes) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes have not applied OVN's latest changes."
+          description: Their clients may be sent to backends that have gone. kubectl ovnlb doctor names the nodes.
       - alert: OvnlbQueueBacklog
         expr: min_over_time(ovnlb_queue_depth[5m]) > 100
         for: 5m

@@ -118,6 +118,7 @@ func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 
 func (s *snapshot) doctorReport(ctx context.Context) *doctorReport {
 	facts, unread := s.facts(ctx)
+	unread.note(s.readLag(ctx, facts), doctor.NodeLag)
 	c := &doctorReport{Findings: append([]doctor.Finding{}, doctor.Examine(facts)...), Passed: []doctor.Check{}, Renderings: s.renderings(), Unchecked: unread}
 	for _, check := range doctor.Checks() {
 		if unread[check] == "" && !slices.ContainsFunc(c.Findings, func(f doctor.Finding) bool { return f.Check == check }) {

@@ -44,6 +44,7 @@ type Controller struct {
 	northbound, southbound serve.Peer
 	watchdog               serve.Watchdog
 	session                latest[northbound.Session]
+	southConn              latest[ovsdb.Conn]
 	// southTried is closed once the southbound database has answered or failed to.
 	southTried chan struct{}
 	// loop is set while this replica leads and has a session.
@@ -160,6 +161,7 @@ func (c *Controller) lead(ctx context.Context, term *leader.Term, eventQueue *ev
 	defer cancel()
 	group.Go(func() { objects.Run(ctx) })
 	group.Go(func() { c.examine(ctx, addresses) })
+	group.Go(func() { c.watchLag(ctx) })
 	subnetsChanged := make(chan struct{}, 1)
 	group.Go(func() { c.enableSubnets(ctx, subnetsChanged, eventQueue) })
 	if namespace := c.settings.VpcDNSNamespace; namespace != "" {

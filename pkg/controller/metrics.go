@@ -2,6 +2,7 @@ package controller
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,6 +21,10 @@ type metrics struct {
 	repairs                        prometheus.Counter
 	problems, findings             *prometheus.GaugeVec
 	leader                         prometheus.Gauge
+
+	lagging prometheus.Gauge
+	// unmarked is set by each commit, and cleared when nb_cfg is raised for it.
+	unmarked atomic.Bool
 }
 
 // newMetrics registers nothing if the registry is nil.
@@ -38,6 +43,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		problems: with.NewGaugeVec(prometheus.GaugeOpts{Name: "ovnlb_problems", Help: "Current problems of Services and rules, by the reason of their Events."}, []string{"reason"}),
 		findings: newFindingsGauge(registry),
 		leader:   with.NewGauge(prometheus.GaugeOpts{Name: "ovnlb_leader", Help: "1 on the replica that leads."}),
+		lagging:  with.NewGauge(prometheus.GaugeOpts{Name: "ovnlb_lagging_nodes", Help: "Nodes that have not applied OVN's latest changes; kubectl ovnlb doctor names them."}),
 	}
 	for _, result := range []string{"committed", "refused", "fenced", "lost"} {
 		m.transactions.WithLabelValues(result)
@@ -101,6 +107,7 @@ func (m *metrics) observeTransaction(took time.Duration, err error) {
 		result = "fenced"
 	} else if err == nil {
 		result = "committed"
+		m.unmarked.Store(true)
 	}
 	m.transactions.WithLabelValues(result).Inc()
 	m.transaction.Observe(took.Seconds())

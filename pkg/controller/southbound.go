@@ -70,6 +70,8 @@ func (c *Controller) followSouthbound(ctx context.Context) {
 		if err != nil {
 			return err
 		}
+		c.southConn.set(conn)
+		defer c.southConn.set(nil)
 		c.southbound.Up(conn.Endpoint)
 		tried()
 		<-conn.Context().Done()

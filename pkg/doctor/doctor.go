@@ -30,6 +30,7 @@ const (
 	U2ORoute        Check = "u2o-route"
 
 	NodeDaemon       Check = "node-daemon"
+	NodeLag          Check = "node-lag"
 	Controller       Check = "controller"
 	KubeOVNGC        Check = "kube-ovn-gc"
 	KubeOVNLeftovers Check = "kube-ovn-leftovers"
@@ -49,7 +50,7 @@ func ControllerChecks() []Check {
 
 // Checks lists every Check, causes before their effects.
 func Checks() []Check {
-	rest := []Check{NodeDaemon, KubeOVNGC, KubeOVNMemory, KubeOVNLeftovers, OVNVersion, Unserved, Announcer, VipMAC, Objects, InSync}
+	rest := []Check{NodeDaemon, NodeLag, KubeOVNGC, KubeOVNMemory, KubeOVNLeftovers, OVNVersion, Unserved, Announcer, VipMAC, Objects, InSync}
 	return slices.Concat([]Check{Controller}, ControllerChecks(), rest)
 }
 
@@ -91,6 +92,8 @@ type Facts struct {
 	Features ovn.Features
 	// Chassis holds the names that the southbound database has.
 	Chassis map[string]bool
+	// Lagging names the nodes that have not applied what the northbound database holds.
+	Lagging []string
 
 	// RouterMAC returns the MAC of the port that joins a VPC's router to a Subnet, or zero.
 	RouterMAC func(vpc, subnet string) lb.MAC
@@ -128,6 +131,7 @@ func Examine(facts *Facts) []Finding {
 		e.controller, e.kubeOVNBalancer, e.northdLocality, e.conntrackSkip, e.skippedRanges, e.underlayDNAT, e.pools,
 		e.chassis, e.rowFormat, e.refusedSubnets, e.u2oRoutes, e.daemons, e.garbageCollection, e.leftovers, e.unserved, e.objects, e.inSync,
 		e.memory, e.announcers, e.subnetsWithoutVlan, e.vipMACs, e.ovnVersion,
+		e.lag,
 	} {
 		check()
 	}

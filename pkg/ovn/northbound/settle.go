@@ -23,11 +23,19 @@ func (s *Session) Settle(ctx context.Context, timeout time.Duration) (bool, erro
 
 // Settle is Session.Settle for a client that holds no token, and must not take the leader's.
 func Settle(ctx context.Context, conn *ovsdb.Conn, timeout time.Duration) (bool, error) {
-	err := conn.Transact(ctx, bumpNbCfg([]libovsdb.Condition{libovsdb.NewCondition("nb_cfg", libovsdb.ConditionGreaterThanOrEqual, 0)}))
+	err := mark(ctx, conn)
 	if err != nil {
 		return false, err
 	}
 	return awaitChassis(ctx, conn, timeout)
+}
+
+// Mark raises nb_cfg, so that a chassis which reports Sequence afterwards has all that the database holds now.
+// It needs no token, and may be called while another goroutine writes.
+func (s *Session) Mark(ctx context.Context) error { return mark(ctx, s.conn) }
+
+func mark(ctx context.Context, conn *ovsdb.Conn) error {
+	return conn.Transact(ctx, bumpNbCfg([]libovsdb.Condition{libovsdb.NewCondition("nb_cfg", libovsdb.ConditionGreaterThanOrEqual, 0)}))
 }
 
 func awaitChassis(ctx context.Context, conn *ovsdb.Conn, timeout time.Duration) (bool, error) {
