@@ -44,7 +44,7 @@ linters:
             - {pkg: github.com/ovnlb/ovnlb/pkg/node, desc: neither the core nor OVN's side knows a node's flows}
         pure:
           files:
-            - "**/pkg/{lb,cluster,cluster/apis,resolve,ovn,node/underlay,node/conntrack,node/integration,node/openflow,doctor,cli/explain,cli/migrate}/*.go"
+            - "**/pkg/{lb,cluster,cluster/apis,resolve,ovn,node/underlay,node/conntrack,node/integration,node/openflow,node/traffic,doctor,cli/explain,cli/top,cli/migrate}/*.go"
             - "!$test"
           list-mode: lax
           allow: [github.com/ovnlb/ovnlb/pkg]
@@ -59,7 +59,7 @@ linters:
             - {pkg: net/http, desc: pure packages do no I/O}
   exclusions:
     rules:
-      - path-except: ^pkg/(lb|cluster|cluster/apis|resolve|ovn|node/underlay|node/conntrack|node/integration|node/openflow|doctor|cli/explain|cli/migrate)/[^/]+$
+      - path-except: ^pkg/(lb|cluster|cluster/apis|resolve|ovn|node/underlay|node/conntrack|node/integration|node/openflow|node/traffic|doctor|cli/explain|cli/top|cli/migrate)/[^/]+$
         linters: [forbidigo]
       # Ginkgo and Gomega are made to be imported with a dot.
       - path: ^(test|hack)/

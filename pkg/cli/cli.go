@@ -106,7 +106,7 @@ Exit status: 0 if all is well, 1 if a difference or a fault was found, 2 if the 
 	}
 	root.SetUsageTemplate(root.UsageTemplate() + "Use \"kubectl ovnlb options\" for the controller's flags and kubectl's, which every command takes.\n")
 	root.AddCommand(a.listCommand(), a.explainCommand(), a.doctorCommand(), a.planCommand(), a.cleanupCommand())
-	root.AddCommand(a.waitCommand())
+	root.AddCommand(a.topCommand(), a.waitCommand())
 	root.AddCommand(a.migrateCommand(), a.valuesCommand(), a.versionCommand(), &cobra.Command{
 		Use: "options", Short: "List the flags that every command takes", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { cmd.Print(options) },

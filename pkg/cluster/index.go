@@ -3,6 +3,7 @@ package cluster
 import (
 	"iter"
 	"net/netip"
+	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
@@ -23,6 +24,8 @@ type Options struct {
 	// SteeringOnly saves memory where only flows are planned. Services without an ingress IP are not kept.
 	// EndpointSlices are packed, so only SlicesOf reads them, and are not indexed by address.
 	SteeringOnly bool
+	// Counted are the owners whose connections the daemon exports. Their Services are kept in any case.
+	Counted []lb.Owner
 }
 
 // Stored returns an object in the form that a State keeps, or nil if it keeps none. Put applies it.
@@ -32,7 +35,7 @@ func (options Options) Stored(o Object) Object {
 	}
 	switch o := o.(type) {
 	case *Service:
-		if !o.Has(lb.IngressIP) && o.ForRule == nil {
+		if !o.Has(lb.IngressIP) && o.ForRule == nil && !slices.Contains(options.Counted, lb.ServiceOwner(o.Namespace, o.Name)) {
 			return nil
 		}
 	case *Slice:

@@ -50,6 +50,9 @@ type Daemon struct {
 	wakeIntegration chan struct{}
 	// flushesUDP is set if stale UDP conntrack entries are flushed.
 	flushesUDP bool
+	// counts is set if metrics are served, and counted holds the owners that have a series of their own.
+	counts  bool
+	counted []lb.Owner
 
 	mu      sync.Mutex
 	pending *pending
@@ -74,6 +77,7 @@ func watchedKinds() []cluster.Kind {
 func New(settings *config.Daemon, client *kube.Client, registry prometheus.Registerer) *Daemon {
 	state := cluster.NewState(cluster.Options{
 		DefaultVPC: settings.ClusterRouter, NodeSwitch: settings.NodeSwitch, SecondaryNetwork: settings.NonPrimaryCNIMode, SteeringOnly: true,
+		Counted: settings.CountedOwners(),
 	})
 	d := &Daemon{
 		node: settings.NodeName, runDir: settings.OVSRunDir, client: client, flushesUDP: settings.FlushStaleUDP,
@@ -85,6 +89,7 @@ func New(settings *config.Daemon, client *kube.Client, registry prometheus.Regis
 		wakeIntegration: make(chan struct{}, 1),
 		failure:         errors.New("the flows have not been synced yet"),
 	}
+	d.counts, d.counted = settings.EnableMetrics && settings.ListenAddress != "", state.Options().Counted
 	d.metrics = newMetrics(registry, d)
 	return d
 }
@@ -188,6 +193,12 @@ func (d *Daemon) followIntegration(ctx context.Context, layout *ovs.Layout, chan
 		}
 		if bridge.Name != "" && d.flushesUDP {
 			group.Go(func() { d.flushConntrack(current, bridge) })
+		}
+		if bridge.Name != "" && d.counts {
+			group.Go(func() { d.countConnections(current, layout, bridge.Name) })
+		}
+		if bridge.Name != "" && len(d.counted) > 0 {
+			group.Go(func() { d.countOwners(current, bridge.Name) })
 		}
 		for ctx.Err() == nil && layout.Integration() == bridge {
 			select {

@@ -20,6 +20,8 @@ type metrics struct {
 	integrationFailures, restoredPins prometheus.Counter
 
 	flushRounds, flushFailures, staleRoutes prometheus.Counter
+
+	connections, ownerConnections *prometheus.CounterVec
 }
 
 func newMetrics(registry prometheus.Registerer, d *Daemon) *metrics {
@@ -51,6 +53,16 @@ func newMetrics(registry prometheus.Registerer, d *Daemon) *metrics {
 		flushFailures: counter("ovnlb_daemon_udp_sweep_failures_total",
 			"Comparisons that could not be finished; the log says why."),
 		staleRoutes: counter("ovnlb_daemon_udp_flushes_total", "Times that a port's UDP flows to a VIP were taken off a stale backend."),
+
+		connections: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ovnlb_daemon_connections_total", Help: "New connections that this node balanced, by where the backend is: local, remote or unknown.",
+		}, []string{"backend"}),
+		ownerConnections: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "ovnlb_daemon_owner_connections_total", Help: "New connections that this node balanced for each owner in --owner-metrics.",
+		}, []string{"owner"}),
+	}
+	for _, place := range []string{localBackend, remoteBackend, unknownBackend} {
+		m.connections.WithLabelValues(place)
 	}
 	m.bundles.WithLabelValues("committed")
 	m.bundles.WithLabelValues("failed")

@@ -213,7 +213,8 @@ func (p *Pod) wire(n int, i *Interface) error {
 }
 
 func (n *Node) bind(i *Interface) error {
-	return errOnly(n.VSCtl("add-port", "br-int", i.hostLink, "--", "set", "Interface", i.hostLink, "external_ids:iface-id="+i.Port, "external_ids:pod_netns="+i.netns))
+	return errOnly(n.VSCtl("add-port", "br-int", i.hostLink, "--", "set", "Interface", i.hostLink, "external_ids:iface-id="+i.Port, "external_ids:pod_netns="+i.netns,
+		fmt.Sprintf("external_ids:ip=%q", i.IPs)))
 }
 
 func (l *Lab) awaitPorts(pods ...*Pod) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -50,7 +51,7 @@ func WatchLayout(ctx context.Context, conn *ovsdb.Conn, changed func()) (*Layout
 		"Open_vSwitch": {"external_ids"},
 		"Bridge":       {"name", "ports", "external_ids", "datapath_type"},
 		"Port":         {"name", "interfaces", "external_ids", "tag"},
-		"Interface":    {"name", "type", "ofport"},
+		"Interface":    {"name", "type", "ofport", "external_ids"},
 	}, func(data jsontext.Value) error {
 		defer changed()
 		return l.apply(data)
@@ -122,6 +123,21 @@ func (l *Layout) IntegrationPatches() map[string]int {
 		}
 	}
 	return nil
+}
+
+// PortIPs returns the addresses that Kube-OVN has recorded on this node's ports.
+func (l *Layout) PortIPs() []netip.Addr {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var ips []netip.Addr
+	for _, iface := range l.tables["Interface"] {
+		for text := range strings.SplitSeq(iface.externalIDs["ip"], ",") {
+			if ip, err := netip.ParseAddr(text); err == nil {
+				ips = append(ips, ip)
+			}
+		}
+	}
+	return ips
 }
 
 func (l *Layout) integration() string { return cmp.Or(l.setting("ovn-bridge"), "br-int") }

@@ -25,6 +25,22 @@ func Chassis(ctx context.Context, conn *ovsdb.Conn) (map[string]bool, error) {
 	return names, nil
 }
 
+// Datapaths returns the name of each logical switch and router, by the number that it has in flows.
+func Datapaths(ctx context.Context, conn *ovsdb.Conn) (map[uint64]string, error) {
+	rows, err := ovsdb.Select[struct {
+		Key         uint64    `json:"tunnel_key"`
+		ExternalIDs ovsdb.Map `json:"external_ids"`
+	}](ctx, conn, "Datapath_Binding", []string{"tunnel_key", "external_ids"})
+	if err != nil {
+		return nil, fmt.Errorf("read Datapath_Binding: %w", err)
+	}
+	names := map[uint64]string{}
+	for _, row := range rows {
+		names[row.Key] = row.ExternalIDs["name"]
+	}
+	return names, nil
+}
+
 // HintOfFlow returns the start of the UUID of the northbound row that a logical flow was made for, or "".
 // ovn-trace gives the flow's stage, its priority and the start of its own UUID.
 func HintOfFlow(ctx context.Context, conn *ovsdb.Conn, stage string, priority int, prefix string) (string, error) {

@@ -1,8 +1,15 @@
 package config
 
 import (
+	"strings"
+
 	"github.com/spf13/pflag"
+
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
+
+// maxOwnerMetrics caps the series that each node exports for single owners.
+const maxOwnerMetrics = 100
 
 // Daemon are the settings of ovnlb-daemon.
 type Daemon struct {
@@ -10,6 +17,7 @@ type Daemon struct {
 	NodeName      string `json:"nodeName"`
 	OVSRunDir     string `json:"ovsRunDir"`
 	FlushStaleUDP bool   `json:"flushStaleUDP"`
+	OwnerMetrics  string `json:"ownerMetrics"`
 }
 
 // DefaultDaemon returns the defaults, with what getenv adds to them.
@@ -30,6 +38,8 @@ func (d *Daemon) groups() []group {
 			f.StringVar(&d.NodeName, "node-name", d.NodeName, "The `name` of this Node. NODE_NAME sets the default.")
 			f.StringVar(&d.OVSRunDir, "ovs-run-dir", d.OVSRunDir, "The `directory` with Open vSwitch's sockets and ovs-vswitchd.pid.")
 			f.BoolVar(&d.FlushStaleUDP, "flush-stale-udp", d.FlushStaleUDP, "Delete the conntrack entries that hold a UDP client on a backend which OVN no longer chooses.")
+			f.StringVar(&d.OwnerMetrics, "owner-metrics", d.OwnerMetrics,
+				"Export the connections of each of these owners, under its name: a comma `list` of up to 100 Service/NAMESPACE/NAME or SwitchLBRule/NAME.")
 		}),
 		d.servingGroup(),
 	}
@@ -46,5 +56,25 @@ func (d *Daemon) validate() []error {
 	if d.OVSRunDir == "" {
 		m.add("ovs-run-dir", "ovsRunDir", errRequired)
 	}
+	d.parseOwnerMetrics(&m)
 	return m
+}
+
+// CountedOwners returns the owners in OwnerMetrics.
+func (d *Daemon) CountedOwners() []lb.Owner { return d.parseOwnerMetrics(new(mistakes)) }
+
+func (d *Daemon) parseOwnerMetrics(m *mistakes) (owners []lb.Owner) {
+	const flag, key = "owner-metrics", "ownerMetrics"
+	if d.OwnerMetrics == "" {
+		return nil
+	}
+	for text := range strings.SplitSeq(d.OwnerMetrics, ",") {
+		owner, _ := lb.ParseOwner(strings.TrimSpace(text))
+		// The daemon does not watch other kinds of rule.
+		m.unless(owner.Kind == lb.Service || owner.Kind == lb.Rule, flag, key, "%q is not Service/NAMESPACE/NAME or SwitchLBRule/NAME", text)
+		owners = append(owners, owner)
+	}
+	m.unless(len(owners) <= maxOwnerMetrics, flag, key, "has %d owners; the limit is %d", len(owners), maxOwnerMetrics)
+	m.unless(d.EnableMetrics && d.ListenAddress != "", flag, key, "needs --listen-address and --enable-metrics")
+	return owners
 }

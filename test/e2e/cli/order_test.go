@@ -14,6 +14,7 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 		explainSpecs()
 		healthySpec()
 		vipSpec()
+		topSpecs()
 		waitSpecs()
 	})
 	Context("with the controller stopped", func() {
