@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"strconv"
 	"sync"
 	"time"
 
@@ -17,7 +16,7 @@ import (
 )
 
 const (
-	// fewQueries is how many IPs or groups are dumped one by one. For more, one dump of all is cheaper.
+	// fewQueries is how many IPs or routers are dumped one by one. For more, one dump of all is cheaper.
 	fewQueries = 8
 	// maxChangedIPs bounds flusher.due. Past it, a round checks all IPs.
 	maxChangedIPs = 10_000
@@ -190,14 +189,12 @@ func (f *flusher) findStale(ctx context.Context, table *conntrack.Table) ([]conn
 			return nil, err
 		}
 	}
-	var groups []string
-	for _, group := range pipeline.Groups() {
-		groups = append(groups, strconv.FormatUint(group, 10))
+	backends, err := f.flows.GroupBackends(ctx, f.bridge, pipeline.Groups())
+	if err != nil {
+		return nil, err
 	}
-	for _, group := range fewOr("all", groups) {
-		if err := f.flows.EachGroup(ctx, f.bridge, group, pipeline.AddGroup); err != nil {
-			return nil, err
-		}
+	for group, list := range backends {
+		pipeline.AddGroup(group, list)
 	}
 	return pipeline.Stale(), nil
 }

@@ -35,10 +35,9 @@ func flowTo(table, priority int, more, actions string) string {
 	return fmt.Sprintf(head, table, priority, more, actions)
 }
 
-var groups = []string{
-	" group_id=1,type=select,selection_method=dp_hash,bucket=bucket_id:0,weight:100,actions=ct(commit,table=22,zone=NXM_NX_REG13[0..15],nat(dst=10.16.0.1:53)," +
-		"exec(set_field:0x2/0x2->ct_mark)),bucket=bucket_id:1,weight:100,actions=ct(commit,table=22,zone=NXM_NX_REG13[0..15],nat(dst=10.16.0.2:53))",
-	" group_id=2,type=select,bucket=bucket_id:0,weight:100,actions=ct(commit,table=22,zone=NXM_NX_REG13[0..15],nat(dst=10.16.0.2:53))",
+var groups = map[uint32][]netip.AddrPort{
+	1: {netip.MustParseAddrPort("10.16.0.1:53"), netip.MustParseAddrPort("10.16.0.2:53")},
+	2: {netip.MustParseAddrPort("10.16.0.2:53")},
 }
 
 func TestStale(t *testing.T) {
@@ -80,8 +79,9 @@ func TestStale(t *testing.T) {
 		feed(ingress, pipeline.AddIngress)
 		feed(c.flows, pipeline.AddFlow)
 		feed(outputs, pipeline.AddOutput)
-		pipeline.Groups()
-		feed(groups, pipeline.AddGroup)
+		for _, group := range pipeline.Groups() {
+			pipeline.AddGroup(group, groups[group])
+		}
 		if stale := pipeline.Stale(); (len(stale) > 0) != c.stale {
 			t.Errorf("%s: found %v stale", name, stale)
 		}

@@ -32,7 +32,7 @@ type Pipeline struct {
 	// destinations holds the addresses that the entries go to.
 	destinations map[netip.AddrPort]bool
 	choices      map[place][]choice
-	backends     map[uint64]map[netip.AddrPort]bool
+	backends     map[uint32]map[netip.AddrPort]bool
 }
 
 // place is a UDP address on one logical switch or router.
@@ -45,7 +45,7 @@ type place struct {
 type choice struct {
 	table, priority uint64
 	// group holds the backends, if it is not zero.
-	group uint64
+	group uint32
 	// none is set if the flow is known to choose no backend.
 	none bool
 }
@@ -54,7 +54,7 @@ type choice struct {
 func NewPipeline(table *Table) *Pipeline {
 	p := &Pipeline{
 		table: table, datapaths: map[uint16]uint64{}, routers: map[uint64]bool{}, destinations: map[netip.AddrPort]bool{},
-		choices: map[place][]choice{}, backends: map[uint64]map[netip.AddrPort]bool{},
+		choices: map[place][]choice{}, backends: map[uint32]map[netip.AddrPort]bool{},
 	}
 	for route := range table.clients {
 		p.destinations[route.To] = true
@@ -67,7 +67,6 @@ var (
 	routerZoneAction = regexp.MustCompile(`set_field:(0x[0-9a-f]+)(?:/0xffff)?->reg11\b`)
 	datapathAction   = regexp.MustCompile(`set_field:(0x[0-9a-f]+)->metadata\b`)
 	groupAction      = regexp.MustCompile(`\bgroup:(\d+)`)
-	natAction        = regexp.MustCompile(`nat\(dst=([^),]+)`)
 	// inertAction is one that drops, refuses, sets a register, or tracks a connection without translating it.
 	inertAction = regexp.MustCompile(`(?:drop|set_field:[^,]+->x{0,2}reg\d+|controller\([^()]*\)|ct\(table=\d+,zone=[^,()]+,nat\))(?:,|$)`)
 )
@@ -97,7 +96,7 @@ func (p *Pipeline) AddFlow(line string) {
 	}
 	table := number(match, "table")
 	p.choices[at] = append(p.choices[at], choice{
-		table: table, priority: number(match, "priority"), group: captured(groupAction, actions), none: choosesNone(table, actions),
+		table: table, priority: number(match, "priority"), group: uint32(captured(groupAction, actions)), none: choosesNone(table, actions),
 	})
 	// Only a router's flows leave related packets out.
 	if strings.Contains(field(match, "ct_state"), "-rel") {
@@ -190,27 +189,21 @@ func (p *Pipeline) balancer(at place) (choice, bool) {
 }
 
 // Groups returns, sorted, the numbers of the groups that hold the places' backends.
-func (p *Pipeline) Groups() []uint64 {
-	var groups []uint64
+func (p *Pipeline) Groups() []uint32 {
+	var groups []uint32
 	for route := range p.table.clients {
 		if c, _ := p.balancer(p.placeOf(route)); c.group != 0 {
 			groups = append(groups, c.group)
-			p.backends[c.group] = nil
 		}
 	}
 	slices.Sort(groups)
 	return slices.Compact(groups)
 }
 
-// AddGroup parses one line of "ovs-ofctl dump-groups".
-func (p *Pipeline) AddGroup(line string) {
-	group := number(line, "group_id")
-	if _, wanted := p.backends[group]; !wanted {
-		return
-	}
-	for _, match := range natAction.FindAllStringSubmatch(line, -1) {
-		backend, err := netip.ParseAddrPort(match[1])
-		if err != nil {
+// AddGroup takes the address that each bucket of one of the Groups translates to, or zero.
+func (p *Pipeline) AddGroup(group uint32, backends []netip.AddrPort) {
+	for _, backend := range backends {
+		if !backend.IsValid() {
 			continue
 		}
 		if p.backends[group] == nil {
@@ -239,7 +232,7 @@ func (p *Pipeline) isStale(route Route) bool {
 	case c.none:
 		return route.Backend != route.To
 	}
-	// The backends are unknown if the flow has no group, or that was deleted after the flows were read, or is too large to print.
+	// The backends are unknown if the flow has no group, or that was deleted after the flows were read.
 	backends := p.backends[c.group]
 	return backends != nil && !backends[route.Backend]
 }

@@ -92,11 +92,6 @@ func (f Flows) EachFlow(ctx context.Context, bridge, match string, visit func(li
 	return f.stream(ctx, "", &lineWriter{visit: visit}, ovnProtocol, "dump-flows", f.target(bridge), match)
 }
 
-// EachGroup calls visit with one group of the integration bridge, given by number, or with every group for "all".
-func (f Flows) EachGroup(ctx context.Context, bridge, group string, visit func(line string)) error {
-	return f.stream(ctx, "", &lineWriter{visit: visit}, ovnProtocol, "dump-groups", f.target(bridge), group)
-}
-
 // Apply runs the commands of openflow.Diff as one bundle.
 func (f Flows) Apply(ctx context.Context, bridge string, commands []string) error {
 	_, err := f.run(ctx, strings.Join(commands, "\n"), "add-flows", "--bundle", f.target(bridge), "-")
