@@ -37,19 +37,19 @@ func benchCounting(s *settings) {
 		before := counted()
 		connect(0)
 		every(time.Second, "the next reading", func() bool { return counted() > before })
-		with := shareOfCore(s, l, daemon.Process, node.VSwitchd)
+		with := idleShare(s, l, daemon.Process, node.VSwitchd)
 		bound("Peak memory", peakMiB(daemon.Process), 50, " MiB")
 
 		daemon = must(node.StartDaemon(lab.ProgramOptions{Args: []string{"--enable-metrics=false"}}))
 		check(daemon.WaitReady())
-		without := shareOfCore(s, l, daemon.Process, node.VSwitchd)
+		without := idleShare(s, l, daemon.Process, node.VSwitchd)
 		figure("CPU of the daemon and the switch", "%.2f%% of a core, and %.2f%% without counting", with, without)
 		bound("CPU for counting", with-without, 2, "%")
 	})
 }
 
-// shareOfCore returns the percentage of a core that some programs use while nothing changes.
-func shareOfCore(s *settings, l *lab.Lab, processes ...*lab.Process) float64 {
+// idleShare returns the percentage of a core that some programs use while nothing changes.
+func idleShare(s *settings, l *lab.Lab, processes ...*lab.Process) float64 {
 	quiesce(l, time.Second, processes...)
 	before := cpuTime(processes...)
 	time.Sleep(s.idle)

@@ -22,8 +22,6 @@ import (
 const (
 	version15 = 6
 
-	typeHello            = 0
-	typeError            = 1
 	typeMultipartRequest = 18
 	typeMultipartReply   = 19
 	typeBarrierRequest   = 20
@@ -33,7 +31,6 @@ const (
 	multipartGroupDesc  = 7
 	allGroups           = 0xfffffffc
 
-	headerSize          = 8
 	multipartHeaderSize = 16
 	// lengthWrap is where a length overflows. Open vSwitch sends a larger group whole, alone in a message whose lengths have wrapped.
 	lengthWrap = 1 << 16

@@ -140,6 +140,30 @@ func (l *Layout) PortIPs() []netip.Addr {
 	return ips
 }
 
+// LogicalPorts returns the number of each logical port's interface. That is not above zero if its device is gone.
+func (l *Layout) LogicalPorts() map[string]int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	numbers, bound := map[string]int{}, map[string]bool{}
+	for _, b := range l.tables["Bridge"] {
+		if b.name != l.integration() {
+			continue
+		}
+		for _, portID := range b.children {
+			for _, id := range l.tables["Port"][portID].children {
+				// The interface of a pod that is made anew can stand beside its predecessor's for a while.
+				iface := l.tables["Interface"][id]
+				name, isBound := iface.externalIDs["iface-id"], iface.externalIDs["ovn-installed"] == "true"
+				earlier, repeated := numbers[name]
+				if !repeated || isBound && !bound[name] || isBound == bound[name] && iface.number > earlier {
+					numbers[name], bound[name] = iface.number, isBound
+				}
+			}
+		}
+	}
+	return numbers
+}
+
 func (l *Layout) integration() string { return cmp.Or(l.setting("ovn-bridge"), "br-int") }
 
 // Bridges returns the names of all bridges but the integration bridge.
