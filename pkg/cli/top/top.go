@@ -112,7 +112,7 @@ func (v *View) leaving() (all []leaving) {
 			f := &b.Frontends[i]
 			for j, e := range f.Endpoints {
 				isFirst := j == 0 || f.Endpoints[j-1].Backend != e.Backend
-				if isFirst && (e.State == lb.Draining || v.Detailed && e.State != lb.Ready) {
+				if isFirst && (e.State == lb.Draining || e.State == lb.Drained || v.Detailed && e.State != lb.Ready) {
 					all = append(all, leaving{traffic.VIP{Owner: b.Owner, Address: f.Address}, e})
 				}
 			}
