@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/ovnlb/ovnlb/pkg/node/probe"
+	"github.com/ovnlb/ovnlb/pkg/node/healthcheck"
 	"github.com/ovnlb/ovnlb/pkg/program/serve"
 )
 
@@ -71,7 +71,7 @@ func newMetrics(registry prometheus.Registerer, d *Daemon) *metrics {
 	for _, place := range []string{localBackend, remoteBackend, unknownBackend} {
 		m.connections.WithLabelValues(place)
 	}
-	for _, result := range []probe.Result{probe.Success, probe.Failure, probe.Unsent} {
+	for _, result := range []healthcheck.Result{healthcheck.Success, healthcheck.Failure, healthcheck.Unsent} {
 		m.probes.WithLabelValues(string(result))
 	}
 	m.bundles.WithLabelValues("committed")
