@@ -4,12 +4,12 @@ import (
 	"context"
 	"net/netip"
 	"slices"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ovnlb/ovnlb/pkg/cli/explain"
 	"github.com/ovnlb/ovnlb/pkg/node/openflow"
+	"github.com/ovnlb/ovnlb/pkg/node/traffic"
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 	"github.com/ovnlb/ovnlb/pkg/ovn/northbound"
 	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
@@ -30,16 +30,11 @@ func (s *snapshot) runQueries(ctx context.Context, queries *explain.Queries) {
 	for _, b := range queries.Bridges {
 		start(func() { b.LetsIn, b.Err = s.letsIn(ctx, b) })
 	}
-	groups := map[string]func() (string, error){}
 	for _, t := range queries.Tables {
-		if groups[t.Node] == nil {
-			groups[t.Node] = sync.OnceValues(func() (string, error) { return s.finder.Groups(ctx, t.Node, integrationBridge) })
-		}
-		groupsOfNode := groups[t.Node]
 		start(func() {
 			t.Flows, t.Err = s.finder.FlowsTo(ctx, t.Node, integrationBridge, t.Address.Addr())
 			if t.Err == nil {
-				t.Groups, t.Err = groupsOfNode()
+				t.Groups, t.Err = s.groupsOf(ctx, t)
 			}
 			if t.Err == nil && t.NeedsDaemon() {
 				t.Ours, t.Err = s.finder.OurFlows(ctx, t.Node, integrationBridge)
@@ -53,6 +48,18 @@ func (s *snapshot) runQueries(ctx context.Context, queries *explain.Queries) {
 		start(func() { l.Sockets, l.Err = s.finder.Sockets(ctx, l.Node, l.Port, l.Files()...) })
 	}
 	_ = group.Wait() // Each query stores its own error.
+}
+
+// groupsOf reads the groups from which a Table's flows choose a backend for its address.
+func (s *snapshot) groupsOf(ctx context.Context, t *explain.Table) (all string, _ error) {
+	for _, id := range traffic.GroupsFor(t.Flows, t.Address) {
+		group, err := s.finder.Group(ctx, t.Node, integrationBridge, id)
+		if err != nil {
+			return "", err
+		}
+		all += group
+	}
+	return all, nil
 }
 
 func (s *snapshot) letsIn(ctx context.Context, b *explain.Bridge) (bool, error) {

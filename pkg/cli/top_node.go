@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -33,7 +32,7 @@ type nodeMeter struct {
 }
 
 func (m *nodeMeter) ofctl(ctx context.Context, command string, args ...string) (string, error) {
-	return m.finder.RunOnNode(ctx, m.node, append([]string{"ovs-ofctl", "--timeout=20", "--no-names", "--protocols=OpenFlow15", command, "br-int"}, args...)...)
+	return m.finder.RunOnNode(ctx, m.node, append([]string{"ovs-ofctl", "--timeout=20", "--no-names", "--protocols=OpenFlow15", command, integrationBridge}, args...)...)
 }
 
 // read returns nil for a node's first reading, which only sets the starting point.
@@ -83,8 +82,7 @@ func (m *nodeMeter) groupStats(ctx context.Context) func(visit func(traffic.Grou
 	}
 }
 
-// describe reads the backends of the groups that are shown. It never asks for all groups at once, which
-// makes ovs-vswitchd abort if one of them is larger than an OpenFlow message.
+// describe reads the backends of the groups that are shown.
 func (m *nodeMeter) describe(ctx context.Context, view *top.View, r *top.Reading) error {
 	shown := map[uint32]bool{}
 	for _, flow := range r.Flows {
@@ -100,7 +98,7 @@ func (m *nodeMeter) describe(ctx context.Context, view *top.View, r *top.Reading
 		case len(backends) == lookupsPerReading:
 			m.finder.Notef("some backends are missing at first: in each interval, %d more of a node's lists are read", lookupsPerReading)
 		default:
-			dump, err := m.ofctl(ctx, "dump-groups", fmt.Sprint(g.ID))
+			dump, err := m.finder.Group(ctx, m.node, integrationBridge, g.ID)
 			if err != nil {
 				return err
 			}

@@ -17,7 +17,7 @@ type Table struct {
 	Node    string
 	Address lb.Address
 
-	// Flows are those for the address's IP, and Groups all groups, as ovs-ofctl prints them.
+	// Flows are those for the address's IP, and Groups those that they choose from for the address, as ovs-ofctl prints them.
 	Flows, Groups string
 	// Ours are the daemon's flows on that bridge. They are read only if NeedsDaemon.
 	Ours openflow.Table

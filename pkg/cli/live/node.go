@@ -64,9 +64,10 @@ func (f *Finder) flows(ctx context.Context, node, bridge, match string) (string,
 	return f.RunOnNode(ctx, node, "ovs-ofctl", "--no-names", "--protocols=OpenFlow15", "--", "dump-flows", bridge, match)
 }
 
-// Groups returns a bridge's groups, as ovs-ofctl prints them.
-func (f *Finder) Groups(ctx context.Context, node, bridge string) (string, error) {
-	return f.RunOnNode(ctx, node, "ovs-ofctl", "--no-names", "--protocols=OpenFlow15", "--", "dump-groups", bridge)
+// Group returns one of a bridge's groups, as ovs-ofctl prints it. Never ask for all: ovs-vswitchd
+// aborts if one reply has to describe a group that is larger than an OpenFlow message, and then another.
+func (f *Finder) Group(ctx context.Context, node, bridge string, id uint32) (string, error) {
+	return f.RunOnNode(ctx, node, "ovs-ofctl", "--no-names", "--protocols=OpenFlow15", "--timeout=20", "--", "dump-groups", bridge, fmt.Sprint(id))
 }
 
 // procNetScript prints files of /proc/net as a process in a network namespace has them. To enter the namespace would

@@ -65,6 +65,18 @@ func parseFlow(line string) (flow Flow, match string, ok bool) {
 	return flow, match + head[strings.LastIndex(head, " ")+1:], ip.IsValid()
 }
 
+// GroupsFor returns, sorted, the groups that the flows in a dump use for an address's clients that are not pinned.
+func GroupsFor(dump string, address lb.Address) []uint32 {
+	var groups []uint32
+	for line := range strings.Lines(dump) {
+		if flow, _, ok := parseFlow(line); ok && flow.VIP == address {
+			groups = append(groups, flow.Group)
+		}
+	}
+	slices.Sort(groups)
+	return slices.Compact(groups)
+}
+
 func protocolOf(ipProtocol uint64) lb.Protocol {
 	switch ipProtocol {
 	case 17:
