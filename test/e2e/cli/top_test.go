@@ -14,6 +14,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	. "github.com/onsi/gomega/gstruct"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ovnlb/ovnlb/pkg/cli/top"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
@@ -127,38 +128,43 @@ func topSpecs() {
 		}
 
 		made := map[string]float64{}
-		connect := func(connections int, ready ...*lab.Pod) {
+		connect := func(name string, connections int, protocols ...corev1.Protocol) {
+			GinkgoHelper()
+			for _, request := range h.Port80(services[name], protocols...) {
+				for _, result := range client.Sample(request, connections) {
+					Expect(result.Outcome).To(Equal(lab.Answered))
+					backend := backends[slices.Index(lab.Names(backends...), result.Server)]
+					ip := backend.IPs[slices.Index(services[name], request.To.Addr())]
+					made[fmt.Sprintf("%s/%s", request.To, request.Protocol)]++
+					made[netip.AddrPortFrom(ip, 80).String()]++
+					made[map[bool]string{true: localSeries, false: remoteSeries}[backend.Node == node]]++
+					if name == "pinned" {
+						made[ownerSeries(name)]++
+					}
+				}
+			}
+		}
+		// Open vSwitch forgets what its cache has counted on a path that changes, as at a change of backends or a
+		// new pin. No reader can make up for that, so the connections here are made between such moments.
+		round := func(connections int, ready ...*lab.Pod) {
 			GinkgoHelper()
 			for name, ips := range services {
 				l.AwaitAddresses(h.ServiceOwner(name), ips, ready...)
 			}
-			for name, ips := range services {
-				requests := h.Port80(ips)
-				if name == "spread" {
-					requests = h.Port80(ips, lab.TCP, lab.UDP)
-				}
-				for _, request := range requests {
-					for _, result := range client.Sample(request, connections) {
-						Expect(result.Outcome).To(Equal(lab.Answered))
-						backend := backends[slices.Index(lab.Names(backends...), result.Server)]
-						ip := backend.IPs[slices.Index(ips, request.To.Addr())]
-						made[fmt.Sprintf("%s/%s", request.To, request.Protocol)]++
-						made[netip.AddrPortFrom(ip, 80).String()]++
-						made[map[bool]string{true: localSeries, false: remoteSeries}[backend.Node == node]]++
-						if name == "pinned" {
-							made[ownerSeries(name)]++
-						}
-					}
-				}
-			}
+			h.Must(node.AppCtl("revalidator/purge"))
+			connect("pinned", 1)
+			h.Must(node.AppCtl("revalidator/purge"))
+			connect("pinned", connections)
+			connect("hashed", connections)
+			connect("spread", connections, lab.TCP, lab.UDP)
 			Eventually(counted).Should(withinOnePercent(made))
 		}
 		// Each round is smaller than the last: a flow's counter is known to have restarted only if it is found lower.
-		connect(60, backends[:2]...)
+		round(60, backends[:2]...)
 		h.Do(backends[2].SetReady(true))
-		connect(30, backends...)
+		round(30, backends...)
 		h.Do(backends[1].SetReady(false))
-		connect(15, backends[0], backends[2])
+		round(15, backends[0], backends[2])
 		Expect(counted()).To(withinOnePercent(made), "nothing is counted twice")
 	})
 
