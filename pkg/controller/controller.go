@@ -164,7 +164,7 @@ func (c *Controller) lead(ctx context.Context, term *leader.Term, eventQueue *ev
 	group.Go(func() { objects.Run(ctx) })
 	group.Go(func() { checker.Run(ctx) })
 	group.Go(func() { c.examine(ctx, addresses) })
-	group.Go(func() { c.watchLag(ctx) })
+	group.Go(func() { c.watchLag(ctx, term) })
 	subnetsChanged := make(chan struct{}, 1)
 	group.Go(func() { c.enableSubnets(ctx, subnetsChanged, eventQueue) })
 	if namespace := c.settings.VpcDNSNamespace; namespace != "" {

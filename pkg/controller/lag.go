@@ -7,6 +7,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/controller/leader"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn/southbound"
 )
@@ -16,7 +17,7 @@ import (
 const lagInterval, lagIntervalPerNode = 5 * time.Second, 50 * time.Millisecond
 
 // watchLag counts the nodes that have not applied, within one interval, what was written before it. It runs until ctx ends.
-func (c *Controller) watchLag(ctx context.Context) {
+func (c *Controller) watchLag(ctx context.Context, term *leader.Term) {
 	defer c.metrics.lagging.Set(0)
 	var nodes []lb.Node
 	var sequence int64
@@ -28,7 +29,7 @@ func (c *Controller) watchLag(ctx context.Context) {
 		}
 		c.store.Read(func(state *cluster.State) { nodes = state.Nodes() })
 		c.countLagging(ctx, nodes, sequence)
-		sequence = c.markWrites(ctx)
+		sequence = c.markWrites(ctx, term)
 	}
 }
 
@@ -47,12 +48,12 @@ func (c *Controller) countLagging(ctx context.Context, nodes []lb.Node, sequence
 }
 
 // markWrites raises nb_cfg if anything was written since it last did, and returns nb_cfg, or zero without a session.
-func (c *Controller) markWrites(ctx context.Context) int64 {
+func (c *Controller) markWrites(ctx context.Context, term *leader.Term) int64 {
 	session, _ := c.session.get()
 	if session == nil {
 		return 0
 	}
-	if c.metrics.unmarked.Swap(false) {
+	if !term.Expired() && c.metrics.unmarked.Swap(false) {
 		if err := session.Mark(ctx); err != nil {
 			klog.V(2).InfoS("Cannot raise nb_cfg", "err", err)
 			c.metrics.unmarked.Store(true)

@@ -72,7 +72,11 @@ var _ = Describe("Under load", func() {
 		}
 		l.Given(webService("last", 81))
 		expectWeb("last", 81)
-		Consistently(func() []string { return nb.written()[before:] }).
+		// Some seconds after a write, the leader raises nb_cfg to learn which nodes lag.
+		isMark := func(t string) bool {
+			return strings.Count(t, `"op":`) == 1 && strings.Contains(t, `"mutations":[["nb_cfg"`)
+		}
+		Consistently(func() []string { return slices.DeleteFunc(nb.written()[before:], isMark) }).
 			Should(ConsistOf(And(ContainSubstring(":81"), WithTransform(func(t string) int { return len(t) }, BeNumerically("<", 1000)))))
 	})
 
