@@ -99,3 +99,17 @@ groups:
         annotations:
           summary: The daemon at {{ $labels.instance }} cannot steer a Subnet.
           description: Its log names the Subnet and what is missing.
+      - alert: OvnlbBackendsFailing
+        expr: sum(ovnlb_checked_backends{verdict="failing"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} backends of rules keep failing their health checks."
+          description: kubectl ovnlb list -A shows the rules with backends out, and kubectl ovnlb explain says why.
+      - alert: OvnlbBackendsUnchecked
+        expr: sum(ovnlb_checked_backends{verdict="unchecked"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} backends of rules that ask for health checks are not checked."
+          description: They would keep their traffic if they failed. kubectl ovnlb doctor says whether their nodes have a daemon.
