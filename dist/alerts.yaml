@@ -51,6 +51,13 @@ groups:
         annotations:
           summary: Endpoint changes take {{ $value | humanizeDuration }} to reach OVN.
           description: Compare the transaction time with the queue depth to see whether the database or the controller is slow.
+      - alert: OvnlbNodesLagging
+        expr: max(ovnlb_lagging_nodes) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes have not applied OVN's latest changes."
+          description: Their clients may be sent to backends that have gone. kubectl ovnlb doctor names the nodes.
       - alert: OvnlbQueueBacklog
         expr: min_over_time(ovnlb_queue_depth[5m]) > 100
         for: 5m
@@ -92,3 +99,17 @@ groups:
         annotations:
           summary: The daemon at {{ $labels.instance }} cannot steer a Subnet.
           description: Its log names the Subnet and what is missing.
+      - alert: OvnlbBackendsFailing
+        expr: sum(ovnlb_checked_backends{verdict="failing"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} backends of rules keep failing their health checks."
+          description: kubectl ovnlb list -A shows the rules with backends out, and kubectl ovnlb explain says why.
+      - alert: OvnlbBackendsUnchecked
+        expr: sum(ovnlb_checked_backends{verdict="unchecked"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} backends of rules that ask for health checks are not checked."
+          description: They would keep their traffic if they failed. kubectl ovnlb doctor says whether their nodes have a daemon.

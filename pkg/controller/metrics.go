@@ -2,6 +2,7 @@ package controller
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -21,6 +22,10 @@ type metrics struct {
 	checkedBackends                *prometheus.GaugeVec
 	problems, findings             *prometheus.GaugeVec
 	leader                         prometheus.Gauge
+
+	lagging prometheus.Gauge
+	// unmarked is set by each commit, and cleared when nb_cfg is raised for it.
+	unmarked atomic.Bool
 }
 
 // newMetrics registers nothing if the registry is nil.
@@ -42,6 +47,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		}, []string{"verdict"}),
 		findings: newFindingsGauge(registry),
 		leader:   with.NewGauge(prometheus.GaugeOpts{Name: "ovnlb_leader", Help: "1 on the replica that leads."}),
+		lagging:  with.NewGauge(prometheus.GaugeOpts{Name: "ovnlb_lagging_nodes", Help: "Nodes that have not applied OVN's latest changes; kubectl ovnlb doctor names them."}),
 	}
 	for _, result := range []string{"committed", "refused", "fenced", "lost"} {
 		m.transactions.WithLabelValues(result)
@@ -108,6 +114,7 @@ func (m *metrics) observeTransaction(took time.Duration, err error) {
 		result = "fenced"
 	} else if err == nil {
 		result = "committed"
+		m.unmarked.Store(true)
 	}
 	m.transactions.WithLabelValues(result).Inc()
 	m.transaction.Observe(took.Seconds())

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -124,6 +125,21 @@ func (l *Layout) IntegrationPatches() map[string]int {
 		}
 	}
 	return nil
+}
+
+// PortIPs returns the addresses that Kube-OVN has recorded on this node's ports.
+func (l *Layout) PortIPs() []netip.Addr {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var ips []netip.Addr
+	for _, iface := range l.tables["Interface"] {
+		for text := range strings.SplitSeq(iface.externalIDs["ip"], ",") {
+			if ip, err := netip.ParseAddr(text); err == nil {
+				ips = append(ips, ip)
+			}
+		}
+	}
+	return ips
 }
 
 // LogicalPorts returns the number of each logical port's interface. That is not above zero if its device is gone.
