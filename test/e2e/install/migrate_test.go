@@ -105,7 +105,7 @@ func migrationSpecs() {
 		follow("kubectl-install")
 		served := From(client.Host, Port80(external, lab.UDP)).Reaches(web...)
 		l.Await(served)
-		Eventually(ourRows).Should(ContainElement("ovnlb/SwitchLBRule/moved/tcp"))
+		Eventually(ourRows).Should(ContainElement(HavePrefix("ovnlb/SwitchLBRule/moved/tcp")))
 		Eventually(valueOf).WithArguments(kubelet.leader(), "ovnlb_queue_depth").Should(BeZero())
 		rows := ourRows()
 		for range *gapRounds {
@@ -354,7 +354,7 @@ func (c *migration) routerRuleVersions() string {
 		return ""
 	}
 	Eventually(l.Kubectl).WithArguments("get", "service/rlr-portal", "router-lb-rules.kubeovn.io/portal", "--output=yaml").
-		Should(And(ContainSubstring(apis.LabelGenerated), ContainSubstring("default/rlr-portal")))
+		Should(And(ContainSubstring(apis.LabelGenerated), ContainSubstring("default/rlr-portal"), ContainSubstring("reason: Passing")))
 	return Must(l.Kubectl("get", "service/rlr-portal", "router-lb-rules.kubeovn.io/portal", "--output=jsonpath={.items[*].metadata.resourceVersion}"))
 }
 
