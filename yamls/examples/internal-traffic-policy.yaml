@@ -1,7 +1,7 @@
 # A Service whose clients stay on their own node.
 #
-# With --enable-ovn-lb-prefer-local, a client on a node with no backend reaches
-# any. Without it, or with --strict-internal-traffic-policy, that client's
+# With the chart's value preferLocal=true, a client on a node with no backend reaches
+# any. Without it, or with strictInternalTrafficPolicy=true, that client's
 # packets are dropped, as Kubernetes specifies.
 apiVersion: apps/v1
 kind: Deployment

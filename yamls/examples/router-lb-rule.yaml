@@ -1,8 +1,8 @@
 # An address on a VPC's router, by which hosts outside reach two pods of that VPC.
 # The pods see each host's own address.
 #
-# It needs a Vpc "tenant" with a Subnet "tenant-net", and with the underlay Subnet
-# "underlay" in its extraExternalSubnets.
+# It needs a gateway node, and a Vpc "tenant" that has a Subnet "tenant-net" and is
+# joined to the Subnet "underlay". docs/vpc.md shows how to make those.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,6 +1,6 @@
 # A VIP of your own choosing for two nginx pods.
 #
-# With --enable-ovn-lb-prefer-local, a client on a node that has one of the pods
+# With the chart's value preferLocal=true, a client on a node that has one of the pods
 # reaches that pod. A client elsewhere reaches either, and sticks to it.
 apiVersion: apps/v1
 kind: Deployment
