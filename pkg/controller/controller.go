@@ -121,7 +121,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	}
 	klog.InfoS("Caches synced")
 	// Until now the heap was well below its final size, so collecting less often cost no memory.
-	serve.DefaultGCPercent(18)
+	serve.DefaultGCPercent(15)
 	connected := func(ctx context.Context) bool { return c.session.await(ctx, isOpen) != nil }
 	return leader.Campaign(ctx, c.settings, c.api, connected, func(ctx context.Context, term *leader.Term) {
 		c.lead(ctx, term, eventQueue)

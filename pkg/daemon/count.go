@@ -20,7 +20,7 @@ import (
 const (
 	shortestCountPause = 250 * time.Millisecond
 	// The pause grows by about 100 times what it costs to read a group's counters, a bucket's, or a group's backends.
-	pausePerGroup, pausePerBucket, pausePerLookup = 60 * time.Microsecond, 8 * time.Microsecond, 3 * time.Millisecond
+	pausePerGroup, pausePerBucket, pausePerLookup = 130 * time.Microsecond, 18 * time.Microsecond, 3 * time.Millisecond
 	// The same goes for a run of ovs-ofctl, and for a flow that it prints.
 	pausePerDump, pausePerFlow = time.Second, 4 * time.Millisecond
 )

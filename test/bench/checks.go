@@ -32,6 +32,8 @@ func benchChecks(s *settings) {
 		inParallel(len(apps), func(i int) {
 			must(c.kube.DiscoveryV1().EndpointSlices(namespace).Create(context.Background(), apps[i].slice(), metav1.CreateOptions{}))
 		})
+		// The rules' slices are Kubernetes' own.
+		check(l.ControllerManager.Start())
 		pods, server := addCheckedBackends(l, node)
 		controller := must(l.StartController(lab.ProgramOptions{}))
 		daemon := must(node.StartDaemon(lab.ProgramOptions{}))

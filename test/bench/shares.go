@@ -51,7 +51,7 @@ func benchShares(*settings) {
 			for _, port := range ports[:size] {
 				worst = max(worst, math.Abs(float64(counts[fmt.Sprint(server.Name, ":", port.Number)]*size)/float64(connections)-1))
 			}
-			figure(fmt.Sprintf("%d backends, %d connections", size, connections), "%.1f%%, %s", 100*worst, short(cost))
+			figure(fmt.Sprintf("%d backends, %d connections", size, connections), "%.1f%%, %d µs", 100*worst, cost.Microseconds())
 		}
 	})
 }
