@@ -83,7 +83,7 @@ func preflightSpecs(c *migration) {
 		DeferCleanup(setU2O, true)
 		const spec = "namespace: default, selector: ['app:web'], sessionAffinity: ClientIP, " + HTTPPort
 		l.Given(
-			Rule("checked", "vip: 203.0.113.30, "+spec, "ovnlb.io/health-check-path: /ready", "ovnlb.io/weights: '{}'"),
+			Rule("checked", "vip: 203.0.113.30, "+spec, "ovnlb.io/health-check.httpGet.path: /ready", "ovnlb.io/weights: '{}'"),
 			Rule("dual", "vip: '203.0.113.31,2001:db8::31', "+spec),
 			"{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {matchLabels: {app: none}}}}")
 		out, err := shell("kubectl ovnlb migrate --back --dry-run")
