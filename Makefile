@@ -139,6 +139,7 @@ BENCHFLAGS ?=
 .PHONY: bench lint
 
 bench: setup build ## Measure the programs against the floor (needs root, and a quiet machine)
+	$(GO) test -count=1 -v ./pkg/cli -run TenThousand
 	$(GO) build -o $(OVNLB_BIN_DIR)/bench ./test/bench
 	$(OVNLB_BIN_DIR)/bench $(BENCHFLAGS)
 
