@@ -44,7 +44,7 @@ linters:
             - {pkg: github.com/ovnlb/ovnlb/pkg/node, desc: neither the core nor OVN's side knows a node's flows}
         pure:
           files:
-            - "**/pkg/{lb,cluster,cluster/apis,resolve,ovn,node/underlay,node/conntrack,node/integration,node/openflow,node/traffic,doctor,cli/top,cli/explain,cli/migrate,program/agent/probe}/*.go"
+            - "**/pkg/{lb,cluster,cluster/apis,resolve,ovn,node/underlay,node/host,node/conntrack,node/integration,node/openflow,node/traffic,doctor,cli/top,cli/explain,cli/migrate,program/agent/probe}/*.go"
             - "!$test"
           list-mode: lax
           allow: [github.com/ovnlb/ovnlb/pkg]
@@ -59,7 +59,7 @@ linters:
             - {pkg: net/http, desc: pure packages do no I/O}
   exclusions:
     rules:
-      - path-except: ^pkg/(lb|cluster|cluster/apis|resolve|ovn|node/underlay|node/conntrack|node/integration|node/openflow|node/traffic|doctor|cli/top|cli/explain|cli/migrate|node/healthcheck|program/agent/probe)/[^/]+$
+      - path-except: ^pkg/(lb|cluster|cluster/apis|resolve|ovn|node/underlay|node/host|node/conntrack|node/integration|node/openflow|node/traffic|doctor|cli/top|cli/explain|cli/migrate|node/healthcheck|program/agent/probe)/[^/]+$
         linters: [forbidigo]
       # Ginkgo and Gomega are made to be imported with a dot.
       - path: ^(test|hack)/

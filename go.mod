@@ -24,7 +24,13 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 )
 
-require github.com/gopacket/gopacket v1.8.0
+require (
+	github.com/google/nftables v0.3.0
+	github.com/gopacket/gopacket v1.8.0
+	github.com/mdlayher/netlink v1.11.2
+)
+
+require github.com/mdlayher/socket v0.6.0 // indirect
 
 require (
 	github.com/docker/cli v29.7.2+incompatible // indirect

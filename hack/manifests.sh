@@ -18,6 +18,7 @@ out=$(mktemp -d)
 trap 'rm -rf "$out"' EXIT
 render >"$out/ovnlb.yaml"
 render --set admissionPolicy.enabled=true --show-only templates/admission-policy.yaml >"$out/admission-policy.yaml"
+render --set kubeProxyReplacement=true --show-only templates/proxy.yaml >"$out/proxy.yaml"
 
 if [[ ${1:-} != check ]]; then
 	cp "$out"/*.yaml yamls/

@@ -20,7 +20,8 @@ set -euo pipefail
 
 readonly KUBE_VERSION=1.34.3 HELM_VERSION=3.19.0 LINT_VERSION=2.12.2 ACTIONLINT_VERSION=1.7.12
 readonly STABLE_SUITE=trixie NEWEST_SUITE=sid
-readonly GUEST_MODULES=(virtio_pci virtio_net 9pnet_virtio 9p overlay crc32c_generic veth openvswitch vport-geneve nf_conntrack_netlink sctp)
+readonly GUEST_MODULES=(virtio_pci virtio_net 9pnet_virtio 9p overlay crc32c_generic veth openvswitch vport-geneve nf_conntrack_netlink sctp
+	nft_chain_nat nft_ct nft_fib_inet nft_hash nft_masq nft_nat nft_numgen nft_reject_inet)
 readonly KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 readonly CACHE=${OVNLB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ovnlb}
 readonly SUITE=${OVN_SUITE:-trixie}
@@ -172,9 +173,10 @@ setup_kubernetes() {
 	ln -sfn "kubernetes-$KUBE_VERSION" "$CACHE/kubernetes"
 }
 
-# kube-proxy needs it.
+# kube-proxy needs these.
 setup_nft() {
 	local dir=$CACHE/nftables
+	PATH=$PATH:/usr/sbin need iptables iptables
 	[[ -e $dir/done ]] && return
 	unpack "$STABLE_SUITE" "$dir" nftables
 	wrap "$dir" nft

@@ -15,7 +15,7 @@ import (
 
 func main() {
 	settings := config.DefaultController(os.Getenv)
-	os.Exit(config.Main(settings, func(ctx context.Context) error { return run(ctx, settings) }))
+	os.Exit(config.Main(settings, os.Args[1:], func(ctx context.Context) error { return run(ctx, settings) }))
 }
 
 func run(ctx context.Context, settings *config.Controller) error {

@@ -15,15 +15,27 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/program/confirm"
 )
 
-// cleanup is the cleanup subcommand. Its exit statuses are those of config.Main.
+type cleanupOptions struct{ dryRun, yes bool }
+
+// cleanup is the cleanup subcommand.
 func cleanup(runDir string, args []string) int {
-	flags := pflag.NewFlagSet("cleanup", pflag.ContinueOnError)
-	flags.StringVar(&runDir, "ovs-run-dir", runDir, "The `directory` with db.sock and each bridge's .mgmt socket.")
-	dryRun := flags.Bool("dry-run", false, "List the flows, and remove none.")
-	yes := flags.BoolP("yes", "y", false, "Do not ask.")
+	more := pflag.NewFlagSet("", pflag.ContinueOnError)
+	more.StringVar(&runDir, "ovs-run-dir", runDir, "The `directory` with db.sock and each bridge's .mgmt socket.")
+	return runCleanup("cleanup", "Remove ovnlb's flows, and no others, from this node's bridges. Stop the daemon first.", args, more,
+		func(options cleanupOptions) error {
+			return removeFlows(context.Background(), runDir, options.dryRun, options.yes)
+		})
+}
+
+// runCleanup parses a subcommand's flags, of which more may be nil, and calls remove. Its exit statuses are those of config.Main.
+func runCleanup(name, summary string, args []string, more *pflag.FlagSet, remove func(cleanupOptions) error) int {
+	var options cleanupOptions
+	flags := pflag.NewFlagSet(name, pflag.ContinueOnError)
+	flags.AddFlagSet(more)
+	flags.BoolVar(&options.dryRun, "dry-run", false, "Say what would be removed, and remove nothing.")
+	flags.BoolVarP(&options.yes, "yes", "y", false, "Do not ask.")
 	flags.Usage = func() {
-		fmt.Printf("Remove ovnlb's flows, and no others, from this node's bridges. Stop the daemon first.\n\n"+
-			"Usage:\n  ovnlb-daemon cleanup [flags]\n\nFlags:\n%s", flags.FlagUsages())
+		fmt.Printf("%s\n\nUsage:\n  ovnlb-daemon %s [flags]\n\nFlags:\n%s", summary, name, flags.FlagUsages())
 	}
 	err := flags.Parse(args)
 	if err == nil && flags.NArg() > 0 {
@@ -33,11 +45,15 @@ func cleanup(runDir string, args []string) int {
 		return 0
 	}
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "ovnlb-daemon cleanup: %v\nSee ovnlb-daemon cleanup --help.\n", err)
+		fmt.Fprintf(os.Stderr, "ovnlb-daemon %s: %v\nSee ovnlb-daemon %[1]s --help.\n", name, err)
 		return 2
 	}
-	if err := removeFlows(context.Background(), runDir, *dryRun, *yes); err != nil {
-		fmt.Fprintf(os.Stderr, "ovnlb-daemon cleanup: %v\n", err)
+	return exitStatus(name, remove(options))
+}
+
+func exitStatus(subcommand string, err error) int {
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "ovnlb-daemon %s: %v\n", subcommand, err)
 		return 1
 	}
 	return 0

@@ -1,4 +1,5 @@
 // Command ovnlb-daemon steers MetalLB's VIPs on underlay Subnets to this node's pods, and flushes stale UDP entries.
+// As "ovnlb-daemon proxy", it takes kube-proxy's place.
 package main
 
 import (
@@ -16,6 +17,9 @@ import (
 )
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == "proxy" {
+		os.Exit(proxyMain(os.Args[2:]))
+	}
 	serve.DefaultGCPercent(10)
 	settings := config.DefaultDaemon(os.Getenv)
 	if len(os.Args) > 1 && os.Args[1] == "cleanup" {
@@ -24,7 +28,7 @@ func main() {
 	if len(os.Args) > 1 && os.Args[1] == agent.Subcommand {
 		os.Exit(agent.Main(os.Args[2:], os.Stdout, os.Stderr))
 	}
-	os.Exit(config.Main(settings, func(ctx context.Context) error { return run(ctx, settings) }))
+	os.Exit(config.Main(settings, os.Args[1:], func(ctx context.Context) error { return run(ctx, settings) }))
 }
 
 func run(ctx context.Context, settings *config.Daemon) error {
@@ -32,11 +36,7 @@ func run(ctx context.Context, settings *config.Daemon) error {
 	if err := ovs.CheckTool(); err != nil {
 		return err
 	}
-	api, err := kube.LoadConfig(settings.Kubeconfig, "ovnlb-daemon/"+serve.Version())
-	if err != nil {
-		return err
-	}
-	client, err := kube.NewClient(api)
+	client, err := connect(settings.Kubeconfig, "ovnlb-daemon")
 	if err != nil {
 		return err
 	}
@@ -48,4 +48,12 @@ func run(ctx context.Context, settings *config.Daemon) error {
 	klog.InfoS("Starting", "version", serve.Version(), "node", settings.NodeName)
 	d.Run(ctx)
 	return nil
+}
+
+func connect(kubeconfig, program string) (*kube.Client, error) {
+	api, err := kube.LoadConfig(kubeconfig, program+"/"+serve.Version())
+	if err != nil {
+		return nil, err
+	}
+	return kube.NewClient(api)
 }

@@ -77,6 +77,21 @@ daemon:
   tolerations:
     - {operator: Exists}
 
+# Takes kube-proxy's place: a proxy on each node serves node ports and the host's own connections. See docs/kube-proxy.md.
+kubeProxyReplacement: false
+proxy:
+  # The node's addresses that have node ports: CIDRs, or primary for those in the Node's status. None means all.
+  nodePortAddresses: []
+  port: 10682
+  extraArgs: []
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 20m, memory: 48Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - {operator: Exists}
+
 # Serves VpcDns objects. That takes the right to write Deployments in the namespace, which must be Kube-OVN's.
 vpcDns:
   enabled: false

@@ -26,7 +26,8 @@ func (a *app) cleanupCommand() *cobra.Command {
 		Use: "cleanup", Args: cobra.NoArgs,
 		Short: "Remove all that ovnlb owns, and nothing else",
 		Long: `Remove all that ovnlb owns in OVN and in Kubernetes, and nothing else. VIPs that nothing else serves stop answering.
-Stop the controller first. Each node's flows are removed there, by "ovnlb-daemon cleanup".`,
+Stop the controller first. Each node's flows are removed there, by "ovnlb-daemon cleanup",
+and a proxy's table by "ovnlb-daemon proxy cleanup".`,
 		Example: "  kubectl ovnlb cleanup --dry-run\n  kubectl ovnlb cleanup --keep-generated",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if *a.kube.Namespace != "" {

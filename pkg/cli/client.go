@@ -15,7 +15,9 @@ import (
 
 // clientName is the parsed --from: a pod, a node or a host outside the cluster. It is zero without that flag.
 type clientName struct {
-	node    string
+	node string
+	// host means the node itself, and not a pod on it.
+	host    bool
 	pod     cluster.Name
 	outside bool
 	source  netip.Addr
@@ -36,12 +38,14 @@ func parseClient(text, namespace string) (clientName, error) {
 		return clientName{outside: true, source: source.Unmap().WithZone("")}, nil
 	case len(parts) == 2 && (kind == "node" || kind == "nodes" || kind == "no"):
 		return clientName{node: parts[1]}, nil
+	case len(parts) == 2 && kind == "host":
+		return clientName{node: parts[1], host: true}, nil
 	case len(parts) == 2 && isPod:
 		return clientName{pod: cluster.Name{Namespace: namespace, Name: parts[1]}}, nil
 	case len(parts) == 3 && isPod:
 		return clientName{pod: cluster.Name{Namespace: parts[1], Name: parts[2]}}, nil
 	}
-	return clientName{}, fmt.Errorf("--from: expected node/NAME, pod/NAME, pod/NAMESPACE/NAME, outside or outside/ADDRESS, and got %q", text)
+	return clientName{}, fmt.Errorf("--from: expected node/NAME, host/NAME, pod/NAME, pod/NAMESPACE/NAME, outside or outside/ADDRESS, and got %q", text)
 }
 
 // client looks a client up. It returns nil if none is named.
@@ -55,6 +59,9 @@ func (s *snapshot) client(ctx context.Context, name clientName, vpc string) (*ex
 		return &explain.Client{Name: "outside", Outside: true}, nil
 	}
 	c := &explain.Client{Name: "node/" + name.node}
+	if name.host {
+		c.Name, c.HostNetwork = "host/"+name.node, true
+	}
 	if name.node == "" {
 		pod, err := s.finder.Kube.CoreV1().Pods(name.pod.Namespace).Get(ctx, name.pod.Name, metav1.GetOptions{})
 		if err != nil {

@@ -41,7 +41,7 @@ func (a *app) completeOwners(cmd *cobra.Command, args []string, typed string) ([
 }
 
 func (a *app) completeClients(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return a.complete(cmd, typed, completable{"node/", core("nodes"), false}, completable{"pod/", core("pods"), true})
+	return a.complete(cmd, typed, completable{"node/", core("nodes"), false}, completable{"host/", core("nodes"), false}, completable{"pod/", core("pods"), true})
 }
 
 func (a *app) completeNamespaces(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {

@@ -119,8 +119,16 @@ func (s *snapshot) facts(ctx context.Context) (*doctor.Facts, unchecked) {
 func (s *snapshot) doctorReport(ctx context.Context) *doctorReport {
 	facts, unread := s.facts(ctx)
 	unread.note(s.readLag(ctx, facts), doctor.NodeLag)
+	checks := doctor.Checks()
+	if s.proxyPods(ctx) == nil {
+		checks = slices.DeleteFunc(checks, func(check doctor.Check) bool { return slices.Contains(doctor.ProxyChecks(), check) })
+	} else {
+		var err error
+		facts.Hosts, err = s.finder.Hosts(ctx, s.cluster.Nodes())
+		unread.note(err, doctor.ProxyChecks()...)
+	}
 	c := &doctorReport{Findings: append([]doctor.Finding{}, doctor.Examine(facts)...), Passed: []doctor.Check{}, Renderings: s.renderings(), Unchecked: unread}
-	for _, check := range doctor.Checks() {
+	for _, check := range checks {
 		if unread[check] == "" && !slices.ContainsFunc(c.Findings, func(f doctor.Finding) bool { return f.Check == check }) {
 			c.Passed = append(c.Passed, check)
 		}

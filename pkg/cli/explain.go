@@ -39,7 +39,7 @@ or for an ADDRESS that this machine lacks, it puts frames on the bridge of the a
 			namespace, err := a.namespace()
 			asked, subjectErr := parseSubject(strings.Join(args, "/"), protocol, namespace)
 			client, fromErr := parseClient(from, namespace)
-			if fromErr == nil && probing.on && !client.outside && client.pod.Name == "" {
+			if fromErr == nil && probing.on && !client.outside && !client.host && client.pod.Name == "" {
 				fromErr = errors.New("--probe needs a client: --from pod/NAME or --from outside")
 			}
 			if err := cmp.Or(subjectErr, fromErr, err); err != nil {
@@ -57,7 +57,7 @@ or for an ADDRESS that this machine lacks, it puts frames on the bridge of the a
 		},
 	}
 	cmd.Flags().StringVar(&from, "from", "",
-		"The `client`: pod/NAME, pod/NAMESPACE/NAME, node/NAME for any pod there, outside, or outside/ADDRESS. The default is every node.")
+		"The `client`: pod/NAME, pod/NAMESPACE/NAME, node/NAME for any pod there, host/NAME for the node itself, outside, or outside/ADDRESS. The default is every node.")
 	cmd.Flags().StringVar(&protocol, "protocol", "", "The client's `protocol`: TCP, UDP or SCTP. The default is each that is served.")
 	cmd.Flags().BoolVar(&probing.on, "probe", false, "Make real connections from the client's place, and say how far they came.")
 	cmd.Flags().StringVar(&probing.image, "image", "", imageUsage)
@@ -81,6 +81,12 @@ func (a *app) explain(ctx context.Context, asked subject, from clientName, probi
 	if err != nil {
 		return nil, err
 	}
+	var nodePortOn string
+	if s.proxies = s.proxyPods(ctx); s.proxies != nil {
+		if service, node := s.nodePortOwner(asked.address); node != "" {
+			owner, nodePortOn = service, node
+		}
+	}
 	if owner == (lb.Owner{}) {
 		fault := &explain.Fault{What: "no Service or rule has the address " + asked.address.Addr().String(), Fix: "kubectl ovnlb list -A shows those that exist."}
 		return &explain.Report{Frontends: []explain.Frontend{}, Rows: []explain.Row{}, Broken: fault}, nil
@@ -90,6 +96,8 @@ func (a *app) explain(ctx context.Context, asked subject, from clientName, probi
 		Balancer: &assessed.Balancer, Stored: &assessed.Stored, Want: &assessed.Plan, Only: asked.address, Protocol: asked.protocol,
 		Pending: pending(assessed, common), Uses: assessed.Uses, Inferred: s.inferred, Selection: s.selection(ctx, owner),
 	}
+	request, _ := cluster.RequestOf(s.cluster, owner)
+	q.NodePortOn, q.Exposed = nodePortOn, isExposed(request)
 	q.From, err = s.client(ctx, from, cmp.Or(assessed.VPC, s.mirror.Served(owner).VPC))
 	if err != nil {
 		return nil, err
@@ -104,10 +112,7 @@ func (a *app) explain(ctx context.Context, asked subject, from clientName, probi
 	if err != nil {
 		return nil, err
 	}
-	report := reader.Explain(q)
-	queries := reader.Queries(q, &report)
-	s.runQueries(ctx, queries)
-	queries.Evaluate(&report)
+	report := s.follow(ctx, reader, q)
 	if !probing.on {
 		return &report, nil
 	}
@@ -115,6 +120,21 @@ func (a *app) explain(ctx context.Context, asked subject, from clientName, probi
 		return nil, fmt.Errorf("--probe: %w", err)
 	}
 	return &report, nil
+}
+
+// follow answers a Question from OVN, from the nodes' tables, or from both.
+func (s *snapshot) follow(ctx context.Context, reader *explain.Reader, q explain.Question) explain.Report {
+	report := explain.NewReport(q)
+	if s.proxies == nil || !q.IsForHosts() {
+		report = reader.Explain(q)
+		queries := reader.Queries(q, &report)
+		s.runQueries(ctx, queries)
+		queries.Evaluate(&report)
+	}
+	if s.proxies != nil {
+		s.explainHosts(ctx, reader, q, &report)
+	}
+	return report
 }
 
 // announcing returns who announces each of an owner's ingress IPs.

@@ -20,7 +20,7 @@ import (
 // migrator runs one migration, in either direction.
 type migrator struct {
 	*app
-	back, dryRun, yes, force, probe bool
+	kubeProxy, back, dryRun, yes, force, probe bool
 	// timeout bounds each step.
 	timeout time.Duration
 }
@@ -29,12 +29,13 @@ func (a *app) migrateCommand() *cobra.Command {
 	m := &migrator{app: a}
 	cmd := &cobra.Command{
 		Use: "migrate", Args: cobra.NoArgs,
-		Short: "Move the cluster from Kube-OVN's balancer to ovnlb, or back",
+		Short: "Move the cluster from Kube-OVN's balancer or kube-proxy to ovnlb, or back",
 		Long: `Move the cluster from Kube-OVN's balancer to ovnlb, or back, with traffic flowing. Each step is checked before the next.
 Where you must install ovnlb or restart Kube-OVN, it says exactly how, and waits. It can be interrupted and run again.
 It probes the VIPs over TCP before it starts and after each step, and halts if one that answered stops.
+With --kube-proxy it moves the hosts off kube-proxy instead, or with --back onto it.
 The exit status is 1 if the preflight finds a blocker, or if it halts.`,
-		Example: "  kubectl ovnlb migrate --dry-run\n  kubectl ovnlb migrate\n  kubectl ovnlb migrate --back",
+		Example: "  kubectl ovnlb migrate --dry-run\n  kubectl ovnlb migrate\n  kubectl ovnlb migrate --back\n  kubectl ovnlb migrate --kube-proxy",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if *a.kube.Namespace != "" {
 				return errors.New("migrate covers the whole cluster, and takes no -n; --ovnlb-namespace says where ovnlb is installed")
@@ -43,7 +44,8 @@ The exit status is 1 if the preflight finds a blocker, or if it halts.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&m.back, "back", false, "Move from ovnlb to Kube-OVN's balancer.")
+	flags.BoolVar(&m.kubeProxy, "kube-proxy", false, "Move the hosts from kube-proxy to ovnlb's proxy.")
+	flags.BoolVar(&m.back, "back", false, "Move from ovnlb to Kube-OVN's balancer, or to kube-proxy.")
 	flags.BoolVar(&m.dryRun, "dry-run", false, "Show the preflight and the steps, and change nothing.")
 	flags.BoolVarP(&m.yes, "yes", "y", false, "Do not ask.")
 	flags.BoolVar(&m.force, "force", false, "Go on despite blockers, and without a node that does not catch up.")
@@ -57,17 +59,21 @@ func (m *migrator) linef(format string, args ...any) {
 }
 
 func (m *migrator) run(ctx context.Context) error {
-	migration := migrate.Forward()
-	if m.back {
-		migration = migrate.Back()
-	}
 	first, err := m.observe(ctx)
 	if err != nil {
 		return err
 	}
-	if m.back {
-		err = first.readLosses(ctx)
-	} else {
+	var migration migrate.Migration
+	switch {
+	case m.kubeProxy && m.back:
+		migration = migrate.BackToKubeProxy()
+	case m.kubeProxy:
+		migration = migrate.OffKubeProxy()
+		first.readOnHosts()
+	case m.back:
+		migration, err = migrate.Back(), first.readLosses(ctx)
+	default:
+		migration = migrate.Forward()
 		first.readEffects()
 	}
 	first.close()

@@ -20,6 +20,7 @@ type observation struct {
 	*snapshot
 	*migrate.State
 	rows *explain.Reader
+	proxyObjects
 }
 
 // observe reads all that the steps depend on. A failure to read is an error, since no step may pass unchecked.
@@ -36,7 +37,14 @@ func (m *migrator) observe(ctx context.Context) (*observation, error) {
 		return s.southMirror.Binding(port).ChassisID
 	}
 	err = o.read(ctx)
-	if err == nil && m.back {
+	switch {
+	case err != nil:
+	case m.kubeProxy:
+		err = o.readProxies(ctx, m.force)
+		if err == nil && !m.back {
+			err = o.readUnreached(ctx)
+		}
+	case m.back:
 		err = o.readForRollback(ctx)
 	}
 	if err != nil {

@@ -63,6 +63,13 @@ func (s *snapshot) connect(ctx context.Context, from clientName, image string, r
 	if from.outside {
 		return agent.Connect(ctx, requests), "this machine", nil
 	}
+	if from.host && s.proxies[from.node] == nil {
+		return nil, "", fmt.Errorf("no proxy of ovnlb's runs on %s to connect from", from.node)
+	}
+	if from.host {
+		results, err = s.finder.ConnectFromAgent(ctx, s.proxies[from.node], requests...)
+		return results, "host/" + from.node, err
+	}
 	image, err = agentImage(image, s.controller)
 	if err != nil {
 		return nil, "", err

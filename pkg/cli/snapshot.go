@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ovnlb/ovnlb/pkg/cli/explain"
 	"github.com/ovnlb/ovnlb/pkg/cli/live"
@@ -29,6 +30,8 @@ type snapshot struct {
 	// south and southMirror are nil if the southbound database was not reached. The controller may not use it.
 	south       *ovsdb.Conn
 	southMirror *southbound.Mirror
+	// proxies is what proxyPods returned, if explain has asked.
+	proxies map[string]*corev1.Pod
 }
 
 func (s *snapshot) close() {

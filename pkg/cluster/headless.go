@@ -81,7 +81,7 @@ func (s *GeneratedSpec) Service(have *corev1.Service) *corev1.Service {
 }
 
 func (s *GeneratedSpec) annotate(meta *metav1.ObjectMeta) {
-	for _, key := range append(CopiedAnnotations(), apis.AnnotationEIP, apis.AnnotationVPC) {
+	for _, key := range append(CopiedAnnotations(), apis.AnnotationEIP, apis.AnnotationVPC, apis.AnnotationFailing) {
 		delete(meta.Annotations, key)
 	}
 	RemoveTuning(meta.Annotations)

@@ -23,6 +23,8 @@ type Options struct {
 	CheckTiming lb.Timing
 	// SecondaryNetwork means that another CNI gives the pods their primary addresses.
 	SecondaryNetwork bool
+	// KubeProxyReplacement means that ovnlb's proxy serves the hosts, and not kube-proxy.
+	KubeProxyReplacement bool
 	// SteeringOnly saves memory where only flows are planned. Services without an ingress IP are not kept.
 	// EndpointSlices are packed, so only SlicesOf reads them, and are not indexed by address.
 	SteeringOnly bool

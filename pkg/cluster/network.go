@@ -33,6 +33,8 @@ type Subnet struct {
 	Marker            bool
 	U2O               bool
 	LogicalGateway    bool
+	// Centralized means that the pods' traffic leaves the cluster by a gateway node, and not by each pod's own.
+	Centralized bool
 	// EnableLB is spec.enableLb. It matters only to kube-ovn-cni; see NeedsEnableLB.
 	EnableLB bool
 	// U2OMAC and GatewayMAC are the router port's, from the status and from our annotation.
@@ -57,6 +59,7 @@ func newSubnet(in *apis.Subnet) *Subnet {
 		Marker:            isTrue(in.Annotations[apis.AnnotationMarker]),
 		U2O:               in.Spec.U2OInterconnection,
 		LogicalGateway:    in.Spec.LogicalGateway,
+		Centralized:       in.Spec.GatewayType == "centralized",
 		EnableLB:          in.Spec.EnableLB,
 		ExcludeIPs:        in.Spec.ExcludeIPs,
 		VirtualIPs:        parseIPs(in.Spec.VIPs...),

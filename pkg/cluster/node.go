@@ -17,7 +17,11 @@ type Node struct {
 	IPs []netip.Addr
 	// NotReady is set if the condition Ready is false or unknown.
 	NotReady bool
+	// Leaving is set while the Node is being deleted, or the cluster autoscaler is about to delete it.
+	Leaving bool
 }
+
+const taintToBeDeleted = "ToBeDeletedByClusterAutoscaler"
 
 func newNode(in *corev1.Node) *Node {
 	n := &Node{Node: lb.Node{
@@ -32,6 +36,7 @@ func newNode(in *corev1.Node) *Node {
 	for _, condition := range in.Status.Conditions {
 		n.NotReady = n.NotReady || condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue
 	}
+	n.Leaving = in.DeletionTimestamp != nil || slices.ContainsFunc(in.Spec.Taints, func(t corev1.Taint) bool { return t.Key == taintToBeDeleted })
 	for _, address := range in.Status.Addresses {
 		if ip, err := lb.ParseIP(address.Address); err == nil {
 			n.IPs = append(n.IPs, ip)

@@ -21,6 +21,10 @@ type Service struct {
 	Identity
 	VIPs  []VIP
 	Ports []ServicePort
+	// NodePorts holds those of the Ports that have one.
+	NodePorts map[ServicePort]uint16
+	// HealthPort is spec.healthCheckNodePort, or zero.
+	HealthPort uint16
 	// ExcessIngress are the ingress IPs for which lb.MaxFrontends leaves no room.
 	ExcessIngress                []VIP
 	InternalLocal, ExternalLocal bool
@@ -64,6 +68,7 @@ func newService(in *corev1.Service) *Service {
 	s.AwaitsAddress = in.Spec.Type == corev1.ServiceTypeLoadBalancer && len(in.Status.LoadBalancer.Ingress) == 0
 	s.readVIPs(in)
 	s.readPorts(in.Spec.Ports)
+	s.HealthPort, _ = portNumber(int64(in.Spec.HealthCheckNodePort))
 	s.HashAffinity = isTrue(in.Annotations[apis.AnnotationHashAffinity])
 	s.BackendSubnet = backendSubnet(&in.ObjectMeta)
 	s.readAffinity(&in.Spec)
@@ -153,9 +158,21 @@ func (s *Service) readPorts(ports []corev1.ServicePort) {
 			s.Problems.Addf(lb.InvalidSpec, "spec.ports[%d]: %d/%s is listed twice", i, number, protocol.Upper())
 		default:
 			seen[key] = true
-			s.Ports = append(s.Ports, ServicePort{shared(in.Name), number, protocol})
+			s.addPort(ServicePort{shared(in.Name), number, protocol}, in.NodePort)
 		}
 	}
+}
+
+func (s *Service) addPort(port ServicePort, nodePort int32) {
+	s.Ports = append(s.Ports, port)
+	number, allocated := portNumber(int64(nodePort))
+	if !allocated {
+		return
+	}
+	if s.NodePorts == nil {
+		s.NodePorts = map[ServicePort]uint16{}
+	}
+	s.NodePorts[port] = number
 }
 
 func (s *Service) readAffinity(spec *corev1.ServiceSpec) {

@@ -19,10 +19,10 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/node/integration"
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
-	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 	"github.com/ovnlb/ovnlb/pkg/program/config"
 	"github.com/ovnlb/ovnlb/pkg/program/serve"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
 
 const (
@@ -67,7 +67,7 @@ type pending struct {
 	cause     *kube.Cause
 	triggered time.Time
 	changes   int
-	underlay.Changes
+	resolve.Changes
 }
 
 func watchedKinds() []cluster.Kind {

@@ -19,6 +19,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/node/openflow"
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
+	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
 
 // errWaiting marks a sync that waits for an input. It is not logged, since the input's own watch logs failures.
@@ -279,7 +280,7 @@ func (s *syncer) adopt(name string, have openflow.Table) {
 		return
 	}
 	klog.InfoS("Keeping the flows of refused Services", "bridge", name)
-	for other, commands := range s.replan(s.planner.Update(underlay.Changes{All: true})) {
+	for other, commands := range s.replan(s.planner.Update(resolve.Changes{All: true})) {
 		if other != name && len(commands) > 0 {
 			s.tables.markDirty(other, netip.Addr{})
 		}

@@ -30,6 +30,9 @@ const (
 	U2ORoute        Check = "u2o-route"
 
 	NodeDaemon       Check = "node-daemon"
+	NodeProxy        Check = "node-proxy"
+	TwoProxies       Check = "two-proxies"
+	ForwardPolicy    Check = "forward-policy"
 	NodeLag          Check = "node-lag"
 	Controller       Check = "controller"
 	KubeOVNGC        Check = "kube-ovn-gc"
@@ -50,7 +53,7 @@ func ControllerChecks() []Check {
 // Checks lists every Check, causes before their effects.
 func Checks() []Check {
 	rest := []Check{NodeDaemon, NodeLag, KubeOVNGC, KubeOVNMemory, KubeOVNLeftovers, Unserved, Announcer, VipMAC, Objects, InSync}
-	return slices.Concat([]Check{Controller}, ControllerChecks(), rest)
+	return slices.Concat([]Check{Controller}, ControllerChecks(), ProxyChecks(), rest)
 }
 
 // Severity says whether traffic is affected.
@@ -101,6 +104,8 @@ type Facts struct {
 	Speakers  *Speakers
 	KubeOVN   *KubeOVN
 	Workloads *Workloads
+	// Hosts is by node. It is read only where ovnlb replaces kube-proxy, or is about to.
+	Hosts map[string]Host
 	// VpcDNSes are names of objects, and ServesVpcDNS says that the controller serves them.
 	VpcDNSes     []string
 	ServesVpcDNS bool
@@ -129,7 +134,7 @@ func Examine(facts *Facts) []Finding {
 	for _, check := range []func(){
 		e.controller, e.kubeOVNBalancer, e.northdLocality, e.conntrackSkip, e.skippedRanges, e.underlayDNAT, e.pools,
 		e.chassis, e.rowFormat, e.refusedSubnets, e.u2oRoutes, e.daemons, e.garbageCollection, e.leftovers, e.unserved, e.objects, e.inSync,
-		e.memory, e.announcers, e.subnetsWithoutVlan, e.vipMACs, e.lag,
+		e.memory, e.announcers, e.subnetsWithoutVlan, e.vipMACs, e.lag, e.proxies,
 	} {
 		check()
 	}

@@ -24,6 +24,9 @@ func (p Protocol) String() string { return [...]string{"tcp", "udp", "sctp"}[p] 
 // Upper is the protocol as Kubernetes spells it.
 func (p Protocol) Upper() string { return [...]string{"TCP", "UDP", "SCTP"}[p] }
 
+// Number is the protocol as an IP header has it.
+func (p Protocol) Number() uint8 { return [...]uint8{6, 17, 132}[p] }
+
 // ParseProtocol accepts any case and surrounding spaces. Empty means TCP.
 func ParseProtocol(text string) (Protocol, error) {
 	switch strings.ToUpper(strings.TrimSpace(text)) {
@@ -48,10 +51,32 @@ func (a Address) String() string { return a.AddrPort.String() + "/" + a.Protocol
 // MarshalText keeps the protocol, which the embedded method would drop.
 func (a Address) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
 
+// UnmarshalText is the inverse of MarshalText.
+func (a *Address) UnmarshalText(text []byte) (err error) {
+	address, protocol, _ := strings.Cut(string(text), "/")
+	if a.AddrPort, err = netip.ParseAddrPort(address); err != nil {
+		return err
+	}
+	a.Protocol, err = ParseProtocol(protocol)
+	return err
+}
+
 // Compare orders addresses by IP, port and protocol.
 func (a Address) Compare(b Address) int {
 	return cmp.Or(a.AddrPort.Compare(b.AddrPort), cmp.Compare(a.Protocol, b.Protocol))
 }
+
+// NodePortLike returns the Address that stands for a port on any of a node's addresses of the family of ip.
+func NodePortLike(ip netip.Addr, port uint16, protocol Protocol) Address {
+	unspecified := netip.IPv6Unspecified()
+	if ip.Is4() {
+		unspecified = netip.IPv4Unspecified()
+	}
+	return Address{netip.AddrPortFrom(unspecified, port), protocol}
+}
+
+// IsNodePort reports whether NodePortLike made the Address.
+func (a Address) IsNodePort() bool { return a.Addr().IsUnspecified() }
 
 // ParseIP reads a unicast address that can be a VIP or a backend.
 func ParseIP(text string) (netip.Addr, error) {

@@ -50,10 +50,12 @@ const (
 	RuleVIP
 	IngressIP
 	ExternalIP
+	// NodePort has the unspecified IP of its family, which stands for any address of the node. Only a host serves it.
+	NodePort
 )
 
 func (o Origin) String() string {
-	return [...]string{"cluster IP", "rule VIP", "ingress IP", "external IP"}[o]
+	return [...]string{"cluster IP", "rule VIP", "ingress IP", "external IP", "node port"}[o]
 }
 
 // Locality says how a client's node narrows the choice of backends.
@@ -87,6 +89,17 @@ type Frontend struct {
 	Steering *Steering
 	// ExtraSwitches are the switches outside the owner's VPC that balance the Frontend too, sorted.
 	ExtraSwitches []string
+	// Exposure is set for an ingress IP, an external IP or a node port, where a node's host serves it.
+	Exposure *Exposure
+}
+
+// Exposure is how a host treats the clients of an address that is meant for the world outside.
+type Exposure struct {
+	// Local gives outside clients only the node's own backends, as externalTrafficPolicy: Local asks.
+	Local bool
+	// Restricted admits only Sources.
+	Restricted bool
+	Sources    []netip.Prefix
 }
 
 // Steering describes how outside traffic for an ingress IP enters an underlay Subnet.

@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -102,7 +103,7 @@ func (r *resolution) switchesBeside(subnet string) []string {
 
 // leaveOut records why an IP is not served, as a Problem too if it has a reason. It returns false.
 func (r *resolution) leaveOut(vip cluster.VIP, reason lb.Reason, why string) bool {
-	why = fmt.Sprintf("%s %s is not balanced by OVN: %s", vip.Origin, vip.IP, why)
+	why = fmt.Sprintf("%s %s is not balanced by %s: %s", vip.Origin, vip.IP, cmp.Or(r.host, "OVN"), why)
 	r.out.LeftOut = append(r.out.LeftOut, lb.LeftOut{IP: vip.IP, Why: why})
 	if reason != "" {
 		r.out.Problems.Addf(reason, "%s", why)
@@ -145,7 +146,7 @@ func (r *resolution) takenFrom(vip cluster.VIP) string {
 	}
 	// Anyone who can write a Service chooses its external IPs, so they may not
 	// be where a pod or a cluster IP could come later.
-	if subnets := r.Index.SubnetsAt(vip.IP); len(subnets) > 0 {
+	if subnets := r.Index.SubnetsAt(vip.IP); len(subnets) > 0 && !r.hostMayServe(subnets, vip.IP) {
 		return "inside the Subnet " + subnets[0].Name
 	}
 	if r.inServiceRange(vip.IP) {

@@ -41,7 +41,7 @@ func (r *resolution) checkAnnouncers(ip netip.Addr, around *cluster.Subnet, stee
 	}
 }
 
-// hostObstacle says why kube-proxy cannot serve outside clients from a node's own backends, or returns "".
+// hostObstacle says why the host's proxy cannot serve outside clients from a node's own backends, or returns "".
 func (r *resolution) hostObstacle(backends []*backend, around *cluster.Subnet) string {
 	if len(backends) == 0 {
 		return "no backend has an address of that family"
@@ -53,6 +53,8 @@ func (r *resolution) hostObstacle(backends []*backend, around *cluster.Subnet) s
 		switch subnet, vpc := r.subnetOf(b.port), r.vpcOf(b.port); {
 		case vpc != r.Index.Options().DefaultVPC:
 			return "the host cannot reach the backends, which are in VPC " + vpc
+		case r.Index.Options().KubeProxyReplacement:
+			// Our proxy masquerades where the answer would pass the host by.
 		case subnet.Vlan != "" && !subnet.LogicalGateway:
 			return "it is left to the host, and a backend in the underlay Subnet " + subnet.Name + " answers past the host, from its own address"
 		case around != nil && (around.U2O || around.LogicalGateway) && r.Index.VPCOf(around) == vpc:

@@ -33,6 +33,9 @@ type draft struct {
 	overProbed bool
 	// steered holds the Subnets of the steered addresses.
 	steered map[string]*cluster.Subnet
+	// host is Resolver.Host. A host has no verdicts, and takes a rule's failing backends from the controller.
+	host    string
+	failing map[lb.Address]bool
 	out     lb.Balancer
 }
 
@@ -121,12 +124,20 @@ func (d *draft) endpointOf(f *lb.Frontend, b *backend, target uint16) lb.Endpoin
 	case f.MayBeHinted:
 		e.Hints = b.Hints
 	}
-	if d.request.Rule != nil && e.State <= lb.Draining {
+	if f.Exposure != nil {
+		e.Node = b.Node // An endpoint without a nodeName is local nowhere here either.
+	}
+	switch {
+	case d.request.Rule == nil:
+	case e.State <= lb.Draining && d.failing[targetOf(&e, f.Address.Protocol).Address]:
+		e.State = lb.Failing
+	case d.host != "":
+	case e.State <= lb.Draining:
 		d.checkHealth(&e, b, f.Address.Protocol)
-	} else if d.request.Rule != nil && e.State == lb.NotReady {
+	case e.State == lb.NotReady:
 		d.keepFailure(&e, f.Address.Protocol)
 	}
-	applyWeight(&e, b.weight, f.Locality)
+	applyWeight(&e, b.weight, f)
 	return e
 }
 

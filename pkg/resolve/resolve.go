@@ -26,6 +26,8 @@ type Resolver struct {
 	RouterMAC func(vpc, subnet string) lb.MAC
 	// Now is the time for which a Result holds.
 	Now time.Time
+	// Host, unless it is empty, names a node. Results then hold the addresses that its host serves, in place of OVN's.
+	Host string
 }
 
 // Reader calls a function with the cluster's objects, which do not change until it returns.
@@ -75,7 +77,7 @@ type Result struct {
 // Resolve returns what an owner asks of the network. For one that does not exist, that is nothing.
 func (r Resolver) Resolve(owner lb.Owner, stored Stored) Result {
 	var result Result
-	d := &draft{observations: r.Observations, out: lb.Balancer{Owner: owner}}
+	d := &draft{observations: r.Observations, host: r.Host, out: lb.Balancer{Owner: owner}}
 	// Under the lock, the cost is the sum of the owner's addresses and endpoints. Their product is worked out afterwards.
 	r.Read(func(index cluster.Index) {
 		v := view{Index: index, Addresses: r.Addresses, Observations: r.Observations, RouterMAC: r.RouterMAC, Now: r.Now}
@@ -133,6 +135,9 @@ func (r *resolution) begin(request cluster.Request, before *entry, stored Stored
 		next.Addresses = append(next.Addresses, won.Address)
 		if won.Steering != nil && won.Steering.Restricted {
 			next.Restrict(won.Address.Addr(), won.Steering.Sources)
+		}
+		if won.Exposure != nil && won.Exposure.Restricted {
+			next.Restrict(won.Address.Addr(), won.Exposure.Sources)
 		}
 	}
 	slices.SortFunc(next.Addresses, lb.Address.Compare)
@@ -197,16 +202,19 @@ func (r *resolution) gather() {
 	r.findBackends(endpoints)
 	r.weighBackends()
 	r.holdMigratingVMs()
-	if rule != nil {
+	switch {
+	case rule != nil:
 		r.gatherRule(rule)
-	} else {
+	case r.host != "":
+		r.gatherServiceOnHost(r.request.Service)
+	default:
 		r.gatherService(r.request.Service)
 	}
 	r.limitLocality(endpoints.Size)
 }
 
 func (r *resolution) gatherService(s *cluster.Service) {
-	hinted := s.WantsHints || r.Index.SlicesOf(s.Key()).Size.Hints > 0
+	hinted := r.isHinted(s)
 	for _, vip := range s.ExcessIngress {
 		// An ingress IP that a node or a pod serves by itself would not be balanced anyway.
 		if r.servedBy(s, vip) == "" {
@@ -222,6 +230,10 @@ func (r *resolution) gatherService(s *cluster.Service) {
 	}
 }
 
+func (v view) isHinted(s *cluster.Service) bool {
+	return s.WantsHints || v.Index.SlicesOf(s.Key()).Size.Hints > 0
+}
+
 // ruleGatherers has, for each kind of rule, the function that claims its addresses.
 var ruleGatherers = map[lb.OwnerKind]func(*resolution, *cluster.Rule){
 	lb.Rule:       (*resolution).gatherSwitchRule,
@@ -233,6 +245,9 @@ func (r *resolution) gatherRule(rule *cluster.Rule) {
 	r.out.OnRouter = kind.Info().OnRouter
 	ruleGatherers[kind](r, rule)
 	r.findProbeSites()
+	if r.host != "" {
+		r.failing = cluster.FailingBackends(r.Index, rule)
+	}
 }
 
 // checkService warns if the Service that finds a rule's backends cannot do so.

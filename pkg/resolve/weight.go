@@ -21,11 +21,11 @@ func (d *draft) weighBackends() {
 	}
 }
 
-func applyWeight(e *lb.Endpoint, weight cluster.Weight, locality lb.Locality) {
+func applyWeight(e *lb.Endpoint, weight cluster.Weight, f *lb.Frontend) {
 	e.Weight = weight.Value
 	switch {
 	case !weight.Given || weight.Value > 0 || e.State > lb.Draining:
-	case locality == lb.Steered:
+	case f.Locality == lb.Steered || f.Origin == lb.IngressIP && f.Exposure != nil && f.Exposure.Local:
 		// MetalLB knows no weights. If it announces from this backend's node, and that has no other, it must answer.
 		e.State = lb.Draining
 	default:

@@ -25,7 +25,7 @@ type Daemon struct {
 	options cluster.Options
 	cluster *cluster.State
 	planner *underlay.Planner
-	changes underlay.Changes
+	changes resolve.Changes
 	adopted bool
 }
 
@@ -44,7 +44,7 @@ func (d *Daemon) Restart(objects []cluster.Object) {
 	for _, o := range objects {
 		d.cluster.Put(o, nil)
 	}
-	d.planner, d.changes, d.adopted = underlay.NewPlanner(d.node, resolve.Unlocked(d.cluster)), underlay.Changes{All: true}, false
+	d.planner, d.changes, d.adopted = underlay.NewPlanner(d.node, resolve.Unlocked(d.cluster)), resolve.Changes{All: true}, false
 }
 
 // Put adds or replaces an object, as a watch does.
@@ -72,7 +72,7 @@ func (d *Daemon) Sync(number byte) {
 	d.planner.SetTime(d.Now)
 	d.planner.Update(d.changes)
 	if !d.adopted && d.planner.Adopt(host, Bridge, d.Plan.Tables[Bridge]) {
-		d.planner.Update(underlay.Changes{All: true})
+		d.planner.Update(resolve.Changes{All: true})
 	}
-	d.Plan, d.changes, d.adopted = d.planner.Plan(host), underlay.Changes{}, true
+	d.Plan, d.changes, d.adopted = d.planner.Plan(host), resolve.Changes{}, true
 }

@@ -3,45 +3,78 @@ package lab
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"path/filepath"
+	"strings"
 )
 
-// StartKubeProxies runs a real kube-proxy in nftables mode on every node, and waits until each has
-// written its rules. From then on an Announcement has no stand-in for it.
-func (l *Lab) StartKubeProxies() error {
+// KubeProxyMode is the value of kube-proxy's --proxy-mode.
+type KubeProxyMode string
+
+// The modes that the lab can run.
+const (
+	NFTables KubeProxyMode = "nftables"
+	IPTables KubeProxyMode = "iptables"
+)
+
+// StartKubeProxies is StartKubeProxy on every node, and waits until each has written its rules.
+func (l *Lab) StartKubeProxies(mode KubeProxyMode) error {
+	return l.onEveryNode(func(n *Node) error {
+		if err := n.StartKubeProxy(mode); err != nil {
+			return err
+		}
+		return n.KubeProxy.await(patience, "to write its rules", func() error {
+			page, err := n.Get("http://127.0.0.1:10249/metrics")
+			if err == nil && strings.Count(page.Body, "\nkubeproxy_sync_proxy_rules_last_timestamp_seconds") < len(n.IPs) {
+				err = errors.New("it has not synced each family")
+			}
+			return err
+		})
+	})
+}
+
+// StartKubeProxy runs a real kube-proxy, and does not wait. From then on an Announcement has no stand-in for it.
+func (n *Node) StartKubeProxy(mode KubeProxyMode) error {
+	l := n.lab
 	if InKernel() {
-		return errors.New("the guest's kernel has no nftables, which kube-proxy needs")
+		return errors.New("the guest's kernel lacks modules that kube-proxy needs")
 	}
+	if err := inOrder(l.linkHostTools, n.AddDefaultRoutes); err != nil {
+		return err
+	}
+	n.KubeProxy = l.newProcess(fmt.Sprint(n.Name, "-kube-proxy-", l.nextID()), n.ns, nil, l.Program("kube-proxy"),
+		"--kubeconfig="+l.Kubeconfig, "--hostname-override="+n.Name, "--proxy-mode="+string(mode), "--cluster-cidr="+defaultCIDR,
+		// These leave the machine's own settings alone.
+		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0", "--oom-score-adj=0")
+	return n.KubeProxy.Start()
+}
+
+// linkKubeProxy adds kube-proxy, nft and iptables to the lab's programs.
+func (l *Lab) linkKubeProxy() error {
 	cache, err := cacheDir()
 	if err != nil {
 		return err
 	}
-	err = errors.Join(l.link([]string{"kube-proxy"}, kubernetesDirs(cache)), l.link([]string{"nft"}, []string{filepath.Join(cache, "nftables", "bin")}))
-	if err != nil {
-		return err
-	}
-	return l.onEveryNode((*Node).startKubeProxy)
+	iptables := []string{"iptables", "iptables-save", "iptables-restore", "ip6tables", "ip6tables-save", "ip6tables-restore"}
+	return errors.Join(
+		l.link([]string{"kube-proxy"}, kubernetesDirs(cache)),
+		l.link([]string{"nft"}, []string{filepath.Join(cache, "nftables", "bin")}),
+		l.link(iptables, []string{"/usr/sbin"}))
 }
 
-func (n *Node) startKubeProxy() error {
-	l := n.lab
-	// Without a route, the host would not even try a cluster IP.
-	if err := n.ns.do(func() error { return addDefaultRoutes(tunnelLink(), l.Remote.IPs, 0) }); err != nil {
-		return err
+// HostTool returns the path of kube-proxy, nft, iptables or ip6tables.
+func (l *Lab) HostTool(name string) (string, error) { return l.Program(name), l.linkHostTools() }
+
+// NFT runs nft on the node.
+func (n *Node) NFT(args ...string) (string, error) {
+	if err := n.lab.linkHostTools(); err != nil {
+		return "", err
 	}
-	n.KubeProxy = l.newProcess(n.Name+"-kube-proxy", n.ns, nil, l.Program("kube-proxy"),
-		"--kubeconfig="+l.Kubeconfig, "--hostname-override="+n.Name, "--proxy-mode=nftables", "--cluster-cidr="+defaultCIDR,
-		// These leave the machine's own settings alone.
-		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0", "--oom-score-adj=0")
-	n.KubeProxy.ready = func() error {
-		page, err := n.ns.machine().get("http://127.0.0.1:10256/healthz")
-		if err == nil && page.Status != http.StatusOK {
-			err = fmt.Errorf("its health is %d", page.Status)
-		}
-		return err
-	}
-	return n.KubeProxy.Start()
+	return n.Run("nft", args...)
+}
+
+// AddDefaultRoutes gives the node what a real one has. Without a route, it would not even try a cluster IP.
+func (n *Node) AddDefaultRoutes() error {
+	return n.ns.do(func() error { return addDefaultRoutes(tunnelLink(), n.lab.Remote.IPs, 0) })
 }
 
 // LeaveByNode sends what the pod has for addresses outside the VPC to its own node, as Kube-OVN's distributed gateway does.

@@ -87,8 +87,9 @@ type Lab struct {
 	lan       *lan
 	providers map[string]*Provider
 	vips      *vipAllocator
-	manifests func() error
-	nodeCount int
+	// Each of these acts only the first time.
+	manifests, proxyManifests, linkHostTools func() error
+	nodeCount                                int
 	// realMetalLB is set by StartMetalLB.
 	realMetalLB bool
 	// realKubeOVN is set by StartKubeOVN.
@@ -124,6 +125,8 @@ func Start(options Options) (*Lab, error) {
 	l.Kubeconfig = filepath.Join(l.Dir, "admin.kubeconfig")
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.manifests = sync.OnceValue(func() error { return l.ApplyFile(RepoPath("yamls", "ovnlb.yaml")) })
+	l.proxyManifests = sync.OnceValue(func() error { return l.ApplyFile(RepoPath("yamls", "proxy.yaml")) })
+	l.linkHostTools = sync.OnceValue(l.linkKubeProxy)
 
 	err := inOrder(
 		func() error { return os.MkdirAll(filepath.Join(l.Dir, "log"), 0o755) },

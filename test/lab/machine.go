@@ -48,6 +48,7 @@ type Socket struct{ Network, Address string }
 // Page is the answer to an HTTP request.
 type Page struct {
 	Status int
+	Header http.Header
 	Body   string
 }
 
@@ -108,14 +109,24 @@ func (m localMachine) reach(socket Socket) error {
 func (m localMachine) get(url string) (Page, error) {
 	client := http.Client{Timeout: Stretch(10 * time.Second), Transport: &http.Transport{
 		DisableKeepAlives: true,
-		DialContext:       func(_ context.Context, _, address string) (net.Conn, error) { return m.dial(Socket{"tcp4", address}) },
+		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
+			return m.dial(Socket{familyOf(address), address})
+		},
 	}}
 	response, err := client.Get(url)
 	if err != nil {
 		return Page{}, err
 	}
 	data, err := io.ReadAll(response.Body)
-	return Page{response.StatusCode, string(data)}, errors.Join(err, response.Body.Close())
+	return Page{response.StatusCode, response.Header, string(data)}, errors.Join(err, response.Body.Close())
+}
+
+// familyOf names the family of a HOST:PORT, for the same reason as network does.
+func familyOf(address string) string {
+	if strings.HasPrefix(address, "[") {
+		return "tcp6"
+	}
+	return "tcp4"
 }
 
 type localChild struct{ cmd *exec.Cmd }

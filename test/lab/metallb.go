@@ -113,7 +113,7 @@ func (a *Announcement) answer() (err error) {
 		}
 	}
 	ports := a.ports
-	if n.KubeProxy != nil {
+	if n.KubeProxy != nil || n.Proxy != nil {
 		ports = nil
 	}
 	a.standIn, err = n.StandIn(a.IPs, ports...)

@@ -34,8 +34,8 @@ type Node struct {
 	// JoinIPs are the addresses of ovn0.
 	JoinIPs       Addrs
 	OVNController *Process
-	// Daemon is set by StartDaemon.
-	Daemon *Program
+	// Daemon is set by StartDaemon, and Proxy by StartProxy.
+	Daemon, Proxy *Program
 	// KubeProxy is set by StartKubeProxy, and KubeOVNDaemon by StartKubeOVNDaemons.
 	KubeProxy, KubeOVNDaemon *Process
 
@@ -278,6 +278,9 @@ func (n *Node) Delete() error {
 	var errs []error
 	if n.Daemon != nil {
 		errs = append(errs, n.Daemon.Kill())
+	}
+	if n.Proxy != nil {
+		errs = append(errs, n.Proxy.Kill())
 	}
 	if l.hasDataplane() {
 		errs = append(errs, n.OVNController.Kill(), n.VSwitchd.Kill(), n.OVSDB.Kill(), errOnly(l.SBCtl("--if-exists", "chassis-del", n.Chassis)))

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -11,7 +12,7 @@ import (
 // FlowCookie marks the daemon's flows.
 const FlowCookie = "0x6f766e6c62000001"
 
-// Program is a running ovnlb-controller or ovnlb-daemon.
+// Program is a running controller, daemon or proxy.
 type Program struct {
 	*Process
 	// ListenAddress serves /healthz, /readyz and /metrics, in the program's own network namespace.
@@ -41,7 +42,7 @@ func (l *Lab) StartController(options ProgramOptions) (*Program, error) {
 	if l.TLSDir != "" {
 		args = append(args, "--tls-dir="+l.TLSDir)
 	}
-	return l.startProgram("ovnlb-controller", nil, args, options)
+	return l.startProgram(role{account: "ovnlb-controller", binary: "ovnlb-controller"}, nil, args, options)
 }
 
 // StartDaemon starts the node's daemon under the shipped ServiceAccount, in place of any earlier one. It does not wait.
@@ -54,7 +55,7 @@ func (n *Node) StartDaemon(options ProgramOptions) (daemon *Program, err error) 
 			return nil, err
 		}
 	}
-	n.Daemon, err = n.lab.startProgram("ovnlb-daemon", n, []string{"--node-name=" + n.Name, "--ovs-run-dir=" + n.RunDir}, options)
+	n.Daemon, err = n.lab.startProgram(role{account: "ovnlb-daemon", binary: "ovnlb-daemon"}, n, []string{"--node-name=" + n.Name, "--ovs-run-dir=" + n.RunDir}, options)
 	return n.Daemon, err
 }
 
@@ -68,25 +69,31 @@ func (l *Lab) StartDaemons(options ProgramOptions) error {
 	return l.onEveryNode(func(n *Node) error { return n.Daemon.WaitReady() })
 }
 
+// role is one of the ways in which the product runs. Its command is wrapper, binary and then subcommand.
+type role struct {
+	account, binary     string
+	wrapper, subcommand []string
+}
+
 // startProgram runs a program on a node, or with none beside the control plane.
-func (l *Lab) startProgram(name string, node *Node, args []string, options ProgramOptions) (*Program, error) {
+func (l *Lab) startProgram(as role, node *Node, args []string, options ProgramOptions) (*Program, error) {
 	var prefix string
 	var ns *namespace
 	if node != nil {
 		prefix, ns = node.Name+"-", node.ns
 	}
-	binary, err := Binary(name)
+	binary, err := Binary(as.binary)
 	if err != nil {
 		return nil, err
 	}
-	kubeconfig, err := l.kubeconfigOn(node, name)
+	kubeconfig, err := l.kubeconfigOn(node, as.account)
 	if err != nil {
 		return nil, err
 	}
 	number := len(l.Processes())
-	instance := fmt.Sprintf("%s%s-%d", prefix, name, number)
+	instance := fmt.Sprintf("%s%s-%d", prefix, as.account, number)
 	p := &Program{ListenAddress: fmt.Sprintf("127.0.0.1:%d", 10000+number)}
-	argv := append([]string{binary, "--kubeconfig=" + kubeconfig, "--listen-address=" + p.ListenAddress}, args...)
+	argv := slices.Concat(as.wrapper, []string{binary}, as.subcommand, []string{"--kubeconfig=" + kubeconfig, "--listen-address=" + p.ListenAddress}, args)
 	env := append([]string{"POD_NAMESPACE=kube-system", "POD_NAME=" + instance}, options.Env...)
 	p.Process = l.newProcess(instance, ns, env, append(argv, options.Args...)...)
 	return p, p.Start()

@@ -40,7 +40,7 @@ spec:
   {{- end }}
 {{- end }}
 
-{{/* What the two containers share. Takes the root, the component's name and a user id. It ends in the list env. */}}
+{{/* What the containers share. Takes the root, the component's name and a user id. It ends in the list env. */}}
 {{- define "ovnlb.container" -}}
 {{- $root := index . 0 }}{{ $component := index . 1 }}{{ $user := index . 2 | int }}{{ $own := get $root.Values $component -}}
 image: "{{ $root.Values.image.repository }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}"
@@ -65,7 +65,7 @@ securityContext:
   runAsNonRoot: {{ ne $user 0 }}
   readOnlyRootFilesystem: true
   allowPrivilegeEscalation: false
-  capabilities: {drop: [ALL]}
+  capabilities: {drop: [ALL]{{ if eq $component "proxy" }}, add: [NET_ADMIN]{{ end }}}
   seccompProfile: {type: RuntimeDefault}
 env:
   - name: POD_IP

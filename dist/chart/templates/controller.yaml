@@ -40,6 +40,9 @@ spec:
             {{- if not .Values.daemon.enabled }}
             - --enable-health-checks=false
             {{- end }}
+            {{- if .Values.kubeProxyReplacement }}
+            - --kube-proxy-replacement=true
+            {{- end }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}

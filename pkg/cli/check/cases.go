@@ -24,6 +24,8 @@ type fleet struct {
 	plain, pinned, local, udp *corev1.Service
 	// families are those that both the pods and the Services have.
 	families []corev1.IPFamily
+	// masqueraded means that the backends need not see the clients' own addresses.
+	masqueraded bool
 }
 
 func (r *run) check(ctx context.Context, s *site) error {
@@ -34,6 +36,7 @@ func (r *run) check(ctx context.Context, s *site) error {
 	}
 	ruleVIPs, ruleErr := r.createRule(ctx, f.families)
 	ingress, ingressErr := r.startIngress(ctx, s.underlay, f.plain.Spec.IPFamilies)
+	hosts, hostsErr := r.startHosts(ctx, s, f)
 	r.deadline = time.Now().Add(r.Timeout)
 
 	ruleJudge, ruleSaw := f.everyBackend, "every backend is reached; prefer-local is off"
@@ -63,6 +66,7 @@ func (r *run) check(ctx context.Context, s *site) error {
 		}
 	}
 	r.checkIngress(ctx, ingress, ingressErr)
+	r.checkHosts(ctx, f, hosts, hostsErr)
 	for _, family := range f.families {
 		r.record(ctx, "udp-change", family, func() (string, error) { return r.changeUDP(ctx, f, family) })
 	}

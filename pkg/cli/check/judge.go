@@ -25,8 +25,8 @@ func (f *fleet) reached(results [][]probe.Result, vip netip.Addr) ([][]*corev1.P
 			if err != nil {
 				return nil, fmt.Errorf("from %s, %w", client.Spec.NodeName, err)
 			}
-			// kube-proxy would answer too, for an address that OVN leaves alone.
-			if own := ipOf(client, cluster.Family(vip)); result.SeenAs != own {
+			// A host's proxy would answer too, for an address that OVN leaves alone.
+			if own := ipOf(client, cluster.Family(vip)); result.SeenAs != own && !f.masqueraded {
 				return nil, fmt.Errorf("the client %s on %s is seen as %s, so a host's proxy balances, and not OVN", own, client.Spec.NodeName, result.SeenAs)
 			}
 			if !slices.Contains(reached[i], pod) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -129,7 +128,7 @@ func (r *run) awaitPods(ctx context.Context, of role, count int) ([]corev1.Pod, 
 }
 
 func whyUnready(pod *corev1.Pod) error {
-	if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }) {
+	if live.IsReady(pod) {
 		return nil
 	}
 	why := []string{string(pod.Status.Phase), pod.Status.Message}

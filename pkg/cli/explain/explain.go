@@ -50,6 +50,9 @@ type Question struct {
 	Only netip.AddrPort
 	// Protocol, unless it is nil, narrows it to one protocol.
 	Protocol *lb.Protocol
+	// NodePortOn names the node if Only is a node port. Exposed means that the owner is a Service with an address for outside clients.
+	NodePortOn string
+	Exposed    bool
 	// Announcing says who announces each ingress IP.
 	Announcing map[netip.Addr]doctor.Announcing
 	// Selection is nil if the owner's Service or pods could not be read.
@@ -99,6 +102,7 @@ type Check string
 const (
 	CheckAnnouncer Check = "announcer"
 	CheckHost      Check = "host"
+	CheckTable     Check = "node-table"
 	CheckRanges    Check = "source-ranges"
 	CheckGateway   Check = "gateway"
 	CheckFlows     Check = "node-flows"
@@ -162,6 +166,8 @@ type Frontend struct {
 	// planned is nil for an address that only rows of a newer format serve.
 	planned *lb.Frontend
 	address lb.Address
+	// onHost marks one that a node's table serves, and not OVN.
+	onHost bool
 }
 
 // Path is the Answer that OVN, as it is now, gives to the clients on some nodes.
@@ -194,11 +200,9 @@ type Row struct {
 	Variables map[string]string `json:"variables,omitempty"`
 }
 
-// Explain answers a Question from the objects and the rows. Queries then lists what must be checked on the nodes.
-func (reader *Reader) Explain(q Question) Report {
-	b := q.Balancer
-	r := Report{Owner: b.Owner.String(), VPC: b.VPC, Frontends: []Frontend{}, Rows: []Row{}}
-	nodes := reader.Cluster.Nodes()
+// NewReport returns one that only says what it is about.
+func NewReport(q Question) Report {
+	r := Report{Owner: q.Balancer.Owner.String(), VPC: q.Balancer.VPC, Frontends: []Frontend{}, Rows: []Row{}}
 	for _, announcing := range q.Announcing {
 		r.Announcers = append(r.Announcers, announcing.Nodes...)
 	}
@@ -206,6 +210,14 @@ func (reader *Reader) Explain(q Question) Report {
 	if q.From != nil {
 		r.From = q.From.Name
 	}
+	return r
+}
+
+// Explain answers a Question from the objects and the rows. Queries then lists what must be checked on the nodes.
+func (reader *Reader) Explain(q Question) Report {
+	b := q.Balancer
+	r := NewReport(q)
+	nodes := reader.Cluster.Nodes()
 	if q.From.isInside() {
 		nodes = []lb.Node{q.From.Node}
 	} else if q.From.isOutside() && len(r.Announcers) > 0 {
@@ -369,7 +381,7 @@ func whyNot(f *lb.Frontend, e *lb.Endpoint, node lb.Node) string {
 	case e.State > lb.Draining:
 		return stateOf(e)
 	case f.Locality == lb.LocalOnly && e.Node != node.Name:
-		return fmt.Sprintf("on %s, and internalTrafficPolicy is Local", cmp.Or(e.Node, "no node"))
+		return fmt.Sprintf("on %s, and %s is Local", cmp.Or(e.Node, "no node"), policyOf(f))
 	case e.State == lb.Draining:
 		return "draining, while others are ready"
 	case f.Steering != nil && f.Steering.Announcer == node.Name:
@@ -386,4 +398,11 @@ func stateOf(e *lb.Endpoint) string {
 		return e.State.String() + " (" + e.Health.Reason + ")"
 	}
 	return e.State.String()
+}
+
+func policyOf(f *lb.Frontend) string {
+	if f.Exposure != nil {
+		return "externalTrafficPolicy"
+	}
+	return "internalTrafficPolicy"
 }

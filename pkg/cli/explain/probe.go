@@ -69,6 +69,10 @@ func (reader *Reader) Probes(q Question, r *Report) []*Probe {
 		case !q.From.hasFamily(f.address.Addr()):
 		case f.address.Protocol == lb.SCTP:
 			r.skip(CheckProbe, "SCTP is not probed")
+		case f.onHost:
+			if p := hostProbeOf(&q, f); p != nil {
+				probes = append(probes, p)
+			}
 		default:
 			probes = append(probes, reader.probeOf(&q, f))
 		}

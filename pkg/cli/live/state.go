@@ -2,12 +2,10 @@ package live
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -84,9 +82,7 @@ func (f *Finder) Workloads(ctx context.Context, c *Controller) (*doctor.Workload
 	}
 	for i := range pods.Items {
 		pod := &pods.Items[i]
-		w.Daemons[pod.Spec.NodeName] = w.Daemons[pod.Spec.NodeName] || slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-		})
+		w.Daemons[pod.Spec.NodeName] = w.Daemons[pod.Spec.NodeName] || IsReady(pod)
 	}
 	return w, nil
 }

@@ -15,6 +15,9 @@ import (
 // preflightBack names what Kube-OVN's balancer lacks, and who uses it.
 func preflightBack(s *State) Preflight {
 	p := Preflight{Changes: s.gapAtStart(true)}
+	if s.Cluster.Options().KubeProxyReplacement {
+		p.Blockers = []string{"ovnlb has replaced kube-proxy, and nothing would serve the hosts once it is uninstalled: first run kubectl ovnlb migrate --kube-proxy --back"}
+	}
 	losing := map[string][]string{}
 	for i := range s.Balancers {
 		b := &s.Balancers[i]

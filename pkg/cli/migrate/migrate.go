@@ -1,5 +1,5 @@
 // Package migrate says which steps move a cluster from Kube-OVN's balancer to
-// ovnlb and back, and what each still lacks. A step depends on the cluster's state
+// ovnlb and back, or off kube-proxy and back, and what each still lacks. A step depends on the cluster's state
 // alone, so a migration can be interrupted anywhere and run again. It is pure.
 package migrate
 
@@ -32,6 +32,8 @@ type State struct {
 	// Running names ovnlb's workloads that still write, and HasRows says that the database has something of ours.
 	Running []string
 	HasRows bool
+	// Proxies is read only for a move between kube-proxy and ovnlb's proxy.
+	Proxies Proxies
 
 	// The fields below are read only before the first step.
 
@@ -75,6 +77,8 @@ const (
 	TouchServices
 	StopOvnlb
 	RemoveOurRows
+	CleanUpKubeProxy
+	RemoveTables
 )
 
 // Step is one stage of a migration.

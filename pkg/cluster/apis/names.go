@@ -44,6 +44,8 @@ const (
 	AnnotationEIP = "ovnlb.io/ovn-eip"
 	// AnnotationVPC on a SwitchLBRule's Service tells the daemons the rule's VPC, if its VIP is on a steered underlay.
 	AnnotationVPC = "ovnlb.io/vpc"
+	// AnnotationFailing on a rule's Service tells the proxies which backends the controller has taken out.
+	AnnotationFailing = "ovnlb.io/failing-backends"
 	// LabelGenerated set to "true" marks the Services and Endpoints that ovnlb maintains, and the probe Vips of earlier releases.
 	LabelGenerated = "ovnlb.io/generated"
 )

@@ -65,6 +65,7 @@ type SubnetSpec struct {
 	Vlan                    string   `json:"vlan,omitempty"`
 	CIDRBlock               string   `json:"cidrBlock,omitempty"`
 	Gateway                 string   `json:"gateway,omitempty"`
+	GatewayType             string   `json:"gatewayType,omitempty"`
 	ExcludeIPs              []string `json:"excludeIps,omitempty"`
 	VIPs                    []string `json:"vips,omitempty"`
 	EnableExternalLBAddress bool     `json:"enableExternalLBAddress,omitempty"`

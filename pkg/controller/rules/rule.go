@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
@@ -14,7 +15,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
 
-// RuleWork is the writes that a rule's generated objects need. A refused rule needs none.
+// RuleWork is the writes that a rule's generated objects need. A refused rule's keep their spec.
 type RuleWork struct {
 	// Rule is nil if the rule is gone.
 	Rule *cluster.Rule
@@ -34,6 +35,7 @@ func ForRule(index cluster.Index, result *resolve.Result) RuleWork {
 	idle := work.Rule == nil || owner.Kind.Info().BorrowsAddress && len(work.Rule.VIPs)+len(result.Frontends) == 0
 	if result.Refused && !idle {
 		// The generated objects hold the last accepted spec.
+		work.updateFailing(index, result)
 		return work
 	}
 	for _, s := range index.ServicesOf(owner) {
@@ -49,6 +51,9 @@ func ForRule(index cluster.Index, result *resolve.Result) RuleWork {
 	maps.Copy(spec.Annotations, cluster.TuningOf(index, work.Rule, new(lb.Problems)).Annotations)
 	if owner.Kind == lb.Rule && len(cluster.SteeredAround(index, work.Rule.VIPs)) > 0 {
 		spec.Annotations[apis.AnnotationVPC] = result.VPC
+	}
+	if failing := failingOf(index, result); failing != "" {
+		spec.Annotations[apis.AnnotationFailing] = failing
 	}
 	work.Have = cluster.ServiceOf(index, work.Rule)
 	switch {
@@ -71,4 +76,26 @@ func ForRule(index cluster.Index, result *resolve.Result) RuleWork {
 		work.Endpoints = endpoints
 	}
 	return work
+}
+
+// failingOf returns the value of apis.AnnotationFailing. It is empty unless proxies serve the rule.
+func failingOf(index cluster.Index, result *resolve.Result) string {
+	if options := index.Options(); !options.KubeProxyReplacement || result.VPC != options.DefaultVPC {
+		return ""
+	}
+	return cluster.FormatFailing(&result.Balancer)
+}
+
+// updateFailing changes only apis.AnnotationFailing, on the Service that a refused rule already has.
+func (work *RuleWork) updateFailing(index cluster.Index, result *resolve.Result) {
+	have, failing := cluster.GeneratedFor(index, work.Rule), failingOf(index, result)
+	if have == nil || have.Annotations[apis.AnnotationFailing] == failing {
+		return
+	}
+	work.Have = cluster.Get[*cluster.Service](index, cluster.Name{Namespace: have.Namespace, Name: have.Name}).ForRule
+	work.Service = have.DeepCopy()
+	delete(work.Service.Annotations, apis.AnnotationFailing)
+	if failing != "" {
+		metav1.SetMetaDataAnnotation(&work.Service.ObjectMeta, apis.AnnotationFailing, failing)
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -23,7 +24,7 @@ type Planner struct {
 	concerned map[netip.Addr][]lb.Owner
 	// changed holds the IPs whose flows may differ since Update last returned.
 	changed  map[netip.Addr]bool
-	expiries expiries
+	expiries resolve.Expiries
 }
 
 // NewPlanner returns a Planner with no state, as at a daemon's start.
@@ -31,43 +32,15 @@ func NewPlanner(node string, read resolve.Reader) *Planner {
 	return &Planner{
 		node: node, resolver: resolve.Resolver{Read: read, Addresses: &resolve.AddressIndex{}, Observations: lb.Observed{}},
 		services: map[lb.Owner]*steering{}, concerned: map[netip.Addr][]lb.Owner{}, changed: map[netip.Addr]bool{},
-		expiries: expiries{},
+		expiries: resolve.Expiries{},
 	}
-}
-
-// Changes collects what the next Update must resolve again. The zero value is ready to use.
-type Changes struct {
-	All    bool
-	owners map[lb.Owner]bool
-	claims []lb.Address
-	// addresses are those of the ports and nodes that have changed.
-	addresses []netip.Addr
-}
-
-// maxChanges bounds the Changes that pile up while Open vSwitch is down. Past it, every Service is resolved again.
-const maxChanges = 10_000
-
-// Add records what a change to the cluster has affected.
-func (c *Changes) Add(impact *cluster.Impact) {
-	if c.All || impact.Everything || len(c.owners)+len(c.claims)+len(c.addresses) > maxChanges {
-		*c = Changes{All: true}
-		return
-	}
-	if c.owners == nil {
-		c.owners = map[lb.Owner]bool{}
-	}
-	for _, owner := range impact.Owners {
-		c.owners[owner] = true
-	}
-	c.claims = append(c.claims, impact.Claims...)
-	c.addresses = append(c.addresses, impact.Addresses...)
 }
 
 // Update resolves the Services that may have changed, and returns the IPs for which PlanAt may now differ.
-func (p *Planner) Update(changes Changes) []netip.Addr {
-	owners := slices.AppendSeq(p.resolver.Wanting(append(p.indexRules(), changes.claims...)), maps.Keys(changes.owners))
-	owners = append(owners, p.expiries.due(p.resolver.Now)...)
-	for _, ip := range changes.addresses {
+func (p *Planner) Update(changes resolve.Changes) []netip.Addr {
+	owners := slices.AppendSeq(p.resolver.Wanting(append(p.indexRules(), changes.Claims...)), maps.Keys(changes.Owners))
+	owners = append(owners, p.expiries.Due(p.resolver.Now)...)
+	for _, ip := range changes.Addresses {
 		owners = append(owners, p.concerned[ip]...)
 	}
 	if changes.All {
@@ -98,7 +71,7 @@ func (p *Planner) Update(changes Changes) []netip.Addr {
 func (p *Planner) resolve(owner lb.Owner) []lb.Address {
 	result := p.resolver.Resolve(owner, resolve.Stored{Serves: p.services[owner].hasLocal})
 	p.resolver.Addresses.Update(&result)
-	p.expiries.set(owner, result.Expires)
+	p.expiries.Note(&result)
 	var next *steering
 	p.resolver.Read(func(index cluster.Index) {
 		if service := cluster.Get[*cluster.Service](index, cluster.Name{Namespace: owner.Namespace, Name: owner.Name}); maySteer(service) {
@@ -135,3 +108,12 @@ func (p *Planner) set(owner lb.Owner, next *steering) {
 		delete(p.services, owner)
 	}
 }
+
+// SetTime gives the time for the next Update, and reports whether that is needed even if no object has changed.
+func (p *Planner) SetTime(now time.Time) (due bool) {
+	p.resolver.Now = now
+	return len(p.expiries.Due(now)) > 0
+}
+
+// NextExpiry returns when SetTime will next report an Update as needed, if it will.
+func (p *Planner) NextExpiry() (time.Time, bool) { return p.expiries.Next() }

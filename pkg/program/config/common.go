@@ -84,6 +84,27 @@ func (m *mistakes) name(flag, key, value string) {
 	m.unless(len(content.IsDNS1123Subdomain(value)) == 0, flag, key, "%q is not a Kubernetes name", value)
 }
 
+// hostPort accepts an empty value.
+func (m *mistakes) hostPort(flag, key, value string) {
+	_, port, err := net.SplitHostPort(value)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	m.unless(err == nil || value == "", flag, key, "%q is not HOST:PORT", value)
+}
+
+func nodeNameFlag(f *pflag.FlagSet, name *string) {
+	f.StringVar(name, "node-name", *name, "The `name` of this Node. NODE_NAME sets the default.")
+}
+
+func (m *mistakes) nodeName(name string) {
+	if name == "" {
+		m.add("node-name", "nodeName", errRequired)
+	} else {
+		m.name("node-name", "nodeName", name)
+	}
+}
+
 func (c *Common) check(m *mistakes) {
 	if c.Kubeconfig != "" {
 		_, err := os.Stat(c.Kubeconfig)
@@ -91,13 +112,7 @@ func (c *Common) check(m *mistakes) {
 	}
 	m.name("cluster-router", "clusterRouter", c.ClusterRouter)
 	m.name("node-switch", "nodeSwitch", c.NodeSwitch)
-	if c.ListenAddress != "" {
-		_, port, err := net.SplitHostPort(c.ListenAddress)
-		if err == nil {
-			_, err = strconv.ParseUint(port, 10, 16)
-		}
-		m.unless(err == nil, "listen-address", "listenAddress", "%q is not HOST:PORT", c.ListenAddress)
-	}
+	m.hostPort("listen-address", "listenAddress", c.ListenAddress)
 	m.unless(!c.EnablePprof || c.ListenAddress != "", "enable-pprof", "enablePprof", "needs --listen-address")
 }
 

@@ -17,15 +17,14 @@ import (
 // Controller are the settings of ovnlb-controller.
 type Controller struct {
 	Common
-	OVN                         OVN            `json:"ovn"`
-	PreferLocal                 bool           `json:"preferLocal"`
-	StrictInternalTrafficPolicy bool           `json:"strictInternalTrafficPolicy"`
-	Locality                    lb.Mode        `json:"locality"`
-	ExternalIPs                 bool           `json:"externalIPs"`
-	ServiceClusterIPRange       string         `json:"serviceClusterIPRange"`
-	VpcDNSNamespace             string         `json:"vpcDNSNamespace"`
-	HealthCheck                 HealthCheck    `json:"healthCheck"`
-	LeaderElection              LeaderElection `json:"leaderElection"`
+	Balancing
+	OVN                  OVN            `json:"ovn"`
+	Locality             lb.Mode        `json:"locality"`
+	ExternalIPs          bool           `json:"externalIPs"`
+	KubeProxyReplacement bool           `json:"kubeProxyReplacement"`
+	VpcDNSNamespace      string         `json:"vpcDNSNamespace"`
+	HealthCheck          HealthCheck    `json:"healthCheck"`
+	LeaderElection       LeaderElection `json:"leaderElection"`
 }
 
 // OVN says how to reach the databases. Timeouts are in seconds, as in Kube-OVN.
@@ -62,7 +61,8 @@ type LeaderElection struct {
 func DefaultController(getenv func(string) string) *Controller {
 	timeouts := ovsdb.DefaultTimeouts()
 	return &Controller{
-		Common: defaultCommon(),
+		Common:    defaultCommon(),
+		Balancing: defaultBalancing(),
 		OVN: OVN{
 			NorthboundAddress: addressFromEnv(getenv, "NB", "6641"),
 			SouthboundAddress: addressFromEnv(getenv, "SB", "6642"),
@@ -72,9 +72,8 @@ func DefaultController(getenv func(string) string) *Controller {
 			ConnectTimeout:    int(timeouts.Connect.Seconds()),
 			InactivityTimeout: int(timeouts.Inactivity.Seconds()),
 		},
-		Locality:              lb.ModeAuto,
-		ExternalIPs:           true,
-		ServiceClusterIPRange: "10.96.0.0/12",
+		Locality:    lb.ModeAuto,
+		ExternalIPs: true,
 		HealthCheck: HealthCheck{
 			// With these, a silent backend is out after 8 s at most, and a UDP backend is back after as long.
 			Enabled: true, Interval: metav1.Duration{Duration: 2 * time.Second}, Timeout: metav1.Duration{Duration: 2 * time.Second},
@@ -157,15 +156,11 @@ func (c *Controller) groups() []group {
 
 // BalancingFlags defines the flags that decide what the rows are.
 func (c *Controller) BalancingFlags(f *pflag.FlagSet) {
-	f.BoolVar(&c.PreferLocal, "enable-ovn-lb-prefer-local", c.PreferLocal,
-		"Send SwitchLBRules' and internalTrafficPolicy: Local Services' clients to their own node's backends, or to any if it has none.")
-	f.BoolVar(&c.StrictInternalTrafficPolicy, "strict-internal-traffic-policy", c.StrictInternalTrafficPolicy,
-		"Even with the flag above, drop an internalTrafficPolicy: Local Service's connections on a node with no backend.")
+	c.flags(f)
 	f.StringVar((*string)(&c.Locality), "locality", string(c.Locality),
 		"The `mode` of locality: auto (use what OVN is seen to do), native (trust Kube-OVN's prefer_local_backend) or template (any OVN).")
 	f.BoolVar(&c.ExternalIPs, "enable-external-ips", c.ExternalIPs, "Balance Services' spec.externalIPs.")
-	f.StringVar(&c.ServiceClusterIPRange, "service-cluster-ip-range", c.ServiceClusterIPRange,
-		"A comma `list` of ranges that no external IP may be in, besides the cluster's ServiceCIDRs.")
+	f.BoolVar(&c.KubeProxyReplacement, "kube-proxy-replacement", c.KubeProxyReplacement, "ovnlb's proxies serve the hosts: tell them which backends of rules have failed.")
 	h := &c.HealthCheck
 	f.BoolVar(&h.Enabled, "enable-health-checks", h.Enabled, "Have the daemons probe rules' backends. Turn it off where no daemons run.")
 	f.DurationVar(&h.Interval.Duration, "health-check-interval", h.Interval.Duration, "The time between probes of a rule's backend, in whole seconds.")
@@ -176,7 +171,7 @@ func (c *Controller) BalancingFlags(f *pflag.FlagSet) {
 
 func (c *Controller) validate() []error {
 	var m mistakes
-	c.check(&m)
+	c.Common.check(&m)
 	c.OVN.check(&m)
 	c.checkBalancing(&m)
 	c.LeaderElection.check(&m)
@@ -189,8 +184,7 @@ func (c *Controller) validate() []error {
 func (c *Controller) checkBalancing(m *mistakes) {
 	known := slices.Contains([]lb.Mode{lb.ModeAuto, lb.ModeNative, lb.ModeTemplate}, c.Locality)
 	m.unless(known, "locality", "locality", "%q is not auto, native or template", c.Locality)
-	_, err := parseRanges(c.ServiceClusterIPRange)
-	m.add("service-cluster-ip-range", "serviceClusterIPRange", err)
+	c.Balancing.check(m)
 
 	h := c.HealthCheck
 	whole := func(d metav1.Duration) bool {
@@ -255,11 +249,8 @@ func (o *OVN) Client(database, address string) *ovsdb.Client {
 
 // ClusterOptions returns the part of valid settings that package cluster needs.
 func (c *Controller) ClusterOptions() cluster.Options {
-	ranges, _ := parseRanges(c.ServiceClusterIPRange)
-	options := cluster.Options{
-		PreferLocal: c.PreferLocal, StrictInternalTrafficPolicy: c.StrictInternalTrafficPolicy, ExternalIPs: c.ExternalIPs,
-		DefaultVPC: c.ClusterRouter, NodeSwitch: c.NodeSwitch, ServiceRanges: ranges, SecondaryNetwork: c.NonPrimaryCNIMode,
-	}
+	options := c.options(&c.Common)
+	options.ExternalIPs, options.KubeProxyReplacement = c.ExternalIPs, c.KubeProxyReplacement
 	if h := c.HealthCheck; h.Enabled {
 		options.CheckTiming = lb.Timing{
 			Period: h.Interval.Duration, Timeout: h.Timeout.Duration, SuccessThreshold: h.SuccessCount, FailureThreshold: h.FailureCount,

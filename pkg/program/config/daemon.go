@@ -28,14 +28,14 @@ func DefaultDaemon(getenv func(string) string) *Daemon {
 func (*Daemon) program() program {
 	return program{"ovnlb-daemon", "DaemonConfiguration", "ovnlb-daemon steers MetalLB's VIPs on underlay Subnets to this node's pods, keeping the client's address.\n" +
 		"It also health-checks rules' backends, keeps session affinity exact, and moves UDP flows off backends that have gone.\n" +
-		"Its flows stay when it exits; \"ovnlb-daemon cleanup\" removes them."}
+		"Its flows stay when it exits; \"ovnlb-daemon cleanup\" removes them. \"ovnlb-daemon proxy\" takes kube-proxy's place."}
 }
 
 func (d *Daemon) groups() []group {
 	return []group{
 		newGroup("Cluster", d.clusterFlags),
 		newGroup("Node", func(f *pflag.FlagSet) {
-			f.StringVar(&d.NodeName, "node-name", d.NodeName, "The `name` of this Node. NODE_NAME sets the default.")
+			nodeNameFlag(f, &d.NodeName)
 			f.StringVar(&d.OVSRunDir, "ovs-run-dir", d.OVSRunDir, "The `directory` with Open vSwitch's sockets and ovs-vswitchd.pid.")
 			f.BoolVar(&d.FlushStaleUDP, "flush-stale-udp", d.FlushStaleUDP, "Delete the conntrack entries that hold a UDP client on a backend which OVN no longer chooses.")
 			f.StringVar(&d.OwnerMetrics, "owner-metrics", d.OwnerMetrics,
@@ -48,11 +48,7 @@ func (d *Daemon) groups() []group {
 func (d *Daemon) validate() []error {
 	var m mistakes
 	d.check(&m)
-	if d.NodeName == "" {
-		m.add("node-name", "nodeName", errRequired)
-	} else {
-		m.name("node-name", "nodeName", d.NodeName)
-	}
+	m.nodeName(d.NodeName)
 	if d.OVSRunDir == "" {
 		m.add("ovs-run-dir", "ovsRunDir", errRequired)
 	}

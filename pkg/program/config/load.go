@@ -177,10 +177,10 @@ func write(settings Settings, path string, stdout io.Writer) error {
 
 // Main loads settings and runs a program. It returns the exit status: 2 for a
 // mistake in the settings, 1 for any other failure.
-func Main(settings Settings, run func(context.Context) error) int {
+func Main(settings Settings, args []string, run func(context.Context) error) int {
 	defer klog.Flush()
 	name := settings.program().name
-	proceed, err := Load(settings, os.Args[1:], os.Stdout)
+	proceed, err := Load(settings, args, os.Stdout)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: cannot start:\n  %s\nSee %s --help.\n", name, strings.ReplaceAll(err.Error(), "\n", "\n  "), name)
 		return 2

@@ -43,7 +43,7 @@ func TestTheReferenceHasEachFlagWithItsKeyAndDefault(t *testing.T) {
 		documented[row[1]] = [2]string{strings.Trim(row[2], " `"), strings.Trim(row[3], " `")}
 	}
 	stale := maps.Clone(documented)
-	for _, settings := range []Settings{DefaultController(environment()), DefaultDaemon(environment())} {
+	for _, settings := range []Settings{DefaultController(environment()), DefaultDaemon(environment()), DefaultProxy(environment())} {
 		keys := map[uintptr]string{}
 		keysByAddress("", reflect.ValueOf(settings).Elem(), keys)
 		for _, g := range append(settings.groups(), new(general).group()) {

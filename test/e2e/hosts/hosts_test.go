@@ -54,7 +54,7 @@ var _ = l.Register(lab.Options{}, func() {
 	Do(overlay.LeaveByNode())
 	Do(client.LeaveByNode())
 	far = Must(l.AddFarHost())
-	Do(l.StartKubeProxies())
+	Do(l.StartKubeProxies(lab.NFTables))
 	Do(l.StartDaemons(lab.ProgramOptions{}))
 	l.Use()
 })

@@ -79,17 +79,17 @@ func migrationSpecs() {
 			// Kube-OVN stamps enableLb=false on a Subnet that is made now, and so does the lab.
 			stamped := Must(l.AddSubnet(lab.SubnetSpec{Name: fmt.Sprint("stamped-", i), CIDR: fmt.Sprintf("10.%d.0.0/24", 30+i)}))
 			Eventually(l.NBCtl).WithArguments("get", "Logical_Switch", stamped.Name, "load_balancer_group").ShouldNot(Equal("[]"))
-			there.expectNoLoss()
+			there.ExpectNoLoss()
 			// A node of the lab can lose a packet while it gains a port.
-			there.stop()
+			there.Stop()
 			late := Must(l.AddPod(lab.PodSpec{Name: stamped.Name, Subnet: stamped.Name, Node: l.Nodes[2]}))
 			l.Await(From(late.Host, Port80(lab.Addrs{c.clusterIP})).Reaches(web...))
 
 			back := c.steadyTraffic()
-			back.add(late.Host, Port80(lab.Addrs{c.clusterIP}), web...)
+			back.Add(late.Host, Port80(lab.Addrs{c.clusterIP}), web...)
 			c.moveBack(ctx, back)
 			Expect(generatedObjects(ctx, (*unstructured.Unstructured).GetUID)).To(Equal(generated), "the rule's Service and the probe Vip were replaced")
-			AddReportEntry("requests answered, with no connection lost", there.total()+back.total())
+			AddReportEntry("requests answered, with no connection lost", there.Total()+back.Total())
 		})
 	}
 
@@ -110,7 +110,7 @@ func migrationSpecs() {
 		rows := ourRows()
 		for range *gapRounds {
 			before := Must(l.Rows(ServiceOwner("only-ours")))
-			gap := gapDuring(client.Host, lab.To(lab.UDP, external[0], 80), func() {
+			gap := l.GapDuring(client.Host, lab.To(lab.UDP, external[0], 80), func() {
 				c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
 				Eventually(ourRows).Should(Equal(rows))
 				l.Await(served)
@@ -176,13 +176,13 @@ func (c *migration) setUp(ctx context.Context) {
 		c.optOutHolds())
 }
 
-func (c *migration) steadyTraffic() *traffic {
+func (c *migration) steadyTraffic() *Traffic {
 	GinkgoHelper()
-	t := newTraffic()
-	t.add(client.Host, append(Port80(lab.Addrs{c.clusterIP}, lab.TCP, lab.UDP), lab.To(lab.TCP, ruleVIP, 80)), web...)
-	t.add(l.Outside, Port80(lab.Addrs{ingressIP()}, lab.TCP, lab.UDP), shop...)
+	t := l.NewTraffic()
+	t.Add(client.Host, append(Port80(lab.Addrs{c.clusterIP}, lab.TCP, lab.UDP), lab.To(lab.TCP, ruleVIP, 80)), web...)
+	t.Add(l.Outside, Port80(lab.Addrs{ingressIP()}, lab.TCP, lab.UDP), shop...)
 	if c.routerRule {
-		t.add(l.Outside, Port80(lab.Addrs{portalIP}), portal...)
+		t.Add(l.Outside, Port80(lab.Addrs{portalIP}), portal...)
 	}
 	return t
 }
@@ -226,6 +226,9 @@ func (c *migration) startMove(step string, flags ...string) *lab.Process {
 
 var moves int
 
+// longestMove allows for all of a move's steps, each of which probes the VIPs.
+const longestMove = 7 * Patience
+
 // awaitOutput plays the kubelet and kube-ovn-cni until a move has printed something.
 func (c *migration) awaitOutput(ctx context.Context, move *lab.Process, text string) {
 	GinkgoHelper()
@@ -239,7 +242,7 @@ func (c *migration) awaitOutput(ctx context.Context, move *lab.Process, text str
 			played = &subnet
 		}
 		return move.Log()
-	}, 2*Patience, 250*time.Millisecond).Should(ContainSubstring(text))
+	}, longestMove, 250*time.Millisecond).Should(ContainSubstring(text))
 }
 
 // collectionFlag is what the tool must ask for beside the balancer's switch, to keep a start from deleting ovnlb's rows.
@@ -250,7 +253,7 @@ func collectionFlag(deletes bool) string {
 	return "\n"
 }
 
-func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
+func (c *migration) moveToOvnlb(ctx context.Context, t *Traffic) {
 	GinkgoHelper()
 	pausesCollection := c.is("v1.14") || c.routerRule
 	turnOff := "--set func.ENABLE_LB=false" + collectionFlag(pausesCollection)
@@ -262,7 +265,7 @@ func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 	follow("kubectl-install")
 	c.awaitOutput(ctx, move, turnOff)
 	c.awaitOvnlb()
-	t.expectNoLoss()
+	t.ExpectNoLoss()
 	c.expectEveryVIPProbed(move)
 
 	By("being interrupted, and serving side by side with no fight over the generated objects")
@@ -273,7 +276,7 @@ func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 	if c.is("v1.15") {
 		c.restart(ctx, kubeOVNFlags{balancer: true, collect: true})
 		c.awaitOvnlb()
-		t.expectOnlyAFlush()
+		t.ExpectOnlyAFlush()
 	}
 	versions := generatedObjects(ctx, (*unstructured.Unstructured).GetResourceVersion)
 	routerVersions := c.routerRuleVersions()
@@ -289,7 +292,7 @@ func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 	c.awaitOutput(ctx, move, "ovnlb balances the cluster")
 	Expect(move.Wait(Patience)).To(BeZero())
 	playCNI(ctx)
-	t.expectOnlyAFlush()
+	t.ExpectOnlyAFlush()
 	if c.routerRule {
 		Expect(routerVIPOfService()).To(BeEmpty())
 		c.restart(ctx, kubeOVNFlags{balancer: false, collect: true})
@@ -302,7 +305,7 @@ func (c *migration) moveToOvnlb(ctx context.Context, t *traffic) {
 	Verify(c.optOutHolds())
 }
 
-func (c *migration) moveBack(ctx context.Context, t *traffic) {
+func (c *migration) moveBack(ctx context.Context, t *Traffic) {
 	GinkgoHelper()
 	var flags []string
 	if !underlay.U2O {
@@ -312,12 +315,12 @@ func (c *migration) moveBack(ctx context.Context, t *traffic) {
 	move := c.startMove("migrate-back", flags...)
 	// On v1.14 the move to ovnlb has left collection off.
 	c.awaitOutput(ctx, move, "--set func.ENABLE_LB=true"+collectionFlag(!c.is("v1.14")))
-	t.expectNoLoss()
+	t.ExpectNoLoss()
 	c.expectEveryVIPProbed(move)
 	c.restart(ctx, kubeOVNFlags{balancer: true, collect: false})
 	c.awaitOutput(ctx, move, "Kube-OVN balances the cluster")
 	Expect(move.Wait(Patience)).To(BeZero())
-	t.expectOnlyAFlush()
+	t.ExpectOnlyAFlush()
 	follow("kubectl-uninstall")
 	Expect(ourRows()).To(BeEmpty())
 	Expect(l.NBList("Load_Balancer_Group")).To(BeEmpty())
@@ -330,7 +333,7 @@ func (c *migration) moveBack(ctx context.Context, t *traffic) {
 		By("running it again, when all is done")
 		Expect(shell("kubectl ovnlb migrate --back --yes --probe=false")).NotTo(ContainSubstring("waiting for"))
 	}
-	t.expectNoLoss()
+	t.ExpectNoLoss()
 	Verify(c.optOutHolds())
 }
 

@@ -27,12 +27,12 @@ func repeatedMoveSpec(c *migration) {
 		var lost []string
 		for round := range *repeatedMoves {
 			t := c.steadyTraffic()
-			t.countOnly = true
+			t.CountOnly = true
 			c.moveToOvnlb(ctx, t)
 			c.moveBack(ctx, t)
-			t.stop()
-			fmt.Printf("Round %d: %d requests answered, %d lost, %d UDP requests sent again\n", round+1, t.total(), len(t.lost), t.askedAgain)
-			answered, askedAgain, lost = answered+t.total(), askedAgain+t.askedAgain, append(lost, t.lost...)
+			t.Stop()
+			fmt.Printf("Round %d: %d requests answered, %d lost, %d UDP requests sent again\n", round+1, t.Total(), len(t.Lost), t.AskedAgain)
+			answered, askedAgain, lost = answered+t.Total(), askedAgain+t.AskedAgain, append(lost, t.Lost...)
 		}
 		fmt.Printf("%d moves each way: %d requests answered, %d lost, %d UDP requests sent again\n", *repeatedMoves, answered, len(lost), askedAgain)
 		Expect(lost).To(BeEmpty())
@@ -63,7 +63,7 @@ func preflightSpecs(c *migration) {
 		l.Given(twin("same", "TCP", web...), twin("other", "UDP", web[0]), Service("near", "selector: {app: web}, internalTrafficPolicy: Local, "+HTTPPort))
 
 		out, _ := shell("kubectl ovnlb migrate --dry-run")
-		Expect(out).To(MatchRegexp(`Will change: Service/default/web: .* from node-1, node-2 will reach more backends\. .*trafficDistribution: PreferSameNode`))
+		Expect(out).To(MatchRegexp(`Will change: Service/default/web: .* from node-1, node-2 will reach more backends\. .*TrafficDistribution: PreferSameNode`))
 		Expect(out).To(MatchRegexp(`Will change: SwitchLBRule/same: .*cluster IP of Service/default/web.* same backends, without the rule's health checks.* a VIP or a port of its own`))
 		Expect(out).To(MatchRegexp(`1 blocker.\n  Blocker: SwitchLBRule/other: .* from other backends`))
 		Expect(out).To(MatchRegexp(`now:\n     - Service/default/kubernetes\n     - Service/default/near\n`))

@@ -79,6 +79,11 @@ func AddDaemonPod(l *lab.Lab, node *lab.Node) {
 	AddPod(l, "ovnlb-daemon-"+node.Name, "daemon", node, map[string]string{"app.kubernetes.io/name": "ovnlb", "app.kubernetes.io/component": "daemon"})
 }
 
+// AddProxyPod makes the object of a node's proxy.
+func AddProxyPod(l *lab.Lab, node *lab.Node) {
+	AddPod(l, "ovnlb-proxy-"+node.Name, "proxy", node, map[string]string{"app.kubernetes.io/name": "ovnlb", "app.kubernetes.io/component": "proxy"})
+}
+
 func (k *Kubelet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if k.Down.Load() {
 		panic(http.ErrAbortHandler)
@@ -157,6 +162,9 @@ func (k *Kubelet) runnerFor(container string) runner {
 	for _, node := range k.lab.Nodes {
 		if container == "kube-system/kube-ovn-cni-"+node.Name+"/cni-server" {
 			return func(cmd *exec.Cmd) error { return k.runInCNI(node, cmd) }
+		}
+		if container == "kube-system/ovnlb-proxy-"+node.Name+"/proxy" {
+			return func(cmd *exec.Cmd) error { return runInProxy(node, cmd) }
 		}
 	}
 	if a := k.agents.Load(); a != nil {

@@ -24,6 +24,9 @@ func linkPrograms(l *lab.Lab) string {
 	for _, name := range []string{"bash", "sh", "cat", "env", "grep", "head", "nsenter", "openssl", "sed", "sleep", "timeout"} {
 		h.Do(os.Symlink(h.Must(exec.LookPath(name)), filepath.Join(dir, name)))
 	}
+	for _, name := range []string{"iptables", "ip6tables"} {
+		h.Do(os.Symlink(h.Must(l.HostTool(name)), filepath.Join(dir, name)))
+	}
 	return dir
 }
 
@@ -79,4 +82,14 @@ func checkRuns(cmd *exec.Cmd, program string) error {
 func stop(cmd *exec.Cmd) {
 	_ = cmd.Process.Kill() // It may have ended.
 	_ = cmd.Wait()
+}
+
+// runInProxy runs ovnlb-daemon as in the node's pod of ovnlb-proxy.
+func runInProxy(node *lab.Node, cmd *exec.Cmd) (err error) {
+	if cmd.Args[0], err = lab.Binary(cmd.Args[0]); err != nil {
+		return err
+	}
+	cmd.Args = append(lab.WithNetAdmin(), cmd.Args...)
+	cmd.Path = cmd.Args[0]
+	return node.Do(cmd.Run)
 }

@@ -1,4 +1,4 @@
-package install_test
+package harness
 
 import (
 	"context"
@@ -9,46 +9,49 @@ import (
 	"sync"
 	"time"
 
-	. "github.com/onsi/ginkgo/v2"
-	. "github.com/onsi/gomega"
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
 
-	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
 // resend is when the lab's clients send again what got no answer.
 const resend = time.Second
 
-// traffic is clients that keep asking until it is stopped.
-type traffic struct {
+// Traffic is clients that keep asking until it is stopped.
+type Traffic struct {
+	lab     *lab.Lab
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
 	mu       sync.Mutex
 	answered map[string]int
-	lost     []string
+	// Lost describes each request that was not answered at the first try.
+	Lost []string
 	// flushed holds the UDP clients that have had to ask again since the last check.
 	flushed map[string]bool
-	// askedAgain counts those over all checks.
-	askedAgain int
-	// countOnly keeps a loss from failing a check.
-	countOnly bool
+	// AskedAgain counts those over all checks.
+	AskedAgain int
+	// CountOnly keeps a loss from failing a check.
+	CountOnly bool
 }
 
-func newTraffic() *traffic {
-	t := &traffic{answered: map[string]int{}, flushed: map[string]bool{}}
+// NewTraffic returns Traffic with no clients, which stops when the spec ends.
+func (l *Lab) NewTraffic() *Traffic {
+	t := &Traffic{lab: l.Lab, answered: map[string]int{}, flushed: map[string]bool{}}
 	t.ctx, t.cancel = context.WithTimeout(context.Background(), 10*time.Minute)
-	DeferCleanup(t.stop)
+	ginkgo.DeferCleanup(t.Stop)
 	return t
 }
 
-func (t *traffic) stop() {
+// Stop waits for the clients. After that, Lost and AskedAgain may be read.
+func (t *Traffic) Stop() {
 	t.cancel()
 	t.running.Wait()
 }
 
-func (t *traffic) every(period time.Duration, action func()) {
+func (t *Traffic) every(period time.Duration, action func()) {
 	t.running.Go(func() {
 		ticker := time.NewTicker(period)
 		defer ticker.Stop()
@@ -63,9 +66,9 @@ func (t *traffic) every(period time.Duration, action func()) {
 	})
 }
 
-// add makes new connections, and for TCP also keeps one open. Each must be answered by one of the pods at the first try.
-func (t *traffic) add(from *lab.Host, requests Requests, pods ...*lab.Pod) {
-	GinkgoHelper()
+// Add makes new connections, and for TCP also keeps one open. Each must be answered by one of the pods at the first try.
+func (t *Traffic) Add(from *lab.Host, requests Requests, pods ...*lab.Pod) {
+	ginkgo.GinkgoHelper()
 	for _, request := range requests {
 		name := fmt.Sprintf("%s to %s/%s", from.Name, request.To, request.Protocol)
 		t.ask("new: "+name, pods, func() lab.Result { return from.Connect(request) })
@@ -80,7 +83,7 @@ func (t *traffic) add(from *lab.Host, requests Requests, pods ...*lab.Pod) {
 	}
 }
 
-func (t *traffic) ask(name string, pods []*lab.Pod, ask func() lab.Result) {
+func (t *Traffic) ask(name string, pods []*lab.Pod, ask func() lab.Result) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.answered[name] = 0
@@ -93,58 +96,59 @@ func (t *traffic) ask(name string, pods []*lab.Pod, ask func() lab.Result) {
 			t.answered[name]++
 		case right && result.Elapsed < 2*resend && strings.HasSuffix(name, "/UDP") && !t.flushed[name]:
 			t.flushed[name] = true
-			t.askedAgain++
+			t.AskedAgain++
 		case t.ctx.Err() == nil:
-			t.lost = append(t.lost, fmt.Sprintf("%s %s: %s after %s", time.Now().Format("15:04:05.000"), name, result, result.Elapsed))
+			t.Lost = append(t.Lost, fmt.Sprintf("%s %s: %s after %s", time.Now().Format("15:04:05.000"), name, result, result.Elapsed))
 		}
 	})
 }
 
-// expectNoLoss expects that no client has had to send anything again.
-func (t *traffic) expectNoLoss() {
-	GinkgoHelper()
-	if flushed := t.settle(); !t.countOnly {
-		Expect(flushed).To(BeEmpty(), "these had to ask again")
+// ExpectNoLoss expects that no client has had to send anything again.
+func (t *Traffic) ExpectNoLoss() {
+	ginkgo.GinkgoHelper()
+	if flushed := t.settle(); !t.CountOnly {
+		gomega.Expect(flushed).To(gomega.BeEmpty(), "these had to ask again")
 	}
 }
 
-// expectOnlyAFlush is for a step that deletes a UDP row. OVN then flushes that row's conntrack entries,
+// ExpectOnlyAFlush is for a step that deletes a UDP row. OVN then flushes that row's conntrack entries,
 // even if another row has the same VIP, so each UDP client may lose the one reply that was on its way.
-func (t *traffic) expectOnlyAFlush() {
-	GinkgoHelper()
+func (t *Traffic) ExpectOnlyAFlush() {
+	ginkgo.GinkgoHelper()
 	if flushed := t.settle(); len(flushed) > 0 {
-		AddReportEntry("UDP clients that asked again after a flush", flushed)
+		ginkgo.AddReportEntry("UDP clients that asked again after a flush", flushed)
 	}
 }
 
 // settle waits until the nodes have caught up and every client has had a few more answers.
-func (t *traffic) settle() (flushed []string) {
-	GinkgoHelper()
-	Do(l.Sync())
+func (t *Traffic) settle() (flushed []string) {
+	ginkgo.GinkgoHelper()
+	Do(t.lab.Sync())
 	t.mu.Lock()
 	before := maps.Clone(t.answered)
 	t.mu.Unlock()
-	Eventually(func() (waiting []string) {
+	gomega.Eventually(func() (waiting []string) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		for name, count := range t.answered {
-			if count < before[name]+3 && len(t.lost) == 0 {
+			if count < before[name]+3 && len(t.Lost) == 0 {
 				waiting = append(waiting, name)
 			}
 		}
 		return waiting
-	}).Should(BeEmpty())
+	}).Should(gomega.BeEmpty())
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.countOnly {
-		Expect(t.lost).To(BeEmpty())
+	if !t.CountOnly {
+		gomega.Expect(t.Lost).To(gomega.BeEmpty())
 	}
 	flushed = slices.Sorted(maps.Keys(t.flushed))
 	clear(t.flushed)
 	return flushed
 }
 
-func (t *traffic) total() (n int) {
+// Total counts the requests that were answered.
+func (t *Traffic) Total() (n int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, count := range t.answered {
@@ -153,10 +157,10 @@ func (t *traffic) total() (n int) {
 	return n
 }
 
-// gapDuring starts a UDP exchange every 10 ms while disturb runs, and returns the time from the first that got no answer to the last.
-func gapDuring(from *lab.Host, request lab.Request, disturb func()) time.Duration {
+// GapDuring starts a UDP exchange every 10 ms while disturb runs, and returns the time from the first that got no answer to the last.
+func (l *Lab) GapDuring(from *lab.Host, request lab.Request, disturb func()) time.Duration {
 	const period = 10 * time.Millisecond
-	t := newTraffic()
+	t := l.NewTraffic()
 	var failed []time.Time
 	t.every(period, func() {
 		sent := time.Now()
@@ -169,7 +173,7 @@ func gapDuring(from *lab.Host, request lab.Request, disturb func()) time.Duratio
 		})
 	})
 	disturb()
-	t.stop()
+	t.Stop()
 	if len(failed) == 0 {
 		return 0
 	}

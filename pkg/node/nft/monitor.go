@@ -1,0 +1,70 @@
+package nft
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// The library's own monitor does not say which table an element is in, nor who changed it.
+
+// monitorBuffer holds the notices of another program's large transaction. If it overflows, our table counts as changed.
+const monitorBuffer = 8 << 20
+
+// watchOthers calls changed whenever a socket other than own changes our table, until the result is closed.
+func watchOthers(own *netlink.Conn, changed func()) (*netlink.Conn, error) {
+	filter, err := allBut(own)
+	if err != nil {
+		return nil, err
+	}
+	monitor, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(monitor.SetBPF(filter), monitor.SetReadBuffer(monitorBuffer), monitor.JoinGroup(unix.NFNLGRP_NFTABLES)); err != nil {
+		return nil, errors.Join(err, monitor.Close())
+	}
+	go func() {
+		for {
+			notices, err := monitor.Receive()
+			if err != nil && !errors.Is(err, unix.ENOBUFS) {
+				return
+			}
+			if err != nil || slices.ContainsFunc(notices, isAboutOurTable) {
+				changed()
+			}
+		}
+	}()
+	return monitor, nil
+}
+
+// allBut returns a filter that drops the notices of one socket's transactions. They have its port in their header.
+func allBut(own *netlink.Conn) ([]bpf.RawInstruction, error) {
+	const portOffset = 12
+	return bpf.Assemble([]bpf.Instruction{
+		bpf.LoadAbsolute{Off: portOffset, Size: 4},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32(native(own.PID())), SkipTrue: 1},
+		bpf.RetConstant{Val: math.MaxUint32},
+		bpf.RetConstant{Val: 0},
+	})
+}
+
+// isAboutOurTable relies on every kind of object having its table's name in the same attribute.
+func isAboutOurTable(notice netlink.Message) bool {
+	const headerLength = 4
+	if len(notice.Data) < headerLength || notice.Data[0] != unix.NFPROTO_INET {
+		return false
+	}
+	attributes, err := netlink.NewAttributeDecoder(notice.Data[headerLength:])
+	for err == nil && attributes.Next() {
+		if attributes.Type() == unix.NFTA_TABLE_NAME {
+			return attributes.String() == TableName
+		}
+	}
+	return false
+}

@@ -1,0 +1,16 @@
+# Turns the DaemonSet ovnlb-proxy into one that removes each node's nftables table and then idles. See docs/kube-proxy.md.
+# A node's old pod is gone before its new one starts, and the new one is ready only once the hook has succeeded.
+spec:
+  template:
+    spec:
+      terminationGracePeriodSeconds: 1
+      containers:
+        - name: proxy
+          command: [sleep, infinity]
+          args: null
+          livenessProbe: null
+          readinessProbe: null
+          lifecycle:
+            postStart:
+              exec:
+                command: [ovnlb-daemon, proxy, cleanup, --yes]
