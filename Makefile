@@ -12,7 +12,7 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-without-packets test-unit test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel fuzz soak matrix
+.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-without-packets test-unit test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel test-kernel-proxy fuzz soak conformance matrix
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -53,7 +53,7 @@ test: setup setup-tools setup-kernel ## Run every test, under the race detector
 	@$(MAKE) $(steps) timed-build-test-image
 	@$(MAKE) $(steps) timed-test-e2e-pool
 	@$(MAKE) $(steps) -j2 timed-test-e2e-deadlines test-without-packets
-	@$(MAKE) $(steps) -j2 timed-test-e2e-newest timed-test-kernel
+	@$(MAKE) $(steps) -j2 timed-test-kernel timed-test-e2e-newest timed-test-kernel-proxy
 
 steps = --no-print-directory --keep-going --output-sync=target
 
@@ -73,7 +73,7 @@ test-unit: setup-lab setup-race ## Run the tests that send no packets; the model
 # These suites hold ovnlb to a deadline.
 DEADLINES = /test/(e2e/resilience|e2e/packets|soak)$$
 # The longest go first, so that none is left running alone at the end.
-longest = $(foreach name,resilience locality install owners health underlay features matrix mainjob,$(filter %/e2e/$(name),$(1)))
+longest = $(foreach name,resilience locality install owners health underlay features proxy matrix mainjob,$(filter %/e2e/$(name),$(1)))
 in-order = $(call longest,$(1)) $(filter-out $(call longest,$(1)),$(1))
 suites = $(strip $(call in-order,$(shell $(GO) list $(E2E) | grep -Ev '/test/(scenario|model)$$' | grep -E $(1) '$(DEADLINES)')))
 # Without -v, go test would hide which specs were skipped.
@@ -98,6 +98,9 @@ DATAPATH ?= kernel
 test-kernel: setup-lab setup-kernel build-race ## Run the examples and the packet tests on the kernel datapath, in a guest (needs root)
 	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,$(KERNEL_E2E))
 
+test-kernel-proxy: setup-lab setup-kernel build-race ## Run the proxy's main packet tests there too (needs root)
+	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,./test/e2e/proxy) -ginkgo.label-filter=kernel
+
 # A count, since Go can report the end of a duration as a failure: "context deadline exceeded".
 FUZZTIME ?= 3000x
 
@@ -108,6 +111,10 @@ FAULTS ?= 1000
 
 soak: setup-lab build ## Inject FAULTS faults, chosen by SEED, under churn and traffic (needs root)
 	$(GO) test -count=1 -timeout=0 -v ./test/soak -faults=$(FAULTS) -seed=$(SEED)
+
+conformance: setup-lab build ## Run Kubernetes' own Service specs, with no kube-proxy (needs root, and see docs/testing.md)
+	$(GO) build -o $(OVNLB_BIN_DIR)/conformance ./test/conformance
+	$(OVNLB_BIN_DIR)/conformance $(TESTFLAGS)
 
 matrix: setup-lab build ## Test every pair of situations, in cases chosen by SEED (needs root)
 	$(GO) test -count=1 -timeout=30m -v ./test/e2e/matrix -whole $(TESTFLAGS)

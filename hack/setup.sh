@@ -158,7 +158,7 @@ from_release() {
 
 setup_kubernetes() {
 	local dir=$CACHE/kubernetes-$KUBE_VERSION program missing=()
-	for program in kube-apiserver kube-controller-manager kube-proxy kubectl; do
+	for program in kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubectl; do
 		in_assets "$program" || [[ -x $dir/bin/$program ]] || missing+=("$program")
 	done
 	if ((${#missing[@]})); then

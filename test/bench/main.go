@@ -24,7 +24,7 @@ func shapes() []shape {
 		{"services", benchServices}, {"heap", benchHeap}, {"scale", benchScale}, {"wide", benchWide}, {"nodes", benchNodes},
 		{"tenants", benchTenants}, {"routers", benchRouters}, {"rows", benchRows},
 		{"daemon", benchDaemon}, {"flows", benchFlows}, {"checks", benchChecks}, {"shares", benchShares},
-		{"locality", benchLocality}, {"client", benchClient}, {"counting", benchCounting},
+		{"locality", benchLocality}, {"client", benchClient}, {"counting", benchCounting}, {"proxy", benchProxy},
 	}
 }
 

@@ -45,7 +45,7 @@ func run(locality string, keep bool) (err error) {
 	}
 	fmt.Printf("Up in %.0f s.\n", time.Since(began).Seconds())
 
-	if err = examples.Play(l); err != nil {
+	if err = errors.Join(examples.Play(l), examples.PlayWithoutKubeProxy(l)); err != nil {
 		fmt.Fprintf(os.Stderr, "\nThe controller's log ends:\n%s\n", controller.Tail(20))
 	} else {
 		fmt.Println("\nEvery example does what it says.")
@@ -57,7 +57,7 @@ func run(locality string, keep bool) (err error) {
 }
 
 func startOVNLB(l *lab.Lab, locality string) (*lab.Program, error) {
-	args := []string{"--enable-ovn-lb-prefer-local=true"}
+	args := []string{"--enable-ovn-lb-prefer-local=true", lab.ReplaceKubeProxy}
 	if locality != "" {
 		args = append(args, "--locality="+locality)
 	}

@@ -28,12 +28,14 @@ type check struct {
 	// want names the pods that must all answer or, if sticky, of which exactly one must.
 	want   []string
 	sticky bool
+	// port is 80 unless it is set.
+	port uint16
 	// count is how many connections to make, if not the usual number.
 	count int
 }
 
 func (c check) sample(timeout time.Duration) lab.Sample {
-	return c.from.Sample(lab.To(lab.TCP, c.to, 80).Within(timeout), cmp.Or(c.count, connections))
+	return c.from.Sample(lab.To(lab.TCP, c.to, cmp.Or(c.port, 80)).Within(timeout), cmp.Or(c.count, connections))
 }
 
 func (c check) judge(sample lab.Sample) error {

@@ -43,9 +43,9 @@ type sandbox struct {
 
 // RunContainer plays the kubelet for a host-network pod with one container. The program gets the pod's command,
 // environment, ServiceAccount, volumes and user, the image's files as its read-only root, and no
-// capability; there is no seccomp filter. It returns once any postStart hook has run.
+// capability but one that it adds; there is no seccomp filter. It returns once any postStart hook has run.
 //
-// A pod that mounts no hostPath runs beside the control plane, on a loopback address
+// A pod that mounts no hostPath and adds no capability runs beside the control plane, on a loopback address
 // that stands for the node's, because nothing else reaches the lab's databases.
 func (n *Node) RunContainer(image Image, namespace string, pod *corev1.PodSpec) (*Program, error) {
 	l := n.lab
@@ -57,7 +57,7 @@ func (n *Node) RunContainer(image Image, namespace string, pod *corev1.PodSpec) 
 		lab: l, image: image, node: n, namespace: namespace, pod: pod, spec: &pod.Containers[0],
 		ip: fmt.Sprintf("127.0.1.%d", n.number), dir: filepath.Join(l.Dir, "pods", name),
 	}
-	if slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil }) {
+	if slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil }) || s.capability() != "" {
 		s.ns, s.ip = n.ns, n.IPs.V4().String()
 	}
 	variables, err := s.variables()
@@ -176,8 +176,16 @@ func (s *sandbox) prepare() ([]string, error) {
 	}
 	return []string{
 		"/usr/bin/unshare", "--mount", "/bin/sh", "-euc", containerScript, "container",
-		s.dir, s.node.RunDir, cmp.Or(ovsDir, "-"), s.image.Root, s.image.Path, user, groups,
+		s.dir, s.node.RunDir, cmp.Or(ovsDir, "-"), s.image.Root, s.image.Path, user, groups, cmp.Or(s.capability(), "-"),
 	}, nil
+}
+
+// capability returns the one that the container adds, as setpriv spells it, or "".
+func (s *sandbox) capability() string {
+	if security := s.spec.SecurityContext; security != nil && security.Capabilities != nil && len(security.Capabilities.Add) > 0 {
+		return strings.ToLower(string(security.Capabilities.Add[0]))
+	}
+	return ""
 }
 
 // path returns where a file under the container's /var/run is kept.

@@ -58,13 +58,31 @@ func (l *Lab) startKubernetes() error {
 		return l.Kube.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 	}
 
+	controllers := "endpointslice,endpointslicemirroring,endpoint,garbagecollector,serviceaccount"
+	if l.options.Workloads {
+		controllers += ",deployment,replicaset,replicationcontroller,daemonset,statefulset,namespace,service-cidr-controller"
+	}
 	l.ControllerManager = l.newProcess("kube-controller-manager", nil, nil, l.Program("kube-controller-manager"),
 		"--kubeconfig="+l.Kubeconfig, "--leader-elect=false", "--secure-port=0",
-		"--controllers=endpointslice,endpointslicemirroring,endpoint,garbagecollector,serviceaccount",
+		"--controllers="+controllers,
 		"--kube-api-qps=5000", "--kube-api-burst=5000")
 
 	// The garbage collector looks for new kinds only every 30 s, so the CRDs come before it.
-	return inOrder(l.Etcd.Start, l.APIServer.Start, l.installChosenCRDs, l.ControllerManager.Start)
+	return inOrder(l.Etcd.Start, l.APIServer.Start, l.installChosenCRDs, l.ControllerManager.Start, l.startScheduler)
+}
+
+func (l *Lab) startScheduler() error {
+	if !l.options.Workloads {
+		return nil
+	}
+	cache, err := cacheDir()
+	if err == nil {
+		err = l.link([]string{"kube-scheduler"}, kubernetesDirs(cache))
+	}
+	if err == nil {
+		_, err = l.Spawn("kube-scheduler", nil, l.Program("kube-scheduler"), "--kubeconfig="+l.Kubeconfig, "--leader-elect=false", "--secure-port=0")
+	}
+	return err
 }
 
 func (l *Lab) writeCredentials() error {

@@ -39,6 +39,8 @@ type Options struct {
 	WithoutCRDs []string
 	// NoRuleConditions leaves status.conditions out of the SwitchLBRule CRD, as Kube-OVN did before v1.16.
 	NoRuleConditions bool
+	// Workloads adds the scheduler, and the controllers of workloads and of namespaces. Someone must then play the kubelets.
+	Workloads bool
 	// ServiceCIDR is the API server's --service-cluster-ip-range.
 	ServiceCIDR string
 }

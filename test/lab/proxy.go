@@ -3,6 +3,7 @@ package lab
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -73,4 +74,9 @@ func (l *Lab) NodePorts(namespace, name string) (ports map[corev1.Protocol]uint1
 func (l *Lab) PublishAPIServer() error {
 	return l.Apply(fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4,
 		metadata: {name: kubernetes, labels: {kubernetes.io/service-name: kubernetes}}, ports: [{name: https, port: 6443}], endpoints: [{addresses: [%s]}]}`, apiServerAddr))
+}
+
+// AddLocalRange makes every address of an IPv4 range the host's own.
+func (h *Host) AddLocalRange(prefix netip.Prefix) error {
+	return h.Do(func() error { return addAddress("lo", prefix) })
 }

@@ -21,6 +21,7 @@ type lane int
 const (
 	controllers lane = iota
 	daemons
+	proxies
 	databases
 	switches
 	apiServer
@@ -69,6 +70,7 @@ type victim func(*cluster, fault) (*lab.Process, error)
 func kinds() []*kind {
 	replica := func(c *cluster, f fault) (*lab.Process, error) { return c.controllers[f.victim].Process, nil }
 	daemon := func(c *cluster, f fault) (*lab.Process, error) { return c.Nodes[f.victim].Daemon.Process, nil }
+	proxy := func(c *cluster, f fault) (*lab.Process, error) { return c.Nodes[f.victim].Proxy.Process, nil }
 	member := func(c *cluster, f fault) (*lab.Process, error) { return c.NB[f.victim], nil }
 	southbound := func(c *cluster, _ fault) (*lab.Process, error) { return c.SB, nil }
 	localDB := func(c *cluster, f fault) (*lab.Process, error) { return c.Nodes[f.victim].OVSDB, nil }
@@ -82,6 +84,9 @@ func kinds() []*kind {
 		{"kill any controller", controllers, 6, brief, kill(replica)},
 		{"kill a daemon", daemons, 18, brief, kill(daemon)},
 		{"pause a daemon", daemons, 10, 2 * time.Second, pause(daemon)},
+		{"kill a proxy", proxies, 6, brief, kill(proxy)},
+		{"pause a proxy", proxies, 4, 2 * time.Second, pause(proxy)},
+		{"change a proxy's table", proxies, 4, brief, (*cluster).tamper},
 		{"kill the northbound leader", databases, 5, time.Second, kill(leadingMember)},
 		{"pause the northbound leader", databases, 5, pastTimeouts, pause(leadingMember)},
 		{"move the northbound leadership", databases, 7, brief, func(c *cluster, _ fault) error { return c.TransferNBLeadership() }},
@@ -178,6 +183,13 @@ func interrupt(find victim, do, undo func(*lab.Process) error) func(*cluster, fa
 		time.Sleep(f.length)
 		return undo(p)
 	}
+}
+
+// tamper makes a harmless change, for which the proxy writes its whole table anew under traffic.
+func (c *cluster) tamper(f fault) error {
+	c.history.add(f.name + ": " + c.Nodes[f.victim].Name)
+	_, err := c.Nodes[f.victim].NFT("add", "chain", "inet", "ovnlb", "foreign")
+	return err
 }
 
 // killSwitch excuses the node's connections, until the first moment that all its routes work again.

@@ -66,7 +66,7 @@ func differ(what string, want, got []string) error {
 func (c *cluster) checkPrograms() error {
 	programs := slices.Clone(c.controllers)
 	for _, n := range c.Nodes {
-		programs = append(programs, n.Daemon)
+		programs = append(programs, n.Daemon, n.Proxy)
 	}
 	var errs []error
 	for _, p := range programs {
@@ -143,4 +143,45 @@ func (c *cluster) expectFreshFlows() error {
 		}
 	}
 	return nil
+}
+
+// expectFreshTable compares a node's nftables table with the one that its proxy writes in place of it when it starts.
+func (c *cluster) expectFreshTable(n *lab.Node) error {
+	if failed, err := n.Proxy.Metric(`ovnlb_proxy_writes_total{result="failed"}`); err != nil || failed > 0 {
+		return errors.Join(err, fmt.Errorf("%s has failed to write %v times:\n%s", n.Proxy.Name, failed, n.Proxy.Tail(10)))
+	}
+	// A proxy that has lost its watch is ready until it notices, so it gets a change to follow before its table is read.
+	marker := fmt.Sprint("marker-", len(c.Processes()))
+	manifest := "{apiVersion: v1, kind: Service, metadata: {name: " + marker + "}, spec: {ports: [{port: 9}]}}"
+	if err := c.Apply(manifest); err != nil {
+		return err
+	}
+	var got []string
+	ips, err := c.ClusterIPs("default", marker)
+	if err == nil {
+		err = lab.Poll(patience, func() (err error) {
+			if got, err = tableOf(n); err == nil && !slices.Contains(got, ips.V4().String()+" . tcp . 9") {
+				err = fmt.Errorf("the table of %s lacks %s", n.Name, marker)
+			}
+			return err
+		})
+	}
+	if err := errors.Join(err, n.Proxy.Restart(), n.Proxy.WaitReady()); err != nil {
+		return err
+	}
+	want, err := tableOf(n)
+	return errors.Join(err, differ("the table of "+n.Name+" and a fresh sync", want, got), c.Delete(manifest))
+}
+
+// tableOf returns the rules and elements, sorted. Only clients with affinity would leave pins, and the hosts have none.
+func tableOf(n *lab.Node) ([]string, error) {
+	listing, err := n.NFT("list", "table", "inet", "ovnlb")
+	var items []string
+	for item := range strings.FieldsFuncSeq(listing, func(r rune) bool { return strings.ContainsRune("\n,{}", r) }) {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	slices.Sort(items)
+	return items, err
 }

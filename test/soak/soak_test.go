@@ -25,7 +25,8 @@ const (
 	faultsPerRound = 10
 	replicas       = 3
 	// patience bounds recovery. How fast that is, the resilience suite checks.
-	patience = 2 * time.Minute
+	patience    = 2 * time.Minute
+	preferLocal = "--enable-ovn-lb-prefer-local"
 )
 
 func TestMain(m *testing.M) {
@@ -80,7 +81,7 @@ func TestSoak(t *testing.T) {
 		if lines, err = c.expectFreshRows(); err != nil {
 			break
 		}
-		if c.traffic.verdict() != nil {
+		if err = c.expectFreshTable(c.Nodes[done/faultsPerRound%len(c.Nodes)]); err != nil || c.traffic.verdict() != nil {
 			break
 		}
 		done += len(round)
@@ -135,7 +136,7 @@ func (c *cluster) populate() (err error) {
 	}
 	c.overlayPods, c.underlayPods = pods[3:6], pods[6:]
 
-	c.flags = []string{"--enable-ovn-lb-prefer-local"}
+	c.flags = []string{preferLocal, lab.ReplaceKubeProxy}
 	for range replicas {
 		controller, err := c.StartController(lab.ProgramOptions{Args: slices.Concat(c.flags, []string{
 			"--leader-elect-lease-duration=2s", "--leader-elect-renew-deadline=1800ms", "--leader-elect-retry-period=300ms", "--ovsdb-inactivity-timeout=2",
@@ -145,7 +146,7 @@ func (c *cluster) populate() (err error) {
 		}
 		c.controllers = append(c.controllers, controller)
 	}
-	if err := c.StartDaemons(lab.ProgramOptions{}); err != nil {
+	if err := errors.Join(c.StartDaemons(lab.ProgramOptions{}), c.StartProxies(lab.ProgramOptions{Args: []string{preferLocal}})); err != nil {
 		return err
 	}
 	if err := c.addFrailRule(); err != nil {

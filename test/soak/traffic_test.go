@@ -60,7 +60,11 @@ func (c *cluster) addSteadyServices(clients []*lab.Pod) ([]route, error) {
 	var routes []route
 	for i, n := range c.Nodes {
 		web, near, far, here := c.overlayPods[i], clients[i].Host, clients[(i+1)%len(clients)], []*lab.Node{n}
-		remote, err := add("steady-"+web.Name, fmt.Sprintf("selector: {app: web, node: %s}", n.Name))
+		remote, err := add("steady-"+web.Name, fmt.Sprintf("type: NodePort, selector: {app: web, node: %s}", n.Name))
+		if err != nil {
+			return nil, err
+		}
+		nodePorts, _, err := c.NodePorts("default", "steady-"+web.Name)
 		if err != nil {
 			return nil, err
 		}
@@ -78,6 +82,9 @@ func (c *cluster) addSteadyServices(clients []*lab.Pod) ([]route, error) {
 			route{"a held connection", far.Host, lab.To(lab.TCP, remote.V4(), 80), web, across, true},
 			route{"a Local cluster IP", near, lab.To(lab.TCP, local[i%2], 80), web, here, false},
 			route{"a rule", near, lab.To(lab.TCP, ruleVIP, 80), web, here, false},
+			route{"a host's held connection", far.Node.Host, lab.To(lab.TCP, remote.V4(), 80), web, across, true},
+			route{"a host's rule", n.Host, lab.To(lab.TCP, ruleVIP, 80), web, here, false},
+			route{"a node port", c.Outside, lab.To(lab.TCP, c.underlay.NodeIPs(far.Node)[i%2], nodePorts[lab.TCP]), web, across, false},
 			route{"an ingress IP", c.Outside, lab.To(lab.TCP, ingress[i%2], 80), c.underlayPods[i], here, false})
 	}
 	return routes, nil

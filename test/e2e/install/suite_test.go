@@ -73,6 +73,7 @@ var _ = Describe("An operator", Ordered, ContinueOnFailure, func() {
 	})
 	Context("who installs with kubectl", manifestSpecs)
 	Context("who installs with Helm", helmSpecs)
+	Context("who has no kube-proxy", proxySpecs)
 	Context("whose Kube-OVN is laid out otherwise", layoutSpecs)
 	Context("who applies the admission policy", policySpecs)
 	Context("who has Kube-OVN's balancer", migrationSpecs)
@@ -101,7 +102,7 @@ func follow(name string) {
 // commandsOf reads the manual's block that is marked <!-- test: name -->. An indented line continues a command.
 func commandsOf(name string) (commands []string) {
 	GinkgoHelper()
-	_, block, found := strings.Cut(readRepoFile("docs", "install.md")+readRepoFile("docs", "migrate.md"), "<!-- test: "+name+" -->\n")
+	_, block, found := strings.Cut(readRepoFile("docs", "install.md")+readRepoFile("docs", "migrate.md")+readRepoFile("docs", "kube-proxy.md"), "<!-- test: "+name+" -->\n")
 	Expect(found).To(BeTrue(), "the manual has no step %s", name)
 	indent, block, _ := strings.Cut(block, "```sh\n")
 	block, _, _ = strings.Cut(block, indent+"```")

@@ -4,7 +4,6 @@ package kubelet
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -13,15 +12,11 @@ import (
 	"os/exec"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/remotecommand"
-	"k8s.io/streaming/pkg/httpstream"
-	"k8s.io/streaming/pkg/httpstream/spdy"
 
 	h "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -92,63 +87,17 @@ func (k *Kubelet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, k.agents.Load().log(container)) // The client may have gone.
 		return
 	}
-	if _, err := httpstream.Handshake(r, w, []string{remotecommand.StreamProtocolV4Name}); err != nil {
-		return
-	}
-	// There is a stream for the status, and one for each of output, errors and perhaps input.
-	expected := 3
-	if r.URL.Query().Get(corev1.ExecStdinParam) == "1" {
-		expected++
-	}
-	opened := make(chan httpstream.Stream, expected)
-	conn := spdy.NewResponseUpgrader().UpgradeResponse(w, r, func(stream httpstream.Stream, replied <-chan struct{}) error {
-		go func() {
-			<-replied
-			opened <- stream
-		}()
-		return nil
-	})
-	if conn == nil {
-		return
-	}
-	defer conn.Close() //nolint:errcheck // The client has its answer, or has gone.
-	streams := map[string]httpstream.Stream{}
-	for range expected {
-		select {
-		case stream := <-opened:
-			streams[stream.Headers().Get(corev1.StreamType)] = stream
-		case <-time.After(h.Patience):
-			return
-		}
-	}
-	status := metav1.Status{Status: metav1.StatusSuccess}
-	if err := k.exec(r, streams); err != nil {
-		status = metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}
-	}
-	_ = json.NewEncoder(streams[corev1.StreamTypeError]).Encode(status)
-}
-
-func (k *Kubelet) exec(r *http.Request, streams map[string]httpstream.Stream) error {
-	argv := r.URL.Query()[corev1.ExecCommandParam]
 	container := strings.TrimPrefix(r.URL.Path, "/exec/")
-	run := k.runnerFor(container)
-	if run == nil || k.Broken.Load() {
-		return fmt.Errorf("cannot run %s in %s", argv[0], container)
-	}
-	cmd := &exec.Cmd{Args: argv, Stdout: streams[corev1.StreamTypeStdout], Stderr: streams[corev1.StreamTypeStderr]}
-	if stdin := streams[corev1.StreamTypeStdin]; stdin != nil {
-		k.Served.Add(1)
-		// With a pipe of its own, the command can end while the client still holds its input open.
-		pipe, err := cmd.StdinPipe()
-		if err != nil {
-			return err
+	ServeExec(w, r, func(cmd *exec.Cmd) error {
+		run := k.runnerFor(container)
+		if run == nil || k.Broken.Load() {
+			return fmt.Errorf("cannot run %s in %s", cmd.Args[0], container)
 		}
-		go func() {
-			_, _ = io.Copy(pipe, stdin) // Either end may close first.
-			_ = pipe.Close()
-		}()
-	}
-	return run(cmd)
+		if cmd.Stdin != nil {
+			k.Served.Add(1)
+		}
+		return run(cmd)
+	})
 }
 
 // runner runs a command, which has only its arguments and streams, as in one container.

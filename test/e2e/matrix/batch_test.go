@@ -101,6 +101,10 @@ func (b *batch) with(settings ...pairs.Setting) []*trial {
 }
 
 func (b *batch) setUp() {
+	if b.Proxies && n1.Proxy == nil {
+		l.Use(lab.ReplaceKubeProxy)
+		Do(l.StartProxies(lab.ProgramOptions{}))
+	}
 	b.net.moveGateways(n2)
 	b.net.addTeams(b.Cases)
 	for _, c := range b.Cases {

@@ -43,11 +43,12 @@ func applyExamples() []*probe {
 	}
 
 	deployments := Must(l.Kubectl("get", "deployments", "--output=jsonpath={.items[*].metadata.name}"))
-	Expect(deployments).To(Equal("cache nginx portal shop"), "a new example needs its probes here")
+	Expect(deployments).To(Equal("cache edge nginx portal shop"), "a new example needs its probes here")
 	run := func(name string, nodes ...*lab.Node) []*lab.Pod {
 		return Must(l.RunDeployment("default", name, nodes...))
 	}
 	cache, nginx, portal, shop := run("cache", n1, n2), run("nginx", n1, n2), run("portal", n1, n2), run("shop", n1, n2, n3)
+	edge, edgeIP := run("edge", n1, n2), Must(l.ClusterIPs("default", "edge")).V4()
 	clients := Must(l.AddPods(lab.PodSpec{Name: "near", Node: n1}, lab.PodSpec{Name: "away", Node: n3},
 		lab.PodSpec{Name: "neighbour", Node: n2, Subnet: underlay.Name}, lab.PodSpec{Name: "tenant", Node: n3, Subnet: "tenant-net"}))
 	near, away, neighbour, tenant := clients[0], clients[1], clients[2], clients[3]
@@ -71,6 +72,7 @@ func applyExamples() []*probe {
 		return p
 	}
 	return []*probe{
+		call(away.Host, edgeIP, edge...),
 		call(near.Host, cacheIP, cache[0]), call(away.Host, cacheIP, cache...),
 		call(near.Host, nginxIP, nginx[0]), call(away.Host, nginxIP, nginx...),
 		call(near.Host, netip.MustParseAddr("203.0.113.20"), billing[1]),

@@ -21,7 +21,12 @@ const (
 
 func (t *trial) name() string { return fmt.Sprint("case-", t.number) }
 
-func (t *trial) port() uint16 { return uint16(1000 + 10*t.number) }
+func (t *trial) port() uint16 {
+	if t.Address == pairs.NodePort {
+		return uint16(30000 + (1+freshPorts)*t.number)
+	}
+	return uint16(1000 + 10*t.number)
+}
 
 func (t *trial) targetPort() uint16 {
 	if t.Address == pairs.RouterRule {
@@ -46,6 +51,14 @@ func (t *trial) expose() {
 		t.vips = t.site.tenant.eip
 	case pairs.Steered:
 		t.vips = t.site.nextInPool()
+	case pairs.NodePort:
+		t.vips = t.site.NodeIPs(n2)
+		if t.Client == pairs.OverlayPod {
+			t.vips = n2.IPs
+		}
+		if t.Client == pairs.Beyond {
+			Do(t.site.RouteBeyond(n2))
+		}
 	}
 	l.Given(t.manifest(false))
 	if t.vips == nil {
@@ -100,7 +113,11 @@ func (t *trial) ports() string {
 	var ports []string
 	for port := t.port(); port <= last; port++ {
 		for _, protocol := range []string{"TCP", "UDP"} {
-			ports = append(ports, fmt.Sprintf("{name: %s-%d, port: %[2]d, targetPort: %d, protocol: %s}", strings.ToLower(protocol), port, t.targetPort(), protocol))
+			fields := fmt.Sprintf("name: %s-%d, port: %[2]d, targetPort: %d, protocol: %s", strings.ToLower(protocol), port, t.targetPort(), protocol)
+			if t.Address == pairs.NodePort {
+				fields += fmt.Sprint(", nodePort: ", port)
+			}
+			ports = append(ports, "{"+fields+"}")
 		}
 	}
 	return "ports: [" + strings.Join(ports, ", ") + "]"
@@ -141,6 +158,8 @@ func (t *trial) service(spec []string, bad bool) string {
 	}
 	if t.Address == pairs.Steered || len(sources) > 0 {
 		spec = append(spec, "type: LoadBalancer, allocateLoadBalancerNodePorts: false")
+	} else if t.Address == pairs.NodePort {
+		spec = append(spec, "type: NodePort")
 	}
 	if len(sources) > 0 {
 		spec = append(spec, `loadBalancerSourceRanges: ["`+strings.Join(hostPrefixes(sources), `", "`)+`"]`)

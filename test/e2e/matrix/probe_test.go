@@ -29,9 +29,9 @@ type probe struct {
 	caller  string
 	host    *lab.Host
 	request lab.Request
-	// promise is what holds now, and source the address that a backend must see.
+	// promise is what holds now, and sources the addresses of which a backend must see one.
 	promise func() pairs.Promise
-	source  func(backend string) netip.Addr
+	sources func(backend string) []netip.Addr
 	// excused, if set, reports whether the promise is lifted.
 	excused      func() bool
 	holdsNothing bool
@@ -52,7 +52,7 @@ type probe struct {
 // expect gives the probe a promise that never changes.
 func (p *probe) expect(promise pairs.Promise, source netip.Addr) {
 	p.promise = func() pairs.Promise { return promise }
-	p.source = func(string) netip.Addr { return source }
+	p.sources = func(string) []netip.Addr { return []netip.Addr{source} }
 }
 
 func (p *probe) note(stage string, err error) {
@@ -156,8 +156,8 @@ func (p *probe) compare(sample lab.Sample, want []string, sticky bool) error {
 		return fmt.Errorf("want each of %v, got %s", want, sample)
 	}
 	for _, result := range sample {
-		if source := p.source(result.Server); result.Source != source {
-			return fmt.Errorf("want the source %s, but %s", source, result)
+		if sources := p.sources(result.Server); !slices.Contains(sources, result.Source) {
+			return fmt.Errorf("want a source in %s, but %s", sources, result)
 		}
 	}
 	return nil

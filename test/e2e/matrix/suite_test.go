@@ -89,7 +89,7 @@ var _ = Describe("A batch", Ordered, ContinueOnFailure, func() {
 		net = buildNetwork(cases)
 	})
 	for _, b := range pairs.Batches(cases) {
-		It(fmt.Sprintf("of %d cases, %s: %s", len(b.Cases), b.Surroundings, b.Event), func() { runBatch(net, b) })
+		It(fmt.Sprintf("of %d cases, %s, with kubeProxyReplacement=%t: %s", len(b.Cases), b.Surroundings, b.Proxies, b.Event), func() { runBatch(net, b) })
 	}
 })
 

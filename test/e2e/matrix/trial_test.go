@@ -29,8 +29,9 @@ type caller struct {
 	name   string
 	client pairs.Client
 	host   *lab.Host
-	// pod is nil for a host outside.
-	pod *lab.Pod
+	// A caller in the cluster is a pod or a node.
+	pod  *lab.Pod
+	node *lab.Node
 	// from are its addresses, and seenAs what they are translated to.
 	from, seenAs lab.Addrs
 	listed       bool
@@ -89,6 +90,8 @@ func (t *trial) ownCallers() []caller {
 		return []caller{podCaller(t.Client, t.team.pods[second])}
 	case pairs.LAN:
 		return []caller{hostCaller(t.Client, l.Outside, t.site.Outside)}
+	case pairs.Host:
+		return []caller{t.nodeCaller(n1), t.nodeCaller(n2)}
 	case pairs.Beyond:
 		return []caller{hostCaller(t.Client, t.net.far, t.net.far.IPs)}
 	case pairs.OtherVPC:
@@ -104,14 +107,36 @@ func (t *trial) ownCallers() []caller {
 	return []caller{podCaller(t.Client, pods.near), podCaller(t.Client, pods.away)}
 }
 
+// nodeCaller calls from the node's address on the underlay.
+func (t *trial) nodeCaller(node *lab.Node) caller {
+	c := hostCaller(pairs.Host, node.Host, t.site.NodeIPs(node))
+	c.node = node
+	return c
+}
+
+// addressesOf returns those under which a node can appear to a backend.
+func (t *trial) addressesOf(node *lab.Node) []netip.Addr {
+	return slices.Concat(node.JoinIPs, t.site.NodeIPs(node))
+}
+
+// balancingNode returns the node whose host balances a caller's connections.
+func (t *trial) balancingNode(c caller) *lab.Node {
+	if t.Address == pairs.NodePort {
+		return n2
+	}
+	return c.node
+}
+
 // stranger is as like a caller that is answered as it can be, but for its address.
 func (t *trial) stranger() caller {
 	switch {
 	case t.Client == pairs.Itself || !t.Reaches(t.Client):
 		return podCaller(t.neighbour(), t.pods(t.neighbour()).stranger)
+	case t.Client == pairs.Host && t.Address != pairs.Steered && t.Address != pairs.RouterRule:
+		return podCaller(t.neighbour(), t.pods(t.neighbour()).stranger)
 	case t.Client == pairs.Beyond:
 		return hostCaller(pairs.Beyond, t.net.far, t.net.farStranger)
-	case t.Client == pairs.LAN || t.Client == pairs.OtherVPC:
+	case t.Client == pairs.LAN || t.Client == pairs.OtherVPC || t.Client == pairs.Host:
 		return hostCaller(pairs.LAN, l.Outside, t.site.stranger)
 	}
 	return podCaller(t.Client, t.pods(t.Client).stranger)
@@ -124,6 +149,9 @@ func listed(trials ...*trial) []netip.Addr {
 		for _, c := range t.callers {
 			if c.listed {
 				addrs = append(addrs, c.seenAs...)
+			}
+			if t.SeesNode(c.client) {
+				addrs = append(addrs, t.addressesOf(t.balancingNode(c))...)
 			}
 		}
 	}
@@ -138,7 +166,10 @@ func distinct(addrs []netip.Addr) []netip.Addr {
 func (t *trial) describe(c caller) pairs.Caller {
 	from := pairs.Caller{Client: c.client, Name: c.host.Name, Listed: c.listed, InSubnet: t.team.key.subnet.Contains(c.seenAs.V4())}
 	if c.pod != nil {
-		from.Node, from.Zone = c.pod.Node.Name, c.pod.Node.Zone
+		c.node = c.pod.Node // A VM may have moved.
+	}
+	if c.node != nil {
+		from.Node, from.Zone = c.node.Name, c.node.Zone
 	}
 	return from
 }
@@ -146,18 +177,21 @@ func (t *trial) describe(c caller) pairs.Caller {
 // addProbes gives each caller, and the floating address of a backend, a probe for each family and protocol.
 func (t *trial) addProbes() {
 	for _, c := range t.callers {
-		t.addProbesFor(c, t.vips, t.port(), func(p *probe, family int) {
+		t.addProbesFor(c, t.vips, t.port(), func(p *probe, _ int) {
 			p.promise = func() pairs.Promise {
 				world := pairs.World{Backends: t.team.backends(), Announcer: n1.Name, Gateway: t.net.gatewayNode.Name}
 				return t.Promised(world, t.describe(c))
 			}
 			p.mayBreak = func(backend string) bool { return t.LosesHairpin() && pairs.SeesVIP(t.describe(c), backend) }
 			p.holdsNothing = t.Event == pairs.ControllerRestart && t.describe(c).Client == pairs.Itself && p.request.Protocol == lab.UDP
-			p.source = func(backend string) netip.Addr {
-				if pairs.SeesVIP(t.describe(c), backend) {
-					return t.vips[family]
+			p.sources = func(backend string) []netip.Addr {
+				switch {
+				case t.SeesNode(c.client):
+					return t.addressesOf(t.balancingNode(c))
+				case pairs.SeesVIP(t.describe(c), backend):
+					return t.vips
 				}
-				return c.seenAs[family]
+				return c.seenAs
 			}
 		})
 	}

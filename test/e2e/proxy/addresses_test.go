@@ -8,6 +8,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
+	"github.com/ovnlb/ovnlb/test/examples"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -146,4 +147,8 @@ var _ = Describe("An address that OVN leaves to the host", func() {
 		l.Await(from(n3.Host, Port80(s.clusterIPs)).Reaches(web1), from(n3.Host, Port80(n2.IPs[:1])).Reaches(web1), from(l.Outside, Port80(free[:1])).Reaches(web1))
 		Verify(from(n3.Host, Port80(twin.IPs)).Reaches(twin))
 	})
+})
+
+var _ = Describe("The example", func() {
+	It("does what it says", func() { Do(examples.PlayWithoutKubeProxy(l.Lab)) })
 })

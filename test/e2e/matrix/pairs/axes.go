@@ -21,6 +21,8 @@ const (
 	RouterRule Address = "RouterLBRule"
 	Steered    Address = "steered"
 	ExternalIP Address = "external IP"
+	// NodePort has externalTrafficPolicy: Cluster, and is called on a node with no backend.
+	NodePort Address = "node port"
 
 	// OverlayPod is in the address's VPC, and UnderlayPod in the default one.
 	OverlayPod  Client = "overlay pod"
@@ -30,6 +32,8 @@ const (
 	OtherVPC Client = "another VPC"
 	LAN      Client = "outside on the LAN"
 	Beyond   Client = "outside beyond a router"
+	// Host is a node itself.
+	Host Client = "a host"
 
 	Plain          Underlay = "plain"
 	U2O            Underlay = "U2O"
@@ -63,8 +67,8 @@ const (
 )
 
 var (
-	Addresses = []Address{ClusterIP, Local, Hinted, SwitchRule, RouterRule, Steered, ExternalIP}
-	Clients   = []Client{OverlayPod, UnderlayPod, Itself, OtherVPC, LAN, Beyond}
+	Addresses = []Address{ClusterIP, Local, Hinted, SwitchRule, RouterRule, Steered, ExternalIP, NodePort}
+	Clients   = []Client{OverlayPod, UnderlayPod, Itself, OtherVPC, LAN, Beyond, Host}
 	Underlays = []Underlay{Plain, U2O, LogicalGateway, Shared}
 	Taggings  = []Tagging{Untagged, Tagged}
 	Settings  = []Setting{NoSetting, Affinity, Ranges, Policy, Private, CentralizedFIP, DistributedFIP, Refused, ConntrackSkip}
@@ -100,6 +104,9 @@ func (u Underlay) routed() bool { return u == U2O || u == LogicalGateway }
 // BackendFloats reports whether one of the backends has an OvnFip.
 func (c Case) BackendFloats() bool { return c.Setting.IsFIP() && c.Client != OtherVPC }
 
+// NeedsProxy reports whether the case is one for kubeProxyReplacement. All others run without that.
+func (c Case) NeedsProxy() bool { return c.Address == NodePort || c.Client == Host }
+
 // Home is where a case's backends are.
 type Home int
 
@@ -115,6 +122,10 @@ const (
 func (c Case) Home() Home {
 	switch {
 	case c.Address == Steered:
+		return InUnderlay
+	case c.Address == NodePort && c.Client != Itself && c.Tagging == Tagged, c.Client == Host && c.Underlay == Plain:
+		return InOverlay
+	case c.Address == NodePort:
 		return InUnderlay
 	case c.Address == RouterRule, c.BackendFloats(), c.Client == OverlayPod && c.Underlay == Shared:
 		return InTenant
@@ -138,9 +149,9 @@ func (c Case) Impossible() []string {
 		"a rule has no source ranges")
 	because(c.Event == GatewayMove && c.Underlay != Shared && c.Client != OtherVPC,
 		"neither the underlay nor the client has a gateway")
-	because(c.BackendFloats() && (c.Underlay != Shared || c.Address == Steered),
+	because(c.BackendFloats() && (c.Underlay != Shared || c.Address == Steered || c.Address == NodePort),
 		"only a pod behind a gateway can have an OvnFip")
-	because(c.Underlay == LogicalGateway && (c.Client == Beyond || c.Client == OtherVPC && c.Address == Steered),
+	because(c.Underlay == LogicalGateway && (c.Client == Beyond || c.Client == OtherVPC && (c.Address == Steered || c.Address == NodePort)),
 		"no physical router leads to an underlay with a logical gateway")
 	because(c.Address == Steered && c.Client == OverlayPod && !c.Underlay.routed(),
 		"OVN has no way from the overlay to an underlay without a router port")

@@ -29,7 +29,9 @@ func (c Case) surroundings() Surroundings {
 type Batch struct {
 	Event        Event
 	Surroundings Surroundings
-	Cases        []Case
+	// Proxies is what NeedsProxy says of each case. Such batches come last, since the proxies change the nodes for good.
+	Proxies bool
+	Cases   []Case
 }
 
 // Batches sorts cases into batches. A case with affinity brings its twin without: a pinned client does not show
@@ -43,12 +45,18 @@ func Batches(cases []Case) []Batch {
 			cases = append(cases, twin)
 		}
 	}
+	return append(batchesWith(cases, false), batchesWith(cases, true)...)
+}
+
+func batchesWith(cases []Case, proxies bool) []Batch {
 	var batches []Batch
 	for _, event := range Events {
 		for _, surroundings := range []Surroundings{Ordinary, PrivateSubnets, SkippingSubnets, SkippingCIDRs} {
-			others := func(c Case) bool { return c.Event != event || c.surroundings() != surroundings }
+			others := func(c Case) bool {
+				return c.Event != event || c.surroundings() != surroundings || c.NeedsProxy() != proxies
+			}
 			if own := slices.DeleteFunc(slices.Clone(cases), others); len(own) > 0 {
-				batches = append(batches, Batch{event, surroundings, own})
+				batches = append(batches, Batch{event, surroundings, proxies, own})
 			}
 		}
 	}

@@ -55,7 +55,8 @@ func Generate(seed uint64) []Case {
 	chance.Shuffle(len(possible), func(i, j int) { possible[i], possible[j] = possible[j], possible[i] })
 
 	numbers := map[pair]int{}
-	var served, unserved []candidate
+	// Cases for the proxies come in only for their own pairs, so that every other pair is tried under the default settings.
+	var served, unserved, servedByProxy, unservedByProxy []candidate
 	for _, c := range possible {
 		next := candidate{Case: c}
 		for _, p := range c.pairs() {
@@ -64,15 +65,19 @@ func Generate(seed uint64) []Case {
 			}
 			next.pairs = append(next.pairs, numbers[p])
 		}
-		if c.Reaches(c.Client) {
+		switch reaches := c.Reaches(c.Client); {
+		case c.NeedsProxy() && reaches:
+			servedByProxy = append(servedByProxy, next)
+		case c.NeedsProxy():
+			unservedByProxy = append(unservedByProxy, next)
+		case reaches:
 			served = append(served, next)
-		} else {
+		default:
 			unserved = append(unserved, next)
 		}
 	}
 	covered := make([]bool, len(numbers))
-	cases := cover(served, covered)
-	return append(cases, cover(unserved, covered)...)
+	return slices.Concat(cover(served, covered), cover(servedByProxy, covered), cover(unserved, covered), cover(unservedByProxy, covered))
 }
 
 // cover takes the candidate that adds the most pairs, until none adds any.

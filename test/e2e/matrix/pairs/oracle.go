@@ -17,7 +17,7 @@ type World struct {
 	Announcer, Gateway string
 }
 
-// Caller is a pod or a host that connects. Only a pod has a Node and a Zone.
+// Caller is a pod or a host that connects. Only a pod and a Host have a Node and a Zone.
 type Caller struct {
 	Client           Client
 	Name, Node, Zone string
@@ -42,14 +42,19 @@ type Promise struct {
 	stranded []string
 }
 
-// inVPC reports whether a client is a pod of the address's VPC.
+// inVPC reports whether a client is in the address's VPC. The hosts count as the default one's.
 func (c Case) inVPC(client Client) bool {
-	return client == Itself || client == OverlayPod || client == UnderlayPod && c.Home() != InTenant
+	return client == Itself || client == OverlayPod || (client == UnderlayPod || client == Host) && c.Home() != InTenant
 }
 
-// Reaches reports whether an address is meant for a kind of client. Only two kinds of address are meant for those outside their VPC.
+// Reaches reports whether an address is meant for a kind of client. Only three kinds of address are meant for those outside their VPC.
 func (c Case) Reaches(client Client) bool {
-	return c.inVPC(client) || c.Address == Steered || c.Address == RouterRule
+	return c.inVPC(client) || c.Address == Steered || c.Address == RouterRule || c.Address == NodePort
+}
+
+// SeesNode reports whether a host balances a client's connections. The backend then sees one of that host's addresses.
+func (c Case) SeesNode(client Client) bool {
+	return c.Address == NodePort || client == Host && c.inVPC(client)
 }
 
 func (c Case) admits(from Caller) bool {
@@ -58,9 +63,10 @@ func (c Case) admits(from Caller) bool {
 		// The ranges guard a Service's ingress IP, and none of its other addresses.
 		return from.Listed || c.Address != Steered
 	case Policy:
-		return from.Listed
+		// The nodes are listed wherever a backend sees them.
+		return from.Listed || c.SeesNode(from.Client)
 	case Private:
-		return from.Listed || from.InSubnet
+		return from.Listed || c.SeesNode(from.Client) || from.InSubnet
 	}
 	// An OvnFip, a refusal and a skip of conntrack change nothing.
 	return true
@@ -78,6 +84,8 @@ func (c Case) Promised(w World, from Caller) Promise {
 		p.translator = w.Gateway
 	}
 	switch outside := !c.inVPC(from.Client); {
+	case c.Address == NodePort:
+		p.balancer = "the node that is called"
 	case outside && c.Address == RouterRule:
 		p.balancer = w.Gateway
 	case outside:
@@ -85,7 +93,7 @@ func (c Case) Promised(w World, from Caller) Promise {
 		p.stranded = w.names(func(b Backend) bool { return b.Node != w.Announcer })
 	case c.Address == Local:
 		p.Backends, p.usable = readyOn(from.Node), nil
-	case c.Address == Steered:
+	case c.Address == Steered && from.Client != Host:
 		p.Backends = orElse(readyOn(from.Node), ready)
 	case c.Address == Hinted:
 		p.Backends = orElse(w.names(func(b Backend) bool { return b.Ready && b.Zone == from.Zone }), ready)

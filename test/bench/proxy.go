@@ -1,0 +1,221 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ovnlb/ovnlb/test/lab"
+)
+
+const (
+	// probedApps have real backends. In iptables mode a connection's cost depends on its Service's place, so there are several.
+	probedApps = 10
+	// proxyChanges is few, since one can take kube-proxy many seconds.
+	proxyChanges = 5
+	rateWindow   = 2 * time.Second
+)
+
+// proxyFigures are those of one proxy, at one size.
+type proxyFigures struct {
+	startCPU, startTime, changeCPU time.Duration
+	live                           samples
+	peakMiB, rate                  float64
+}
+
+// proxyRig is one node, and the Services that its host is to serve.
+type proxyRig struct {
+	api
+	node *lab.Node
+	apps []app
+	// listener stands for the backends of the probed apps. They are on the node itself, so no switch is measured.
+	listener net.Listener
+	changes  int
+}
+
+// benchProxy runs ovnlb's proxy, and kube-proxy in two modes, one after another on the same node and the same objects.
+func benchProxy(s *settings) {
+	withLab(lab.Options{ServiceCIDR: serviceCIDR}, func(l *lab.Lab) {
+		r := &proxyRig{api: newAPI(l), node: l.Nodes[0]}
+		r.listen()
+		defer r.listener.Close() //nolint:errcheck // The figures are printed by then.
+		var changeCosts []time.Duration
+		for _, size := range []int{s.services / 10, s.services} {
+			r.grow(size)
+			heading("The hosts: %d Services of %d backends, on one node", size, backendsPer)
+			ours := r.measure("ovnlb", func() *lab.Process { return must(r.node.StartProxy(lab.ProgramOptions{})).Process })
+			kubeProxy := func(mode lab.KubeProxyMode) proxyFigures {
+				return r.measure("kube-proxy, "+string(mode), func() *lab.Process {
+					check(r.node.StartKubeProxy(mode))
+					return r.node.KubeProxy
+				})
+			}
+			nftables, iptables := kubeProxy(lab.NFTables), kubeProxy(lab.IPTables)
+			changeCosts = append(changeCosts, ours.changeCPU)
+			if size == s.services {
+				bound("CPU for a start, over the better mode's", ratio(ours.startCPU, min(nftables.startCPU, iptables.startCPU)), 0.33, "x")
+				bound("CPU for a change, over the better mode's", ratio(ours.changeCPU, min(nftables.changeCPU, iptables.changeCPU)), 0.1, "x")
+				bound("Peak memory", ours.peakMiB, 120, " MiB")
+				bound("Time for a new connection, over the better mode's", max(nftables.rate, iptables.rate)/ours.rate, 1, "x")
+			}
+		}
+		figure("CPU for a change, with ten times the Services", "%.2fx", ratio(changeCosts[1], changeCosts[0]))
+	})
+}
+
+// probedBackend is an address on the node's loopback.
+func probedBackend(n int) netip.Addr { return offset("203.0.113.1", n) }
+
+func (r *proxyRig) listen() {
+	check(r.node.AddLocalRange(netip.MustParsePrefix("203.0.113.0/24")))
+	check(r.node.Do(func() (err error) {
+		r.listener, err = net.Listen("tcp4", ":8080")
+		return err
+	}))
+	go func() {
+		for conn, err := r.listener.Accept(); err == nil; conn, err = r.listener.Accept() {
+			_, _ = fmt.Fprint(conn, conn.LocalAddr().(*net.TCPAddr).IP) // Most clients do not wait for it.
+			_ = conn.Close()
+		}
+	}()
+}
+
+func (r *proxyRig) grow(size int) {
+	added := newApps(len(r.apps), size)
+	if len(r.apps) == 0 {
+		for i := range min(probedApps, size) {
+			added[i].pods = probedPods(added[i], 0)
+		}
+	}
+	r.createApps(added)
+	r.apps = append(r.apps, added...)
+}
+
+// probedPods returns an app's pods at the nth set of addresses. Every other set has one fewer, as in a rollout.
+func probedPods(a app, n int) []pod {
+	var pods []pod
+	for k := range backendsPer - n%2 {
+		pods = append(pods, pod{fmt.Sprint(a.name, "-", n, "-", k), "node-1", lab.DefaultSubnet, probedBackend(n%40*backendsPer + k)})
+	}
+	return pods
+}
+
+// measure runs one proxy from a node with no rules, and prints its figures.
+func (r *proxyRig) measure(name string, start func() *lab.Process) (f proxyFigures) {
+	must(r.node.NFT("flush", "ruleset"))
+	quiesce(r.Lab, 300*time.Millisecond)
+	began := time.Now()
+	p := start()
+	var helperMiB float64
+	stopWatching := repeat(20*time.Millisecond, func() { helperMiB = max(helperMiB, largestChildMiB(p)) })
+	r.awaitLive(p, r.apps[0])
+	f.startTime = time.Since(began)
+	f.startCPU = settledCPU(p)
+	stopWatching()
+
+	before := f.startCPU
+	for range proxyChanges {
+		r.changes++
+		r.apps[0].pods = probedPods(r.apps[0], r.changes)
+		began = time.Now()
+		r.updateSlice(r.apps[0].slice())
+		r.awaitLive(p, r.apps[0])
+		f.live = append(f.live, time.Since(began))
+		f.changeCPU = (settledCPU(p) - before) / proxyChanges
+	}
+	f.rate, f.peakMiB = r.connectionRate(), peakMiB(p)
+	check(p.Kill())
+
+	figure(name+": start", "%s of CPU, live after %s", short(f.startCPU), short(f.startTime))
+	figure(name+": one change", "%s of CPU, live after %v", short(f.changeCPU), f.live)
+	figure(name+": peak memory", "%.0f MiB, and %.0f MiB in a program that it runs", f.peakMiB, helperMiB)
+	figure(name+": new connections", "%.0f a second", f.rate)
+	return f
+}
+
+// awaitLive waits until the node's own connection to an app reaches one of its present pods.
+func (r *proxyRig) awaitLive(p *lab.Process, a app) {
+	every(2*time.Millisecond, "a connection to "+a.name, func() (live bool) {
+		checkRunning(p)
+		check(r.node.Do(func() error {
+			conn, err := net.DialTimeout("tcp4", a.key(), 20*time.Millisecond)
+			if err != nil {
+				return nil
+			}
+			var backend string
+			_, _ = fmt.Fscan(conn, &backend) // Without an answer it stays empty.
+			for _, pod := range a.pods {
+				live = live || pod.ip.String() == backend
+			}
+			return conn.Close()
+		}))
+		return live
+	})
+}
+
+// connectionRate opens and resets connections one after another, and returns the best rate of three windows.
+func (r *proxyRig) connectionRate() (best float64) {
+	probed := r.apps[:min(probedApps, len(r.apps))]
+	for range 3 {
+		made := 0
+		check(r.node.Do(func() error {
+			for end := time.Now().Add(rateWindow); time.Now().Before(end); made++ {
+				conn, err := net.DialTimeout("tcp4", probed[made%len(probed)].key(), 5*time.Second)
+				if err != nil {
+					return err
+				}
+				_ = conn.(*net.TCPConn).SetLinger(0) // The server may have closed it.
+				_ = conn.Close()
+			}
+			return nil
+		}))
+		best = max(best, float64(made)/rateWindow.Seconds())
+	}
+	return best
+}
+
+// settledCPU waits until a program has been idle for longer than kube-proxy's least time between syncs.
+// It returns what the program has used, with the programs that it has run.
+func settledCPU(p *lab.Process) time.Duration {
+	const window = 1200 * time.Millisecond
+	last := -time.Hour
+	every(window, p.Name+" to go idle", func() bool {
+		used := cpuTime(p) + childrenCPU(p) - last
+		last += used
+		return used < window/50 && len(childrenOf(p)) == 0
+	})
+	return last
+}
+
+// childrenCPU is the time of the children that a program has waited for.
+func childrenCPU(p *lab.Process) time.Duration {
+	const tick, userField, systemField = 10 * time.Millisecond, 13, 14
+	_, stat, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID())))), ") ")
+	fields := strings.Fields(stat)
+	return tick * time.Duration(must(strconv.Atoi(fields[userField]))+must(strconv.Atoi(fields[systemField])))
+}
+
+func childrenOf(p *lab.Process) (pids []string) {
+	for _, path := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", p.PID()))) {
+		data, _ := os.ReadFile(path) // A thread may have ended.
+		pids = append(pids, strings.Fields(string(data))...)
+	}
+	return pids
+}
+
+func largestChildMiB(p *lab.Process) (largest float64) {
+	for _, pid := range childrenOf(p) {
+		status, _ := os.ReadFile("/proc/" + pid + "/status") // The child may have ended.
+		command, _ := os.ReadFile("/proc/" + pid + "/comm")
+		// Until it has started its own program, a child shares its parent's memory.
+		if _, rest, found := strings.Cut(string(status), "VmHWM:"); found && !strings.HasPrefix(string(command), "kube-proxy") {
+			largest = max(largest, must(strconv.ParseFloat(strings.Fields(rest)[0], 64))/1024)
+		}
+	}
+	return largest
+}
