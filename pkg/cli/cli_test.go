@@ -66,7 +66,7 @@ func TestOffline(t *testing.T) {
 		{"plan manifests.yaml", "", 2, "must follow -f"},
 		{"list -o xml", "", 2, "the formats are json, yaml, wide"},
 		{"explain deploy/web -n a", "", 2, "svc/NAME or slr/NAME"},
-		{"explain svc/web --from=n1 -n a", "", 2, "node/NAME, pod/NAME"},
+		{"explain svc/web --from=n1 -n a", "", 2, "node/NAME, host/NAME, pod/NAME"},
 		{"explain svc/web --from=outside/nowhere -n a", "", 2, "outside or outside/ADDRESS"},
 		{"explain svc/web --probe -n a", "", 2, "--probe needs a client"},
 		{"explain svc/web --protocol=icmp -n a", "", 2, "is not TCP, UDP or SCTP"},

@@ -25,13 +25,15 @@ type Impact struct {
 	// Addresses are the IPs of changed ports, nodes and Vips. They are set only under Options.SteeringOnly, where no
 	// index leads from an IP to the owners that use it.
 	Addresses []netip.Addr
+	// HostPodsChanged means that a port has come, gone or changed on the node that Options.Host names.
+	HostPodsChanged bool
 
 	noted map[lb.Owner]bool
 }
 
 // IsEmpty reports whether nothing is affected.
 func (i *Impact) IsEmpty() bool {
-	return len(i.Owners)+len(i.Addresses) == 0 && !i.Everything && !i.NodesChanged && !i.Unowned
+	return len(i.Owners)+len(i.Addresses) == 0 && !i.HostPodsChanged && !i.Everything && !i.NodesChanged && !i.Unowned
 }
 
 func (i *Impact) note(owners ...lb.Owner) {
@@ -65,6 +67,9 @@ func (c *State) affect(o Object, impact *Impact) {
 		c.affectSlice(o, impact)
 	case *SwitchPort:
 		c.affectBackend(o, impact)
+		if c.options.Host != "" && o.Node == c.options.Host {
+			impact.HostPodsChanged = true
+		}
 	case *EIP:
 		c.affectEIP(o.Name, impact)
 	case *DNAT:

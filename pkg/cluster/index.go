@@ -25,6 +25,8 @@ type Options struct {
 	SecondaryNetwork bool
 	// KubeProxyReplacement means that ovnlb's proxy serves the hosts, and not kube-proxy.
 	KubeProxyReplacement bool
+	// Host is set in a proxy, to the name of its node.
+	Host string
 	// SteeringOnly saves memory where only flows are planned. Services without an ingress IP are not kept.
 	// EndpointSlices are packed, so only SlicesOf reads them, and are not indexed by address.
 	SteeringOnly bool

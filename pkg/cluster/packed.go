@@ -43,6 +43,7 @@ func (s *Slice) pack() *packedSlice {
 	var out encoder
 	out.number(len(s.Endpoints))
 	out.text(string(s.ServiceUID), "")
+	out.flag(s.Headless)
 	out.number(len(s.Ports))
 	for _, port := range s.Ports {
 		out.text(port.Name, "")
@@ -76,6 +77,7 @@ func (p *packedSlice) unpack() *Slice {
 	in := decoder{p.data}
 	s := &Slice{Namespace: p.namespace, Name: p.name, Service: p.service, Endpoints: make([]Endpoint, in.number())}
 	s.ServiceUID = types.UID(in.text(""))
+	s.Headless = in.number() != 0
 	for range in.number() {
 		s.Ports = append(s.Ports, ServicePort{Name: in.text(""), Number: uint16(in.number()), Protocol: lb.Protocol(in.number())})
 	}
@@ -101,6 +103,14 @@ func (p *packedSlice) unpack() *Slice {
 type encoder []byte
 
 func (out *encoder) number(n int) { *out = binary.AppendUvarint(*out, uint64(n)) }
+
+func (out *encoder) flag(set bool) {
+	if set {
+		out.number(1)
+	} else {
+		out.number(0)
+	}
+}
 
 func (out *encoder) weight(w Weight) {
 	if w.Given {

@@ -35,11 +35,19 @@ type SliceSet struct {
 
 // Of leaves out the slices of another Service of the same name, which Kubernetes has yet to garbage-collect.
 func (s SliceSet) Of(service types.UID) SliceSet {
-	foreign := func(slice *Slice) bool { return slice.ServiceUID != "" && slice.ServiceUID != service }
-	if !slices.ContainsFunc(s.Slices, foreign) {
+	return s.without(func(slice *Slice) bool { return slice.ServiceUID != "" && slice.ServiceUID != service })
+}
+
+// Proxied leaves out the slices that Service proxies are to ignore.
+func (s SliceSet) Proxied() SliceSet {
+	return s.without(func(slice *Slice) bool { return slice.Headless })
+}
+
+func (s SliceSet) without(unwanted func(*Slice) bool) SliceSet {
+	if !slices.ContainsFunc(s.Slices, unwanted) {
 		return s
 	}
-	return NewSliceSet(slices.DeleteFunc(slices.Clone(s.Slices), foreign)...)
+	return NewSliceSet(slices.DeleteFunc(slices.Clone(s.Slices), unwanted)...)
 }
 
 // NewSliceSet adds up the sizes of some slices.

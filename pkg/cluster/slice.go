@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,7 +23,9 @@ type Slice struct {
 	Service         string
 	// ServiceUID is set if Kubernetes made the slice for a selector.
 	ServiceUID types.UID
-	Ports      []ServicePort
+	// Headless is set by a label that tells Service proxies to ignore the slice. A rule's slices all have it.
+	Headless bool
+	Ports    []ServicePort
 	// Endpoints are sorted, so that reordering a slice changes nothing.
 	Endpoints []Endpoint
 	Problems  lb.Problems
@@ -44,6 +47,7 @@ func newSlice(in *discoveryv1.EndpointSlice) *Slice {
 	if s.Service == "" || in.AddressType == discoveryv1.AddressTypeFQDN {
 		return s
 	}
+	_, s.Headless = in.Labels[corev1.IsHeadlessService]
 	if strings.HasPrefix(s.Name, s.Service) {
 		s.Service = s.Name[:len(s.Service)] // The two strings now share their bytes.
 	}

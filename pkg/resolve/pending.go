@@ -14,10 +14,11 @@ import (
 type Changes struct {
 	All    bool
 	Owners map[lb.Owner]bool
-	// Claims, Addresses and NodesChanged are those of cluster.Impact.
-	Claims       []lb.Address
-	Addresses    []netip.Addr
-	NodesChanged bool
+	// The other fields are those of cluster.Impact.
+	Claims          []lb.Address
+	Addresses       []netip.Addr
+	NodesChanged    bool
+	HostPodsChanged bool
 }
 
 // maxChanges bounds the Changes that pile up while a loop cannot write. Past it, every owner is resolved again.
@@ -35,6 +36,7 @@ func (c *Changes) Add(impact *cluster.Impact) {
 	c.Claims = append(c.Claims, impact.Claims...)
 	c.Addresses = append(c.Addresses, impact.Addresses...)
 	c.NodesChanged = c.NodesChanged || impact.NodesChanged
+	c.HostPodsChanged = c.HostPodsChanged || impact.HostPodsChanged
 }
 
 // Expiries holds the times at which some owners must be resolved again. See Result.Expires.

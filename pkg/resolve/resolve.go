@@ -294,7 +294,7 @@ func (v view) nameTaken(rule *cluster.Rule) bool {
 func (v view) slicesOf(request *cluster.Request) cluster.SliceSet {
 	switch rule := request.Rule; {
 	case rule == nil:
-		return v.slicesFor(request.Key(), request.UID)
+		return v.slicesFor(request.Key(), request.UID).Proxied()
 	case rule.Selector == nil:
 		listed := &cluster.Slice{Namespace: rule.BackendNamespace, Endpoints: make([]cluster.Endpoint, len(rule.Endpoints))}
 		for i, ip := range rule.Endpoints {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -64,7 +65,8 @@ func (k *kubelet) register(ctx context.Context, node *lab.Node, at *net.TCPAddr)
 	if _, err := k.lab.Kube.CoreV1().Nodes().Patch(ctx, node.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, "status"); err != nil {
 		return err
 	}
-	return k.resolver.serveIn(ctx, node.Host)
+	// The zone comes last, since only a change to that makes the EndpointSlice controller read the capacity again.
+	return errors.Join(node.SetZone("zone-of-"+node.Name), k.resolver.serveIn(ctx, node.Host))
 }
 
 func (k *kubelet) takeUp(ctx context.Context, object *corev1.Pod) {

@@ -63,8 +63,8 @@ func run(args []string) (err error) {
 }
 
 func populate(ctx context.Context, l *lab.Lab) error {
-	for i, node := range l.Nodes {
-		if err := errors.Join(node.SetZone(fmt.Sprint("zone-", i+1)), countStrays(node)); err != nil {
+	for _, node := range l.Nodes {
+		if err := countStrays(node); err != nil {
 			return err
 		}
 	}

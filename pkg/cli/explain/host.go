@@ -110,7 +110,7 @@ func (reader *Reader) ExplainHosts(q Question, queries []*HostQuery, r *Report) 
 func (reader *Reader) followOnHost(q *Question, h *HostQuery, f *lb.Frontend, alone bool, r *Report) {
 	want, view := host.Render(&h.Balancer, f, h.Node), *f
 	list := want.Backends
-	if want.OutsideLocal && !reader.isOwnClient(q.From, h.Node) {
+	if want.OutsideLocal && !reader.isOwnClient(q.From, h.Node, f) {
 		list, view.Locality = want.LocalBackends, lb.LocalOnly
 	}
 	answer := Answer{Outcome: Forwarded, Backends: slices.Compact(slices.SortedFunc(slices.Values(list), netip.AddrPort.Compare))}
@@ -135,9 +135,12 @@ func (reader *Reader) followOnHost(q *Question, h *HostQuery, f *lb.Frontend, al
 }
 
 // isOwnClient reports whether a node's table gives a client any backend, even under externalTrafficPolicy: Local.
-func (reader *Reader) isOwnClient(c *Client, node lb.Node) bool {
+func (reader *Reader) isOwnClient(c *Client, node lb.Node, f *lb.Frontend) bool {
 	if !c.isInside() || c.HostNetwork {
 		return c.isInside() && c.Node.Name == node.Name
+	}
+	if f.Origin == lb.NodePort && c.Node.Name != node.Name {
+		return false
 	}
 	subnet := cluster.Get[*cluster.Subnet](reader.Cluster, cluster.Name{Name: c.Subnet})
 	return subnet == nil || subnet.Vlan == ""

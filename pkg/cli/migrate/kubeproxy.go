@@ -159,6 +159,7 @@ func preflightOffKubeProxy(s *State) Preflight {
 	}
 	p.Changes = append(p.Changes,
 		"Node ports answer on all of a node's addresses but 127.0.0.1. The value proxy.nodePortAddresses narrows that, as kube-proxy's nftables mode does with primary.",
+		"Under externalTrafficPolicy: Local, a pod that calls another node's port gets only that node's backends. Let pods call the cluster IP.",
 		"After a node's next boot, nothing raises net.netfilter.nf_conntrack_max for it. Set that on the nodes if you rely on kube-proxy's value.",
 		"kube-proxy's metrics on port 10249 end. The ovnlb_proxy_ ones take their place.")
 	return p

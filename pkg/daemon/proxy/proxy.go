@@ -64,7 +64,9 @@ func watchedKinds() []cluster.Kind {
 
 // New returns a Proxy that has not contacted anything yet.
 func New(settings *config.Proxy, client *kube.Client, registry prometheus.Registerer) *Proxy {
-	store := kube.NewStore(cluster.NewState(settings.ClusterOptions()), watchedKinds())
+	options := settings.ClusterOptions()
+	options.Host = settings.NodeName
+	store := kube.NewStore(cluster.NewState(options), watchedKinds())
 	m := newMetrics(registry, store)
 	return &Proxy{
 		client: client, store: store, metrics: m, watchdog: serve.Watchdog{Limit: 2 * time.Minute},

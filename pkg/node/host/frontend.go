@@ -20,6 +20,7 @@ type Frontend struct {
 	// Backends has each backend as often as its weight asks.
 	Backends []netip.AddrPort `json:"backends,omitempty"`
 	// OutsideLocal gives clients other than the node and the overlay's pods LocalBackends in place of Backends.
+	// At a node port, the pods of other nodes get those too.
 	OutsideLocal  bool             `json:"outsideLocal,omitempty"`
 	LocalBackends []netip.AddrPort `json:"localBackends,omitempty"`
 	// Remote marks another node's port. Only this node's own connections are balanced, among LocalBackends.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
 // NodePortAddresses says which of a node's addresses have node ports. The zero value means all but the loopback's.
@@ -59,6 +60,20 @@ func NetworkOf(index cluster.Index) Network {
 		}
 	}
 	return network
+}
+
+// podsOn returns the addresses of a node's pods that are inside the given ranges of the default VPC.
+func podsOn(index cluster.Index, node string, ranges []netip.Prefix) []netip.Prefix {
+	var ips []netip.Addr
+	for port := range cluster.All[*cluster.SwitchPort](index) {
+		if port.Node != node {
+			continue
+		}
+		if s := cluster.Get[*cluster.Subnet](index, cluster.Name{Name: port.Subnet}); s != nil && index.VPCOf(s) == index.Options().DefaultVPC {
+			ips = append(ips, port.IPs...)
+		}
+	}
+	return singleAddresses(slices.DeleteFunc(ips, func(ip netip.Addr) bool { return !lb.Contains(ranges, ip) }))
 }
 
 // Elements returns all that the table holds for the Network.

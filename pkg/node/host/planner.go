@@ -42,7 +42,7 @@ func NewPlanner(node string, nodePorts NodePortAddresses, read resolve.Reader) *
 type Update struct {
 	// Replaced pairs the old and the new version of each Frontend that has changed. Either may be nil.
 	Replaced []Replacement
-	// OldNetwork and NewNetwork are nil unless the Nodes or the Subnets have changed.
+	// OldNetwork and NewNetwork are nil unless the Nodes, the Subnets or the node's pods have changed.
 	OldNetwork, NewNetwork Network
 	// HealthChanged means that Planner.Health may return something new.
 	HealthChanged bool
@@ -65,7 +65,7 @@ func (u *Update) Difference() (removed, added []Element) {
 func (p *Planner) Update(changes resolve.Changes, nodeDependent []lb.Owner, now time.Time) Update {
 	var update Update
 	p.resolver.Now = now
-	if changes.All || changes.NodesChanged {
+	if changes.All || changes.NodesChanged || changes.HostPodsChanged {
 		addresses := p.node.IPs
 		p.readNetwork(&update)
 		changes.All = changes.All || !slices.Equal(addresses, p.node.IPs)
@@ -100,6 +100,7 @@ func (p *Planner) readNetwork(update *Update) {
 		node := cluster.Get[*cluster.Node](index, cluster.Name{Name: p.resolver.Host})
 		p.node = cmp.Or(node, &cluster.Node{Node: lb.Node{Name: p.resolver.Host}})
 		p.network = NetworkOf(index)
+		p.network[OwnPods] = podsOn(index, p.resolver.Host, p.network[Pods])
 		p.network[NodeAddresses] = p.nodePorts.rangesOn(node)
 	})
 	update.NewNetwork = p.network

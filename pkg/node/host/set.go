@@ -43,6 +43,8 @@ const (
 const (
 	// Pods are the default VPC's overlay Subnets.
 	Pods Role = "pods"
+	// OwnPods are the addresses among those that this node's pods have.
+	OwnPods Role = "ownpods"
 	// Routed are the clients to which OVN's router sends a pod's answer itself, past the pod's node.
 	Routed Role = "routed"
 	// Distributed are the Subnets whose pods send all other answers through their own node.

@@ -109,7 +109,8 @@ func (r *ruleset) serve(scope host.Scope) {
 	local := chain + "-local"
 	for _, outside := range r.having(host.Set{Scope: scope, Role: host.OutsideLocal}) {
 		r.add(chain, in(scope, isIn(outside), isNotLocal(source), jump(outside.String())))
-		for _, pods := range r.ranges(scope, host.Pods) {
+		r.add(chain, in(scope, isIn(outside), isLocal(source), mark(host.MarkLocal)))
+		for _, pods := range r.ranges(scope, insiders(scope)) {
 			r.add(outside.String(), in(scope, addressIn(source, pods), verdict(expr.VerdictReturn)))
 		}
 		r.add(outside.String(), goTo(local))
@@ -122,6 +123,15 @@ func (r *ruleset) serve(scope host.Scope) {
 	r.balance(local, host.Set{Scope: scope, Local: true})
 	r.add(chain, mark(host.MarkBalanced))
 	r.balance(chain, host.Set{Scope: scope})
+}
+
+// insiders names the pods to which externalTrafficPolicy: Local does not apply. Kubernetes' specs count a pod that
+// calls another node's port as an outside client.
+func insiders(scope host.Scope) host.Role {
+	if scope.NodePort {
+		return host.OwnPods
+	}
+	return host.Pods
 }
 
 // balance ends a chain. It chooses a backend from the Sets of the same Scope and side as base, or drops the packet.

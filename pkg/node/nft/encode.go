@@ -29,7 +29,7 @@ const (
 // layoutOf returns the fields of a Role's keys, and of its values if it is a map.
 func layoutOf(role host.Role) (key, value []field) {
 	switch role {
-	case host.Pods, host.Routed, host.Distributed, host.NodeAddresses:
+	case host.Pods, host.OwnPods, host.Routed, host.Distributed, host.NodeAddresses:
 		return []field{networkField}, nil
 	case host.Sources:
 		return []field{frontendField, networkField}, nil

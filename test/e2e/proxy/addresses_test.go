@@ -82,9 +82,16 @@ var _ = Describe("A node port", func() {
 			from(n3.Host, hosted.at(n1.IPs)).Reaches(onHost).SeenAs(n3.IPs),
 			from(l.Outside, overlay.at(lan.NodeIPs(n3))).IsDropped(),
 			from(n1.Host, overlay.at(n3.IPs)).IsDropped(),
-			// The node itself and the pods are inside the cluster.
-			From(n3.Host, overlay.at(n3.IPs)).Reaches(web1, web2),
-			From(client.Host, overlay.at(n3.IPs)).Reaches(web1, web2))
+			From(n3.Host, overlay.at(n3.IPs)).Reaches(web1, web2).SeenAs(n3.IPs))
+	})
+
+	It("under Local takes the node's own pods to any backend, and other nodes' pods only to its own", func() {
+		s := given(localNodePort, web1, web2)
+		l.Await(From(client.Host, s.at(n3.IPs)).Reaches(web1, web2),
+			From(client.Host, s.at(n2.IPs)).Reaches(web2),
+			from(twin.Host, s.at(n3.IPs)).IsDropped())
+		newcomer := Must(l.AddPods(lab.PodSpec{Name: "newcomer", Node: n3}))[0]
+		l.Await(From(newcomer.Host, s.at(n3.IPs)).Reaches(web1, web2))
 	})
 
 	It("under Local hides the client where the answer would pass the node by", Label("kernel"), func() {

@@ -81,6 +81,14 @@ var _ = Describe("A Service's addresses", func() {
 		l.Await(From(c3, Port80(vips)).Reaches(web...))
 	})
 
+	It("lead to no endpoint of a slice that is labelled headless", func() {
+		vips := l.GivenService("by-hand", HTTPPort)[:1]
+		l.Given(Slice("kept", "by-hand", 8080, Endpoint(web[0].IPs[0])), Slice("ignored", "by-hand", 8080, Endpoint(web[1].IPs[0])))
+		l.Await(From(c3, Port80(vips)).Reaches(web[:2]...))
+		Must(l.Kubectl("label", "endpointslice", "ignored", "service.kubernetes.io/headless="))
+		l.Await(From(c3, Port80(vips)).Reaches(web[0]))
+	})
+
 	It("go one by one, although one's text begins another's", func() {
 		first := Service("first", "externalIPs: [203.0.113.1], "+selectWeb+HTTPPort)
 		l.Given(first, Service("longer-ip", "externalIPs: [203.0.113.10], "+selectWeb+HTTPPort),
