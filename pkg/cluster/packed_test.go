@@ -12,7 +12,7 @@ import (
 // fullSlice sets every field, which TestPackingLosesNoField checks, so a new field cannot be left out of pack.
 func fullSlice() *Slice {
 	return &Slice{
-		Namespace: "shop", Name: "web-x7k2p", Service: "web", ServiceUID: "7c9e6679",
+		Namespace: "shop", Name: "web-x7k2p", Service: "web", ServiceUID: "7c9e6679", Headless: true,
 		Ports:    []ServicePort{{"dns", 65535, lb.UDP}, {"", 80, lb.TCP}},
 		Problems: lb.Problems{{Reason: lb.InvalidSpec, Message: "not an address"}},
 		Endpoints: []Endpoint{

@@ -132,7 +132,7 @@ func (t *trial) stranger() caller {
 	switch {
 	case t.Client == pairs.Itself || !t.Reaches(t.Client):
 		return podCaller(t.neighbour(), t.pods(t.neighbour()).stranger)
-	case t.Client == pairs.Host && t.Address != pairs.Steered && t.Address != pairs.RouterRule:
+	case t.Client == pairs.Host && !t.Reaches(pairs.LAN):
 		return podCaller(t.neighbour(), t.pods(t.neighbour()).stranger)
 	case t.Client == pairs.Beyond:
 		return hostCaller(pairs.Beyond, t.net.far, t.net.farStranger)
