@@ -71,6 +71,7 @@ func (c *State) affect(o Object, impact *Impact) {
 			impact.HostPodsChanged = true
 		}
 	case *EIP:
+		impact.Everything = impact.Everything || o.IsRouterPort()
 		c.affectEIP(o.Name, impact)
 	case *DNAT:
 		c.affectEIP(o.EIP, impact)

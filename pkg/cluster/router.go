@@ -86,6 +86,9 @@ func newEIP(in *apis.OvnEip) *EIP {
 	return e
 }
 
+// IsRouterPort reports whether the EIP is the address of a VPC's gateway. That router port has the same name.
+func (e *EIP) IsRouterPort() bool { return e.Type == apis.EIPTypeRouterPort }
+
 // Kind implements Object.
 func (*EIP) Kind() Kind { return KindEIP }
 

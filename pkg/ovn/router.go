@@ -101,26 +101,26 @@ func checkFloatingIPs(b *lb.Balancer, floatingIP func(port string) string) {
 	}
 }
 
-// gateways returns Attachments.Gateways: for each external Subnet of a RouterLBRule, a digest of where the gateways are.
+// gateways returns Attachments.Gateways: for each external Subnet, a digest of where the gateways are.
 //
 // When a gateway moves, ovn-controller does not always redo the flows of the Subnet's localnet port, and then the
 // LAN never sees the gateway's MAC on the new node. It redoes them when that port changes.
+// That would cut off a RouterLBRule from its clients, and the VPC's own pods from the steered addresses.
 func (in Inputs) gateways(index cluster.Index) map[string]string {
 	if in.Observations.State() != lb.SouthboundLive {
 		return nil
 	}
 	placed := map[string][]string{}
-	for o := range index.Each(cluster.KindRouterRule) {
-		rule := o.(*cluster.Rule)
-		port := GatewayPortPrefix + rule.RouterPort()
-		if binding := in.Observations.Binding(port); binding.Known {
-			placed[rule.Gateway.Subnet] = append(placed[rule.Gateway.Subnet], port+"="+binding.ChassisID)
+	for eip := range cluster.All[*cluster.EIP](index) {
+		port := GatewayPortPrefix + eip.Name
+		if binding := in.Observations.Binding(port); eip.IsRouterPort() && binding.Known {
+			placed[eip.Subnet] = append(placed[eip.Subnet], port+"="+binding.ChassisID)
 		}
 	}
 	digests := map[string]string{}
 	for subnet, ports := range placed {
 		slices.Sort(ports)
-		digests[subnet] = digest(slices.Compact(ports))
+		digests[subnet] = digest(ports)
 	}
 	return digests
 }

@@ -18,7 +18,7 @@ func (r *resolution) gatherRouterRule(rule *cluster.Rule) {
 		return
 	}
 	port := cluster.Get[*cluster.EIP](r.Index, cluster.Name{Name: rule.RouterPort()})
-	if port == nil || !port.Ready || port.Type != apis.EIPTypeRouterPort {
+	if port == nil || !port.Ready || !port.IsRouterPort() {
 		r.out.Problems.Addf(lb.AddressUnanswered,
 			"spec.ovnEip: only the VPC's own pods reach it, because VPC %s has no ready port in the Subnet %q; add that to the Vpc's extraExternalSubnets",
 			r.out.VPC, rule.Gateway.Subnet)

@@ -45,8 +45,8 @@ func startKubelets(ctx context.Context, l *lab.Lab) error {
 	}
 	server.StartTLS()
 	context.AfterFunc(ctx, server.Close)
-	for _, node := range l.Nodes {
-		if err := k.register(ctx, node, server.Listener.Addr().(*net.TCPAddr)); err != nil {
+	for i, node := range l.Nodes {
+		if err := k.register(ctx, node, fmt.Sprint("zone-", 1+i%zones), server.Listener.Addr().(*net.TCPAddr)); err != nil {
 			return err
 		}
 	}
@@ -57,7 +57,7 @@ func startKubelets(ctx context.Context, l *lab.Lab) error {
 }
 
 // register gives a Node what the scheduler and the API server need. The API server tries its Hostname address first.
-func (k *kubelet) register(ctx context.Context, node *lab.Node, at *net.TCPAddr) error {
+func (k *kubelet) register(ctx context.Context, node *lab.Node, zone string, at *net.TCPAddr) error {
 	const room = `{"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": "250"}`
 	patch := fmt.Appendf(nil, `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "Hostname", "address": "%s"}},
 		{"op": "add", "path": "/status/daemonEndpoints", "value": {"kubeletEndpoint": {"Port": %d}}},
@@ -66,7 +66,8 @@ func (k *kubelet) register(ctx context.Context, node *lab.Node, at *net.TCPAddr)
 		return err
 	}
 	// The zone comes last, since only a change to that makes the EndpointSlice controller read the capacity again.
-	return errors.Join(node.SetZone("zone-of-"+node.Name), k.resolver.serveIn(ctx, node.Host))
+	_, err := k.lab.Kubectl("label", "--overwrite", "node", node.Name, corev1.LabelTopologyZone+"="+zone)
+	return errors.Join(err, k.resolver.serveIn(ctx, node.Host))
 }
 
 func (k *kubelet) takeUp(ctx context.Context, object *corev1.Pod) {

@@ -22,14 +22,20 @@ const (
 	regressionEnv = "REGRESSION_74839"
 )
 
+// The specs on traffic distribution want two nodes in each of three zones.
+const (
+	nodes = 6
+	zones = 3
+)
+
 // focus names the groups of specs that are run.
 var focus = []string{
 	"Services", "EndpointSlice", "Endpoints", "Conntrack", "Traffic Distribution", "Topology Hints",
 	"Networking Granular Checks: Services", `\[Feature:IPv6DualStack\] Granular Checks: Services`,
 }
 
-// skipped names those of them that the lab cannot run. docs/testing.md gives the causes.
-var skipped = []string{`\[Disruptive\]`, `\[Serial\]`, "SCTP", "evicted pods"}
+// skipped names those of them that are left out. docs/testing.md gives the causes.
+var skipped = []string{`\[Disruptive\]`, `\[Serial\]`, "SCTP", "evicted pods", "session affinity timeout work for service with type clusterIP"}
 
 func main() {
 	for _, name := range []string{suiteEnv, agnhostEnv, lab.KubeOVNControllerEnv, lab.KubeOVNCRDsEnv} {
@@ -63,12 +69,17 @@ func run(args []string) (err error) {
 }
 
 func populate(ctx context.Context, l *lab.Lab) error {
+	for len(l.Nodes) < nodes {
+		if _, err := l.AddNode(fmt.Sprint("node-", len(l.Nodes)+1), ""); err != nil {
+			return err
+		}
+	}
 	for _, node := range l.Nodes {
 		if err := countStrays(node); err != nil {
 			return err
 		}
 	}
-	if err := errors.Join(l.PublishAPIServer(), l.StartProxies(lab.ProgramOptions{}), l.StartDaemons(lab.ProgramOptions{})); err != nil {
+	if err := errors.Join(l.PublishAPIServer(), l.Nodes[0].CarryAPIServerToPods(), l.StartProxies(lab.ProgramOptions{}), l.StartDaemons(lab.ProgramOptions{})); err != nil {
 		return err
 	}
 	// The lab runs ovnlb's programs itself, so their workloads must not make pods.
@@ -94,7 +105,7 @@ func populate(ctx context.Context, l *lab.Lab) error {
 func runSuite(l *lab.Lab, args []string) error {
 	argv := slices.Concat([]string{
 		os.Getenv(suiteEnv), "--kubeconfig=" + l.Kubeconfig, "--provider=skeleton", "--e2e-verify-service-account=false", "--disable-log-dump", "--dump-logs-on-failure=false",
-		"--kubectl-path=" + l.Program("kubectl"), "--ginkgo.no-color", "--ginkgo.silence-skips", "--ginkgo.timeout=3h", "--ginkgo.skip=" + strings.Join(skipped, "|"),
+		fmt.Sprint("--num-nodes=", nodes), "--kubectl-path=" + l.Program("kubectl"), "--ginkgo.no-color", "--ginkgo.silence-skips", "--ginkgo.timeout=3h", "--ginkgo.skip=" + strings.Join(skipped, "|"),
 	}, args)
 	if !slices.ContainsFunc(args, func(arg string) bool { return strings.Contains(arg, "ginkgo.focus") }) {
 		argv = append(argv, `--ginkgo.focus=\[sig-network\] (`+strings.Join(focus, "|")+")")

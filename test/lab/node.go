@@ -187,7 +187,7 @@ func (n *Node) boot() (err error) {
 func (n *Node) connectToAPIServer() error {
 	l := n.lab
 	name := fmt.Sprintf("mgmt%d", l.nextID())
-	link := ranges{netip.PrefixFrom(ranges{managementNetwork}.at(4*n.number).V4(), 30)}
+	link := n.managementLink()
 	if err := cable(cableEnd{nil, name, l.newMAC()}, cableEnd{n.ns, "mgmt0", l.newMAC()}, lanMTU); err != nil {
 		return err
 	}
@@ -196,6 +196,21 @@ func (n *Node) connectToAPIServer() error {
 	return errors.Join(addAddress(name, link.withLength(link.at(1))...), n.ns.do(func() error {
 		return errors.Join(addAddress("mgmt0", link.withLength(link.at(2))...), addRoute("mgmt0", hostPrefix(apiServerAddr), link.at(1), 0))
 	}))
+}
+
+// CarryAPIServerToPods lets the API server reach the default Subnet's pods through the node, which its proxy for pods needs.
+func (n *Node) CarryAPIServerToPods() error {
+	_, err := n.NFT(`table ip control-plane {
+		chain after { type nat hook postrouting priority srcnat; iifname mgmt0 oifname ovn0 masquerade; }
+	}`)
+	pods := n.lab.Subnet(DefaultSubnet).ranges[0]
+	route := &netlink.Route{Dst: ipNet(pods), Gw: n.managementLink().at(2).V4().AsSlice()}
+	return errors.Join(err, netlink.RouteReplace(route))
+}
+
+// managementLink is the range of the node's cable to the API server.
+func (n *Node) managementLink() ranges {
+	return ranges{netip.PrefixFrom(ranges{managementNetwork}.at(4*n.number).V4(), 30)}
 }
 
 // learnTunnelPeers saves the first packet to each node, which the userspace datapath would drop to send ARP.

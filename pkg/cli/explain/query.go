@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
-	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/ovn"
@@ -141,7 +140,7 @@ func (reader *Reader) needsMAC(c *Client, steering *lb.Steering) bool {
 
 func (reader *Reader) hasGateway(subnet string) bool {
 	for eip := range cluster.All[*cluster.EIP](reader.Cluster) {
-		if eip.Subnet == subnet && eip.Type == apis.EIPTypeRouterPort {
+		if eip.Subnet == subnet && eip.IsRouterPort() {
 			return true
 		}
 	}

@@ -3,6 +3,7 @@ package matrix_test
 import (
 	"net/netip"
 	"path/filepath"
+	"slices"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -15,6 +16,9 @@ import (
 
 const examplesCase = "all examples together"
 
+// billingIP is the VIP of the example with VMs.
+var billingIP = netip.MustParseAddr("203.0.113.20")
+
 // The examples have a lab of their own: they need a flag, and a range that the other cases' underlays take.
 var _ = Describe("The case of", func() {
 	if !selected(examplesCase) {
@@ -26,7 +30,9 @@ var _ = Describe("The case of", func() {
 		settle("once all were applied", probes)
 		if lab.HasKubeOVN() {
 			startKubeOVN(lab.ConntrackSkip{})
-			settle("after kube-ovn-controller started", probes)
+			// The lab has no KubeVirt, so that controller takes the VMs' ports for garbage.
+			toPods := slices.DeleteFunc(slices.Clone(probes), func(p *probe) bool { return p.request.To.Addr() == billingIP })
+			settle("after kube-ovn-controller started", toPods)
 		}
 		report(outcome{examplesCase, probes})
 	})
@@ -75,7 +81,7 @@ func applyExamples() []*probe {
 		call(away.Host, edgeIP, edge...),
 		call(near.Host, cacheIP, cache[0]), call(away.Host, cacheIP, cache...),
 		call(near.Host, nginxIP, nginx[0]), call(away.Host, nginxIP, nginx...),
-		call(near.Host, netip.MustParseAddr("203.0.113.20"), billing[1]),
+		call(near.Host, billingIP, billing[1]),
 		call(l.Outside, shopIP, shop[0]), call(neighbour.Host, shopIP, shop[1]),
 		call(l.Outside, portalIP, portal...), call(tenant.Host, portalIP, portal...),
 	}
