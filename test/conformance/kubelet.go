@@ -56,12 +56,13 @@ func startKubelets(ctx context.Context, l *lab.Lab) error {
 	return err
 }
 
-// register gives a Node what the scheduler and the API server need. The API server tries its Hostname address first.
+// register gives a Node what the scheduler and the API server need. That looks for the kubelet at the InternalDNS address.
 func (k *kubelet) register(ctx context.Context, node *lab.Node, zone string, at *net.TCPAddr) error {
 	const room = `{"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": "250"}`
-	patch := fmt.Appendf(nil, `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "Hostname", "address": "%s"}},
+	patch := fmt.Appendf(nil, `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "InternalDNS", "address": "%s"}},
+		{"op": "add", "path": "/status/addresses/-", "value": {"type": "Hostname", "address": "%s"}},
 		{"op": "add", "path": "/status/daemonEndpoints", "value": {"kubeletEndpoint": {"Port": %d}}},
-		{"op": "add", "path": "/status/capacity", "value": %[3]s}, {"op": "add", "path": "/status/allocatable", "value": %[3]s}]`, at.IP, at.Port, room)
+		{"op": "add", "path": "/status/capacity", "value": %[4]s}, {"op": "add", "path": "/status/allocatable", "value": %[4]s}]`, at.IP, node.Name, at.Port, room)
 	if _, err := k.lab.Kube.CoreV1().Nodes().Patch(ctx, node.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, "status"); err != nil {
 		return err
 	}

@@ -69,7 +69,8 @@ func run(args []string) (err error) {
 }
 
 func populate(ctx context.Context, l *lab.Lab) error {
-	for len(l.Nodes) < nodes {
+	// An emulated guest is too slow for more than the lab's first nodes.
+	for len(l.Nodes) < nodes && !lab.InKernel() {
 		if _, err := l.AddNode(fmt.Sprint("node-", len(l.Nodes)+1), ""); err != nil {
 			return err
 		}
@@ -105,7 +106,7 @@ func populate(ctx context.Context, l *lab.Lab) error {
 func runSuite(l *lab.Lab, args []string) error {
 	argv := slices.Concat([]string{
 		os.Getenv(suiteEnv), "--kubeconfig=" + l.Kubeconfig, "--provider=skeleton", "--e2e-verify-service-account=false", "--disable-log-dump", "--dump-logs-on-failure=false",
-		fmt.Sprint("--num-nodes=", nodes), "--kubectl-path=" + l.Program("kubectl"), "--ginkgo.no-color", "--ginkgo.silence-skips", "--ginkgo.timeout=3h", "--ginkgo.skip=" + strings.Join(skipped, "|"),
+		fmt.Sprint("--num-nodes=", len(l.Nodes)), "--kubectl-path=" + l.Program("kubectl"), "--ginkgo.no-color", "--ginkgo.silence-skips", "--ginkgo.timeout=3h", "--ginkgo.skip=" + strings.Join(skipped, "|"),
 	}, args)
 	if !slices.ContainsFunc(args, func(arg string) bool { return strings.Contains(arg, "ginkgo.focus") }) {
 		argv = append(argv, `--ginkgo.focus=\[sig-network\] (`+strings.Join(focus, "|")+")")

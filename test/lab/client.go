@@ -178,7 +178,10 @@ func (h *Host) dial(request Request) (*Conn, error) {
 		protocol := request.Protocol
 		switch {
 		case protocol == SCTP && InKernel():
-			protocol, dialer.Control = TCP, becomeSCTP
+			if from, err = singleHomed(from, request.To); err != nil {
+				return err
+			}
+			protocol, dialer.Control, dialer.LocalAddr = TCP, becomeSCTP, net.TCPAddrFromAddrPort(from)
 		case protocol == SCTP:
 			c.conn, err = dialSCTP(from, request.To)
 			return err

@@ -189,9 +189,10 @@ func qemuCommand(a accelerator) (*exec.Cmd, error) {
 	if _, err := os.Stat(filepath.Join(dir, "initramfs")); err != nil {
 		return nil, fmt.Errorf("found no guest kernel: run `make setup-kernel`: %w", err)
 	}
-	processor := map[accelerator][]string{withKVM: {"-accel", "kvm", "-cpu", "host"}, emulated: {"-accel", "tcg,thread=multi"}}[a]
+	// With two emulated processors, one can run stale code while the other patches the kernel, which then panics.
+	processor := map[accelerator][]string{withKVM: {"-accel", "kvm", "-cpu", "host", "-smp", "2"}, emulated: {"-accel", "tcg", "-smp", "1"}}[a]
 	return exec.Command("qemu-system-x86_64", append(processor,
-		"-smp", "2", "-m", "3072", "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio",
+		"-m", "3072", "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio",
 		"-kernel", filepath.Join(dir, "kernel"), "-initrd", filepath.Join(dir, "initramfs"),
 		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable",
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",

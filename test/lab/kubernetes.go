@@ -41,6 +41,8 @@ func (l *Lab) startKubernetes() error {
 	l.APIServer = l.newProcess("kube-apiserver", nil, nil, l.Program("kube-apiserver"),
 		"--etcd-servers=http://"+etcdAddr,
 		"--bind-address="+apiServerAddr.String(), "--advertise-address="+apiServerAddr.String(),
+		// A played kubelet is not at its node's own address.
+		"--kubelet-preferred-address-types=InternalDNS",
 		"--tls-cert-file="+l.pki("cert"), "--tls-private-key-file="+l.pki("key"),
 		"--token-auth-file="+l.pki("tokens.csv"), "--authorization-mode=RBAC",
 		"--service-account-issuer=https://kubernetes.default.svc",

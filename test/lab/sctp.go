@@ -148,3 +148,17 @@ func becomeSCTP(network, address string, raw syscall.RawConn) error {
 	err := raw.Control(func(fd uintptr) { swapErr = unix.Dup3(sctp, int(fd), unix.O_CLOEXEC) })
 	return errors.Join(err, swapErr, unix.Close(sctp), reuseAddress(network, address, raw))
 }
+
+// singleHomed fills in the source address that the route to a peer has. An SCTP socket that is bound to none offers the
+// peer all its addresses. The peer's heartbeats to those pass any NAT by, and the client answers them with an ABORT.
+func singleHomed(from, to netip.AddrPort) (netip.AddrPort, error) {
+	if from.Addr().IsValid() {
+		return from, nil
+	}
+	routed, err := net.DialUDP(network(UDP, to.Addr()), nil, net.UDPAddrFromAddrPort(to))
+	if err != nil {
+		return from, err
+	}
+	source := routed.LocalAddr().(*net.UDPAddr).AddrPort().Addr()
+	return netip.AddrPortFrom(source, from.Port()), routed.Close()
+}

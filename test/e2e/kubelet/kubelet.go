@@ -44,8 +44,8 @@ func Start(l *lab.Lab) *Kubelet {
 	k := &Kubelet{lab: l, programs: linkPrograms(l)}
 	server := httptest.NewTLSServer(k)
 	ginkgo.DeferCleanup(server.Close)
-	// The API server tries a node's Hostname address before its others.
-	patch := fmt.Appendf(nil, `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "Hostname", "address": "127.0.0.1"}},
+	// The lab's API server looks for a kubelet at the node's InternalDNS address.
+	patch := fmt.Appendf(nil, `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "InternalDNS", "address": "127.0.0.1"}},
 		{"op": "add", "path": "/status/daemonEndpoints", "value": {"kubeletEndpoint": {"Port": %d}}}]`, server.Listener.Addr().(*net.TCPAddr).Port)
 	for _, node := range l.Nodes {
 		h.Must(l.Kube.CoreV1().Nodes().Patch(context.Background(), node.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, "status"))

@@ -60,16 +60,15 @@ var _ = Describe("A host", func() {
 
 var _ = Describe("A node port", func() {
 	It("under Cluster takes outside hosts, pods and other nodes to every kind of backend", Label("kernel"), func() {
-		var checks []Check
 		for _, pod := range everyKindOfBackend() {
+			var checks []Check
 			s := given(nodePort, pod)
 			for _, node := range []*lab.Node{n1, n2} {
 				checks = append(checks, from(l.Outside, s.at(lan.NodeIPs(node))).Reaches(pod),
 					from(client.Host, s.at(node.IPs)).Reaches(pod), from(n3.Host, s.at(node.IPs)).Reaches(pod))
 			}
-			checks = append(checks, from(web1.Host, s.at(n1.IPs)).Reaches(pod))
+			l.Await(append(checks, from(web1.Host, s.at(n1.IPs)).Reaches(pod))...)
 		}
-		l.Await(checks...)
 	})
 
 	It("under Local keeps the address of an outside host or of another node, and uses only the node's backends", Label("kernel"), func() {

@@ -27,7 +27,7 @@ var _ = Describe("A host chooses backends as a pod does:", func() {
 		l.Await(From(n2.Host, everyWay(hinted.clusterIPs)).Reaches(web2))
 	})
 
-	It("draining ones last, refusing with none, and leaving open connections alone", Label("kernel"), func() {
+	It("draining ones last, refusing with none, and leaving open connections alone", func() {
 		s := given(localNodePort, web1)
 		outside := s.at(lan.NodeIPs(n1))
 		l.Await(from(l.Outside, outside).Reaches(web1))
