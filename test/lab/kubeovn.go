@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // The variables that name a real Kube-OVN.
@@ -72,8 +70,8 @@ func (l *Lab) prepareKubeOVN(binary string) error {
 	return inOrder(
 		l.useKubeOVNCRDs,
 		// It insists on a log file there. The mount is private to the lab.
-		func() error { return unix.Mount("tmpfs", "/var/log", "tmpfs", 0, "") },
-		func() error { return os.Mkdir("/var/log/kube-ovn", 0o755) },
+		func() error { return errOnly(l.Run("/bin/mount", "-t", "tmpfs", "tmpfs", "/var/log")) },
+		func() error { return errOnly(l.Run("/bin/mkdir", "/var/log/kube-ovn")) },
 		func() error { return os.Symlink(fromRoot(source), binary) },
 	)
 }

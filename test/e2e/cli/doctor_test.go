@@ -34,7 +34,9 @@ func healthySpec() {
 		l.Given(kubeOVNController("--enable-lb=false"))
 		r := ovnlb("doctor", "--strict", "-o", "json")
 		Expect(r).To(exit(0))
-		Expect(decode[checkup](r).Passed).To(Equal(doctor.Checks()))
+		// This installation has no proxies.
+		applicable := slices.DeleteFunc(doctor.Checks(), func(c doctor.Check) bool { return slices.Contains(doctor.ProxyChecks(), c) })
+		Expect(decode[checkup](r).Passed).To(Equal(applicable))
 		Expect(ovnlb("doctor")).To(exit(0, `local-first +ipv6 +(keyed +northd ignores|native +northd honours) prefer_local_backend`))
 	})
 }
