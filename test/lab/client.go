@@ -160,10 +160,10 @@ func (h *Host) Open(request Request) (conn *Conn, err error) {
 	if request.FromPort != 0 {
 		return h.dial(request)
 	}
-	// Once the ports have gone round, one may still be held by an open connection to the same place.
+	// Once the ports have gone round, one may still be held by an open connection to the same place, or by a node's program.
 	for range maxHeldPorts {
 		request.FromPort = uint16(firstSourcePort + lastSourcePort.Add(1)%sourcePorts)
-		if conn, err = h.dial(request); !errors.Is(err, unix.EADDRNOTAVAIL) {
+		if conn, err = h.dial(request); !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.EADDRINUSE) {
 			break
 		}
 	}

@@ -199,5 +199,5 @@ func (r *ruleset) masquerade() {
 		// Masquerading would take the first interface's address. A UDP server that is not bound would then answer from that one.
 		r.add(translated, in(family, leavesByLoopback(), snatToDestination(family)))
 	}
-	r.add(translated, rule{&expr.Masq{FullyRandom: true}})
+	r.add(translated, masqueradeUDP(), rule{&expr.Masq{FullyRandom: true}})
 }

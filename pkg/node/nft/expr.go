@@ -153,6 +153,19 @@ func snatToDestination(scope host.Scope) rule {
 	}
 }
 
+// masqueradeUDP is "meta l4proto udp masquerade to :10000-65535". The range leaves out the ports of Geneve and VXLAN,
+// since Open vSwitch's userspace datapath would take an answer to one of those for a tunnel's packet.
+func masqueradeUDP() rule {
+	port := func(register uint32, number uint16) expr.Any {
+		return &expr.Immediate{Register: register, Data: binary.BigEndian.AppendUint16(nil, number)}
+	}
+	return rule{
+		loadMeta(expr.MetaKeyL4PROTO, keyRegister), equals([]byte{unix.IPPROTO_UDP}),
+		port(keyRegister, 10000), port(valueRegister, 65535),
+		&expr.Masq{ToPorts: true, RegProtoMin: keyRegister, RegProtoMax: valueRegister},
+	}
+}
+
 // Under affinity, a backend's ID must pass from one rule to the next. It rides in the priority of the connection's
 // first packet, where no other program looks for marks of its own, and is cleared before the packet leaves.
 

@@ -103,6 +103,16 @@ var _ = Describe("A node port", func() {
 			from(n3.Host, overlay.at(n1.JoinIPs)).Reaches(web1))
 	})
 
+	It("hides no UDP client behind a tunnel's port", func() {
+		requests := given(nodePort, web2).at(n3.IPs)
+		l.Await(from(client.Host, requests).Reaches(web2))
+		for _, request := range requests {
+			if request.FromPort = genevePort; request.Protocol == lab.UDP {
+				Verify(from(client.Host, Requests{request}).Reaches(web2))
+			}
+		}
+	})
+
 	It("answers on the chosen addresses only, and never on the loopback", func() {
 		s := given(nodePort, web1)
 		tcp := func(ips lab.Addrs) Requests { return Port80(ips).OnPort(s.at(ips)[0].To.Port()) }

@@ -118,6 +118,7 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 	for _, mode := range []lab.KubeProxyMode{lab.NFTables, lab.IPTables} {
 		It(fmt.Sprintf("migrate moves to kube-proxy in %s mode and off it again, and loses no connection", mode), func(ctx context.Context) {
 			s := given(nodePort, web1, web2)
+			occupyGenevePort(web1, web2)
 			traffic := l.NewTraffic()
 			// In nftables mode, kube-proxy has node ports only on a node's own address.
 			for host, requests := range map[*lab.Host]Requests{n3.Host: everyWay(s.clusterIPs), l.Remote: s.at(n1.IPs), client.Host: s.at(n2.IPs)} {
@@ -139,6 +140,23 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 		})
 	}
 })
+
+const genevePort = 6081
+
+// occupyGenevePort keeps kube-proxy from masquerading a UDP client to that port, as it otherwise does to one in 64,512.
+// The userspace datapath takes the answers to it for a tunnel's packets.
+func occupyGenevePort(backends ...*lab.Pod) {
+	GinkgoHelper()
+	for _, node := range l.Nodes {
+		for _, pod := range backends {
+			for _, ip := range pod.IPs {
+				request := lab.To(lab.UDP, ip, 80)
+				request.FromPort = genevePort
+				DeferCleanup(Must(node.Stream(request, 200*time.Millisecond)).Close)
+			}
+		}
+	}
+}
 
 func startMove(args ...string) *lab.Process {
 	GinkgoHelper()
