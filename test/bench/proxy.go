@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/ovnlb/ovnlb/test/lab"
 )
@@ -18,7 +21,8 @@ const (
 	probedApps = 10
 	// proxyChanges is few, since one can take kube-proxy many seconds.
 	proxyChanges = 5
-	rateWindow   = 2 * time.Second
+	// rateConnections is too few to use up the ports to which a proxy masquerades.
+	rateConnections = 10_000
 )
 
 // proxyFigures are those of one proxy, at one size.
@@ -79,7 +83,9 @@ func (r *proxyRig) listen() {
 	}))
 	go func() {
 		for conn, err := r.listener.Accept(); err == nil; conn, err = r.listener.Accept() {
-			_, _ = fmt.Fprint(conn, conn.LocalAddr().(*net.TCPAddr).IP) // Most clients do not wait for it.
+			_, _ = fmt.Fprintln(conn, conn.LocalAddr().(*net.TCPAddr).IP) // Most clients do not wait for it.
+			// The client closes first, so that no socket in TIME_WAIT stands in a later connection's way.
+			_, _ = io.Copy(io.Discard, conn)
 			_ = conn.Close()
 		}
 	}()
@@ -158,23 +164,24 @@ func (r *proxyRig) awaitLive(p *lab.Process, a app) {
 	})
 }
 
-// connectionRate opens and resets connections one after another, and returns the best rate of three windows.
+// connectionRate opens and resets connections one after another, and returns the best rate of five rounds.
 func (r *proxyRig) connectionRate() (best float64) {
 	probed := r.apps[:min(probedApps, len(r.apps))]
-	for range 3 {
-		made := 0
+	for range 5 {
 		check(r.node.Do(func() error {
-			for end := time.Now().Add(rateWindow); time.Now().Before(end); made++ {
+			check(netlink.ConntrackTableFlush(netlink.ConntrackTable))
+			began := time.Now()
+			for made := range rateConnections {
 				conn, err := net.DialTimeout("tcp4", probed[made%len(probed)].key(), 5*time.Second)
 				if err != nil {
 					return err
 				}
-				_ = conn.(*net.TCPConn).SetLinger(0) // The server may have closed it.
-				_ = conn.Close()
+				check(conn.(*net.TCPConn).SetLinger(0))
+				check(conn.Close())
 			}
+			best = max(best, rateConnections/time.Since(began).Seconds())
 			return nil
 		}))
-		best = max(best, float64(made)/rateWindow.Seconds())
 	}
 	return best
 }

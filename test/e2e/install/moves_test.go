@@ -63,7 +63,7 @@ func preflightSpecs(c *migration) {
 		l.Given(twin("same", "TCP", web...), twin("other", "UDP", web[0]), Service("near", "selector: {app: web}, internalTrafficPolicy: Local, "+HTTPPort))
 
 		out, _ := shell("kubectl ovnlb migrate --dry-run")
-		Expect(out).To(MatchRegexp(`Will change: Service/default/web: .* from node-1, node-2 will reach more backends\. .*TrafficDistribution: PreferSameNode`))
+		Expect(out).To(MatchRegexp(`Will change: Service/default/web: .* from node-1, node-2 will reach more backends\. .*trafficDistribution: PreferSameNode`))
 		Expect(out).To(MatchRegexp(`Will change: SwitchLBRule/same: .*cluster IP of Service/default/web.* same backends, without the rule's health checks.* a VIP or a port of its own`))
 		Expect(out).To(MatchRegexp(`1 blocker.\n  Blocker: SwitchLBRule/other: .* from other backends`))
 		Expect(out).To(MatchRegexp(`now:\n     - Service/default/kubernetes\n     - Service/default/near\n`))
