@@ -153,16 +153,14 @@ func snatToDestination(scope host.Scope) rule {
 	}
 }
 
-// masqueradeUDP is "meta l4proto udp masquerade to :10000-65535". The range leaves out the ports of Geneve and VXLAN,
-// since Open vSwitch's userspace datapath would take an answer to one of those for a tunnel's packet.
+// masqueradeUDP is "udp sport >= 10000 masquerade", which keeps the client's port unless that is taken. A random one
+// would now and then be Geneve's or VXLAN's, and Open vSwitch's userspace datapath takes the answers for a tunnel's packets.
 func masqueradeUDP() rule {
-	port := func(register uint32, number uint16) expr.Any {
-		return &expr.Immediate{Register: register, Data: binary.BigEndian.AppendUint16(nil, number)}
-	}
 	return rule{
 		loadMeta(expr.MetaKeyL4PROTO, keyRegister), equals([]byte{unix.IPPROTO_UDP}),
-		port(keyRegister, 10000), port(valueRegister, 65535),
-		&expr.Masq{ToPorts: true, RegProtoMin: keyRegister, RegProtoMax: valueRegister},
+		&expr.Payload{Base: expr.PayloadBaseTransportHeader, Len: 2, DestRegister: keyRegister},
+		&expr.Cmp{Op: expr.CmpOpGte, Register: keyRegister, Data: binary.BigEndian.AppendUint16(nil, 10000)},
+		&expr.Masq{},
 	}
 }
 

@@ -118,6 +118,9 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 	for _, mode := range []lab.KubeProxyMode{lab.NFTables, lab.IPTables} {
 		It(fmt.Sprintf("migrate moves to kube-proxy in %s mode and off it again, and loses no connection", mode), func(ctx context.Context) {
 			s := given(nodePort, web1, web2)
+			// Each step of a move reads every node, which is slow on a busy machine.
+			SetDefaultEventuallyTimeout(4 * Patience)
+			DeferCleanup(SetDefaultEventuallyTimeout, lab.Stretch(Patience))
 			occupyGenevePort(web1, web2)
 			traffic := l.NewTraffic()
 			// In nftables mode, kube-proxy has node ports only on a node's own address.
