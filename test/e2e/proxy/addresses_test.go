@@ -59,7 +59,7 @@ var _ = Describe("A host", func() {
 })
 
 var _ = Describe("A node port", func() {
-	It("under Cluster takes outside hosts, pods and other nodes to every kind of backend", Label("kernel"), func() {
+	It("under Cluster takes outside hosts, pods and other nodes to every kind of backend", func() {
 		for _, pod := range everyKindOfBackend() {
 			var checks []Check
 			s := given(nodePort, pod)

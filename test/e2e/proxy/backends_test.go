@@ -103,7 +103,7 @@ var _ = Describe("Affinity on a host", func() {
 	const affinity = "sessionAffinity: ClientIP"
 	serverOf := func(host *lab.Host, request lab.Request) string { return host.Connect(request).Server }
 
-	It("holds a client while its backend is usable, across changes, a restart and a repair", Label("kernel"), func() {
+	It("holds a client while its backend is usable, across changes, a restart and a repair", func() {
 		all := []*lab.Pod{web1, twin, web2}
 		s := given(nodePort+", "+affinity, all...)
 		l.Await(From(n3.Host, everyWay(s.clusterIPs)).SticksToOneOf(all...), From(l.Outside, s.at(lan.NodeIPs(n3))).SticksToOneOf(all...))
