@@ -50,6 +50,7 @@ export OVNLB_SEED = $(SEED)
 # The suites that hold ovnlb to a deadline mostly wait, so the tests without packets take what they leave of the cores.
 # An emulated guest keeps one core busy.
 test: export OVNLB_SHORT = 1
+test: export RAPID_CHECKS = 25
 test: setup setup-tools setup-kernel ## Run the tests under the race detector, but for those of test-long
 	@$(MAKE) $(steps) timed-build-test-image
 	@$(MAKE) $(steps) timed-test-e2e-pool
@@ -59,7 +60,7 @@ test: setup setup-tools setup-kernel ## Run the tests under the race detector, b
 test-long: setup setup-tools setup-kernel build-test-image ## Run what test leaves out to save time
 	$(call run-suites,2,./test/e2e/install ./test/e2e/proxy) -ginkgo.label-filter=long
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality)
-	@$(MAKE) $(steps) test-kernel
+	@$(MAKE) $(steps) test-unit test-kernel
 
 steps = --no-print-directory --keep-going --output-sync=target
 
