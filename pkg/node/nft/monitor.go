@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"slices"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
@@ -29,18 +28,32 @@ func watchOthers(own *netlink.Conn, changed func()) (*netlink.Conn, error) {
 	if err := errors.Join(monitor.SetBPF(filter), monitor.SetReadBuffer(monitorBuffer), monitor.JoinGroup(unix.NFNLGRP_NFTABLES)); err != nil {
 		return nil, errors.Join(err, monitor.Close())
 	}
-	go func() {
-		for {
-			notices, err := monitor.Receive()
-			if err != nil && !errors.Is(err, unix.ENOBUFS) {
-				return
-			}
-			if err != nil || slices.ContainsFunc(notices, isAboutOurTable) {
+	go follow(monitor, changed)
+	return monitor, nil
+}
+
+// endOfTransaction is the type of the notice that follows each transaction's others.
+const endOfTransaction = unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_NEWGEN
+
+// follow calls changed once for each transaction that touches our table. A large one's notices take several reads.
+func follow(monitor *netlink.Conn, changed func()) {
+	touched := false
+	for {
+		notices, err := monitor.Receive()
+		if errors.Is(err, unix.ENOBUFS) {
+			changed()
+		} else if err != nil {
+			return
+		}
+		for _, notice := range notices {
+			if notice.Header.Type != endOfTransaction {
+				touched = touched || isAboutOurTable(notice)
+			} else if touched {
+				touched = false
 				changed()
 			}
 		}
-	}()
-	return monitor, nil
+	}
 }
 
 // allBut returns a filter that drops the notices of one socket's transactions. They have its port in their header.

@@ -63,12 +63,12 @@ var _ = Describe("The table", func() {
 			"flush ruleset", "flush table inet ovnlb", "flush map inet ovnlb ip4-backends-1", "insert rule inet ovnlb output drop",
 			fmt.Sprintf("delete element inet ovnlb ip4-frontends { %s . tcp . 80 }", s.clusterIPs.V4()), "add table inet ovnlb { flags dormant; }",
 		}
-		for _, damage := range damages {
+		for i, damage := range damages {
 			Must(n3.NFT(damage))
 			Eventually(func() string { return n3.Connect(Port80(s.clusterIPs)[0].Within(100 * time.Millisecond)).Server }, 2*time.Second).Should(Equal(web1.Name), damage)
 			Verify(served())
+			Eventually(repairs).Should(BeEquivalentTo(int(before)+i+1), damage)
 		}
-		Expect(repairs()).To(BeEquivalentTo(int(before) + len(damages)))
 	})
 
 	It("stays while the proxy is stopped, or cannot read all that it needs", func() {
