@@ -72,6 +72,29 @@ var _ = Describe("A MetalLB address", func() {
 			}
 		})
 
+		It("keeps a busy connection across a restart of ovn-controller, given ovn-monitor-all", func() {
+			Must(n1.VSCtl("set", "Open_vSwitch", ".", "external_ids:ovn-monitor-all=true"))
+			DeferCleanup(func() { Must(n1.VSCtl("remove", "Open_vSwitch", ".", "external_ids", "ovn-monitor-all")) })
+			for _, n := range []*network{u2o, plain} {
+				a, pod := n.expose(n1, ""), n.pods[0]
+				l.Await(n.serves(a, pod))
+				var open []*lab.Conn
+				for _, request := range Port80(a.IPs).As(n.Outside) {
+					open = append(open, Must(l.Outside.Open(request.Within(lab.Stretch(10*time.Second)))))
+					DeferCleanup(open[len(open)-1].Close)
+				}
+				Do(n1.OVNController.Restart())
+				synced := make(chan error, 1)
+				go func() { synced <- l.Sync() }()
+				// Sync has a deadline of its own.
+				for len(synced) == 0 {
+					Expect(open).To(HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", pod.Name))))
+				}
+				Do(<-synced)
+				Expect(open).To(HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", pod.Name))))
+			}
+		})
+
 		It("is served on a plain underlay that is also a VPC's external Subnet", func() {
 			Do(l.AddVPC("neighbour"))
 			Must(plain.AddGateway("neighbour", n3))
