@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -112,12 +113,24 @@ func (l *Lab) AddPods(specs ...PodSpec) ([]*Pod, error) {
 	err := inOrder(
 		func() error { return together(boot...) },
 		func() error { return l.awaitPorts(pods...) },
+		func() error { return l.floodTo(pods) },
 		func() error { return together(start...) },
 	)
 	if err != nil {
 		return nil, fmt.Errorf("adding pods: %w", err)
 	}
 	return pods, nil
+}
+
+// floodTo makes sure that the LAN's ARP requests reach new pods on an underlay. A northd from before July 2026 leaves a
+// port out of the flood groups if it comes together with a change of any ACL, until it next recomputes everything.
+func (l *Lab) floodTo(pods []*Pod) error {
+	for _, p := range pods {
+		if slices.ContainsFunc(p.Interfaces, func(i *Interface) bool { return i.Subnet.Provider != "" }) {
+			return errOnly(l.AppCtl(l.Northd, "inc-engine/recompute"))
+		}
+	}
+	return nil
 }
 
 func (l *Lab) newPod(spec PodSpec) (p *Pod, err error) {
