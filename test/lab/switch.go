@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
 )
@@ -29,7 +30,8 @@ func (l *Lab) startSwitch(name string, ns *namespace) (*Switch, error) {
 	s.OVSDB.ready = func() error { return localMachine{}.reach(Socket{"unix", socket}) }
 	argv := append([]string{l.Program("ovs-vswitchd"), "unix:" + socket, "--pidfile", "--overwrite-pidfile"}, ovsLogging...)
 	if !InKernel() {
-		argv = append(argv, "--disable-system")
+		// Every packet passes this process, so a busy machine must not keep it waiting. ovs-ctl gives it the same priority.
+		argv = slices.Concat([]string{"/usr/bin/nice", "--adjustment=-10"}, argv, []string{"--disable-system"})
 	}
 	if l.options.DummyDatapath {
 		argv = append(argv, "--enable-dummy")
