@@ -61,6 +61,7 @@ test-long: setup setup-tools setup-kernel build-test-image ## Run what test leav
 	$(call run-suites,2,./test/e2e/install ./test/e2e/proxy) -ginkgo.label-filter=long
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality)
 	@$(MAKE) $(steps) test-unit test-kernel
+	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,./test/e2e/proxy) -ginkgo.label-filter=ipvs -timeout=1h
 
 steps = --no-print-directory --keep-going --output-sync=target
 

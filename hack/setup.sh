@@ -21,7 +21,9 @@ set -euo pipefail
 readonly KUBE_VERSION=1.34.3 HELM_VERSION=3.19.0 LINT_VERSION=2.12.2 ACTIONLINT_VERSION=1.7.12
 readonly STABLE_SUITE=trixie NEWEST_SUITE=sid
 readonly GUEST_MODULES=(virtio_pci virtio_net 9pnet_virtio 9p overlay crc32c_generic veth openvswitch vport-geneve nf_conntrack_netlink sctp
-	nft_chain_nat nft_ct nft_fib_inet nft_hash nft_masq nft_nat nft_numgen nft_reject_inet)
+	nft_chain_nat nft_ct nft_fib_inet nft_hash nft_masq nft_nat nft_numgen nft_reject_inet
+	dummy tcp_diag ip_vs_rr ip_set_bitmap_port ip_set_hash_{ip,ipport,ipportip,ipportnet} nft_compat nft_limit ipt_REJECT ip6t_REJECT
+	xt_{addrtype,comment,conntrack,mark,MASQUERADE,set,tcpudp})
 readonly KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 readonly CACHE=${OVNLB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ovnlb}
 readonly SUITE=${OVN_SUITE:-trixie}
@@ -177,9 +179,9 @@ setup_kubernetes() {
 setup_nft() {
 	local dir=$CACHE/nftables
 	PATH=$PATH:/usr/sbin need iptables iptables
-	[[ -e $dir/done ]] && return
-	unpack "$STABLE_SUITE" "$dir" nftables
-	wrap "$dir" nft
+	[[ -e $dir/done && -e $dir/bin/ipset ]] && return
+	unpack "$STABLE_SUITE" "$dir" nftables ipset
+	wrap "$dir" nft ipset
 	touch "$dir/done"
 }
 

@@ -21,6 +21,8 @@ func proxyMain(args []string) int {
 	switch {
 	case len(args) > 0 && args[0] == "cleanup":
 		return runCleanup("proxy cleanup", "Remove ovnlb's nftables table, and no other. Stop the proxy first.", args[1:], nil, removeTable)
+	case len(args) == 1 && args[0] == "leave-ipvs":
+		return exitStatus("proxy leave-ipvs", proxy.LeaveIPVS())
 	case len(args) > 0 && args[0] == "status":
 		return exitStatus("proxy status", printStatus(args[1:]))
 	}
@@ -29,7 +31,7 @@ func proxyMain(args []string) int {
 }
 
 func runProxy(ctx context.Context, settings *config.Proxy) error {
-	serve.DefaultGCPercent(50)
+	serve.DefaultGCPercent(25)
 	serve.SampleHeap(settings.EnablePprof)
 	if _, err := nft.Exists(); err != nil {
 		return err

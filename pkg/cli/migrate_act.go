@@ -31,6 +31,8 @@ func (m *migrator) act(ctx context.Context, action migrate.Action, o *observatio
 		return o.finder.Stop(ctx, o.controller)
 	case migrate.RemoveOurRows:
 		return m.cleanup(ctx, cleanupOptions{yes: true, keepGenerated: true, quiet: true})
+	case migrate.LeaveIPVS:
+		return o.finder.LeaveIPVS(ctx, migrate.NodesWithIPVSSources(o.State))
 	case migrate.CleanUpKubeProxy:
 		return o.finder.CleanUpKubeProxy(ctx, o.kubeProxy, migrate.NodesToClean(o.State), o.cleanupPods)
 	case migrate.RemoveTables:

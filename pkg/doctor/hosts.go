@@ -8,7 +8,9 @@ type Host struct {
 	KubeProxyRuns, KubeProxySynced bool
 	KubeProxyMode                  string
 	// KubeProxyRules names what kube-proxy has in the kernel, whether or not it runs.
-	KubeProxyRules  []string
+	KubeProxyRules []string
+	// These are as in host.Status.
+	IPVSSources     bool
 	IPVSConnections int
 	// Dropping names the chains that would drop what ovnlb's proxy forwards.
 	Dropping []string

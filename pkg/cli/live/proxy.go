@@ -61,6 +61,22 @@ func (f *Finder) HostStatus(ctx context.Context, proxy *corev1.Pod, addresses ..
 	return status, nil
 }
 
+// LeaveIPVS has the proxies of some nodes keep new connections from depending on kube-proxy's IPVS mode.
+func (f *Finder) LeaveIPVS(ctx context.Context, nodes []string) error {
+	proxies, err := f.ProxyPods(ctx)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, node := range nodes {
+		if proxy := proxies[node]; proxy != nil {
+			_, err := f.run(ctx, proxy, "proxy", []string{"ovnlb-daemon", "proxy", "leave-ipvs"})
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
 // Hosts inspects the nodes. A node that could not be asked is left out, and the error says why.
 func (f *Finder) Hosts(ctx context.Context, nodes []lb.Node) (map[string]doctor.Host, error) {
 	proxies, proxiesErr := f.ProxyPods(ctx)
@@ -99,7 +115,7 @@ func (f *Finder) readStatus(ctx context.Context, proxy *corev1.Pod, h *doctor.Ho
 	if err != nil {
 		return err
 	}
-	h.HasTable, h.IPVSConnections = status.HasTable, status.IPVSConnections
+	h.HasTable, h.IPVSSources, h.IPVSConnections = status.HasTable, status.IPVSSources, status.IPVSConnections
 	h.KubeProxyRuns = h.KubeProxyRuns || status.KubeProxyMode != ""
 	h.KubeProxyMode, h.KubeProxySynced = status.KubeProxyMode, status.KubeProxySynced
 	h.KubeProxyRules = append(h.KubeProxyRules, status.KubeProxyRules...)

@@ -36,6 +36,7 @@ func OffKubeProxy() Migration {
 	return Migration{Preflight: preflightOffKubeProxy, NextSteps: done, Steps: []Step{
 		{Title: "Run ovnlb's proxy beside kube-proxy", Pending: lackingProxy, Instructions: howToReplace(true), Undo: back},
 		{Title: "Stop kube-proxy", Pending: runningKubeProxy, Instructions: howToStopKubeProxy, Undo: back},
+		{Title: "Keep new connections from depending on IPVS", Pending: NodesWithIPVSSources, Action: LeaveIPVS, Undo: back},
 		{Title: "Let the connections through IPVS end", Pending: openThroughIPVS, Instructions: howToEndIPVS, Undo: back},
 		{Title: "Remove the rules that kube-proxy has left", Pending: leftByKubeProxy, Action: CleanUpKubeProxy, Instructions: howToCleanUp, Undo: back},
 		{Title: "See that every node reaches the API server's Service", Pending: lackingProxy, Undo: back},
@@ -101,12 +102,18 @@ func howToStartKubeProxy(s *State) string {
 	return selectNoNode(s.Proxies.KubeProxy, "null")
 }
 
+// NodesWithIPVSSources returns those whose own new connections would break when kube-proxy's IPVS addresses go.
+func NodesWithIPVSSources(s *State) []string {
+	return s.NodesWhere(func(h doctor.Host) bool { return h.IPVSSources })
+}
+
 func openThroughIPVS(s *State) []string {
 	return labelled("open connections on ", s.NodesWhere(func(h doctor.Host) bool { return h.IPVSConnections > 0 && !s.Proxies.AbandonIPVS }))
 }
 
 func howToEndIPVS(*State) string {
-	return "The next step would reset them. ipvsadm --list --connection shows them on a node. Restart their clients, or go on with --force."
+	return "The next step would reset them. On a node, ipvsadm --list --connection shows them, and ss --tcp those from a Service's address. " +
+		"Restart their clients, or go on with --force."
 }
 
 // NodesToClean returns those on which kube-proxy has left rules.

@@ -10,7 +10,6 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/lb"
 )
 
-// The lab has no IPVS, so only this shows that mode's step.
 func TestKubeProxysRulesStayWhileIPVSHasConnections(t *testing.T) {
 	g, objects := NewWithT(t), cluster.NewState(cluster.Options{})
 	objects.Put(&cluster.Node{Node: lb.Node{Name: "node-1"}}, nil)

@@ -77,6 +77,7 @@ const (
 	TouchServices
 	StopOvnlb
 	RemoveOurRows
+	LeaveIPVS
 	CleanUpKubeProxy
 	RemoveTables
 )

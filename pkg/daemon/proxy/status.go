@@ -1,13 +1,10 @@
 package proxy
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"maps"
-	"net"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -16,9 +13,6 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/node/host"
 	"github.com/ovnlb/ovnlb/pkg/node/nft"
 )
-
-// ipvsLink has the Services' addresses in kube-proxy's IPVS mode.
-const ipvsLink = "kube-ipvs0"
 
 // ReadStatus asks the kernel, and not the running proxy. It reads the table's contents only if addresses has any.
 func ReadStatus(ctx context.Context, addresses []lb.Address) (*host.Status, error) {
@@ -30,10 +24,8 @@ func ReadStatus(ctx context.Context, addresses []lb.Address) (*host.Status, erro
 	if mode := askKubeProxy(ctx, "/proxyMode"); slices.Contains([]string{"iptables", "ipvs", "nftables"}, mode) {
 		status.KubeProxyMode, status.KubeProxySynced = mode, hasSynced(askKubeProxy(ctx, "/metrics"))
 	}
-	if _, err := net.InterfaceByName(ipvsLink); err == nil {
-		status.KubeProxyRules = append(status.KubeProxyRules, "link "+ipvsLink)
-		connections, _ := os.ReadFile("/proc/net/ip_vs_conn") // A kernel without IPVS has no such file.
-		status.IPVSConnections = bytes.Count(connections, []byte(" ESTABLISHED "))
+	if err := readIPVS(status); err != nil {
+		return nil, err
 	}
 	if status.HasTable, err = nft.Exists(); err != nil || len(addresses) == 0 {
 		return status, err

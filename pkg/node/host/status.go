@@ -14,7 +14,9 @@ type Status struct {
 	KubeProxySynced bool `json:"kubeProxySynced,omitempty"`
 	// KubeProxyRules names what kube-proxy has put in the kernel, apart from iptables.
 	KubeProxyRules []string `json:"kubeProxyRules,omitempty"`
-	// IPVSConnections counts the established connections that IPVS forwards.
+	// IPVSSources means that the node's new connections to a Service still get that Service's address as their source.
+	IPVSSources bool `json:"ipvsSources,omitempty"`
+	// IPVSConnections is above zero while IPVS forwards an established connection, or one has such a source.
 	IPVSConnections int `json:"ipvsConnections,omitempty"`
 	// DroppingChains names the chains that drop forwarded packets by default, and do not accept those with MarkBalanced.
 	DroppingChains []string `json:"droppingChains,omitempty"`

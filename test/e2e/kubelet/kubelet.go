@@ -42,11 +42,13 @@ type Kubelet struct {
 // The first ovn-central is one that cannot be used, as a Raft follower cannot.
 func Start(l *lab.Lab) *Kubelet {
 	k := &Kubelet{lab: l, programs: linkPrograms(l)}
-	server := httptest.NewTLSServer(k)
+	address := lab.AddressForControlPlane().String()
+	server := &httptest.Server{Listener: h.Must(net.Listen("tcp4", address+":0")), Config: &http.Server{Handler: k}}
+	server.StartTLS()
 	ginkgo.DeferCleanup(server.Close)
 	// The lab's API server looks for a kubelet at the node's InternalDNS address.
-	patch := fmt.Appendf(nil, `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "InternalDNS", "address": "127.0.0.1"}},
-		{"op": "add", "path": "/status/daemonEndpoints", "value": {"kubeletEndpoint": {"Port": %d}}}]`, server.Listener.Addr().(*net.TCPAddr).Port)
+	patch := fmt.Appendf(nil, `[{"op": "add", "path": "/status/addresses/-", "value": {"type": "InternalDNS", "address": %q}},
+		{"op": "add", "path": "/status/daemonEndpoints", "value": {"kubeletEndpoint": {"Port": %d}}}]`, address, server.Listener.Addr().(*net.TCPAddr).Port)
 	for _, node := range l.Nodes {
 		h.Must(l.Kube.CoreV1().Nodes().Patch(context.Background(), node.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, "status"))
 		AddPod(l, "kube-ovn-cni-"+node.Name, "cni-server", node, map[string]string{"app": "kube-ovn-cni"})

@@ -1,14 +1,18 @@
 package proxy_test
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"regexp"
+	"sync"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	. "github.com/ovnlb/ovnlb/test/e2e/harness"
 	"github.com/ovnlb/ovnlb/test/lab"
@@ -134,5 +138,41 @@ var _ = Describe("The table", func() {
 		Do(err)
 		manual := string(Must(os.ReadFile(lab.RepoPath("docs", "kube-proxy.md"))))
 		Expect(names("(?m)^\\| `(ovnlb_\\w+)`", manual)).To(ConsistOf(names(`# TYPE (ovnlb_proxy_\w+)`, live)))
+	})
+})
+
+var _ = Describe("A node that has the Services' addresses on kube-ipvs0", func() {
+	It("is told to give new connections a source that outlasts that link, and counts those that have none", func() {
+		s := given("", web1)
+		// A veth stands for kube-proxy's dummy link, which not every kernel has.
+		link := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "kube-ipvs0"}, PeerName: "ipvs-peer"}
+		Do(n3.Do(func() error {
+			errs := []error{netlink.LinkAdd(link), netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: link.PeerName}})}
+			for _, ip := range s.clusterIPs {
+				errs = append(errs, netlink.AddrAdd(link, &netlink.Addr{IPNet: netlink.NewIPNet(ip.AsSlice()), Flags: unix.IFA_F_NODAD}))
+			}
+			return errors.Join(errs...)
+		}))
+		removeLink := sync.OnceValue(func() error { return n3.Do(func() error { return netlink.LinkDel(link) }) })
+		DeferCleanup(removeLink)
+		l.Await(from(n3.Host, Port80(s.clusterIPs)).Reaches(web1))
+		open := func() (conns []*lab.Conn) {
+			for _, request := range Port80(s.clusterIPs) {
+				conns = append(conns, Must(n3.Open(request)))
+				DeferCleanup(conns[len(conns)-1].Close)
+			}
+			return conns
+		}
+		answered := HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", web1.Name)))
+
+		before := open()
+		Expect(n3.RunProxy("status")).To(ContainSubstring(`"ipvsSources":true,"ipvsConnections":2`))
+		Must(n3.RunProxy("leave-ipvs"))
+		after := open()
+		Expect(n3.RunProxy("status")).To(And(ContainSubstring(`"ipvsConnections":2`), Not(ContainSubstring("ipvsSources"))))
+		Expect(before).To(answered)
+		Do(removeLink())
+		Expect(append(after, open()...)).To(answered)
+		Expect(before[0].Ask().Server).To(BeEmpty())
 	})
 })

@@ -134,7 +134,9 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 			traffic.Add(n2.Host, Port80(s.clusterIPs), web1, web2)
 			gone := given("", twin)
 			l.Await(from(n3.Host, Port80(gone.clusterIPs)).Reaches(twin))
-			moveOffKubeProxy(ctx, func() { Do(l.Kube.CoreV1().Services("default").Delete(ctx, gone.name, metav1.DeleteOptions{})) })
+			moveOffKubeProxy(ctx, func(*lab.Process) {
+				Do(l.Kube.CoreV1().Services("default").Delete(ctx, gone.name, metav1.DeleteOptions{}))
+			})
 			traffic.ExpectNoLoss()
 			Verify(from(n3.Host, Port80(gone.clusterIPs)).Misses(twin))
 			Expect(tool("doctor")).To(MatchRegexp(`ok +two-proxies`))
@@ -142,6 +144,45 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 			AddReportEntry("requests answered, with no connection lost", traffic.Total())
 		})
 	}
+
+	It("migrate moves to kube-proxy in IPVS mode and off it again, and waits for the connections that depend on it", Label("ipvs"), func(ctx context.Context) {
+		if !lab.InKernel() {
+			Skip("needs the guest's kernel: make test-long")
+		}
+		s := given(nodePort, web1)
+		SetDefaultEventuallyTimeout(lab.Stretch(4 * Patience))
+		DeferCleanup(SetDefaultEventuallyTimeout, lab.Stretch(Patience))
+		clients := map[*lab.Host]Requests{n3.Host: Port80(s.clusterIPs), l.Remote: s.at(n1.IPs)}
+		open := func() (conns []*lab.Conn) {
+			for host, requests := range clients {
+				l.Await(From(host, requests).Briefly().Reaches(web1))
+				for _, request := range requests {
+					if request.Protocol == lab.TCP {
+						conns = append(conns, Must(host.Open(request.Within(lab.Stretch(Patience)))))
+					}
+				}
+			}
+			return conns
+		}
+		answered := HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", web1.Name)))
+
+		before := open()
+		moveToKubeProxy(lab.IPVS)
+		throughIPVS := open()
+		Expect(before).To(answered)
+
+		var afterwards []*lab.Conn
+		moveOffKubeProxy(ctx, func(move *lab.Process) {
+			Eventually(move.Log).Should(ContainSubstring("The next step would reset them"))
+			afterwards = open()
+			Expect(throughIPVS).To(answered)
+			for _, conn := range throughIPVS {
+				Do(conn.Close())
+			}
+		})
+		Expect(slices.Concat(before, afterwards, open())).To(answered)
+		Expect(tool("doctor")).To(MatchRegexp(`ok +two-proxies`))
+	})
 })
 
 const genevePort = 6081
@@ -210,7 +251,7 @@ func moveToKubeProxy(mode lab.KubeProxyMode) {
 }
 
 // moveOffKubeProxy calls whileStopped when kube-proxy has stopped, and its rules are still there.
-func moveOffKubeProxy(ctx context.Context, whileStopped func()) {
+func moveOffKubeProxy(ctx context.Context, whileStopped func(move *lab.Process)) {
 	GinkgoHelper()
 	move := startMove()
 	Eventually(move.Log).Should(ContainSubstring("--set kubeProxyReplacement=true"))
@@ -224,7 +265,7 @@ func moveOffKubeProxy(ctx context.Context, whileStopped func()) {
 	for _, node := range l.Nodes {
 		Do(node.KubeProxy.Stop())
 	}
-	whileStopped()
+	whileStopped(move)
 	Expect(tool("doctor")).To(MatchRegexp(`error +two-proxies: kube-proxy has left its rules on node node-1, node-2, node-3`))
 
 	Eventually(func() string {
