@@ -59,6 +59,12 @@ func (l *Lab) linkKubeProxy() error {
 	if err != nil {
 		return err
 	}
+	if InKernel() {
+		// kube-proxy's cleanup passes over IPVS unless modprobe succeeds. The guest has loaded all its modules at its start.
+		if err := os.Symlink("/bin/true", l.Program("modprobe")); err != nil {
+			return err
+		}
+	}
 	return errors.Join(
 		l.link([]string{"kube-proxy"}, kubernetesDirs(cache)),
 		l.link([]string{"nft", "ipset"}, []string{filepath.Join(cache, "nftables", "bin")}),

@@ -282,8 +282,12 @@ func runCleanupPods(ctx context.Context) {
 	for _, pod := range Must(pods.List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Pending"})).Items {
 		if container := pod.Spec.Containers[0]; container.Image == "kube-proxy" {
 			node := l.Nodes[slices.IndexFunc(l.Nodes, func(n *lab.Node) bool { return n.Name == pod.Spec.NodeName })]
-			Must(node.Run(container.Command[0], container.Command[1:]...))
 			pod.Status.Phase = corev1.PodSucceeded
+			// After IPVS mode it fails, since it first tries to remove chains that it is still using.
+			if _, err := node.Run(container.Command[0], container.Command[1:]...); err != nil {
+				GinkgoWriter.Println(err)
+				pod.Status.Phase = corev1.PodFailed
+			}
 			Must(pods.UpdateStatus(ctx, &pod, metav1.UpdateOptions{}))
 		}
 	}
