@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,32 +23,35 @@ const (
 	// proxyChanges is few, since one can take kube-proxy many seconds.
 	proxyChanges = 5
 	// rateConnections is too few to use up the ports to which a proxy masquerades.
-	rateConnections = 10_000
+	rateConnections = 2000
+	rateRounds      = 31
 )
 
 // proxyFigures are those of one proxy, at one size.
 type proxyFigures struct {
 	startCPU, startTime, changeCPU time.Duration
 	live                           samples
-	peakMiB, rate                  float64
+	peakMiB, rate, connectionCost  float64
 }
 
 // proxyRig is one node, and the Services that its host is to serve.
 type proxyRig struct {
 	api
-	node *lab.Node
-	apps []app
-	// listener stands for the backends of the probed apps. They are on the node itself, so no switch is measured.
-	listener net.Listener
-	changes  int
+	node    *lab.Node
+	apps    []app
+	changes int
 }
 
 // benchProxy runs ovnlb's proxy, and kube-proxy in two modes, one after another on the same node and the same objects.
 func benchProxy(s *settings) {
 	withLab(lab.Options{ServiceCIDR: serviceCIDR}, func(l *lab.Lab) {
 		r := &proxyRig{api: newAPI(l), node: l.Nodes[0]}
-		r.listen()
-		defer r.listener.Close() //nolint:errcheck // The figures are printed by then.
+		// This is kube-proxy's best case. The iptables 1.8.9 that writes nftables had not loaded 10,000 Services after 13 minutes.
+		check(l.UseLegacyIPTables())
+		// The backends of the probed apps are on the node itself, so no switch is measured.
+		check(r.node.AddLocalRange(netip.MustParsePrefix("203.0.113.0/24")))
+		defer listenOn(r.node.Host).Close() //nolint:errcheck // The figures are printed by then.
+		defer listenOn(l.Remote).Close()    //nolint:errcheck // Likewise.
 		var changeCosts []time.Duration
 		for _, size := range []int{s.services / 10, s.services} {
 			r.grow(size)
@@ -65,7 +69,7 @@ func benchProxy(s *settings) {
 				bound("CPU for a start, over the better mode's", ratio(ours.startCPU, min(nftables.startCPU, iptables.startCPU)), 0.33, "x")
 				bound("CPU for a change, over the better mode's", ratio(ours.changeCPU, min(nftables.changeCPU, iptables.changeCPU)), 0.1, "x")
 				bound("Peak memory", ours.peakMiB, 120, " MiB")
-				bound("Time for a new connection, over the better mode's", max(nftables.rate, iptables.rate)/ours.rate, 1, "x")
+				bound("Time for a new connection, over the better mode's", ours.connectionCost/min(nftables.connectionCost, iptables.connectionCost), 1, "x")
 			}
 		}
 		figure("CPU for a change, with ten times the Services", "%.2fx", ratio(changeCosts[1], changeCosts[0]))
@@ -75,20 +79,20 @@ func benchProxy(s *settings) {
 // probedBackend is an address on the node's loopback.
 func probedBackend(n int) netip.Addr { return offset("203.0.113.1", n) }
 
-func (r *proxyRig) listen() {
-	check(r.node.AddLocalRange(netip.MustParsePrefix("203.0.113.0/24")))
-	check(r.node.Do(func() (err error) {
-		r.listener, err = net.Listen("tcp4", ":8080")
+func listenOn(host *lab.Host) (listener net.Listener) {
+	check(host.Do(func() (err error) {
+		listener, err = net.Listen("tcp4", ":8080")
 		return err
 	}))
 	go func() {
-		for conn, err := r.listener.Accept(); err == nil; conn, err = r.listener.Accept() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			_, _ = fmt.Fprintln(conn, conn.LocalAddr().(*net.TCPAddr).IP) // Most clients do not wait for it.
 			// The client closes first, so that no socket in TIME_WAIT stands in a later connection's way.
 			_, _ = io.Copy(io.Discard, conn)
 			_ = conn.Close()
 		}
 	}()
+	return listener
 }
 
 func (r *proxyRig) grow(size int) {
@@ -114,6 +118,12 @@ func probedPods(a app, n int) []pod {
 // measure runs one proxy from a node with no rules, and prints its figures.
 func (r *proxyRig) measure(name string, start func() *lab.Process) (f proxyFigures) {
 	must(r.node.NFT("flush", "ruleset"))
+	if r.node.KubeProxy != nil {
+		for _, table := range []string{"nat", "filter"} {
+			must(r.node.Run("iptables", "--table", table, "--flush"))
+			must(r.node.Run("iptables", "--table", table, "--delete-chain"))
+		}
+	}
 	quiesce(r.Lab, 300*time.Millisecond)
 	began := time.Now()
 	p := start()
@@ -134,13 +144,14 @@ func (r *proxyRig) measure(name string, start func() *lab.Process) (f proxyFigur
 		f.live = append(f.live, time.Since(began))
 		f.changeCPU = (settledCPU(p) - before) / proxyChanges
 	}
-	f.rate, f.peakMiB = r.connectionRate(), peakMiB(p)
+	f.rate, f.connectionCost = r.connectionRate()
+	f.peakMiB = peakMiB(p)
 	check(p.Kill())
 
 	figure(name+": start", "%s of CPU, live after %s", short(f.startCPU), short(f.startTime))
 	figure(name+": one change", "%s of CPU, live after %v", short(f.changeCPU), f.live)
 	figure(name+": peak memory", "%.0f MiB, and %.0f MiB in a program that it runs", f.peakMiB, helperMiB)
-	figure(name+": new connections", "%.0f a second", f.rate)
+	figure(name+": new connections", "%.0f a second, each %.2f times as long as with no proxy", f.rate, f.connectionCost)
 	return f
 }
 
@@ -164,26 +175,40 @@ func (r *proxyRig) awaitLive(p *lab.Process, a app) {
 	})
 }
 
-// connectionRate opens and resets connections one after another, and returns the best rate of five rounds.
-func (r *proxyRig) connectionRate() (best float64) {
-	probed := r.apps[:min(probedApps, len(r.apps))]
-	for range 5 {
-		check(r.node.Do(func() error {
-			check(netlink.ConntrackTableFlush(netlink.ConntrackTable))
-			began := time.Now()
-			for made := range rateConnections {
-				conn, err := net.DialTimeout("tcp4", probed[made%len(probed)].key(), 5*time.Second)
-				if err != nil {
-					return err
-				}
-				check(conn.(*net.TCPConn).SetLinger(0))
-				check(conn.Close())
-			}
-			best = max(best, rateConnections/time.Since(began).Seconds())
-			return nil
-		}))
+// connectionRate returns the node's connections a second, and how many times as long one takes as on a host with no rules.
+// The machine's speed drifts by more than the proxies differ, so short rounds alternate between the two hosts.
+func (r *proxyRig) connectionRate() (rate, cost float64) {
+	var vips []string
+	for _, a := range r.apps[:min(probedApps, len(r.apps))] {
+		vips = append(vips, a.key())
 	}
-	return best
+	var rates, costs []float64
+	for range rateRounds {
+		balanced, direct := timeConnections(r.node.Host, vips), timeConnections(r.Remote, []string{"127.0.0.1:8080"})
+		rates, costs = append(rates, rateConnections/balanced.Seconds()), append(costs, ratio(balanced, direct))
+	}
+	slices.Sort(rates)
+	slices.Sort(costs)
+	return rates[rateRounds/2], costs[rateRounds/2]
+}
+
+// timeConnections opens and resets connections one after another.
+func timeConnections(from *lab.Host, addresses []string) (took time.Duration) {
+	check(from.Do(func() error {
+		check(netlink.ConntrackTableFlush(netlink.ConntrackTable))
+		began := time.Now()
+		for made := range rateConnections {
+			conn, err := net.DialTimeout("tcp4", addresses[made%len(addresses)], 5*time.Second)
+			if err != nil {
+				return err
+			}
+			check(conn.(*net.TCPConn).SetLinger(0))
+			check(conn.Close())
+		}
+		took = time.Since(began)
+		return nil
+	}))
+	return took
 }
 
 // settledCPU waits until a program has been idle for longer than kube-proxy's least time between syncs.
