@@ -73,6 +73,10 @@ func (l *Lab) startKubernetes() error {
 	return inOrder(l.Etcd.Start, l.APIServer.Start, l.installChosenCRDs, l.ControllerManager.Start, l.startScheduler)
 }
 
+// EndAPIOutage starts the API server again. It also restarts kube-controller-manager, whose informers would
+// otherwise back off for up to a minute, and write no EndpointSlice meanwhile.
+func (l *Lab) EndAPIOutage() error { return inOrder(l.APIServer.Start, l.ControllerManager.Restart) }
+
 func (l *Lab) startScheduler() error {
 	if !l.options.Workloads {
 		return nil

@@ -128,7 +128,7 @@ var _ = Describe("A rule's own check", func() {
 			}},
 			{"the controller", func() error { return errors.Join(l.Controller.Restart(), l.Controller.WaitReady()) }},
 			{"the API server", l.APIServer.Kill},
-			{"the API server is back", l.APIServer.Start},
+			{"the API server is back", l.EndAPIOutage},
 		} {
 			By(step.what)
 			Do(step.do())

@@ -95,8 +95,7 @@ var _ = Describe("A controller that starts", func() {
 	It("without the API server keeps trying, and deletes nothing", func() {
 		DeferCleanup(func() {
 			// The others would otherwise back off into the next specs' time.
-			Expect(l.APIServer.Start()).To(Succeed())
-			Expect(l.ControllerManager.Restart()).To(Succeed())
+			Expect(l.EndAPIOutage()).To(Succeed())
 			Expect(l.StartDaemons(lab.ProgramOptions{})).To(Succeed())
 		})
 		Expect(l.APIServer.Kill()).To(Succeed())

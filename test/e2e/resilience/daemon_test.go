@@ -163,9 +163,7 @@ var _ = Describe("The daemon", Ordered, ContinueOnFailure, func() {
 		Eventually(node.Daemon.Ready).Should(Succeed())
 		untouched(Default)
 
-		// It would back off into the time of the next specs.
-		DeferCleanup(l.ControllerManager.Restart)
-		DeferCleanup(l.APIServer.Start)
+		DeferCleanup(l.EndAPIOutage)
 		Expect(l.APIServer.Kill()).To(Succeed())
 		programs := []*lab.Program{controller, node.Daemon}
 		for _, program := range programs {
