@@ -20,8 +20,15 @@ const ipvsLink = "kube-ipvs0"
 
 // readIPVS adds to a Status what still depends on kube-proxy's IPVS mode.
 func readIPVS(status *host.Status) error {
-	routes, found, err := ipvsRoutes()
-	if !found || err != nil {
+	link, err := netlink.LinkByName(ipvsLink)
+	if errors.As(err, &netlink.LinkNotFoundError{}) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	routes, err := localRoutes(link)
+	if err != nil {
 		return err
 	}
 	status.KubeProxyRules = append(status.KubeProxyRules, "link "+ipvsLink)
@@ -44,18 +51,11 @@ func readIPVS(status *host.Status) error {
 	return nil
 }
 
-// ipvsRoutes returns the routes that make the addresses of the ipvsLink local, and whether that link exists.
-func ipvsRoutes() (routes []netlink.Route, found bool, err error) {
-	link, err := netlink.LinkByName(ipvsLink)
-	if errors.As(err, &netlink.LinkNotFoundError{}) {
-		return nil, false, nil
-	}
-	if err != nil {
-		return nil, false, err
-	}
+// localRoutes returns the routes that make a link's addresses local.
+func localRoutes(link netlink.Link) ([]netlink.Route, error) {
 	local := &netlink.Route{LinkIndex: link.Attrs().Index, Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL}
-	routes, err = netlink.RouteListFiltered(netlink.FAMILY_ALL, local, netlink.RT_FILTER_OIF|netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE)
-	return slices.DeleteFunc(routes, func(route netlink.Route) bool { return route.Dst.IP.IsLinkLocalUnicast() }), true, err
+	routes, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, local, netlink.RT_FILTER_OIF|netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE)
+	return slices.DeleteFunc(routes, func(route netlink.Route) bool { return route.Dst.IP.IsLinkLocalUnicast() }), err
 }
 
 func isOwnSource(route netlink.Route) bool { return route.Src == nil || route.Src.Equal(route.Dst.IP) }
@@ -71,7 +71,7 @@ func LeaveIPVS() error {
 	if err := netlink.LinkSetUp(link); err != nil {
 		return fmt.Errorf("bring %s up: %w", ipvsLink, err)
 	}
-	routes, _, err := ipvsRoutes()
+	routes, err := localRoutes(link)
 	if err != nil {
 		return err
 	}

@@ -134,7 +134,7 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 			traffic.Add(n2.Host, Port80(s.clusterIPs), web1, web2)
 			gone := given("", twin)
 			l.Await(from(n3.Host, Port80(gone.clusterIPs)).Reaches(twin))
-			moveOffKubeProxy(ctx, func(*lab.Process) {
+			moveOffKubeProxy(ctx, mode, func(*lab.Process) {
 				Do(l.Kube.CoreV1().Services("default").Delete(ctx, gone.name, metav1.DeleteOptions{}))
 			})
 			traffic.ExpectNoLoss()
@@ -172,7 +172,7 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 		Expect(before).To(answered)
 
 		var afterwards []*lab.Conn
-		moveOffKubeProxy(ctx, func(move *lab.Process) {
+		moveOffKubeProxy(ctx, lab.IPVS, func(move *lab.Process) {
 			Eventually(move.Log).Should(ContainSubstring("The next step would reset them"))
 			afterwards = open()
 			Expect(throughIPVS).To(answered)
@@ -251,7 +251,7 @@ func moveToKubeProxy(mode lab.KubeProxyMode) {
 }
 
 // moveOffKubeProxy calls whileStopped when kube-proxy has stopped, and its rules are still there.
-func moveOffKubeProxy(ctx context.Context, whileStopped func(move *lab.Process)) {
+func moveOffKubeProxy(ctx context.Context, mode lab.KubeProxyMode, whileStopped func(move *lab.Process)) {
 	GinkgoHelper()
 	move := startMove()
 	Eventually(move.Log).Should(ContainSubstring("--set kubeProxyReplacement=true"))
@@ -269,14 +269,14 @@ func moveOffKubeProxy(ctx context.Context, whileStopped func(move *lab.Process))
 	Expect(tool("doctor")).To(MatchRegexp(`error +two-proxies: kube-proxy has left its rules on node node-1, node-2, node-3`))
 
 	Eventually(func() string {
-		runCleanupPods(ctx)
+		runCleanupPods(ctx, mode)
 		return move.Log()
 	}).WithPolling(250 * time.Millisecond).Should(ContainSubstring("ovnlb serves the hosts"))
 	Expect(move.Wait(Patience)).To(BeZero())
 	Expect(inSystem("get", "pods", "--output=name")).NotTo(ContainSubstring("kube-proxy"))
 }
 
-func runCleanupPods(ctx context.Context) {
+func runCleanupPods(ctx context.Context, mode lab.KubeProxyMode) {
 	GinkgoHelper()
 	pods := l.Kube.CoreV1().Pods(metav1.NamespaceSystem)
 	for _, pod := range Must(pods.List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Pending"})).Items {
@@ -285,7 +285,7 @@ func runCleanupPods(ctx context.Context) {
 			pod.Status.Phase = corev1.PodSucceeded
 			// After IPVS mode it fails, since it first tries to remove chains that it is still using.
 			if _, err := node.Run(container.Command[0], container.Command[1:]...); err != nil {
-				GinkgoWriter.Println(err)
+				Expect(mode).To(Equal(lab.IPVS), "kube-proxy --cleanup: %v", err)
 				pod.Status.Phase = corev1.PodFailed
 			}
 			Must(pods.UpdateStatus(ctx, &pod, metav1.UpdateOptions{}))
