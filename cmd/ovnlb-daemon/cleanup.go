@@ -21,9 +21,9 @@ type cleanupOptions struct{ dryRun, yes bool }
 func cleanup(runDir string, args []string) int {
 	more := pflag.NewFlagSet("", pflag.ContinueOnError)
 	more.StringVar(&runDir, "ovs-run-dir", runDir, "The `directory` with db.sock and each bridge's .mgmt socket.")
-	return runCleanup("cleanup", "Remove ovnlb's flows, and no others, from this node's bridges. Stop the daemon first.", args, more,
+	return runCleanup("cleanup", "Remove ovnlb's flows, and no others, from this node's bridges, and ovn-monitor-all if ovnlb set it. Stop the daemon first.", args, more,
 		func(options cleanupOptions) error {
-			return removeFlows(context.Background(), runDir, options.dryRun, options.yes)
+			return removeLeftovers(context.Background(), runDir, options.dryRun, options.yes)
 		})
 }
 
@@ -59,36 +59,40 @@ func exitStatus(subcommand string, err error) int {
 	return 0
 }
 
-func removeFlows(ctx context.Context, runDir string, dryRun, yes bool) error {
+func removeLeftovers(ctx context.Context, runDir string, dryRun, yes bool) error {
 	if err := ovs.CheckTool(); err != nil {
 		return err
 	}
-	found, err := daemon.FindFlows(ctx, runDir)
+	found, err := daemon.FindLeftovers(ctx, runDir)
 	if err != nil {
 		return err
 	}
 	count := 0
-	for _, name := range slices.Sorted(maps.Keys(found)) {
-		for _, match := range slices.Sorted(maps.Keys(found[name])) {
-			fmt.Printf("%s: %s actions=%s\n", name, match, found[name][match])
+	for _, name := range slices.Sorted(maps.Keys(found.Flows)) {
+		for _, match := range slices.Sorted(maps.Keys(found.Flows[name])) {
+			fmt.Printf("%s: %s actions=%s\n", name, match, found.Flows[name][match])
 			count++
 		}
 	}
+	what := fmt.Sprintf("%d flows", count)
+	if found.MonitorAll {
+		what += " and external_ids:" + ovs.MonitorAll
+	}
 	switch {
-	case count == 0:
+	case found.IsEmpty():
 		fmt.Println("Nothing to remove.")
 		return nil
 	case dryRun:
-		fmt.Printf("Would remove %d flows (dry run).\n", count)
+		fmt.Printf("Would remove %s (dry run).\n", what)
 		return nil
 	case !yes:
-		if err := confirm.Ask(os.Stdin, os.Stderr, fmt.Sprintf("Remove these %d flows?", count)); err != nil {
+		if err := confirm.Ask(os.Stdin, os.Stderr, "Remove these "+what+"?"); err != nil {
 			return err
 		}
 	}
-	if err := daemon.RemoveFlows(ctx, runDir, found); err != nil {
+	if err := daemon.RemoveLeftovers(ctx, runDir, found); err != nil {
 		return err
 	}
-	fmt.Printf("Removed %d flows.\n", count)
+	fmt.Printf("Removed %s.\n", what)
 	return nil
 }

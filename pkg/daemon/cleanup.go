@@ -15,8 +15,19 @@ import (
 // repairTime is long enough for a daemon that is still running to restore its flows.
 const repairTime = time.Second
 
-// FindFlows returns our flows on each bridge that has any. It needs no API server.
-func FindFlows(ctx context.Context, runDir string) (map[string]openflow.Table, error) {
+// Leftovers is what a daemon leaves on its node when it exits.
+type Leftovers struct {
+	// Flows holds our flows on each bridge that has any.
+	Flows map[string]openflow.Table
+	// MonitorAll means that the daemon has set ovs.MonitorAll.
+	MonitorAll bool
+}
+
+// IsEmpty reports whether there is nothing to remove.
+func (l *Leftovers) IsEmpty() bool { return len(l.Flows) == 0 && !l.MonitorAll }
+
+// FindLeftovers needs no API server.
+func FindLeftovers(ctx context.Context, runDir string) (*Leftovers, error) {
 	conn, err := LocalClient(runDir).Connect(ctx)
 	if err != nil {
 		return nil, err
@@ -26,7 +37,7 @@ func FindFlows(ctx context.Context, runDir string) (map[string]openflow.Table, e
 	if err != nil {
 		return nil, err
 	}
-	found := map[string]openflow.Table{}
+	found := &Leftovers{Flows: map[string]openflow.Table{}, MonitorAll: layout.HasOurMonitorAll()}
 	bridges := layout.Bridges()
 	if name := layout.Integration().Name; name != "" {
 		bridges = append(bridges, name)
@@ -37,16 +48,21 @@ func FindFlows(ctx context.Context, runDir string) (map[string]openflow.Table, e
 			return nil, fmt.Errorf("bridge %s: %w", name, err)
 		}
 		if len(table) > 0 {
-			found[name] = table
+			found.Flows[name] = table
 		}
 	}
 	return found, nil
 }
 
-// RemoveFlows deletes what FindFlows found, and fails if it comes back.
-func RemoveFlows(ctx context.Context, runDir string, found map[string]openflow.Table) error {
-	for _, name := range slices.Sorted(maps.Keys(found)) {
-		if err := (ovs.Flows{RunDir: runDir}).Apply(ctx, name, openflow.Diff(found[name], nil)); err != nil {
+// RemoveLeftovers deletes what FindLeftovers found, and fails if it comes back.
+func RemoveLeftovers(ctx context.Context, runDir string, found *Leftovers) error {
+	if found.MonitorAll {
+		if err := unsetMonitorAll(ctx, runDir); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(found.Flows)) {
+		if err := (ovs.Flows{RunDir: runDir}).Apply(ctx, name, openflow.Diff(found.Flows[name], nil)); err != nil {
 			return fmt.Errorf("bridge %s: %w", name, err)
 		}
 	}
@@ -55,9 +71,18 @@ func RemoveFlows(ctx context.Context, runDir string, found map[string]openflow.T
 		return ctx.Err()
 	case <-time.After(repairTime):
 	}
-	left, err := FindFlows(ctx, runDir)
-	if err == nil && len(left) > 0 {
+	left, err := FindLeftovers(ctx, runDir)
+	if err == nil && !left.IsEmpty() {
 		err = errors.New("the flows came back: stop this node's ovnlb-daemon, and run this again")
 	}
 	return err
+}
+
+func unsetMonitorAll(ctx context.Context, runDir string) error {
+	conn, err := LocalClient(runDir).Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return ovs.UnsetMonitorAll(ctx, conn)
 }

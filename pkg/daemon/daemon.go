@@ -45,9 +45,10 @@ type Daemon struct {
 	// layout is nil while there is no connection to the local OVSDB.
 	layout atomic.Pointer[ovs.Layout]
 	wake   chan struct{}
-	// steered is nil until the Subnets with steered addresses are known. wakeIntegration follows it and the layout.
+	// steered is nil until the Subnets with steered addresses are known. The two channels follow it and the layout.
 	steered         atomic.Pointer[map[string]integration.Switch]
 	wakeIntegration chan struct{}
+	wakeMonitorAll  chan struct{}
 	checker         *checker
 	// flushesUDP is set if stale UDP conntrack entries are flushed.
 	flushesUDP bool
@@ -88,6 +89,7 @@ func New(settings *config.Daemon, client *kube.Client, registry prometheus.Regis
 		watchdog:        serve.Watchdog{Limit: 2 * time.Minute},
 		wake:            make(chan struct{}, 1),
 		wakeIntegration: make(chan struct{}, 1),
+		wakeMonitorAll:  make(chan struct{}, 1),
 		failure:         errors.New("the flows have not been synced yet"),
 	}
 	d.counts, d.counted = settings.EnableMetrics && settings.ListenAddress != "", state.Options().Counted
@@ -171,6 +173,7 @@ func (d *Daemon) followLayout(ctx context.Context) {
 		layout, err := ovs.WatchLayout(ctx, conn, func() {
 			signal(changed)
 			signal(d.wakeIntegration)
+			signal(d.wakeMonitorAll)
 			d.wakeUp()
 		})
 		if err != nil {
@@ -180,6 +183,9 @@ func (d *Daemon) followLayout(ctx context.Context) {
 		defer d.layout.Store(nil)
 		d.ovsdb.Up(conn.Endpoint)
 		d.wakeUp()
+		var group sync.WaitGroup
+		defer group.Wait()
+		group.Go(func() { d.keepMonitorAll(conn, layout) })
 		d.followIntegration(conn.Context(), layout, changed)
 		return context.Cause(conn.Context())
 	}, d.ovsdb.Down)

@@ -147,6 +147,7 @@ func (s *syncer) updatePlanner(ctx context.Context) ([]netip.Addr, error) {
 	if listed {
 		s.steered.Store(new(s.planner.Switches()))
 		signal(s.wakeIntegration)
+		signal(s.wakeMonitorAll)
 	}
 	if len(changed) > 0 && s.work.cause == nil {
 		s.work.cause = &kube.Cause{Kind: cluster.KindSwitchPort}

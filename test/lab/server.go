@@ -81,8 +81,7 @@ func (s *Server) open() error {
 func (s *Server) listen(protocol corev1.Protocol, at netip.AddrPort) error {
 	switch {
 	case protocol == TCP, protocol == SCTP && InKernel():
-		// A keepalive would make an idle connection speak at a time that no test has chosen.
-		config := net.ListenConfig{KeepAlive: -1}
+		var config net.ListenConfig
 		if protocol == SCTP {
 			config.Control = becomeSCTP
 		}

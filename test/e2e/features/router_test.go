@@ -86,6 +86,19 @@ var _ = Describe("A RouterLBRule", func() {
 		}
 	})
 
+	It("keeps a busy connection across a restart of ovn-controller on its gateway's node", func() {
+		serveFrom := func(pod *lab.Pod) {
+			l.Given(routerRule("web", "web", red, fmt.Sprintf("endpoints: [%q, %q], %s", pod.IPs.V4(), pod.IPs.V6(), httpPorts)))
+			l.Await(fromOutside(eip).Reaches(pod))
+		}
+		serveFrom(red.web[1])
+		held := Hold(l.Outside, Port80(eip).As(external.Outside))
+		Expect(held).To(BeAnsweredBy(red.web[1]))
+		// With another backend listed, a connection that the node forgets cannot find its own again by chance.
+		serveFrom(red.web[0])
+		l.ExpectToOutlastRestart(n1, held, red.web[1])
+	})
+
 	It("keeps open connections to a backend that terminates, or that is no longer listed", func() {
 		leaver := l.GivenPods(lab.PodSpec{Name: "leaver", Node: n2, Subnet: red.Name, Labels: map[string]string{"app": "red-web"}})[0]
 		l.Await(fromOutside(eip).Reaches(append([]*lab.Pod{leaver}, red.web...)...))
@@ -101,7 +114,7 @@ var _ = Describe("A RouterLBRule", func() {
 				return server
 			}).WithPolling(time.Millisecond).Should(Equal(leaver.Name))
 		}
-		goOn := HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", leaver.Name)))
+		goOn := BeAnsweredBy(leaver)
 		Do(leaver.Terminate())
 		l.AwaitAddresses(ownerOf("web"), eip, red.web...)
 		Verify(served(red)...)

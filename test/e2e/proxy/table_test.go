@@ -156,14 +156,8 @@ var _ = Describe("A node that has the Services' addresses on kube-ipvs0", func()
 		removeLink := sync.OnceValue(func() error { return n3.Do(func() error { return netlink.LinkDel(link) }) })
 		DeferCleanup(removeLink)
 		l.Await(from(n3.Host, Port80(s.clusterIPs)).Reaches(web1))
-		open := func() (conns []*lab.Conn) {
-			for _, request := range Port80(s.clusterIPs) {
-				conns = append(conns, Must(n3.Open(request)))
-				DeferCleanup(conns[len(conns)-1].Close)
-			}
-			return conns
-		}
-		answered := HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", web1.Name)))
+		open := func() []*lab.Conn { return Hold(n3.Host, Port80(s.clusterIPs)) }
+		answered := BeAnsweredBy(web1)
 
 		before := open()
 		Expect(n3.RunProxy("status")).To(ContainSubstring(`"ipvsSources":true,"ipvsConnections":2`))

@@ -56,43 +56,33 @@ var _ = Describe("A MetalLB address", func() {
 			for _, n := range []*network{u2o, plain} {
 				a, pod := n.expose(n1, ""), n.pods[0]
 				l.Await(n.serves(a, pod))
-				var open []*lab.Conn
-				for _, request := range Port80(a.IPs).As(n.Outside) {
-					open = append(open, Must(l.Outside.Open(request)))
-					DeferCleanup(open[len(open)-1].Close)
-				}
+				open := Hold(l.Outside, Port80(a.IPs).As(n.Outside))
 				DeferCleanup(pod.SetReady, true)
 				Do(pod.SetReady(false))
 				l.Await(From(l.Outside, Port80(a.IPs).As(n.Outside)).IsDropped())
-				Expect(open).To(HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", pod.Name))))
+				Expect(open).To(BeAnsweredBy(pod))
 
 				l.Given(balancer(n.Name, "nobody", "Local", ""))
 				l.AwaitAddresses(ServiceOwner(n.Name), slices.Concat(a.IPs, Must(l.ClusterIPs("default", n.Name))))
-				Expect(open).To(HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", pod.Name))))
+				Expect(open).To(BeAnsweredBy(pod))
 			}
 		})
 
-		It("keeps a busy connection across a restart of ovn-controller, given ovn-monitor-all", func() {
-			Must(n1.VSCtl("set", "Open_vSwitch", ".", "external_ids:ovn-monitor-all=true"))
-			DeferCleanup(func() { Must(n1.VSCtl("remove", "Open_vSwitch", ".", "external_ids", "ovn-monitor-all")) })
+		It("keeps a busy connection across a restart of ovn-controller", func() {
 			for _, n := range []*network{u2o, plain} {
 				a, pod := n.expose(n1, ""), n.pods[0]
 				l.Await(n.serves(a, pod))
-				var open []*lab.Conn
-				for _, request := range Port80(a.IPs).As(n.Outside) {
-					open = append(open, Must(l.Outside.Open(request.Within(lab.Stretch(10*time.Second)))))
-					DeferCleanup(open[len(open)-1].Close)
-				}
-				Do(n1.OVNController.Restart())
-				synced := make(chan error, 1)
-				go func() { synced <- l.Sync() }()
-				// Sync has a deadline of its own.
-				for len(synced) == 0 {
-					Expect(open).To(HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", pod.Name))))
-				}
-				Do(<-synced)
-				Expect(open).To(HaveEach(WithTransform((*lab.Conn).Ask, HaveField("Server", pod.Name))))
+				l.ExpectToOutlastRestart(n1, Hold(l.Outside, Port80(a.IPs).As(n.Outside)), pod)
 			}
+		})
+
+		It("leaves ovn-monitor-all alone where an administrator has turned it off, and sets it again once that is undone", func() {
+			setting := func() (string, error) { return n1.VSCtl("get", "Open_vSwitch", ".", "external_ids:ovn-monitor-all") }
+			Must(n1.VSCtl("set", "Open_vSwitch", ".", "external_ids:ovn-monitor-all=false"))
+			l.Await(u2o.serves(u2o.expose(n1, ""), u2o.pods[0]))
+			Expect(setting()).To(ContainSubstring("false"))
+			Must(n1.VSCtl("remove", "Open_vSwitch", ".", "external_ids", "ovn-monitor-all"))
+			Eventually(setting).Should(ContainSubstring("true"))
 		})
 
 		It("is served on a plain underlay that is also a VPC's external Subnet", func() {
