@@ -14,9 +14,6 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/node/ovs"
 )
 
-// stallTime is how long the switch, or this program, may be held up before the silence of a backend proves nothing.
-const stallTime = 500 * time.Millisecond
-
 // checker runs the node's health checks. It outlives every connection to the switch, and so do its verdicts.
 type checker struct {
 	metrics *metrics
@@ -36,8 +33,8 @@ type checker struct {
 	// installed is our flows on the bridge, or nil while they are not known.
 	installed openflow.Table
 	restoring bool
-	// asked is when the switch was sent an echo request that it has not answered, and ticked is the time of the last tick.
-	asked, ticked time.Time
+	// ticked is the time of the last tick.
+	ticked time.Time
 }
 
 func newChecker(m *metrics, wakeIntegration chan<- struct{}) *checker {
@@ -97,7 +94,7 @@ func (c *checker) setInstalled(flows openflow.Table) {
 
 func (c *checker) setChannel(channel *ovs.Channel) {
 	c.locked(func() {
-		c.channel, c.asked = channel, time.Time{}
+		c.channel = channel
 		c.followBridge()
 	})
 }
@@ -134,8 +131,8 @@ func (c *checker) Frame(port int, frame []byte, answers *ovs.Batch) {
 	c.locked(func() { c.prober.Receive(time.Now(), port, frame, answers) })
 }
 
-// Echoed implements ovs.Receiver.
-func (c *checker) Echoed() { c.locked(func() { c.asked = time.Time{} }) }
+// LoopedBack implements ovs.Receiver.
+func (c *checker) LoopedBack(serial uint32) { c.locked(func() { c.prober.LoopedBack(serial) }) }
 
 // probe sends the probes that are due, until ctx ends.
 func (c *checker) probe(ctx context.Context) {
@@ -167,14 +164,11 @@ func (c *checker) tick(batch *ovs.Batch) (channel *ovs.Channel, idle bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	if now.Sub(c.ticked) > stallTime || !c.asked.IsZero() && now.Sub(c.asked) > stallTime {
+	if now.Sub(c.ticked) > healthcheck.StallTime {
 		c.prober.Doubt()
 	}
 	c.ticked = now
+	batch.Loopback(healthcheck.ControllerID, c.prober.NextLoopback())
 	c.prober.Tick(now, batch)
-	if c.asked.IsZero() && c.channel != nil {
-		c.asked = now
-		batch.Echo()
-	}
 	return c.channel, c.idle
 }

@@ -47,6 +47,7 @@ type Prober struct {
 	// installed is the flows that are known to be on the bridge.
 	installed openflow.Table
 	inFlight  map[connectionKey]*check
+	loopback  loopback
 	encoder   encoder
 	decoder   *decoder
 }

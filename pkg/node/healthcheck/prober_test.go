@@ -204,6 +204,31 @@ func TestFloodsKeepNoDeadBackendIn(t *testing.T) {
 	r.expect(t, lb.Failed, "timeout")
 }
 
+func TestSilenceCountsOnlyWhileLoopbackFramesReturn(t *testing.T) {
+	for name, c := range map[string]struct {
+		returns func(serial uint32) bool
+		want    lb.CheckResult
+		reason  string
+	}{
+		"all":         {func(uint32) bool { return true }, lb.Failed, "timeout"},
+		"none":        {func(uint32) bool { return false }, lb.Passing, ""},
+		"nine in ten": {func(serial uint32) bool { return serial%10 != 0 }, lb.Passing, ""},
+		"after a gap": {func(serial uint32) bool { return serial > 100 }, lb.Failed, "timeout"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(lb.ProbeTCP, lb.Passing)
+			r.port = 0
+			for range 2 * Grace / TickInterval {
+				if serial := r.NextLoopback(); c.returns(serial) {
+					r.LoopedBack(serial)
+				}
+				r.run(TickInterval)
+			}
+			r.expect(t, c.want, c.reason)
+		})
+	}
+}
+
 // FuzzAnswers sends any frame and any response from one backend. Neither may crash the daemon or change another's verdict.
 func FuzzAnswers(f *testing.F) {
 	seeds := newRig(lb.ProbeHTTP, lb.Pending)

@@ -33,6 +33,16 @@ const (
 	portController  = 0xfffffffd
 	wholePacket     = 0xffff
 	fieldInPort     = 0x80000004
+
+	actionExperimenter = 0xffff
+	actionController   = 20
+	reasonAction       = 1
+)
+
+// These describe the frame of Batch.Loopback.
+const (
+	loopbackSize          = 20
+	experimentalEtherType = 0x88b5
 )
 
 // Channel is an OpenFlow connection that sends frames out of a bridge's ports, and receives those that flows send to
@@ -71,8 +81,16 @@ func (b *Batch) Frame(port int, frame []byte) {
 // Reset empties the Batch.
 func (b *Batch) Reset() { b.data = b.data[:0] }
 
-// Echo adds a request that the switch answers once it has handled all before it.
-func (b *Batch) Echo() { b.header(typeEchoRequest, 0, 0) }
+// Loopback adds a numbered frame that comes back to a controller ID. Like every frame that a flow sends there, it
+// passes the datapath's queue of upcalls, which an OpenFlow echo request would not.
+func (b *Batch) Loopback(controllerID uint16, serial uint32) {
+	const fixedSize, actionSize = 16, 16
+	b.header(typePacketOut, 0, fixedSize+actionSize+loopbackSize)
+	b.words(noBuffer, portController, actionSize<<16, 0)
+	b.words(actionExperimenter<<16|actionSize, vendorNicira, actionController<<16|wholePacket, uint32(controllerID)<<16|reasonAction<<8)
+	// The frame is two MACs of zeros, a type, two bytes of padding, and the number.
+	b.words(0, 0, 0, experimentalEtherType<<16, serial)
+}
 
 // Dial opens a Channel, which is closed when ctx ends.
 func (f Flows) Dial(ctx context.Context, bridge string, controllerID uint16) (*Channel, error) {
@@ -109,7 +127,8 @@ func (c *Channel) Send(b *Batch) error {
 type Receiver interface {
 	// Frame must not keep the frame.
 	Frame(port int, frame []byte, answers *Batch)
-	Echoed()
+	// LoopedBack takes the number of a frame from Batch.Loopback.
+	LoopedBack(serial uint32)
 }
 
 // Receive runs until the connection ends.
@@ -122,11 +141,7 @@ func (c *Channel) Receive(to Receiver) error {
 		}
 		switch header[1] {
 		case typePacketIn:
-			if port, frame, valid := parsePacketIn(c.body); valid {
-				to.Frame(port, frame, &answers)
-			}
-		case typeEchoReply:
-			to.Echoed()
+			deliver(c.body, to, &answers)
 		case typeEchoRequest:
 			answers.header(typeEchoReply, binary.BigEndian.Uint32(header[4:]), len(c.body))
 			answers.data = append(answers.data, c.body...)
@@ -140,6 +155,17 @@ func (c *Channel) Receive(to Receiver) error {
 		if err := c.Send(&answers); err != nil {
 			return err
 		}
+	}
+}
+
+func deliver(packetIn []byte, to Receiver, answers *Batch) {
+	port, frame, valid := parsePacketIn(packetIn)
+	switch {
+	case !valid:
+	case uint32(port) != portController:
+		to.Frame(port, frame, answers)
+	case len(frame) >= loopbackSize:
+		to.LoopedBack(binary.BigEndian.Uint32(frame[loopbackSize-4:]))
 	}
 }
 
