@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -136,9 +137,13 @@ func (l *Loop) Close() {
 func (l *Loop) Run(ctx context.Context) {
 	resync := time.NewTicker(resyncInterval)
 	defer resync.Stop()
+	// After the first pass little is allocated, so collecting more often saves memory and costs little time.
+	collectMoreOften := sync.OnceFunc(func() { serve.DefaultGCPercent(10) })
 	for ctx.Err() == nil {
 		if l.Step(ctx) {
 			signal(l.queue.wake) // There may be more to do.
+		} else {
+			collectMoreOften()
 		}
 		select {
 		case <-ctx.Done():
