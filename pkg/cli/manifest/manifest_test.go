@@ -150,18 +150,22 @@ func TestLimits(t *testing.T) {
 		fmt.Fprintf(&keys, "k%d: 1\n", i)
 	}
 	const aliases, size = "aliases stand for more than the limit of 4 MiB", "f:1: an object larger than the limit of 3 MiB"
+	const marks = "an object with more than the limit of 250000 lines and punctuation marks"
 	dense := "[" + strings.Repeat("1,", 2<<20) + "1]"
 	for name, c := range map[string]struct{ text, want string }{
-		"nested aliases":        {nested + "kind: List\nitems: *a20", aliases},
-		"a long value, aliased": {web + "a: &a " + strings.Repeat("x", 500_000) + "\nb: [" + strings.Repeat("*a, ", 5000) + "]", "f:10: the file's " + aliases},
-		"aliases in many parts": {strings.Repeat("---\n{apiVersion: v1, kind: Pod, a: &a "+strings.Repeat("x", 1000)+", b: ["+strings.Repeat("*a, ", 1000)+"]}\n", 100), aliases},
-		"a skipped kind":        {"apiVersion: v1\nkind: Pod\nspec: " + dense, size},
-		"a skipped kind's JSON": {`{"apiVersion": "v1", "kind": "Pod", "spec": ` + dense + "}", size},
-		"items of no List":      {`{"apiVersion": "v1", "kind": "Pod", "items": ` + dense + "}", size},
-		"an item":               {"kind: List\nitems:\n- {}\n- " + dense, "f:4: an object larger"},
-		"depth":                 {"a: " + strings.Repeat("[", 101) + strings.Repeat("]", 101), "f:1: nested deeper than the limit of 100"},
-		"keys":                  {keys.String(), "f:1: a map with more than the limit of 10000 keys"},
-		"repeated keys":         {strings.Repeat("a: 1\n", 9000), `mapping key "a" already defined`},
+		"nested aliases":         {nested + "kind: List\nitems: *a20", aliases},
+		"a long value, aliased":  {web + "a: &a " + strings.Repeat("x", 500_000) + "\nb: [" + strings.Repeat("*a, ", 5000) + "]", "f:10: the file's " + aliases},
+		"aliases in many parts":  {strings.Repeat("---\n{apiVersion: v1, kind: Pod, a: &a "+strings.Repeat("x", 1000)+", b: ["+strings.Repeat("*a, ", 1000)+"]}\n", 100), aliases},
+		"a skipped kind":         {"apiVersion: v1\nkind: Pod\nspec: " + dense, size},
+		"a skipped kind's JSON":  {`{"apiVersion": "v1", "kind": "Pod", "spec": ` + dense + "}", size},
+		"items of no List":       {`{"apiVersion": "v1", "kind": "Pod", "items": ` + dense + "}", size},
+		"an item":                {"kind: List\nitems:\n- {}\n- " + dense, "f:4: an object larger"},
+		"many values":            {web + "---\napiVersion: v1\nkind: Pod\nspec: {" + strings.Repeat("a,", 1<<20) + "}", marks},
+		"many values in JSON":    {`{"apiVersion": "v1", "kind": "Pod", "spec": [` + strings.Repeat("1,", 1<<20) + "1]}", marks},
+		"many values in an item": {"kind: List\nitems:\n- {}\n- [" + strings.Repeat("[[]],", 1<<19) + "]", "f:4: " + marks},
+		"depth":                  {"a: " + strings.Repeat("[", 101) + strings.Repeat("]", 101), "f:1: nested deeper than the limit of 100"},
+		"keys":                   {keys.String(), "f:1: a map with more than the limit of 10000 keys"},
+		"repeated keys":          {strings.Repeat("a: 1\n", 9000), `mapping key "a" already defined`},
 	} {
 		var before, after goruntime.MemStats
 		r, data := newReader(t), []byte(c.text)

@@ -3,6 +3,7 @@ package manifest
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"regexp"
@@ -58,7 +59,7 @@ func (r *Reader) readParts(s syntax, documents iter.Seq[part]) {
 		switch {
 		case r.stopped():
 			return
-		case len(document.text) > maxObjectSize:
+		case checkSize(document) != nil:
 			r.readLongList(s, document)
 		default:
 			r.readPart(s, document, metav1.TypeMeta{})
@@ -73,7 +74,7 @@ func (r *Reader) readLongList(s syntax, document part) {
 	roots := r.parse(s, head)
 	if len(roots) != 1 || roots[0].Decode(&meta) != nil || !strings.HasSuffix(meta.Kind, "List") {
 		if len(roots) > 0 {
-			r.refuseSize(document)
+			r.refuse(*checkSize(document))
 		}
 		return
 	}
@@ -93,8 +94,8 @@ func (r *Reader) readPart(s syntax, p part, implied metav1.TypeMeta) {
 
 // parse returns nothing for a part that is past a limit.
 func (r *Reader) parse(s syntax, p part) []*yaml.Node {
-	if len(p.text) > maxObjectSize {
-		r.refuseSize(p)
+	if err := checkSize(p); err != nil {
+		r.refuse(*err)
 		return nil
 	}
 	roots, err := s.parse(p)
@@ -112,9 +113,22 @@ func (r *Reader) parse(s syntax, p part) []*yaml.Node {
 	return roots
 }
 
-func (r *Reader) refuseSize(p part) {
+// checkSize returns why a part is too large to be parsed at once, or nil.
+func checkSize(p part) *yamlerr.Error {
+	if len(p.text) > maxObjectSize {
+		const tooLarge = "an object larger than the limit of %d MiB, which no API server takes; only a List as kubectl prints it may be larger"
+		return &yamlerr.Error{Line: p.before + 1, Message: fmt.Sprintf(tooLarge, maxObjectSize>>20)}
+	}
+	err := yamlerr.CheckMarks(p.text)
+	if err != nil {
+		err.Line += p.before
+	}
+	return err
+}
+
+func (r *Reader) refuse(why yamlerr.Error) {
 	r.pastLimit, r.unparsed = true, true
-	r.failf(p.before+1, "an object larger than the limit of %d MiB, which no API server takes; only a List as kubectl prints it may be larger", maxObjectSize>>20)
+	r.fail(why)
 }
 
 func isControl(b byte) bool { return b < ' ' && b != '\n' && b != '\t' }

@@ -62,6 +62,9 @@ func Decode(data []byte, settings Settings) []error {
 
 // onlyDocument refuses a second document, which would otherwise be silently ignored.
 func onlyDocument(data []byte) (map[string]json.RawMessage, error) {
+	if err := yamlerr.CheckMarks(data); err != nil {
+		return nil, err
+	}
 	var found *yamlv3.Node
 	for decoder := yamlv3.NewDecoder(bytes.NewReader(data)); ; {
 		var document yamlv3.Node

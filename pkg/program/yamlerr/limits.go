@@ -1,6 +1,7 @@
 package yamlerr
 
 import (
+	"bytes"
 	"fmt"
 
 	"go.yaml.in/yaml/v3"
@@ -10,8 +11,8 @@ import (
 const (
 	MaxDepth = 100
 	MaxKeys  = 10_000
-	// MaxValues is for one document.
-	MaxValues = 500_000
+	// MaxMarks is how many line ends and punctuation marks a text may have, if it is to be parsed at once.
+	MaxMarks = 250_000
 	// MaxAliased is how many bytes all aliases may stand for, with valueCost more for each value.
 	MaxAliased = 4 << 20
 	valueCost  = 16
@@ -19,14 +20,27 @@ const (
 	maxRepeats = 100
 )
 
+// CheckMarks refuses a text that would cost too much to parse. The parser cannot be stopped halfway, but it
+// makes at most two values for each mark, and marks are quick to count.
+func CheckMarks(text []byte) *Error {
+	marks := 0
+	for _, mark := range []byte("\n,:-?[{") {
+		marks += bytes.Count(text, []byte{mark})
+	}
+	if marks <= MaxMarks {
+		return nil
+	}
+	return &Error{1, fmt.Sprintf("an object with more than the limit of %d lines and punctuation marks", MaxMarks)}
+}
+
 // Limits finds the documents of one file that would cost too much to decode. The zero value is ready for use.
 type Limits struct {
-	aliased, values, repeats int
+	aliased, repeats int
 }
 
 // Check returns the first limit that a parsed document exceeds, or nil.
 func (l *Limits) Check(root *yaml.Node) *Error {
-	l.values, l.repeats = 0, 0
+	l.repeats = 0
 	return l.check(root, nil, 0)
 }
 
@@ -38,12 +52,9 @@ func (l *Limits) check(node, alias *yaml.Node, depth int) *Error {
 	if alias != nil {
 		l.aliased += len(node.Value) + valueCost
 	}
-	l.values++
 	switch {
 	case l.aliased > MaxAliased && alias != nil:
 		return &Error{alias.Line, fmt.Sprintf("the file's aliases stand for more than the limit of %d MiB; write the values out", MaxAliased>>20)}
-	case l.values > MaxValues:
-		return &Error{node.Line, fmt.Sprintf("a document with more than the limit of %d values", MaxValues)}
 	case depth > MaxDepth:
 		return &Error{node.Line, fmt.Sprintf("nested deeper than the limit of %d levels", MaxDepth)}
 	case node.Alias != nil:
