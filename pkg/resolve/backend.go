@@ -46,6 +46,9 @@ func (r *resolution) place(slice *cluster.Slice, endpoint *cluster.Endpoint) bac
 	b := backend{Endpoint: endpoint, slice: slice, state: endpoint.State, node: endpoint.Node}
 	pinned := r.request.Rule != nil && r.request.Rule.Pinned()
 	candidates := r.portsOf(slice.Namespace, endpoint)
+	if isAPIServer(&r.request) {
+		candidates = narrow(candidates, func(p *cluster.SwitchPort) bool { return r.vpcOf(p) == r.out.VPC })
+	}
 	b.port = r.portIn(r.out.VPC, candidates)
 	if b.port == nil && pinned && endpoint.Pod == "" {
 		// An administrator chose the VPC, in which an address is unique whatever the namespace.

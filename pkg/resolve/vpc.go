@@ -25,6 +25,9 @@ func (v view) locate(request *cluster.Request, served lb.Served, problems *lb.Pr
 	if rule != nil && rule.Pinned() {
 		return vpcChoice{vpc: PinnedVPC(v.Index, rule, problems)}
 	}
+	if isAPIServer(request) {
+		return vpcChoice{vpc: v.Index.Options().DefaultVPC, assumed: true}
+	}
 	confirmed := ""
 	if !served.Assumed {
 		confirmed = served.VPC
@@ -57,6 +60,12 @@ func (v view) locate(request *cluster.Request, served lb.Served, problems *lb.Pr
 		return vpcChoice{}
 	}
 	return vpcChoice{vpc: v.Index.Options().DefaultVPC, assumed: true}
+}
+
+// isAPIServer reports whether a request is that of the Service kubernetes. Its endpoints name no pod, so a tenant's pod
+// that has an API server's address in its own VPC would otherwise pass for its backend.
+func isAPIServer(request *cluster.Request) bool {
+	return request.Rule == nil && request.Key() == cluster.APIServerService()
 }
 
 // PinnedVPC returns the VPC that a rule's annotations name, or "" if no Subnet is in it.
