@@ -35,6 +35,7 @@ func LastAccepted(index Index, refused *Rule) *Rule {
 		return &r
 	}
 	r.BackendNamespace, r.Selector, r.Annotations = service.Namespace, service.Spec.Selector, service.Annotations
+	r.Tuning = parseTuning(service.Annotations)
 	r.VIPs, r.Ports, r.Targets, r.Endpoints, r.Affinity = nil, nil, nil, nil, 0
 	ips, _ := ParseVIPs(service.Annotations[r.kind.Info().VIPAnnotation]) // An annotation that does not parse names no VIP.
 	for _, ip := range ips {
