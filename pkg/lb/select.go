@@ -27,6 +27,8 @@ type Selector struct {
 	weights                   weights
 	// readyClasses counts the ready backends by weight, where a node's list stands in for all of them.
 	readyClasses map[int]int
+	// failingClasses keep their place in the ratio of the weights, though they are in no list.
+	failingClasses []int
 }
 
 // For returns the backends of a new connection from node, sorted. Nodes with
@@ -97,9 +99,10 @@ func NewSelector(f *Frontend) Selector {
 	if !allZoneHints {
 		s.zoneHints = nil
 	}
-	s.weights = weightsOf(f.Endpoints)
+	s.weights = weightsOf(f)
 	if s.weights != nil && (f.Locality == Anywhere || f.Locality == LocalFirst) {
 		s.readyClasses = s.weights.classSizes(s.ready)
+		s.failingClasses = s.weights.failingClasses(slices.Concat(s.ready, s.draining))
 		for _, preferred := range []groups{s.localReady, s.nodeHints, s.zoneHints} {
 			s.weights.addMissingClasses(preferred, s.ready)
 		}

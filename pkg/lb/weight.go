@@ -14,8 +14,11 @@ import (
 // weights holds those of a Frontend's usable backends. It is nil if they are all equal.
 type weights map[netip.AddrPort]int
 
-func weightsOf(endpoints []Endpoint) weights {
-	isUsable := func(e Endpoint) bool { return e.State <= Draining }
+// weightsOf counts failing backends too, if one list serves every node. A verdict then changes the number of no
+// other backend's copies. That matters since OVN flushes a backend's UDP flows whenever it loses a copy.
+func weightsOf(f *Frontend) weights {
+	endpoints := f.Endpoints
+	isUsable := func(e Endpoint) bool { return e.State <= Draining || e.State == Failing && f.Locality == Anywhere }
 	first := slices.IndexFunc(endpoints, isUsable)
 	differs := func(e Endpoint) bool { return isUsable(e) && e.weight() != endpoints[first].weight() }
 	if !slices.ContainsFunc(endpoints, differs) {
@@ -55,13 +58,20 @@ func (w weights) addMissingClasses(preferred groups, ready []netip.AddrPort) {
 	}
 }
 
+// failingClasses returns the weights that only failing backends have.
+func (w weights) failingClasses(usable []netip.AddrPort) []int {
+	present := w.classSizes(usable)
+	classes := slices.Compact(slices.Sorted(maps.Values(w)))
+	return slices.DeleteFunc(classes, func(weight int) bool { return present[weight] > 0 })
+}
+
 // IsWeighted reports whether the usable backends differ in weight.
 func (s *Selector) IsWeighted() bool { return s.weights != nil }
 
 // Weigh repeats each backend of a list from For in proportion to its share. The result has at most most entries, or one
 // for each backend. exact is false if that left a share more than 2% off.
 func (s *Selector) Weigh(backends []netip.AddrPort, most int) (list []netip.AddrPort, exact bool) {
-	if s.weights == nil || len(backends) < 2 {
+	if s.weights == nil || len(backends) < 2 && s.locality != Anywhere {
 		return backends, true
 	}
 	copies, exact := copiesFor(s.sharesOf(backends), s.weights.classSizes(backends), most)
@@ -88,6 +98,9 @@ func (s *Selector) Weigh(backends []netip.AddrPort, most int) (list []netip.Addr
 // sharesOf returns the share of one backend of each class in a list.
 func (s *Selector) sharesOf(backends []netip.AddrPort) map[int]float64 {
 	shares := map[int]float64{}
+	for _, weight := range s.failingClasses {
+		shares[weight] = float64(weight)
+	}
 	for weight, chosen := range s.weights.classSizes(backends) {
 		shares[weight] = float64(weight)
 		// The chosen backends stand in for their whole class.

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/lb"
@@ -34,13 +35,20 @@ func applyWeight(e *lb.Endpoint, weight cluster.Weight, f *lb.Frontend) {
 }
 
 // limitWeights lets a Frontend's weights fill what the budgets leave, and returns how many entries they give its shared list.
+// That is with every backend healthy, so that no verdict takes an owner past a budget or back.
 func (d *draft) limitWeights(f *lb.Frontend) int {
 	frontends := len(d.won)
 	f.MaxList = min(lb.MaxEndpoints, lb.MaxEntries/frontends-lb.FrontendEntries)
 	if f.Locality != lb.Anywhere || f.MayBeHinted {
 		f.MaxList = min(f.MaxList, lb.MaxListedEntries/(frontends*max(1, len(d.topology.All))))
 	}
-	selector := lb.NewSelector(&lb.Frontend{Endpoints: f.Endpoints})
+	healthy := slices.Clone(f.Endpoints)
+	for i, e := range healthy {
+		if e.State == lb.Failing || e.State == lb.NotReady {
+			healthy[i].State = lb.Ready
+		}
+	}
+	selector := lb.NewSelector(&lb.Frontend{Endpoints: healthy})
 	backends, _ := selector.For(lb.Node{})
 	list, exact := selector.Weigh(backends, f.MaxList)
 	if !exact {
