@@ -26,6 +26,10 @@ const (
 	// switch would otherwise drop the answers of others.
 	framesPerPort, framesPerCheck = 100, 20
 	floodPenalty                  = 2 * Grace
+	// maxOwed is the length of a VM's queue. One that has been paused answers all the probes in it at once.
+	maxOwed = 1000
+	// framesPerUDPProbe are a solicitation, a ping and the datagram.
+	framesPerUDPProbe = 3
 	// questionTime is how long a backend that has asked for the gateway's MAC is taken to be waiting for it.
 	questionTime = 2 * time.Second
 	// Linux sends one ICMP error a second. So for refusalTime after one, a backend gets datagrams no faster.
@@ -100,9 +104,11 @@ type port struct {
 	number int
 	// addresses has those of its checks' backends and sources. No frame adds one.
 	addresses map[netip.Addr]*address
-	// frames counts those since second began.
+	// frames counts those that it has sent in the current second, which began at the time second.
 	frames, limit        int
 	second, floodedUntil time.Time
+	// owed is how many answers it has not given in time. It may send that many frames past its limit.
+	owed int
 }
 
 // address is what an interface has last sent about an IP.

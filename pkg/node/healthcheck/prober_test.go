@@ -192,6 +192,18 @@ func TestAFloodCostsOnlyItsSenderItsFlows(t *testing.T) {
 	}
 }
 
+func TestAResumedVMIsNotTakenForAFlood(t *testing.T) {
+	r := newRig(lb.ProbeTCP, lb.Passing)
+	r.port = 0
+	r.run(10 * time.Minute)
+	r.port = ownPort
+	for range 10 * time.Minute / r.check.Period {
+		r.Receive(r.now, ownPort, []byte("a late answer"), r)
+	}
+	r.run(10 * time.Second)
+	r.expect(t, lb.Passing, "connected")
+}
+
 func TestFloodsKeepNoDeadBackendIn(t *testing.T) {
 	r := newRig(lb.ProbeTCP, lb.Passing)
 	r.port = 0

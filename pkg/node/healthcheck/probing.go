@@ -51,7 +51,7 @@ func (p *Prober) start(c *check, now time.Time, out Sender) {
 		}
 		out.Frame(key.port, p.encoder.datagram(&c.Check, key.sourcePort))
 	} else {
-		// Sequence numbers rise with time, so that a backend takes a new SYN for what it is.
+		// Sequence numbers rise with time, so that a backend does not take a new SYN for a retransmission.
 		p.send(c, c.probe.open(uint32(now.UnixMicro())), out)
 	}
 }
@@ -111,9 +111,12 @@ func (p *Prober) send(c *check, r reply, out Sender) {
 // expire judges a probe's silence.
 func (p *Prober) expire(c *check, now time.Time, out Sender) {
 	isUDP, asked := c.probe.key.isUDP, c.port.addresses[c.Source].asked
+	answers := framesPerUDPProbe
 	if !isUDP {
 		p.send(c, c.probe.reset(), out)
+		answers = 1
 	}
+	c.port.owed = min(c.port.owed+answers, maxOwed)
 	switch {
 	case c.probe.doubtful:
 		p.finish(c, inconclusive, now)
@@ -174,6 +177,10 @@ func (p *Prober) admit(at *port, now time.Time) bool {
 		for _, c := range p.inFlight {
 			c.probe.crowded = true
 		}
+	}
+	if at.owed > 0 {
+		at.owed--
+		return false
 	}
 	if at.floodedUntil.IsZero() {
 		at.floodedUntil = now.Add(floodPenalty)
