@@ -14,7 +14,8 @@ import (
 // Node is a Kubernetes Node, without anything that a heartbeat changes.
 type Node struct {
 	lb.Node
-	IPs []netip.Addr
+	// IPs has all its addresses. Kube-OVN routes only the InternalIPs to it through the join Subnet.
+	IPs, InternalIPs []netip.Addr
 	// NotReady is set if the condition Ready is false or unknown.
 	NotReady bool
 	// Leaving is set while the Node is being deleted, or the cluster autoscaler is about to delete it.
@@ -38,8 +39,13 @@ func newNode(in *corev1.Node) *Node {
 	}
 	n.Leaving = in.DeletionTimestamp != nil || slices.ContainsFunc(in.Spec.Taints, func(t corev1.Taint) bool { return t.Key == taintToBeDeleted })
 	for _, address := range in.Status.Addresses {
-		if ip, err := lb.ParseIP(address.Address); err == nil {
-			n.IPs = append(n.IPs, ip)
+		ip, err := lb.ParseIP(address.Address)
+		if err != nil {
+			continue
+		}
+		n.IPs = append(n.IPs, ip)
+		if address.Type == corev1.NodeInternalIP {
+			n.InternalIPs = append(n.InternalIPs, ip)
 		}
 	}
 	slices.SortFunc(n.IPs, netip.Addr.Compare)

@@ -5,12 +5,14 @@ package proxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
@@ -149,17 +151,17 @@ func signal(to chan<- struct{}) {
 	}
 }
 
-// adopt lets refused owners keep what an earlier proxy wrote for them. The table is read only if there are any.
+// adopt lets some owners keep what an earlier proxy wrote for them. The table is read only if there are any.
 func (p *Proxy) adopt() {
-	refused := p.planner.RefusedOwners()
-	if len(refused) == 0 {
+	owners := p.planner.OwnersToAdopt()
+	if len(owners) == 0 {
 		return
 	}
 	stored, err := nft.Read()
 	if err != nil {
-		klog.ErrorS(err, "Cannot read the table, so this node does not serve refused owners")
+		klog.ErrorS(err, "Cannot read the table, so this node does not serve refused owners, or rules whose VPC is not known")
 	}
-	p.planner.Adopt(refused, stored)
+	p.planner.Adopt(owners, stored)
 }
 
 // sync plans what has changed, and writes it.
@@ -214,7 +216,11 @@ func (p *Proxy) write(update *host.Update) (rewritten bool, err error) {
 			return false, err
 		}
 	}
-	if err := p.metrics.counted(p.table.Replace(p.planner.Elements())); err != nil {
+	err = p.metrics.counted(p.table.Replace(p.planner.Elements()))
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return false, fmt.Errorf("%w; the proxy needs Linux 5.9 or later", err)
+	}
+	if err != nil {
 		return false, err
 	}
 	klog.InfoS("Wrote the whole table", "frontends", p.planner.Count(), "changedByOthers", tampered)

@@ -8,19 +8,18 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
 
-// A refused owner keeps the addresses that it has. After a restart, only the table says which those are.
-
-// RefusedOwners returns the refused owners by UID.
-func (p *Planner) RefusedOwners() map[string]lb.Owner {
-	refused := map[string]lb.Owner{}
+// OwnersToAdopt returns, by UID, the owners whose past only the table knows after a restart. A refused owner keeps
+// the addresses that it has, and a rule that names no VPC stays in its own while its backends show none.
+func (p *Planner) OwnersToAdopt() map[string]lb.Owner {
+	owners := map[string]lb.Owner{}
 	p.resolver.Read(func(index cluster.Index) {
 		for request := range cluster.Requests(index) {
-			if resolve.Refuses(index, &request, new(lb.Problems)) {
-				refused[string(request.UID)] = request.Owner
+			if request.Rule != nil && !request.Rule.Pinned() || resolve.Refuses(index, &request, new(lb.Problems)) {
+				owners[string(request.UID)] = request.Owner
 			}
 		}
 	})
-	return refused
+	return owners
 }
 
 // Adopt lets owners, given by UID, keep their addresses among the stored Frontends. Call it before the first Update.

@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
+	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/resolve"
 )
@@ -140,9 +141,41 @@ func TestARefusedServiceKeepsItsRangesAcrossARestartAndFollowsItsBackends(t *tes
 	state.Put(withRange("nonsense"), nil)
 	state.Put(slice("s0", 80, discoveryv1.Endpoint{Addresses: []string{"10.16.0.7"}}), nil)
 	next := NewPlanner("node-1", NodePortAddresses{}, resolve.Unlocked(state))
-	next.Adopt(next.RefusedOwners(), stored)
+	next.Adopt(next.OwnersToAdopt(), stored)
 	next.Update(resolve.Changes{All: true}, nil, time.Time{})
 	f := next.frontendAt(lb.Address{AddrPort: netip.MustParseAddrPort("203.0.113.1:80")})
 	g.Expect(f.Restricted).To(BeTrue())
 	g.Expect(fmt.Sprint(f.Sources, f.Backends)).To(Equal("[10.0.0.0/8] [10.16.0.7:80]"))
+}
+
+func TestARuleWithNoPodsStaysServedAcrossARestart(t *testing.T) {
+	state := newState()
+	state.Put(cluster.Convert(&apis.SwitchLBRule{
+		ObjectMeta: metav1.ObjectMeta{Name: "web", UID: "web"},
+		Spec:       apis.RuleSpec{VIP: "203.0.113.9", Selector: []string{"app:web"}, Ports: []apis.RulePort{{Port: 80}}},
+	}), nil)
+	address := lb.Address{AddrPort: netip.MustParseAddrPort("203.0.113.9:80")}
+	next := NewPlanner("node-1", NodePortAddresses{}, resolve.Unlocked(state))
+	next.Adopt(next.OwnersToAdopt(), map[lb.Address]*Frontend{address: {Address: address, UID: "web"}})
+	next.Update(resolve.Changes{All: true}, nil, time.Time{})
+	NewWithT(t).Expect(next.frontendAt(address)).To(HaveField("Rejected", true))
+}
+
+func TestANodesOwnUDPFlowMayReachAnyBackendUnderLocal(t *testing.T) {
+	node, outsider := netip.MustParseAddr("172.18.0.1"), netip.MustParseAddr("198.51.100.1")
+	to, remote := netip.MustParseAddrPort("203.0.113.1:53"), netip.MustParseAddrPort("10.16.0.2:53")
+	u := UDPFrontends{frontends: map[lb.Address]*Frontend{{AddrPort: to, Protocol: lb.UDP}: {OutsideLocal: true, Backends: []netip.AddrPort{remote}}}}
+	for client, want := range map[netip.Addr]bool{node: false, outsider: true} {
+		flow := UDPFlow{Client: client, To: to, Backend: remote, Mark: MarkBalanced | MarkLocal}
+		if got := u.IsStale(flow, map[netip.Addr]bool{node: true}); got != want {
+			t.Errorf("from %s: stale is %t, want %t", client, got, want)
+		}
+	}
+}
+
+func TestOnlyANodesInternalIPIsRouted(t *testing.T) {
+	state := cluster.NewState(cluster.Options{})
+	addresses := []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "172.18.0.1"}, {Type: corev1.NodeExternalIP, Address: "198.51.100.1"}}
+	state.Put(cluster.Convert(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}, Status: corev1.NodeStatus{Addresses: addresses}}), nil)
+	NewWithT(t).Expect(fmt.Sprint(NetworkOf(state)[Routed])).To(Equal("[172.18.0.1/32]"))
 }

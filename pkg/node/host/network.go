@@ -42,7 +42,7 @@ type Network map[Role][]netip.Prefix
 func NetworkOf(index cluster.Index) Network {
 	network := Network{}
 	for node := range cluster.All[*cluster.Node](index) {
-		network[Routed] = append(network[Routed], singleAddresses(node.IPs)...)
+		network[Routed] = append(network[Routed], singleAddresses(node.InternalIPs)...)
 	}
 	for s := range cluster.All[*cluster.Subnet](index) {
 		if !s.HasSwitch || index.VPCOf(s) != index.Options().DefaultVPC {

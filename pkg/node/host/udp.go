@@ -12,7 +12,7 @@ import (
 const (
 	// MarkBalanced is on every connection that it translates.
 	MarkBalanced = 0x10
-	// MarkLocal is on those that it gave one of LocalBackends.
+	// MarkLocal is on those under externalTrafficPolicy: Local, whose source is kept where it can be.
 	MarkLocal = 0x20
 )
 
@@ -57,6 +57,8 @@ func (u *UDPFrontends) IsStale(flow UDPFlow, own map[netip.Addr]bool) bool {
 	case flow.Mark&MarkBalanced == 0:
 		// kube-proxy made it, or nothing translated it.
 		return !f.Uses(flow.Backend)
+	case f.OutsideLocal && own[flow.Client]:
+		// The node's own flows have MarkLocal, so that they keep their source, but may reach any backend.
 	case flow.Mark&MarkLocal != 0:
 		return !slices.Contains(f.LocalBackends, flow.Backend)
 	}

@@ -57,6 +57,9 @@ func chainsFor(sets []host.Set) map[string][]rule {
 			r.serve(scope)
 		}
 	}
+	// No packet is of both families. This rule makes a kernel that cannot reject here refuse the table at once,
+	// and not on the day that a Service first has no backend.
+	r.add(prerouting, in(host.Scope{}, inFamily(host.Scope{IPv6: true}), goTo(rejecting)))
 	r.masquerade()
 	return r.chains
 }
