@@ -26,6 +26,16 @@ type Advertisement struct {
 	BGP       bool
 	Pools     []string
 	Selectors []labels.Selector
+	// NodeSelectors choose the nodes that may announce. With none, all may.
+	NodeSelectors []labels.Selector
+}
+
+// MayAnnounce reports whether an Advertisement lets a node with these labels announce a pool's addresses.
+func (s *Speakers) MayAnnounce(pool *Pool, node labels.Set) bool {
+	selects := func(selector labels.Selector) bool { return selector.Matches(node) }
+	return slices.ContainsFunc(s.Advertisements, func(a Advertisement) bool {
+		return a.covers(pool) && (len(a.NodeSelectors) == 0 || slices.ContainsFunc(a.NodeSelectors, selects))
+	})
 }
 
 func (a *Advertisement) covers(pool *Pool) bool {

@@ -8,9 +8,11 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic/fake"
 
+	"github.com/ovnlb/ovnlb/pkg/doctor"
 	"github.com/ovnlb/ovnlb/pkg/program/agent/probe"
 )
 
@@ -57,6 +59,10 @@ func TestWhichNodesAreChosen(t *testing.T) {
 	g.Expect(chooseNodes(all, nil, 2, "")).To(Equal([]string{"b", "unwired"}))
 	g.Expect(chooseNodes(all, nil, 5, "lan")).To(Equal([]string{"a", "b"}))
 	g.Expect(chooseNodes(all, []string{"cordoned"}, 5, "")).To(Equal([]string{"cordoned"}))
+
+	all = append(all, node("edge", "role", "edge"))
+	speakers := &doctor.Speakers{Advertisements: []doctor.Advertisement{{NodeSelectors: []labels.Selector{labels.Set{"role": "edge"}.AsSelector()}}}}
+	g.Expect(chooseNodes(announcersFirst(all, speakers, &doctor.Pool{}), nil, 2, "")).To(Equal([]string{"edge", "unwired"}))
 }
 
 func TestARunRemovesWhatAKilledOneLeft(t *testing.T) {

@@ -44,7 +44,7 @@ func (r *run) startIngress(ctx context.Context, u *underlay, possible []corev1.I
 	}
 	service := r.newService("ingress", corev1.ProtocolTCP, r.selector(underlayBackend))
 	// MetalLB has had two prefixes.
-	service.Annotations = map[string]string{"metallb.io/address-pool": u.pool, "metallb.universe.tf/address-pool": u.pool}
+	service.Annotations = map[string]string{"metallb.io/address-pool": u.pool.Name, "metallb.universe.tf/address-pool": u.pool.Name}
 	service.Spec.Type, service.Spec.ExternalTrafficPolicy = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyLocal
 	service.Spec.AllocateLoadBalancerNodePorts = new(false)
 	service.Spec.IPFamilies, service.Spec.IPFamilyPolicy = families, new(corev1.IPFamilyPolicySingleStack)

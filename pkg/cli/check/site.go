@@ -29,7 +29,7 @@ type site struct {
 // underlay is a Subnet whose ingress IPs are steered, and a pool of them.
 type underlay struct {
 	subnet   *cluster.Subnet
-	pool     string
+	pool     cluster.Name
 	families []corev1.IPFamily
 	nodes    []string
 }
@@ -56,9 +56,37 @@ func (r *run) chooseSite(ctx context.Context) (*site, error) {
 	r.report.Nodes = s.nodes
 	r.Progress("Checking %d of %d nodes: %s", len(s.nodes), len(list.Items), doctor.Some(s.nodes))
 	if s.underlay != nil {
-		s.underlay.nodes, err = r.nodesFor(ctx, s.underlay.subnet, list.Items)
+		s.underlay.nodes, err = r.underlayNodes(ctx, s.underlay, list.Items)
 	}
 	return s, err
+}
+
+// underlayNodes samples first from the nodes that may announce the pool, since MetalLB needs a backend on one of them.
+func (r *run) underlayNodes(ctx context.Context, u *underlay, all []corev1.Node) ([]string, error) {
+	pools, err := r.finder.Pools(ctx)
+	if err != nil {
+		return nil, err
+	}
+	speakers, err := r.finder.Speakers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if at := slices.IndexFunc(pools, func(pool doctor.Pool) bool { return pool.Name == u.pool.String() }); at >= 0 {
+		all = announcersFirst(all, speakers, &pools[at])
+	}
+	return r.nodesFor(ctx, u.subnet, all)
+}
+
+func announcersFirst(all []corev1.Node, speakers *doctor.Speakers, pool *doctor.Pool) []corev1.Node {
+	var announcers, others []corev1.Node
+	for _, node := range all {
+		if speakers.MayAnnounce(pool, node.Labels) {
+			announcers = append(announcers, node)
+		} else {
+			others = append(others, node)
+		}
+	}
+	return append(announcers, others...)
 }
 
 func (r *run) nodesFor(ctx context.Context, subnet *cluster.Subnet, all []corev1.Node) ([]string, error) {
@@ -133,7 +161,7 @@ func chooseUnderlay(state *cluster.State, near *cluster.Subnet) *underlay {
 		}
 		for _, pool := range pools {
 			if families := familiesOn(subnet, pool); len(families) > 0 {
-				return &underlay{subnet: subnet, pool: pool.Name.Name, families: families}
+				return &underlay{subnet: subnet, pool: pool.Name, families: families}
 			}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/ovnlb/ovnlb/pkg/cluster"
@@ -59,8 +60,9 @@ func (f *Finder) Speakers(ctx context.Context) (*doctor.Speakers, error) {
 func readAdvertisement(item *unstructured.Unstructured) (doctor.Advertisement, error) {
 	var in struct {
 		Spec struct {
-			Pools     []string               `json:"ipAddressPools"`
-			Selectors []metav1.LabelSelector `json:"ipAddressPoolSelectors"`
+			Pools         []string               `json:"ipAddressPools"`
+			Selectors     []metav1.LabelSelector `json:"ipAddressPoolSelectors"`
+			NodeSelectors []metav1.LabelSelector `json:"nodeSelectors"`
 		} `json:"spec"`
 	}
 	err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &in)
@@ -68,14 +70,27 @@ func readAdvertisement(item *unstructured.Unstructured) (doctor.Advertisement, e
 		return doctor.Advertisement{}, err
 	}
 	out := doctor.Advertisement{BGP: item.GetKind() == "BGPAdvertisement", Pools: in.Spec.Pools}
-	for _, given := range in.Spec.Selectors {
-		selector, err := metav1.LabelSelectorAsSelector(&given)
-		if err != nil {
-			return doctor.Advertisement{}, fmt.Errorf("spec.ipAddressPoolSelectors: %w", err)
-		}
-		out.Selectors = append(out.Selectors, selector)
+	out.Selectors, err = parseSelectors(in.Spec.Selectors)
+	if err != nil {
+		return out, fmt.Errorf("spec.ipAddressPoolSelectors: %w", err)
+	}
+	out.NodeSelectors, err = parseSelectors(in.Spec.NodeSelectors)
+	if err != nil {
+		return out, fmt.Errorf("spec.nodeSelectors: %w", err)
 	}
 	return out, nil
+}
+
+func parseSelectors(given []metav1.LabelSelector) ([]labels.Selector, error) {
+	var selectors []labels.Selector
+	for i := range given {
+		selector, err := metav1.LabelSelectorAsSelector(&given[i])
+		if err != nil {
+			return nil, err
+		}
+		selectors = append(selectors, selector)
+	}
+	return selectors, nil
 }
 
 // otherAnnouncers returns the nodes that announce by BGP or through kube-vip.
