@@ -67,8 +67,6 @@ func TestForms(t *testing.T) {
 		"BOM and CRLF":     {"\ufeff# web\r\n" + strings.ReplaceAll(web, "\n", "\r\n"), []int{2}},
 		"UTF-16":           {utf16(unicode.LittleEndian, unicode.UseBOM), []int{2}},
 		"UTF-16BE":         {utf16(unicode.BigEndian, unicode.UseBOM), []int{2}},
-		"bare UTF-16":      {utf16(unicode.LittleEndian, unicode.IgnoreBOM), []int{2}},
-		"bare UTF-16BE":    {utf16(unicode.BigEndian, unicode.IgnoreBOM), []int{2}},
 		"Latin-1 comment":  {"# caf\xe9\n" + web, []int{2}},
 		"joined files":     {"\ufeff" + web + "\ufeff---\n" + web, []int{1, 10}},
 		"empty documents":  {"%YAML 1.2\n---\n# none\n--- # next\n" + web + "...\n---\n", []int{5}},
@@ -128,6 +126,7 @@ func TestMistakes(t *testing.T) {
 		{"{\n\"kind\": \"Service\",\n", "bad JSON"},
 		{strings.Replace(webJSON, `{"port": 80}`, "\n\n{\"port\": true}", 1), "f:3: Service: spec.ports[1].port: found true"},
 		{"NAME TYPE\nweb ClusterIP\n", "f:1: expected an object"},
+		{"a\x00:\x00", "save it as UTF-8"},
 		{"\x7fELF\x02\x01", "f:1: the control character"},
 		{"&a [*a, *a]", "f:1: "},
 	} {

@@ -31,7 +31,7 @@ func (r *Reader) readText(file string, text []byte) {
 	whole := part{text: normalize(text)}
 	if at := slices.IndexFunc(whole.text, isControl); at >= 0 {
 		_, rest := whole.cut(at)
-		r.failf(rest.before+1, "the control character %q; this is not a YAML or JSON file", whole.text[at])
+		r.failf(rest.before+1, "the control character %q, which YAML and JSON forbid; if this is text, save it as UTF-8", whole.text[at])
 		return
 	}
 	var notJSON *yamlerr.Error
@@ -133,25 +133,16 @@ func (r *Reader) refuse(why yamlerr.Error) {
 
 func isControl(b byte) bool { return b < ' ' && b != '\n' && b != '\t' }
 
-// normalize returns text with Unix line ends, and without the byte order marks of concatenated
-// files. UTF-16 that lacks a mark becomes ASCII once its zero bytes are removed. Its other
-// characters are corrupted, but they occur only in comments and in annotations that we do not read.
+// normalize returns text with Unix line ends, and without the byte order marks of concatenated files.
 func normalize(text []byte) []byte {
-	for _, change := range [][2]string{{"\x00", ""}, {"\ufeff", ""}, {"\r\n", "\n"}, {"\r", "\n"}} {
+	for _, change := range [][2]string{{"\ufeff", ""}, {"\r\n", "\n"}, {"\r", "\n"}} {
 		// A replacement copies the text even if it finds nothing.
 		if bytes.Contains(text, []byte(change[0])) {
 			text = bytes.ReplaceAll(text, []byte(change[0]), []byte(change[1]))
 		}
 	}
-	text = bytes.TrimRight(text, "\x1a")
-	if len(text) <= maxObjectSize {
-		text = noisyComment.ReplaceAll(text, []byte("$1"))
-	}
 	return text
 }
-
-// noisyComment matches a comment with a control character in it, which YAML would refuse. It is slow, and a dump has no comments.
-var noisyComment = regexp.MustCompile(`(?m)((?:^|[ \t])#).*[\x01-\x08\x0b-\x1f\x7f].*$`)
 
 var (
 	directive = regexp.MustCompile(`(?m)^%YAML .*$`)
