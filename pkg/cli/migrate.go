@@ -102,7 +102,10 @@ func (m *migrator) run(ctx context.Context) error {
 }
 
 func (m *migrator) runSteps(ctx context.Context, migration migrate.Migration, first *observation) error {
-	watched := m.firstProbes(ctx, first)
+	watched, err := m.firstProbes(ctx, first)
+	if err != nil {
+		return err
+	}
 	last := first.State
 	for i, step := range migration.Steps {
 		m.linef("[%d/%d] %s", i+1, len(migration.Steps), step.Title)

@@ -36,9 +36,19 @@ func (m *migrator) act(ctx context.Context, action migrate.Action, o *observatio
 	case migrate.CleanUpKubeProxy:
 		return o.finder.CleanUpKubeProxy(ctx, o.kubeProxy, migrate.NodesToClean(o.State), o.cleanupPods)
 	case migrate.RemoveTables:
-		return o.finder.RemoveTables(ctx, o.proxy)
+		// Each node's ports are free as soon as its own proxy has stopped.
+		return errors.Join(o.finder.RemoveTables(ctx, o.proxy), o.promptKubeProxy(ctx))
+	case migrate.PromptKubeProxy:
+		return o.promptKubeProxy(ctx)
 	}
 	return nil
+}
+
+func (o *observation) promptKubeProxy(ctx context.Context) error {
+	if !migrate.HasHealthPorts(o.State) {
+		return nil
+	}
+	return o.finder.PromptKubeProxy(ctx)
 }
 
 // each continues after a failure, so that one object does not block the others.
@@ -66,7 +76,7 @@ func (m *migrator) awaitNodes(ctx context.Context, o *observation) error {
 	if err != nil || settled {
 		return err
 	}
-	const late = "a chassis has not caught up in a minute; kubectl ko sbctl list Chassis_Private shows which has the lowest nb_cfg"
+	const late = "a chassis has not caught up in a minute; kubectl ovnlb doctor names it"
 	if !m.force {
 		return errors.New(late + ", and --force goes on without it")
 	}

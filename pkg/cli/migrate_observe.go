@@ -20,6 +20,8 @@ type observation struct {
 	*snapshot
 	*migrate.State
 	rows *explain.Reader
+	// absent is how many nodes a cleanup does without: under --force, those that are not ready.
+	absent int
 	proxyObjects
 }
 
@@ -35,6 +37,11 @@ func (m *migrator) observe(ctx context.Context) (*observation, error) {
 			return ""
 		}
 		return s.southMirror.Binding(port).ChassisID
+	}
+	for node := range cluster.All[*cluster.Node](s.cluster) {
+		if m.force && node.NotReady {
+			o.absent++
+		}
 	}
 	err = o.read(ctx)
 	switch {
@@ -142,7 +149,7 @@ func (o *observation) readForRollback(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	o.Running, err = o.finder.Running(ctx, o.controller)
+	o.Running, err = o.finder.Running(ctx, o.controller, o.absent)
 	if err != nil {
 		return err
 	}

@@ -21,28 +21,35 @@ const (
 	laterTries = 5
 )
 
+const cannotProbe = "cannot probe the VIPs, and --probe=false goes on without: %w"
+
 // firstProbes returns the probes that are answered before the first step, and names those that cannot be watched.
-func (m *migrator) firstProbes(ctx context.Context, o *observation) []migrate.Probe {
+// It fails if none can be sent.
+func (m *migrator) firstProbes(ctx context.Context, o *observation) ([]migrate.Probe, error) {
 	if !m.probe {
 		m.linef("No VIP is probed, so this will not notice if one stops.")
-		return nil
+		return nil, nil
 	}
 	probes, total := o.Probes()
 	var answered []migrate.Probe
+	var r probeResults
 	rest := probes
 	for range firstTries {
-		r := o.probe(ctx, rest)
-		answered, rest = append(answered, r.answered...), r.silent
-		if r.err != nil {
-			m.notef("cannot probe every VIP: %v", r.err)
-		}
+		r = o.probe(ctx, rest)
+		answered, rest = append(answered, r.answered...), slices.Concat(r.silent, r.unsent)
+	}
+	if r.err != nil && len(answered)+len(r.silent) == 0 {
+		return nil, fmt.Errorf(cannotProbe, r.err)
+	}
+	if r.err != nil {
+		m.notef("cannot probe every VIP: %v", r.err)
 	}
 	m.linef("Probing after each step: %d of %d ways to a TCP VIP, which answer now.", len(answered), total)
 	unwatched := slices.DeleteFunc(probes, func(p migrate.Probe) bool { return slices.Contains(answered, p) })
 	if len(unwatched) > 0 {
 		m.showList("silent now, or out of reach", texts(unwatched))
 	}
-	return answered
+	return answered, nil
 }
 
 // probeAgain returns the probes that have stopped being answered. It fails if they cannot be sent.
@@ -55,11 +62,11 @@ func (m *migrator) probeAgain(ctx context.Context, probes []migrate.Probe) ([]mi
 			probes, err = slices.Concat(r.silent, r.unsent), r.err
 		}
 		if err != nil {
-			pause(ctx, time.Second)
+			_ = sleep(ctx, time.Second) // If ctx has ended, the next try fails at once.
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot probe the VIPs, and --probe=false goes on without: %w", err)
+		return nil, fmt.Errorf(cannotProbe, err)
 	}
 	return probes, nil
 }
@@ -79,13 +86,6 @@ func (m *migrator) probeAfresh(ctx context.Context, probes []migrate.Probe, sett
 		}
 	}
 	return o.probe(ctx, probes), nil
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }
 
 // probeResults leave out the probes that no longer apply. err is why one is unsent.

@@ -38,7 +38,7 @@ func (o *observation) readProxies(ctx context.Context, force bool) error {
 	o.Findings = doctor.Examine(o.Facts)
 	p := &o.Proxies
 	p.AbandonIPVS, p.Installed = force, o.proxy != nil
-	p.TablesRemoved = p.Installed && live.HasRemovedTables(o.proxy)
+	p.TablesRemoved = p.Installed && live.HasCleanedUp(o.proxy, o.absent)
 	if o.kubeProxy != nil {
 		p.KubeProxy = o.kubeProxy.Name
 	}

@@ -64,7 +64,7 @@ func fieldOf(match openflow.Match, name string) string {
 
 // Inject has the bridge take a connection's first packet as if it had come in by the Uplink.
 func (f *Finder) Inject(ctx context.Context, u *Uplink, from netip.AddrPort) error {
-	packet := fmt.Sprintf("in_port=%s packet=%x actions=table", u.port, probe.Frame(u.mac, u.vlan, from, u.address))
+	packet := fmt.Sprintf("in_port=%s packet=%x actions=table", u.port, probe.Frame(probe.ExternalMAC, u.mac, u.vlan, from, u.address))
 	_, err := f.RunOnNode(ctx, u.node, "ovs-ofctl", "--protocols=OpenFlow15", "--", "packet-out", u.bridge, packet)
 	return err
 }

@@ -18,7 +18,8 @@ const (
 )
 
 // proxyCleanupPatch is a copy of yamls/proxy-cleanup-patch.yaml, whose comments explain it.
-const proxyCleanupPatch = `{"spec": {"template": {"spec": {"terminationGracePeriodSeconds": 1, "containers": [{
+const proxyCleanupPatch = `{"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "100%"}},
+	"template": {"spec": {"terminationGracePeriodSeconds": 1, "containers": [{
 	"name": "proxy", "command": ["sleep", "infinity"], "args": null, "livenessProbe": null, "readinessProbe": null,
 	"lifecycle": {"postStart": {"exec": {"command": ["ovnlb-daemon", "proxy", "cleanup", "--yes"]}}}}]}}}}`
 
@@ -46,8 +47,17 @@ func (f *Finder) RemoveTables(ctx context.Context, proxy *appsv1.DaemonSet) erro
 	return err
 }
 
-// HasRemovedTables reports whether RemoveTables has taken effect on every node.
-func HasRemovedTables(proxy *appsv1.DaemonSet) bool { return hasCleanedUp(proxy) }
+// PromptKubeProxy makes every kube-proxy sync, by a Service that comes and goes. kube-proxy tries to open a
+// health-check node port that was taken only at its next sync, which can otherwise be an hour away.
+func (f *Finder) PromptKubeProxy(ctx context.Context) error {
+	services := f.Kube.CoreV1().Services(f.Namespace)
+	prompt := &corev1.Service{ObjectMeta: metav1.ObjectMeta{GenerateName: "ovnlb-prompt-"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 1}}}}
+	made, err := services.Create(ctx, prompt, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	return services.Delete(context.WithoutCancel(ctx), made.Name, metav1.DeleteOptions{})
+}
 
 // CleanupPods returns the pods that CleanUpKubeProxy has made.
 func (f *Finder) CleanupPods(ctx context.Context) ([]corev1.Pod, error) {

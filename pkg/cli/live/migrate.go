@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -161,12 +162,13 @@ func (f *Finder) annotateService(ctx context.Context, service, key, jsonValue st
 }
 
 // cleanupPatch is a copy of yamls/cleanup-patch.yaml, whose comments explain it.
-const cleanupPatch = `{"spec": {"template": {"spec": {"terminationGracePeriodSeconds": 1, "containers": [{
+const cleanupPatch = `{"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "100%"}},
+	"template": {"spec": {"terminationGracePeriodSeconds": 1, "containers": [{
 	"name": "daemon", "command": ["sleep", "infinity"], "args": null, "livenessProbe": null, "readinessProbe": null,
 	"lifecycle": {"postStart": {"exec": {"command": ["ovnlb-daemon", "cleanup", "--yes"]}}}}]}}}}`
 
-// Running names the workloads of ovnlb's that still write, or have yet to remove their flows.
-func (f *Finder) Running(ctx context.Context, c *Controller) ([]string, error) {
+// Running names the workloads of ovnlb's that still write, or have yet to remove their flows. It does without absent nodes.
+func (f *Finder) Running(ctx context.Context, c *Controller, absent int) ([]string, error) {
 	var names []string
 	lease, err := f.Lease(ctx, c)
 	if err != nil {
@@ -180,7 +182,7 @@ func (f *Finder) Running(ctx context.Context, c *Controller) ([]string, error) {
 		return nil, err
 	}
 	for i := range list.Items {
-		if !hasCleanedUp(&list.Items[i]) {
+		if !HasCleanedUp(&list.Items[i], absent) {
 			names = append(names, "DaemonSet "+list.Items[i].Name)
 		}
 	}
@@ -203,10 +205,14 @@ func (f *Finder) HowToRestart(ctx context.Context, c *Controller) ([]string, err
 	return commands, nil
 }
 
-func hasCleanedUp(d *appsv1.DaemonSet) bool {
-	patched := slices.Contains(mainContainer(&d.Spec.Template.Spec, "daemon").Command, "sleep")
-	wanted, status := d.Status.DesiredNumberScheduled, d.Status
-	return patched && status.ObservedGeneration >= d.Generation && status.UpdatedNumberScheduled == wanted && status.NumberAvailable == wanted
+// HasCleanedUp reports whether a DaemonSet's cleanup patch has taken effect on all but some absent nodes.
+func HasCleanedUp(d *appsv1.DaemonSet, absent int) bool {
+	done := min(d.Status.UpdatedNumberScheduled, d.Status.NumberAvailable)
+	return isCleanup(&d.Spec.Template.Spec) && d.Status.ObservedGeneration >= d.Generation && int(d.Status.DesiredNumberScheduled-done) <= absent
+}
+
+func isCleanup(pod *corev1.PodSpec) bool {
+	return slices.Contains(mainContainer(pod, "daemon").Command, "sleep")
 }
 
 // Stop scales the controller to zero, and has each daemon's pod remove its node's flows.

@@ -6,6 +6,7 @@ import (
 	"encoding/csv"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,6 +21,7 @@ import (
 	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/pkg/cluster/apis"
 	"github.com/ovnlb/ovnlb/pkg/lb"
+	"github.com/ovnlb/ovnlb/pkg/program/agent/probe"
 )
 
 // A migration's probe needs only ovs-vsctl and ovs-ofctl, which every image of Kube-OVN has. It puts a SYN on a bridge as if
@@ -148,7 +150,8 @@ func (f *Finder) probeOn(ctx context.Context, node, bridge string, attempts []*A
 		group.Go(func() error {
 			_, a.Err = ofctl(ctx, "add-flow", a.countingFlow(port))
 			if a.Err == nil {
-				_, a.Err = ofctl(ctx, "packet-out", fmt.Sprintf("in_port=%s packet=%x actions=resubmit(,0)", a.inPort, a.SYN(a.tag, port, a.Address.AddrPort)))
+				syn := probe.Frame(a.From, a.To, a.tag, netip.AddrPortFrom(a.Source, port), a.Address)
+				_, a.Err = ofctl(ctx, "packet-out", fmt.Sprintf("in_port=%s packet=%x actions=resubmit(,0)", a.inPort, syn))
 			}
 			a.Sent = a.Err == nil
 			return nil

@@ -82,7 +82,7 @@ func (f *Finder) Workloads(ctx context.Context, c *Controller) (*doctor.Workload
 	}
 	for i := range pods.Items {
 		pod := &pods.Items[i]
-		w.Daemons[pod.Spec.NodeName] = w.Daemons[pod.Spec.NodeName] || IsReady(pod)
+		w.Daemons[pod.Spec.NodeName] = w.Daemons[pod.Spec.NodeName] || IsReady(pod) && !isCleanup(&pod.Spec)
 	}
 	return w, nil
 }

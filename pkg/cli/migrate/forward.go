@@ -27,7 +27,14 @@ func Forward() Migration {
 
 func marksToClear(s *State) []string { return slices.Concat(s.Leftovers, s.RouterVIPs, s.VPCsWithRows) }
 
-func howToGoBack(*State) string { return "kubectl ovnlb migrate --back" }
+// howToGoBack accepts the blockers, since they describe what Kube-OVN lacked before the move too.
+func howToGoBack(s *State) string {
+	const back = "kubectl ovnlb migrate --back --force"
+	if s.Cluster.Options().KubeProxyReplacement {
+		return "kubectl ovnlb migrate --kube-proxy --back\n" + back
+	}
+	return back
+}
 
 func howToRemoveOptOuts(s *State) string {
 	subnets := OptOutsToAnnotate(s)
@@ -67,7 +74,7 @@ func missingFromInstall(s *State) []string {
 }
 
 func howToInstall(s *State) string {
-	command := "helm upgrade --install ovnlb dist/chart --namespace " + s.Namespace + " --set image.repository=REPOSITORY"
+	command := "helm upgrade --install ovnlb dist/chart --namespace " + s.Namespace + " --reset-then-reuse-values --set image.repository=REPOSITORY"
 	if s.KubeOVN.PrefersLocal() {
 		command += " --set preferLocal=true"
 	}

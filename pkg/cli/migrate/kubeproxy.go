@@ -53,6 +53,7 @@ func BackToKubeProxy() Migration {
 	return Migration{Preflight: preflightToKubeProxy, NextSteps: done, Steps: []Step{
 		{Title: "Run kube-proxy beside ovnlb's proxy", Pending: lackingKubeProxy, Instructions: howToStartKubeProxy, Undo: forward},
 		{Title: "Stop ovnlb's proxy, and remove its table", Pending: remainingTables, Action: RemoveTables, Undo: restart},
+		{Title: "Have kube-proxy open the health-check node ports", Action: PromptKubeProxy, Undo: restart},
 		{Title: "Turn kubeProxyReplacement off", Pending: remainingProxy, Instructions: howToReplace(false), Undo: forward},
 	}}
 }
@@ -142,6 +143,16 @@ func remainingTables(s *State) []string {
 		return nil
 	}
 	return []string{"DaemonSet ovnlb-proxy"}
+}
+
+// HasHealthPorts reports whether any Service has a health-check node port.
+func HasHealthPorts(s *State) bool {
+	for service := range cluster.All[*cluster.Service](s.Cluster) {
+		if service.HealthPort != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func remainingProxy(s *State) []string {

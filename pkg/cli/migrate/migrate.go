@@ -80,6 +80,7 @@ const (
 	LeaveIPVS
 	CleanUpKubeProxy
 	RemoveTables
+	PromptKubeProxy
 )
 
 // Step is one stage of a migration.

@@ -149,7 +149,7 @@ func haltSpec(c *migration) {
 			Expect(halt).To(ContainSubstring("- Service/default/both %s/TCP, from client.default\n", netip.AddrPortFrom(both[family], 80)))
 		}
 		Expect(halt).To(ContainSubstring("- SwitchLBRule/moved %s:80/TCP, from client.default\n", ruleVIP))
-		Expect(halt).To(ContainSubstring("To undo that step:\n  kubectl ovnlb migrate --back\n"))
+		Expect(halt).To(ContainSubstring("To undo that step:\n  kubectl ovnlb migrate --back --force\n"))
 		Expect(halt).NotTo(Or(ContainSubstring("Service/default/web"), ContainSubstring("Service/default/shop"), ContainSubstring("[6/7]")))
 		for _, bridge := range []string{"br-int", l.Provider(underlay.Provider).Bridge} {
 			for _, node := range l.Nodes {

@@ -128,8 +128,11 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 				l.Await(From(host, requests).Reaches(web1, web2))
 				traffic.Add(host, requests, web1, web2)
 			}
+			_, healthPort, err := l.NodePorts("default", given(localBalancer, web1).name)
+			Do(err)
 			moveToKubeProxy(mode)
 			traffic.ExpectNoLoss()
+			Eventually(l.Remote.Get, Patience).WithArguments(fmt.Sprintf("http://%s:%d/", n1.IPs.V4(), healthPort)).Should(HaveField("Status", 200))
 			// These connections are kube-proxy's.
 			traffic.Add(n2.Host, Port80(s.clusterIPs), web1, web2)
 			gone := given("", twin)
@@ -233,7 +236,7 @@ func moveToKubeProxy(mode lab.KubeProxyMode) {
 	move := startMove("--back")
 	obey(move)
 	Expect(selectorOfKubeProxy()).To(BeEmpty())
-	Expect(move.Log()).NotTo(ContainSubstring("[2/3]"))
+	Expect(move.Log()).NotTo(ContainSubstring("[2/4]"))
 	Do(l.StartKubeProxies(mode))
 
 	Eventually(inSystem).WithArguments("get", "daemonset/ovnlb-proxy", "--output=jsonpath={.spec.template.spec.containers[0].lifecycle.postStart.exec.command}").

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"net"
 	"net/netip"
 	"regexp"
 	"strings"
@@ -35,9 +36,6 @@ func ParseEntries(dump string) []Entry {
 
 // addrPort returns zero for what does not parse, which then matches no connection.
 func addrPort(ip, port string) netip.AddrPort {
-	if strings.Contains(ip, ":") {
-		ip = "[" + ip + "]"
-	}
-	parsed, _ := netip.ParseAddrPort(ip + ":" + port)
+	parsed, _ := netip.ParseAddrPort(net.JoinHostPort(ip, port))
 	return parsed
 }

@@ -11,9 +11,9 @@ import (
 // ExternalMAC stands for a host or a gateway on the underlay.
 var ExternalMAC = lb.MAC{0x02, 0, 0, 0, 0, 0x01}
 
-// Frame returns a TCP SYN or a UDP datagram from outside, for a MAC. A VLAN of zero is no tag.
-func Frame(mac lb.MAC, vlan uint16, from netip.AddrPort, to lb.Address) []byte {
-	frame := slices.Concat(mac[:], ExternalMAC[:])
+// Frame returns a TCP SYN or a UDP datagram. A VLAN of zero is no tag.
+func Frame(fromMAC, toMAC lb.MAC, vlan uint16, from netip.AddrPort, to lb.Address) []byte {
+	frame := slices.Concat(toMAC[:], fromMAC[:])
 	if vlan != 0 {
 		frame = slices.Concat(frame, word(0x8100), word(vlan))
 	}
