@@ -57,6 +57,7 @@ test: setup setup-tools setup-kernel ## Run the tests under the race detector, b
 	@$(MAKE) $(steps) -j2 timed-test-kernel timed-test-kernel-proxy timed-test-e2e-newest
 
 test-long: setup setup-tools setup-kernel build-test-image ## Run more cases of the model, and more suites on the kernel datapath
+	GOOS=darwin $(GO) build -o /dev/null ./cmd/kubectl-ovnlb
 	@$(MAKE) $(steps) test-unit
 	@$(MAKE) $(steps) test-kernel KERNEL_E2E=./test/e2e/health
 	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,./test/e2e/proxy) -ginkgo.label-filter=ipvs -timeout=1h

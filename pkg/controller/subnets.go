@@ -27,8 +27,9 @@ const (
 	subnetTimeout = 30 * time.Second
 )
 
-// enableSubnets sets spec.enableLb where it is needed, until ctx ends. It waits in no queue: once kube-ovn-controller has
-// validated a Subnet, the nodes lose a route that nothing brings back. The chart's subnet-policy.yaml holds that controller back meanwhile.
+// enableSubnets sets spec.enableLb where it is needed, until ctx ends. It has a goroutine of its own, because it must
+// write before kube-ovn-controller validates a new Subnet: after that, the nodes lose a route that nothing brings back.
+// The chart's subnet-policy.yaml makes that controller wait.
 func (c *Controller) enableSubnets(ctx context.Context, changed <-chan struct{}, queue *events.Queue) {
 	for ctx.Err() == nil {
 		var errs []error

@@ -189,7 +189,7 @@ func (l *Loop) fail(j *job, err error) {
 		return
 	}
 	klog.ErrorS(err, "Cannot write to the northbound database; retrying", "owner", describe(j.owner))
-	// One owner that cannot be written must not leave all others with two keys.
+	// Stop waiting for this owner, or the nodes' old variables would never be removed.
 	l.catchUp(j)
 	l.report(j, err)
 }

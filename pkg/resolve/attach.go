@@ -32,8 +32,8 @@ func (r *resolution) attachSubnets(ip netip.Addr, won []wonAddress) {
 			continue
 		}
 		for i := range won {
-			if rival := r.rivalIn(vpc, attachers[name], won[i].Address); rival != "" {
-				r.out.Problems.Addf(lb.SubnetNotAttached, "attachSubnets: %s is not offered in %q: there it belongs to %s", won[i].Address, name, rival)
+			if other := r.conflictIn(vpc, attachers[name], won[i].Address); other != "" {
+				r.out.Problems.Addf(lb.SubnetNotAttached, "attachSubnets: %s is not offered in %q: there it belongs to %s", won[i].Address, name, other)
 				continue
 			}
 			won[i].ExtraSwitches = append(won[i].ExtraSwitches, name)
@@ -94,9 +94,9 @@ func (r *resolution) overlapWith(vpc string, vip netip.Addr) string {
 	return ""
 }
 
-// rivalIn names the owner that has an address on a switch of another VPC, or returns "". That is any owner
+// conflictIn names the owner that has an address on a switch of another VPC, or returns "". That is any owner
 // in that VPC, or an older rule in one of the VPCs that attach the switch too.
-func (r *resolution) rivalIn(vpc string, attachers []string, address lb.Address) string {
+func (r *resolution) conflictIn(vpc string, attachers []string, address lb.Address) string {
 	own := rank{lb.RuleVIP, false, r.request.Created, r.request.Owner}
 	for _, owner := range r.othersAt(address) {
 		other := r.otherOwner(owner)

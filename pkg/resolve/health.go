@@ -110,7 +110,7 @@ func (d *draft) keepFailure(e *lb.Endpoint, protocol lb.Protocol) {
 	}
 }
 
-// targetOf has no port for a floating address, whichever holds it. So one that has failed stays out until a holder passes.
+// targetOf names no logical port for a floating address. So its verdict follows it when it moves to another port.
 func targetOf(e *lb.Endpoint, protocol lb.Protocol) lb.Target {
 	return lb.Target{Port: e.Port, Address: lb.Address{AddrPort: e.Backend, Protocol: protocol}}
 }

@@ -1,4 +1,4 @@
-// Package integration computes our few flows on the integration bridge, which mend what OVN's own flows get wrong.
+// Package integration computes our few flows on the integration bridge, which correct what OVN's own flows get wrong.
 // That bridge is ovn-controller's, so the tables and datapaths are read from it. It is pure.
 //
 // Each flow sends its packet into the same table again, so none can make a packet skip a stage,

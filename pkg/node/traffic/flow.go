@@ -120,7 +120,7 @@ func (m *FlowMeter) Read(each func(visit func(line string)) error) ([]Flow, erro
 	}
 	for match, now := range flows {
 		// ovn-controller either deletes a flow and adds its successor, or overwrites it, which keeps the count. Both leave
-		// a young flow, so only a count that fell is known to have restarted. The doubt never adds a connection.
+		// a young flow, so only a count that fell is known to have restarted. This can count too few, but never too many.
 		now.Connections = now.packets
 		if before := earlier[match]; now.packets >= before.packets {
 			now.Connections -= before.packets
