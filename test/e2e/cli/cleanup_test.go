@@ -99,7 +99,8 @@ func cleanupSpecs() {
 		Expect(cleanup("--dry-run")).To(exit(0, bridge+": .*nw_dst=198.51.100.16", "dry run"))
 		Expect(cleanup()).To(exit(1, "nothing was removed"))
 		Expect(node.Flows(bridge)).To(Equal(flows))
-		Expect(node.VSCtl("get", "Open_vSwitch", ".", "external_ids:ovn-monitor-all")).To(ContainSubstring("true"))
+		// Since the earlier cleanups the node has steered nothing into OVN, so the daemon has not set these again.
+		h.Must(node.VSCtl("set", "Open_vSwitch", ".", "external_ids:ovn-monitor-all=true", "external_ids:ovnlb-set-monitor-all=true"))
 		Expect(cleanup("--yes")).To(exit(0, "Removed .* flows and external_ids:ovn-monitor-all"))
 		Expect(node.VSCtl("get", "Open_vSwitch", ".", "external_ids")).NotTo(ContainSubstring("monitor-all"))
 		Expect(node.Flows(bridge)).To(BeEmpty())

@@ -2,6 +2,8 @@ package features_test
 
 import (
 	"fmt"
+	"net/http"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -234,6 +236,22 @@ var _ = Describe("A RouterLBRule", func() {
 		DeferCleanup(red.web[0].ResumeServing)
 		Do(red.web[0].StopServing())
 		l.Await(fromOutside(eip).Reaches(red.web[1]))
+	})
+
+	It("checks its backends over HTTP in both families, and gives them their weights", func() {
+		const httpPort, connections = 8081, 2000
+		canary, stable := red.web[0], red.web[1]
+		server := Must(stable.ServeHTTP(httpPort))
+		Must(canary.ServeHTTP(httpPort))
+		l.Given(routerRule("web", "web", red, httpPorts, fmt.Sprintf(`ovnlb.io/weights: "%s=1, %s=1, *=9"`, canary.IPs.V4(), canary.IPs.V6()),
+			fmt.Sprintf(`ovnlb.io/health-check.httpGet.port: "%d"`, httpPort), `ovnlb.io/health-check.periodSeconds: "1"`))
+		for family, ip := range eip {
+			Eventually(l.Outside.Spread).WithArguments(netip.AddrPortFrom(ip, 80), connections, external.Outside[family]).
+				Should(HaveKeyWithValue(canary.Name+":80", BeNumerically("~", connections/10, connections/25)))
+		}
+		server.SetStatus(http.StatusServiceUnavailable)
+		l.AwaitAddresses(ownerOf("web"), eip, canary)
+		Verify(fromOutside(eip).Reaches(canary))
 	})
 
 	It("yields to an older rule and to an OvnDnatRule, and takes over when they go", func() {

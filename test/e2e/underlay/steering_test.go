@@ -83,6 +83,7 @@ var _ = Describe("A MetalLB address", func() {
 			Expect(setting()).To(ContainSubstring("false"))
 			Must(n1.VSCtl("remove", "Open_vSwitch", ".", "external_ids", "ovn-monitor-all"))
 			Eventually(setting).Should(ContainSubstring("true"))
+			Expect(n1.VSCtl("get", "Open_vSwitch", ".", "external_ids")).To(ContainSubstring(`ovnlb-set-monitor-all="true"`))
 		})
 
 		It("is served on a plain underlay that is also a VPC's external Subnet", func() {
