@@ -31,6 +31,14 @@ const (
 // PreferLocal is the flag that turns "local first" on.
 const PreferLocal = "--enable-ovn-lb-prefer-local"
 
+// LongIf labels a spec that repeats another's steps for one more variant. OVNLB_SHORT leaves those out.
+func LongIf(repeats bool) ginkgo.Labels {
+	if repeats {
+		return ginkgo.Label("long")
+	}
+	return ginkgo.Label()
+}
+
 // Run runs a package's specs, in an order that OVNLB_SEED chooses if it is set.
 func Run(t *testing.T, description string) {
 	gomega.RegisterFailHandler(ginkgo.Fail)
@@ -39,6 +47,9 @@ func Run(t *testing.T, description string) {
 	config, reporting := ginkgo.GinkgoConfiguration()
 	if seed, err := strconv.ParseInt(os.Getenv("OVNLB_SEED"), 10, 64); err == nil {
 		config.RandomSeed = seed
+	}
+	if os.Getenv("OVNLB_SHORT") != "" && config.LabelFilter == "" {
+		config.LabelFilter = "!long"
 	}
 	ginkgo.RunSpecs(t, description, config, reporting)
 }

@@ -116,7 +116,7 @@ var _ = Describe("kubectl ovnlb", Ordered, ContinueOnFailure, func() {
 	})
 
 	for _, mode := range []lab.KubeProxyMode{lab.NFTables, lab.IPTables} {
-		It(fmt.Sprintf("migrate moves to kube-proxy in %s mode and off it again, and loses no connection", mode), func(ctx context.Context) {
+		It(fmt.Sprintf("migrate moves to kube-proxy in %s mode and off it again, and loses no connection", mode), LongIf(mode != lab.IPTables), func(ctx context.Context) {
 			s := given(nodePort, web1, web2)
 			// Each step of a move reads every node, which is slow on a busy machine.
 			SetDefaultEventuallyTimeout(4 * Patience)
