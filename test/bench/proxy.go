@@ -47,6 +47,7 @@ func benchProxy(s *settings) {
 	withLab(lab.Options{ServiceCIDR: serviceCIDR}, func(l *lab.Lab) {
 		r := &proxyRig{api: newAPI(l), node: l.Nodes[0]}
 		// This is kube-proxy's best case. The iptables 1.8.9 that writes nftables had not loaded 10,000 Services after 13 minutes.
+		// The iptables that writes nftables takes over 13 minutes for 10,000 Services.
 		check(l.UseLegacyIPTables())
 		// The backends of the probed apps are on the node itself, so no switch is measured.
 		check(r.node.AddLocalRange(netip.MustParsePrefix("203.0.113.0/24")))
