@@ -153,13 +153,15 @@ func snatToDestination(scope host.Scope) rule {
 	}
 }
 
-// masqueradeUDP is "udp sport >= 10000 masquerade", which keeps the client's port unless that is taken. A random one
-// would now and then be Geneve's or VXLAN's, and Open vSwitch's userspace datapath takes the answers for a tunnel's packets.
+// masqueradeUDP is "udp sport != 6081 udp sport != 4789 masquerade", which keeps the client's port unless that is taken. A random
+// one would now and then be Geneve's or VXLAN's, and Open vSwitch's userspace datapath takes the answers for a tunnel's packets.
 func masqueradeUDP() rule {
+	const geneve, vxlan = 6081, 4789
 	return rule{
 		loadMeta(expr.MetaKeyL4PROTO, keyRegister), equals([]byte{unix.IPPROTO_UDP}),
 		&expr.Payload{Base: expr.PayloadBaseTransportHeader, Len: 2, DestRegister: keyRegister},
-		&expr.Cmp{Op: expr.CmpOpGte, Register: keyRegister, Data: binary.BigEndian.AppendUint16(nil, 10000)},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: keyRegister, Data: binary.BigEndian.AppendUint16(nil, geneve)},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: keyRegister, Data: binary.BigEndian.AppendUint16(nil, vxlan)},
 		&expr.Masq{},
 	}
 }
