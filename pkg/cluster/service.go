@@ -32,8 +32,9 @@ type Service struct {
 	// AwaitsAddress marks a LoadBalancer Service that has not been given an address.
 	AwaitsAddress bool
 	// WantsHints means that Kubernetes gives its ready endpoints topology hints.
-	WantsHints   bool
-	Affinity     time.Duration
+	WantsHints bool
+	Affinity   time.Duration
+	// SourceRanges lacks those that are invalid or past the limits, for which the Service is refused.
 	SourceRanges []netip.Prefix
 	// HasSourceRanges is set even if the ranges are invalid or too many.
 	HasSourceRanges bool
@@ -195,7 +196,7 @@ func (s *Service) readSourceRanges(texts []string) {
 	if len(texts) > lb.MaxSourceRanges || len(texts)*len(s.Ports) > lb.MaxSourceRules {
 		s.refuse(lb.LimitExceeded, "spec.loadBalancerSourceRanges: %d ranges on %d ports; the limits are %d ranges, and %d ranges times ports",
 			len(texts), len(s.Ports), lb.MaxSourceRanges, lb.MaxSourceRules)
-		return
+		texts = texts[:min(len(texts), lb.MaxSourceRanges)]
 	}
 	for i, text := range texts {
 		prefix, err := lb.ParseRange(text)
@@ -212,17 +213,16 @@ func (s *Service) readSourceRanges(texts []string) {
 
 // SourcesFor returns the ranges that restrict an ingress IP. A family with none is open.
 func (s *Service) SourcesFor(ip netip.Addr) []netip.Prefix {
-	var ranges []netip.Prefix
-	for _, r := range s.SourceRanges {
-		if r.Addr().Is4() != ip.Is4() {
-			continue
-		}
-		if r.Bits() == 0 {
-			return nil
-		}
-		ranges = append(ranges, r)
+	ranges := s.RangesOfFamily(ip)
+	if slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Bits() == 0 }) {
+		return nil
 	}
 	return ranges
+}
+
+// RangesOfFamily returns the source ranges that are of an IP's family.
+func (s *Service) RangesOfFamily(ip netip.Addr) []netip.Prefix {
+	return slices.DeleteFunc(slices.Clone(s.SourceRanges), func(r netip.Prefix) bool { return r.Addr().Is4() != ip.Is4() })
 }
 
 // OriginOf returns the field that has an IP. For an IP that the Service lacks, it returns the weakest: ExternalIP.

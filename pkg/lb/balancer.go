@@ -102,12 +102,17 @@ type Exposure struct {
 	Sources    []netip.Prefix
 }
 
+// LocalnetPrefix and a Subnet's name make the name of the switch port that leads to the underlay.
+const LocalnetPrefix = "localnet."
+
 // Steering describes how outside traffic for an ingress IP enters an underlay Subnet.
 type Steering struct {
 	Subnet string
-	// Restricted admits only Sources.
+	// Restricted admits only Sources. They are empty for a refused Service whose accepted ranges were not recorded.
 	Restricted bool
 	Sources    []netip.Prefix
+	// PodSources are the ranges that hold for pods. Where Sources are not known, they are taken from the refused spec.
+	PodSources []netip.Prefix
 	// Announcer is MetalLB's announcing node, if the Subnet opted in to the marker.
 	Announcer string
 	// OtherSwitches are the VPC's other balancing switches, sorted. It is set with Announcer or Restricted.

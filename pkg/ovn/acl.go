@@ -63,31 +63,49 @@ func hairpinACL(schema lb.Schema) ACL {
 	}
 }
 
+func isRestricted(f *lb.Frontend) bool { return f.Steering != nil && f.Steering.Restricted }
+
 // addRangeACLs enforces source ranges on the switches that balance them, before the balancer. "pass" leaves a listed
 // source to the policies of the later tiers.
 func (p *planner) addRangeACLs() {
 	for ip, frontends := range p.restricted {
+		if p.out.ACLs == nil {
+			p.out.ACLs = ACLs{}
+		}
 		steering := frontends[0].Steering
 		field := "ip4"
 		if ip.Is6() {
 			field = "ip6"
 		}
 		toVIP := fmt.Sprintf("%s.dst == %s && (%s)", field, ip, portsMatch(frontends))
-		sources := "{" + joinRanges(steering.Sources) + "}"
 		drop := ACL{Name: RangesACLName, Direction: fromPort, Tier: tier(p.Schema, adminTier), Priority: 32000, Match: toVIP, Action: "drop"}
-		if p.out.ACLs == nil {
-			p.out.ACLs = ACLs{}
-		}
-		if p.ACLTiers {
-			pass := drop
-			pass.Priority, pass.Match, pass.Action = drop.Priority+1, toVIP+" && "+field+".src == "+sources, "pass"
-			p.out.ACLs[pass] = switchesOf(steering)
-		} else {
+
+		switch sources := "{" + joinRanges(steering.PodSources) + "}"; {
+		case len(steering.PodSources) == 0:
+		case p.ACLTiers:
+			p.out.ACLs[p.exception(drop, toVIP+" && "+field+".src == "+sources)] = switchesOf(steering)
+		default:
 			// OVN before 23.06 has no "pass". The complement of the ranges takes far more flows.
 			drop.Match += " && " + field + ".src != " + sources
 		}
 		p.out.ACLs[drop] = switchesOf(steering)
+
+		if len(steering.Sources) == 0 {
+			// The daemons' flows still know the accepted ranges, and have checked what comes from outside.
+			fromOutside := fmt.Sprintf("%s && inport == %q", toVIP, lb.LocalnetPrefix+steering.Subnet)
+			p.out.ACLs[p.exception(drop, fromOutside)] = []string{steering.Subnet}
+		}
 	}
+}
+
+// exception returns an ACL that saves some packets from a drop.
+func (p *planner) exception(drop ACL, match string) ACL {
+	saving := drop
+	saving.Priority, saving.Match, saving.Action = drop.Priority+1, match, "pass"
+	if !p.ACLTiers {
+		saving.Action = "allow"
+	}
+	return saving
 }
 
 func portsMatch(frontends []*lb.Frontend) string {

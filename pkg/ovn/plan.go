@@ -1,6 +1,7 @@
 package ovn
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -129,13 +130,6 @@ type frontend struct {
 
 func (f *frontend) mayDifferByNode() bool { return f.MayBeHinted || f.selector.DependsOnNode() }
 
-func (f *frontend) sources() []netip.Prefix {
-	if f.Steering == nil {
-		return nil
-	}
-	return f.Steering.Sources
-}
-
 // sharedList returns the entries of the list of a zone, given by its variable, or of that of all nodes for "".
 func (f *frontend) sharedList(zone string, backends []netip.AddrPort) []netip.AddrPort {
 	weighted, _ := f.selector.Weigh(backends, f.MaxList)
@@ -170,7 +164,7 @@ func (p *planner) serve(in *lb.Frontend) {
 	if f.mayDifferByNode() {
 		p.uses = append(p.uses, Use{f.Address, f.choice})
 	}
-	if ip := f.Address.Addr(); len(f.sources()) > 0 {
+	if ip := f.Address.Addr(); isRestricted(in) {
 		p.restricted[ip] = append(p.restricted[ip], in)
 	}
 }
@@ -252,9 +246,9 @@ func (p *planner) row(f *frontend, shape Shape) *Row {
 	if p.Affinity > 0 && shapes[shape].forwards {
 		row.SelectionFields = p.hashFields(row.SelectionFields, f.Address.Addr())
 	}
-	if sources := f.sources(); len(sources) > 0 {
+	if isRestricted(f.Frontend) {
 		if key := keySources + f.Address.Addr().String(); row.ExternalIDs[key] == "" {
-			row.ExternalIDs[key] = joinRanges(sources)
+			row.ExternalIDs[key] = cmp.Or(joinRanges(f.Steering.Sources), unknownSources)
 		}
 	}
 	return row

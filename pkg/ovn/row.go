@@ -23,8 +23,9 @@ const (
 	keyUnhealthy = "ovnlb.io/out"
 	// keyNode is followed by a backend's IP, and holds its node.
 	keyNode = "ovnlb.io/node/"
-	// keySources is followed by a VIP, and holds its source ranges.
-	keySources = "ovnlb.io/sources/"
+	// keySources is followed by a VIP, and holds its source ranges or unknownSources.
+	keySources     = "ovnlb.io/sources/"
+	unknownSources = "unknown"
 
 	keyMarker = "kube-ovn.io/local-external-vip/"
 )

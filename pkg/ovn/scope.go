@@ -37,12 +37,8 @@ func beside(steering *lb.Steering) scope {
 
 // scopeOf returns the switches of a Frontend's own VPC that balance it.
 func scopeOf(f *lb.Frontend) scope {
-	switch {
-	case f.Steering == nil || !f.Steering.Restricted:
+	if !isRestricted(f) {
 		return scope{}
-	case len(f.Steering.Sources) == 0:
-		// The ranges of a refused Service can be unknown. On other switches, the row would then let in every pod.
-		return onlyOn(f.Steering.Subnet)
 	}
 	// A new switch gets the group by itself. This row comes in the same transaction as the ACLs with the ranges.
 	return scope{suffix: someSwitches + f.Steering.Subnet, switches: switchesOf(f.Steering)}

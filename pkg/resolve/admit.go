@@ -78,7 +78,10 @@ func (r *resolution) admitIngress(s *cluster.Service, vip cluster.VIP, subnet *c
 	}
 	r.steered[subnet.Name] = subnet
 	f.Locality = lb.Steered
-	f.Steering = &lb.Steering{Subnet: subnet.Name, Restricted: restricted, Sources: sources}
+	f.Steering = &lb.Steering{Subnet: subnet.Name, Restricted: restricted, Sources: sources, PodSources: sources}
+	if restricted && len(sources) == 0 {
+		f.Steering.PodSources = s.RangesOfFamily(vip.IP)
+	}
 	f.Steering.Electable = slices.Sorted(maps.Keys(r.candidates()))
 	if statuses := r.Index.AnnouncementsOf(s.Key()); subnet.Marker && len(statuses) == 1 {
 		f.Steering.Announcer = statuses[0].Node

@@ -54,7 +54,7 @@ func (reader *Reader) addGatewayTraces(queries *Queries, f *Frontend, r *Report)
 	if !exists || !source.IsValid() {
 		return
 	}
-	localnet := "localnet." + g.subnet
+	localnet := lb.LocalnetPrefix + g.subnet
 	in := packet{subnet: g.subnet, port: localnet, fromMAC: probe.ExternalMAC, toMAC: g.mac, from: source, to: f.address}
 	for _, e := range f.reached() {
 		in.to.AddrPort = e.Backend

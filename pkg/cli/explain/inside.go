@@ -9,11 +9,11 @@ import (
 
 // podAtIngressIP checks the client's pod against the source ranges of a steered ingress IP.
 func (d *diagnosis) podAtIngressIP(f *lb.Frontend) {
-	if d.From.Port == nil || len(f.Steering.Sources) == 0 {
+	if d.From.Port == nil || !f.Steering.Restricted {
 		return
 	}
 	if source := addressOfFamily(d.From.Port.IPs, f.Address.Addr()); source.IsValid() {
-		d.checkSource(source, f.Address.Addr(), f.Steering.Sources)
+		d.checkSource(source, f.Address.Addr(), f.Steering.PodSources)
 	}
 }
 

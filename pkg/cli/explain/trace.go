@@ -80,7 +80,7 @@ func (reader *Reader) firstPacket(c *Client, f *lb.Frontend, r *Report) (packet,
 		p.subnet, p.port, p.fromMAC = c.Subnet, c.Port.Name, c.Port.MAC
 		p.from = addressOfFamily(c.Port.IPs, f.Address.Addr())
 	case c.isOutside() && f.Steering != nil && c.Source.IsValid():
-		p.subnet, p.port = f.Steering.Subnet, "localnet."+f.Steering.Subnet
+		p.subnet, p.port = f.Steering.Subnet, lb.LocalnetPrefix+f.Steering.Subnet
 		p.from = addressOfFamily([]netip.Addr{c.Source}, f.Address.Addr())
 	case c.isOutside() && f.Steering != nil:
 		r.skip(CheckPipeline, needsSource)
@@ -134,7 +134,7 @@ func (reader *Reader) addTraceQueries(queries *Queries, f *Frontend, r *Report) 
 
 // hairpinTrace traces the second half of a pod's connection to itself. It enters by a port without port security.
 func (reader *Reader) hairpinTrace(p packet, vip netip.Addr, pod *cluster.SwitchPort) *Trace {
-	p.port, p.fromMAC = "localnet."+p.subnet, probe.ExternalMAC
+	p.port, p.fromMAC = lb.LocalnetPrefix+p.subnet, probe.ExternalMAC
 	if router, routed := reader.routerMAC(p.subnet); routed {
 		p.port, p.fromMAC = p.subnet+"-"+reader.vpcOf(p.subnet), router
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/ovnlb/ovnlb/pkg/lb"
 	"github.com/ovnlb/ovnlb/pkg/node/underlay"
 	"github.com/ovnlb/ovnlb/pkg/ovsdb"
 )
@@ -231,7 +232,7 @@ func (l *Layout) describe(b record, links Links) underlay.Bridge {
 				}
 			case iface.number <= 0:
 			case iface.kind == "patch":
-				if subnet, ok := strings.CutPrefix(port.externalIDs["ovn-localnet-port"], "localnet."); ok {
+				if subnet, ok := strings.CutPrefix(port.externalIDs["ovn-localnet-port"], lb.LocalnetPrefix); ok {
 					out.Patches[subnet] = iface.number
 				}
 			case port.externalIDs["vendor"] == "kube-ovn":

@@ -106,7 +106,7 @@ func (c PortChange) String() string {
 func (m *Mirror) diffLocalnets(gateways map[string]string) []PortChange {
 	var changes []PortChange
 	for id, port := range m.localnets {
-		if want := gateways[strings.TrimPrefix(port.name, "localnet.")]; gateways != nil && want != port.options[optionGateways] {
+		if want := gateways[strings.TrimPrefix(port.name, lb.LocalnetPrefix)]; gateways != nil && want != port.options[optionGateways] {
 			changes = append(changes, PortChange{port.name, want, id})
 		}
 	}

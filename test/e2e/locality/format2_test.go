@@ -178,7 +178,8 @@ var _ = Describe("What format 2 stored", func() {
 		steady, expectAlive := send(lossless, paths).flowing(), hold(paths)
 
 		// What is stored is all that these two still have of their last accepted specs.
-		l.Given(checkedRule("app web"), c.shopManifest(tooManyRanges()...))
+		listed := []string{c.shop[0].IPs.V4().String() + "/32", c.shop[0].IPs.V6().String() + "/128"}
+		l.Given(checkedRule("app web"), c.shopManifest(append(listed, tooManyRanges()...)...))
 		use()
 		startDaemons()
 		l.AwaitEvent(RuleOwner("checked"), "InvalidSpec", "spec.selector")
@@ -195,12 +196,16 @@ var _ = Describe("What format 2 stored", func() {
 			Expect(node.Flows(c.bridge())).To(ContainElements(written.Flows[node.Name]))
 		}
 		stranger := From(l.Outside, Port80(c.lan.Pool(0)).As(Must(c.lan.AddOutsideAddress())))
-		Verify(stranger.IsDropped())
+		toShop := Port80(c.lan.Pool(0))
+		// The outside host is past the limit of the refused list, and is served as before. Pods go by that list's start.
+		Verify(stranger.IsDropped(), From(c.shop[0].Host, toShop).Briefly().SticksToOneOf(c.shop...),
+			From(c.shop[1].Host, toShop).IsDropped(), From(clients[0].Host, toShop).IsDropped())
 
-		By("mending the Service, whose ranges then go into ACLs")
+		By("mending the Service, whose ranges then hold for all")
 		l.Given(c.shopManifest())
 		Eventually(l.NBList).WithArguments("ACL", "name=ovnlb-source-ranges").Should(HaveLen(4))
 		Do(l.Sync())
+		Verify(From(c.shop[0].Host, toShop).IsDropped())
 		steady.flowing().expectNoConnectionLost(1)
 		expectAlive()
 		Expect(rowsOf(unchanged...)).To(Equal(rows))
