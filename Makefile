@@ -142,8 +142,9 @@ setup-tools:
 manifests: setup-tools ## Generate yamls/ from the chart
 	@hack/manifests.sh
 
-check-manifests: setup-tools ## Lint the chart, and fail if yamls/ differs from it
+check-manifests: setup-tools ## Lint the chart, fail if yamls/ differs from it, and test the alerts
 	@hack/manifests.sh check
+	"$$(hack/setup.sh path)/promtool" test rules test/alerts.yaml
 
 dist: setup-tools ## Build the release archives, the chart and their checksums into bin/dist/
 	@GO=$(GO) hack/dist.sh $(VERSION) $(DIST_DIR)

@@ -5,7 +5,7 @@
 #   hack/setup.sh          OVN, Open vSwitch, etcd and Kubernetes
 #   hack/setup.sh newest   Debian sid's OVN and Open vSwitch, whatever OVN_SUITE and OVN_BIN_DIR say
 #   hack/setup.sh kernel   QEMU, and a kernel for the guest that has Open vSwitch's kernel datapath
-#   hack/setup.sh tools    helm, golangci-lint and actionlint
+#   hack/setup.sh tools    helm, golangci-lint, actionlint and promtool
 #   hack/setup.sh image    the files that the image takes from Debian, for ARCH; prints their directory
 #   hack/setup.sh race     install a C compiler, if there is none, for Go's race detector
 #   hack/setup.sh path     print the directory that holds the tools
@@ -254,6 +254,16 @@ setup_tools() {
 	touch "$stamp"
 }
 
+setup_promtool() {
+	local dir=$CACHE/promtool
+	if [[ ! -e $dir/done ]]; then
+		unpack "$STABLE_SUITE" "$dir" promtool
+		wrap "$dir" promtool
+		touch "$dir/done"
+	fi
+	ln -sf "$dir/bin/promtool" "$CACHE/tools/bin/"
+}
+
 main() {
 	case ${1:-lab} in
 	path)
@@ -277,7 +287,10 @@ main() {
 	trap 'rm -rf "$CACHE/apt"' EXIT
 
 	case ${1:-lab} in
-	tools) setup_tools ;;
+	tools)
+		setup_tools
+		setup_promtool
+		;;
 	image) setup_image ;;
 	kernel) setup_kernel ;;
 	newest) setup_ovn "$NEWEST_SUITE" ;;
