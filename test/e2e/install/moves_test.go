@@ -111,14 +111,23 @@ func preflightSpecs(c *migration) {
 }
 
 func haltSpec(c *migration) {
-	It("is halted when a VIP that answered stops, and is told how to undo the step", func(ctx context.Context) {
+	It("is refused a move that can send no probe, before any step", func(ctx context.Context) {
+		c.upgrade(ctx, "v1.15.14")
+		execServer.Broken.Store(true)
+		DeferCleanup(execServer.Broken.Store, false)
+		out, err := shell("kubectl ovnlb migrate --yes --force")
+		Expect(err).To(MatchError(ContainSubstring("cannot probe the VIPs, and --probe=false goes on without")))
+		Expect(out).NotTo(ContainSubstring("[1/"))
+	})
+
+	It("is halted when a VIP that answered stops, and undoes the step as told", func(ctx context.Context) {
 		c.upgrade(ctx, "v1.15.14")
 		follow("kubectl-install")
 		tagged := Must(l.AddSubnet(lab.SubnetSpec{Name: "tagged", CIDR: "203.0.113.128/25,2001:db8:113::/64", Provider: underlay.Provider, VLAN: 30, EnableExternalLBAddress: true}))
 		dual := l.GivenPods(Replicas("dual", lab.PodSpec{Subnet: tagged.Name}, l.Nodes[1])...)
 		Must(l.Kubectl("annotate", "subnet", tagged.Name, apis.AnnotationEnabled+"=true"))
 		l.GivenService("dual", "type: LoadBalancer, externalTrafficPolicy: Local, selector: {app: dual}, "+HTTPPort)
-		DeferCleanup(Must(tagged.Announce("default", "dual", tagged.Pool(0), l.Nodes[1])).Withdraw)
+		announcement := Must(tagged.Announce("default", "dual", tagged.Pool(0), l.Nodes[1]))
 		both := l.GivenService("both", "selector: {app: web}, "+HTTPPort)
 		l.Await(From(l.Outside, Port80(tagged.Pool(0))).Reaches(dual...), From(client.Host, Port80(both)).Reaches(web...))
 		move := c.startMove("migrate", "--probe")
@@ -127,17 +136,10 @@ func haltSpec(c *migration) {
 		By("losing two owners' rows while the controllers hang, and the frames to a backend")
 		Must(l.NBCtl("acl-add", tagged.Name, "to-lport", "30000", "tcp.dst == 80", "drop"))
 		DeferCleanup(l.NBCtl, "acl-del", tagged.Name, "to-lport", "30000", "tcp.dst == 80")
-		for _, controller := range kubelet.programs(controllerName) {
+		controllers := kubelet.programs(controllerName)
+		for _, controller := range controllers {
 			Do(controller.Pause())
 		}
-		DeferCleanup(func(ctx context.Context) {
-			c.restart(ctx, kubeOVNFlags{balancer: true})
-			c.awaitRows()
-			for _, controller := range kubelet.programs(controllerName) {
-				Do(controller.Resume())
-			}
-			c.awaitOvnlb()
-		})
 		for _, row := range append(Must(l.Rows(ServiceOwner("both"))), Must(l.Rows(RuleOwner("moved")))...) {
 			Must(l.NBCtl("destroy", "Load_Balancer", row.UUID))
 		}
@@ -149,12 +151,29 @@ func haltSpec(c *migration) {
 			Expect(halt).To(ContainSubstring("- Service/default/both %s/TCP, from client.default\n", netip.AddrPortFrom(both[family], 80)))
 		}
 		Expect(halt).To(ContainSubstring("- SwitchLBRule/moved %s:80/TCP, from client.default\n", ruleVIP))
-		Expect(halt).To(ContainSubstring("To undo that step:\n  kubectl ovnlb migrate --back --force\n"))
+		Expect(halt).To(ContainSubstring("To undo that step:\n  %s --force\n", strings.TrimSpace(commandsOf("migrate-back")[0])))
 		Expect(halt).NotTo(Or(ContainSubstring("Service/default/web"), ContainSubstring("Service/default/shop"), ContainSubstring("[6/7]")))
 		for _, bridge := range []string{"br-int", l.Provider(underlay.Provider).Bridge} {
 			for _, node := range l.Nodes {
 				Expect(node.OFCtl("dump-flows", bridge)).NotTo(ContainSubstring("cookie=0x6f766e6c70"), "a probe's flow is left on %s", node.Name)
 			}
 		}
+
+		By("running the undo, which brings the rule back while the controllers still hang")
+		// The played Kube-OVN serves no IPv6.
+		Do(announcement.Withdraw())
+		Must(l.Kubectl("delete", "service/both", "service/dual"))
+		undo := c.startMove("migrate-back", "--force", "--probe")
+		c.awaitOutput(ctx, undo, "ENABLE_LB=true")
+		c.restart(ctx, kubeOVNFlags{balancer: true})
+		served := From(client.Host, Port80(lab.Addrs{c.clusterIP, ruleVIP})).Reaches(web...)
+		l.Await(served)
+		for _, controller := range controllers {
+			Do(controller.Resume())
+		}
+		c.awaitOutput(ctx, undo, "Kube-OVN balances the cluster")
+		Expect(undo.Wait(Patience)).To(BeZero())
+		Expect(ourRows()).To(BeEmpty())
+		Verify(served, From(l.Outside, Port80(lab.Addrs{ingressIP()})).Reaches(shop...))
 	})
 }

@@ -20,6 +20,8 @@ import (
 var (
 	l       Lab
 	kubelet = playedKubelet{running: map[string]*workload{}}
+	// execServer runs the commands that the tool gives to pods.
+	execServer *execs.Kubelet
 	// shellEnv holds the variables that the manual's commands use.
 	shellEnv []string
 
@@ -45,7 +47,7 @@ var _ = l.Register(lab.Options{TLS: !lab.HasKubeOVN(), NoFlowCache: true}, func(
 		Must(l.Kubectl("--namespace=kube-system", "create", "secret", "generic", "kube-ovn-tls", "--from-file="+l.TLSDir))
 	}
 	kubelet.image = unpackImage()
-	execs.Start(l.Lab)
+	execServer = execs.Start(l.Lab)
 	for _, node := range l.Nodes {
 		execs.AddDaemonPod(l.Lab, node)
 	}
