@@ -58,7 +58,7 @@ test: setup setup-tools setup-kernel ## Run the tests under the race detector, b
 	@$(MAKE) $(steps) -j2 timed-test-kernel-main-proxy timed-test-kernel-main-packets
 
 test-long: setup setup-tools setup-kernel build-test-image ## Run what test leaves out to save time
-	$(call run-suites,2,./test/e2e/install ./test/e2e/proxy) -ginkgo.label-filter=long
+	$(call run-suites,2,./test/e2e/install ./test/e2e/proxy ./test/e2e/cli) -ginkgo.label-filter=long
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality)
 	@$(MAKE) $(steps) test-unit test-kernel
 	@$(MAKE) $(steps) test-kernel KERNEL_E2E=./test/e2e/health

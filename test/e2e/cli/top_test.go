@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -50,12 +51,19 @@ func startTop(args ...string) *topSums {
 			sums.add(report)
 		}
 	}()
-	Eventually(func() int {
-		sums.mu.Lock()
-		defer sums.mu.Unlock()
-		return sums.reports
-	}).ShouldNot(BeZero())
+	sums.awaitReports(1)
 	return sums
+}
+
+// awaitReports waits for so many more intervals.
+func (s *topSums) awaitReports(more int) {
+	GinkgoHelper()
+	reports := func() int {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.reports
+	}
+	Eventually(reports).Should(BeNumerically(">=", reports()+more))
 }
 
 func (s *topSums) add(report top.Report) {
@@ -166,6 +174,37 @@ func topSpecs() {
 		h.Do(backends[1].SetReady(false))
 		round(15, backends[0], backends[2])
 		Expect(counted()).To(withinOnePercent(made), "nothing is counted twice")
+	})
+
+	It("counts traffic that never stops to within 1%, with a change of backends each minute", Label("long"), func() {
+		backends := l.GivenPods(h.Replicas("steady", lab.PodSpec{}, l.Nodes[0], l.Nodes[1], l.Nodes[2])...)
+		ips := l.GivenService("steady", "selector: {app: steady}, "+h.HTTPPort)
+		l.AwaitAddresses(h.ServiceOwner("steady"), ips, backends...)
+		h.Do(l.Sync())
+		request, sums := lab.To(lab.TCP, ips.V4(), 80), startTop("--node", l.Nodes[0].Name)
+		daemon := l.Nodes[0].Daemon
+		total := func() float64 { return h.Must(daemon.Metric(localSeries)) + h.Must(daemon.Metric(remoteSeries)) }
+		before := total()
+
+		traffic := l.NewTraffic()
+		traffic.AddNew(clients[0].Host, request, backends...)
+		goOn := func() {
+			const connectionsInAMinute = 1200
+			Eventually(traffic.Total, 5*time.Minute).Should(BeNumerically(">=", traffic.Total()+connectionsInAMinute))
+		}
+		for _, ready := range []bool{false, true} {
+			goOn()
+			h.Do(backends[2].SetReady(ready))
+		}
+		goOn()
+		traffic.Stop()
+
+		h.Must(l.Nodes[0].AppCtl("revalidator/purge"))
+		sums.awaitReports(3)
+		counts, _ := sums.read()
+		made, shown, exported := float64(traffic.Total()), counts[request.To.String()+"/TCP"], total()-before
+		AddReportEntry("connections", fmt.Sprintf("%.0f made, %.0f shown by top, %.0f in the metrics", made, shown, exported))
+		Expect([]float64{shown, exported}).To(HaveEach(BeNumerically("~", made, made/100)))
 	})
 
 	It("shows the share that stayed on the client's node, and the connections still open to a draining backend", func() {

@@ -70,17 +70,25 @@ func (t *Traffic) every(period time.Duration, action func()) {
 func (t *Traffic) Add(from *lab.Host, requests Requests, pods ...*lab.Pod) {
 	ginkgo.GinkgoHelper()
 	for _, request := range requests {
-		name := fmt.Sprintf("%s to %s/%s", from.Name, request.To, request.Protocol)
-		t.ask("new: "+name, pods, func() lab.Result { return from.Connect(request) })
+		t.AddNew(from, request, pods...)
 		if request.Protocol == lab.TCP {
 			conn := Must(from.Open(request))
-			t.ask("open: "+name, pods, conn.Ask)
+			t.ask("open: "+describe(from, request), pods, conn.Ask)
 			t.running.Go(func() {
 				<-t.ctx.Done()
 				_ = conn.Close() // Its answers are already counted.
 			})
 		}
 	}
+}
+
+// AddNew is Add with no connection that stays open.
+func (t *Traffic) AddNew(from *lab.Host, request lab.Request, pods ...*lab.Pod) {
+	t.ask("new: "+describe(from, request), pods, func() lab.Result { return from.Connect(request) })
+}
+
+func describe(from *lab.Host, request lab.Request) string {
+	return fmt.Sprintf("%s to %s/%s", from.Name, request.To, request.Protocol)
 }
 
 func (t *Traffic) ask(name string, pods []*lab.Pod, ask func() lab.Result) {
