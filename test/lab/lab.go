@@ -28,6 +28,7 @@ type Options struct {
 	// NoFlowCache has each switch take every packet through its OpenFlow tables, for tests that count
 	// single lost packets. The userspace datapath empties its route table to reload it whenever a link or
 	// route of the node changes, and a cached tunnel flow that is checked in that instant drops for a while.
+	// The kernel datapath has no such fault, and keeps its cache.
 	NoFlowCache bool
 	// DummyDatapath lets a switch have bridges with datapath_type=dummy, and so two types of datapath.
 	DummyDatapath bool

@@ -36,6 +36,7 @@ func (l *Lab) newNamespace(name string) (*namespace, error) {
 			sysctl("ipv4/conf/all/arp_ignore", "1"),
 			// The ports above are Host.Open's to hand out.
 			sysctl("ipv4/ip_local_port_range", fmt.Sprintf("15000 %d", firstSourcePort-1)),
+			stretchSCTP(),
 			linkUp("lo"),
 		)
 	})

@@ -3,12 +3,14 @@ package lab
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -147,6 +149,15 @@ func becomeSCTP(network, address string, raw syscall.RawConn) error {
 	}
 	err := raw.Control(func(fd uintptr) { swapErr = unix.Dup3(sctp, int(fd), unix.O_CLOEXEC) })
 	return errors.Join(err, swapErr, unix.Close(sctp), reuseAddress(network, address, raw))
+}
+
+// stretchSCTP keeps a slow guest from repeating an INIT that is only late. The second INIT ACK would have another
+// verification tag, after which conntrack no longer translates the association, and the peer aborts it.
+func stretchSCTP() error {
+	if !Emulated() {
+		return nil
+	}
+	return sysctl("sctp/rto_initial", fmt.Sprint(Stretch(2*time.Second).Milliseconds()))
 }
 
 // singleHomed fills in the source address that the route to a peer has. An SCTP socket that is bound to none offers the

@@ -39,7 +39,7 @@ func (l *Lab) startSwitch(name string, ns *namespace) (*Switch, error) {
 	s.VSwitchd = l.newProcess(name+"-ovs-vswitchd", ns, ovsEnv(s.RunDir), argv...)
 	s.VSwitchd.ready = func() error { return errOnly(s.AppCtl("version")) }
 	settings := []string{"other_config:n-handler-threads=1", "other_config:n-revalidator-threads=1"}
-	if l.options.NoFlowCache {
+	if l.options.NoFlowCache && !InKernel() {
 		settings = append(settings, "other_config:flow-limit=0")
 	}
 	return s, inOrder(
