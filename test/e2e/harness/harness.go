@@ -51,7 +51,10 @@ func Run(t *testing.T, description string) {
 	if os.Getenv("OVNLB_SHORT") != "" && config.LabelFilter == "" {
 		config.LabelFilter = "!long"
 	}
+	var report ginkgo.Report
+	ginkgo.ReportAfterSuite("causes", func(r ginkgo.Report) { report = r })
 	ginkgo.RunSpecs(t, description, config, reporting)
+	printCauses(report)
 }
 
 // Lab is a suite's lab and its one controller.
@@ -68,7 +71,7 @@ func (l *Lab) Register(options lab.Options, setUp func()) bool {
 		ginkgo.DeferCleanup(l.Close)
 		setUp()
 	})
-	ginkgo.JustAfterEach(func() {
+	return ginkgo.JustAfterEach(func() {
 		if ginkgo.CurrentSpecReport().Failed() && l.Controller != nil {
 			ginkgo.GinkgoWriter.Println(l.NBCtl("--columns=name,vips,options,ip_port_mappings", "list", "Load_Balancer"))
 			ginkgo.GinkgoWriter.Println(l.NBCtl("--columns=chassis,variables", "list", "Chassis_Template_Var"))
@@ -79,12 +82,11 @@ func (l *Lab) Register(options lab.Options, setUp func()) bool {
 			ginkgo.AbortSuite(err.Error())
 		}
 	})
-	return ginkgo.ReportAfterSuite("causes", printCauses)
 }
 
-// printCauses says why specs were skipped or failed. Ginkgo's summary only names them, far below the cause.
+// printCauses says why specs were skipped or failed. It follows Ginkgo's summary, which only names them,
+// so that the end of a log is enough.
 func printCauses(report ginkgo.Report) {
-	fmt.Println()
 	for _, spec := range report.SpecReports.WithState(types.SpecStateSkipped) {
 		if spec.Failure.Message != "" {
 			fmt.Printf("SKIPPED %s: %s\n", spec.FullText(), spec.Failure.Message)
@@ -105,7 +107,9 @@ func Must[T any](value T, err error) T {
 // Do fails the spec on an error.
 func Do(err error) {
 	ginkgo.GinkgoHelper()
-	gomega.Expect(err).NotTo(gomega.HaveOccurred())
+	if err != nil {
+		ginkgo.Fail(err.Error())
+	}
 }
 
 // Use leaves one ready controller running, with these flags.
