@@ -12,7 +12,7 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-without-packets test-unit test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel test-long fuzz soak conformance matrix
+.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-without-packets test-unit test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-e2e-newest-locality test-kernel test-kernel-proxy test-long fuzz soak conformance matrix
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,17 +50,14 @@ export OVNLB_SEED = $(SEED)
 # The suites that hold ovnlb to a deadline mostly wait, so the tests without packets take what they leave of the cores.
 # An emulated guest keeps one core busy.
 test: export OVNLB_SHORT = 1
-test: export RAPID_CHECKS = 25
 test: setup setup-tools setup-kernel ## Run the tests under the race detector, but for those of test-long
 	@$(MAKE) $(steps) timed-build-test-image
 	@$(MAKE) $(steps) timed-test-e2e-pool
 	@$(MAKE) $(steps) -j2 timed-test-e2e-deadlines test-without-packets timed-test-e2e-newest
-	@$(MAKE) $(steps) -j2 timed-test-kernel-main-proxy timed-test-kernel-main-packets
+	@$(MAKE) $(steps) -j2 timed-test-kernel timed-test-kernel-proxy timed-test-e2e-newest-locality
 
 test-long: setup setup-tools setup-kernel build-test-image ## Run what test leaves out to save time
-	$(call run-suites,2,./test/e2e/install ./test/e2e/proxy ./test/e2e/cli) -ginkgo.label-filter=long
-	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality)
-	@$(MAKE) $(steps) test-unit test-kernel
+	$(call run-suites,2,./test/e2e/proxy ./test/e2e/cli) -ginkgo.label-filter=long
 	@$(MAKE) $(steps) test-kernel KERNEL_E2E=./test/e2e/health
 	GOOS=darwin $(GO) build -o /dev/null ./cmd/kubectl-ovnlb
 	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,./test/e2e/proxy) -ginkgo.label-filter=ipvs -timeout=1h
@@ -101,6 +98,9 @@ test-e2e-newest: setup build-race ## Run the suites that depend on OVN's version
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/underlay ./test/e2e/affinity)
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/features) -ginkgo.focus='follows its gateway|outside UDP client'
 
+test-e2e-newest-locality: setup build-race
+	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality)
+
 # KERNEL_E2E chooses the suites, each of which boots one guest. DATAPATH=kernel-emulated does without KVM.
 KERNEL_E2E ?= ./test/e2e/packets
 DATAPATH ?= kernel
@@ -108,9 +108,8 @@ DATAPATH ?= kernel
 test-kernel: setup-lab setup-kernel build-race ## Run the examples and the packet tests on the kernel datapath, in a guest (needs root)
 	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,$(KERNEL_E2E)) -timeout=1h
 
-# These are the main specs of the suites packets and proxy.
-test-kernel-main-%: setup-lab setup-kernel build-race
-	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,./test/e2e/$*) -ginkgo.label-filter=kernel
+test-kernel-proxy: setup-lab setup-kernel build-race
+	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,./test/e2e/proxy) -ginkgo.label-filter=kernel
 
 # A count, since Go can report the end of a duration as a failure: "context deadline exceeded".
 FUZZTIME ?= 3000x

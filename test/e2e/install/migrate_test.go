@@ -67,7 +67,7 @@ func migrationSpecs() {
 	})
 
 	for i, version := range []string{"v1.15.14", "v1.14.41", "v1.17.0"} {
-		It("moves to ovnlb and back by the steps for "+version+", and loses no connection", LongIf(version != "v1.17.0"), func(ctx context.Context) {
+		It("moves to ovnlb and back by the steps for "+version+", and loses no connection", func(ctx context.Context) {
 			c.upgrade(ctx, version)
 			if c.is("v1.17") {
 				c.addRouterRule(ctx)

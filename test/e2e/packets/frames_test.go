@@ -91,7 +91,7 @@ var _ = Describe("Source ranges", func() {
 })
 
 var _ = Describe("A steered address", func() {
-	It("takes fragmented datagrams to the Service of their port, under that Service's ranges", Label("kernel"), func() {
+	It("takes fragmented datagrams to the Service of their port, under that Service's ranges", func() {
 		NeedKernel(noReassembly)
 		all := exposeAll(restricted)
 		var checks []Check
@@ -131,7 +131,7 @@ var _ = Describe("A steered address", func() {
 		}
 	})
 
-	It("carries SCTP associations from end to end", Label("kernel"), func() {
+	It("carries SCTP associations from end to end", func() {
 		NeedKernel("without the kernel's SCTP the lab speaks only the start of the handshake")
 		for _, e := range exposeAll(open) {
 			requests := Port80(e.IPs, lab.SCTP)
@@ -206,7 +206,7 @@ var _ = Describe("A steered address", func() {
 })
 
 var _ = Describe("ClientIP affinity", func() {
-	It("loses no first packet, with locality or without, and keeps the client on one backend", Label("kernel"), func() {
+	It("loses no first packet, with locality or without, and keeps the client on one backend", func() {
 		// The pods learn their neighbours first, which could cost a packet too.
 		l.Await(From(client.Host, Port80(web.IPs)).Briefly().Reaches(web), From(client.Host, Port80(spare.IPs)).Briefly().Reaches(spare))
 		for name, policy := range map[string]string{"sticky": "", "sticky-local": "internalTrafficPolicy: Local, "} {

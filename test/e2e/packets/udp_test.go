@@ -114,7 +114,7 @@ func useDaemon(flags ...string) {
 }
 
 var _ = Describe("A UDP socket that never stops sending", func() {
-	It("moves when its backend is replaced", Label("kernel"), func() {
+	It("moves when its backend is replaced", func() {
 		all := exposeAll(open)
 		vips := l.GivenService("plain-udp", ports)
 		l.Given(backends("plain-udp", web))
