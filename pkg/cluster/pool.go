@@ -13,12 +13,14 @@ import (
 type Pool struct {
 	Name Name
 	// Subnet is the underlay on which traffic to the addresses arrives. It is empty unless the pool names one.
-	Subnet string
-	Spans  []lb.Span
+	Subnet     string
+	Spans      []lb.Span
+	Allocation apis.ServiceAllocation
 }
 
 func newPool(in *apis.IPAddressPool) *Pool {
 	p := &Pool{Name: Name{Namespace: in.Namespace, Name: in.Name}, Subnet: strings.TrimSpace(in.Annotations[apis.AnnotationSubnet])}
+	p.Allocation = in.Spec.ServiceAllocation
 	for _, text := range in.Spec.Addresses {
 		// MetalLB refuses a pool with an address that does not parse.
 		if span, ok := lb.ParseSpan(text, "-"); ok {
@@ -31,6 +33,13 @@ func newPool(in *apis.IPAddressPool) *Pool {
 // Contains reports whether an address is the pool's.
 func (p *Pool) Contains(ip netip.Addr) bool {
 	return slices.ContainsFunc(p.Spans, func(span lb.Span) bool { return span.Contains(ip) })
+}
+
+// IsOpenTo reports whether every Service of a namespace is sure to be allowed the pool's addresses.
+func (p *Pool) IsOpenTo(namespace string) bool {
+	a := p.Allocation
+	isForAll := len(a.Namespaces)+len(a.NamespaceSelectors) == 0
+	return len(a.ServiceSelectors) == 0 && (isForAll || slices.Contains(a.Namespaces, namespace))
 }
 
 // Kind implements Object.

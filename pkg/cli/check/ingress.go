@@ -29,7 +29,7 @@ type ingress struct {
 // startIngress is given the families that the cluster's Services can have.
 func (r *run) startIngress(ctx context.Context, u *underlay, possible []corev1.IPFamily) (*ingress, error) {
 	if u == nil {
-		return nil, skip("MetalLB has no pool on an underlay Subnet with enableExternalLBAddress here")
+		return nil, skip("MetalLB has no pool that is open to this namespace, on an underlay Subnet with enableExternalLBAddress")
 	}
 	families := slices.DeleteFunc(slices.Clone(possible), func(family corev1.IPFamily) bool { return !slices.Contains(u.families, family) })
 	if len(u.nodes) == 0 || len(families) == 0 {

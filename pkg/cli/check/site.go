@@ -45,7 +45,7 @@ func (r *run) chooseSite(ctx context.Context) (*site, error) {
 	}
 	// Each run takes other nodes, so that a large cluster is covered over time.
 	rand.Shuffle(len(list.Items), func(i, j int) { list.Items[i], list.Items[j] = list.Items[j], list.Items[i] })
-	s := &site{subnet: subnet, underlay: chooseUnderlay(r.state, subnet)}
+	s := &site{subnet: subnet, underlay: chooseUnderlay(r.state, subnet, r.Namespace)}
 	s.nodes, err = r.nodesFor(ctx, subnet, list.Items)
 	if err != nil {
 		return nil, err
@@ -149,12 +149,13 @@ func chooseSubnet(state *cluster.State, name, vpc string) (*cluster.Subnet, erro
 }
 
 // chooseUnderlay prefers the pods' own Subnet, and keeps to its VPC. near may be nil.
-func chooseUnderlay(state *cluster.State, near *cluster.Subnet) *underlay {
+func chooseUnderlay(state *cluster.State, near *cluster.Subnet, namespace string) *underlay {
 	subnets := subnetsByName(state)
 	if near != nil {
 		subnets = slices.Insert(subnets, 0, near)
 	}
 	pools := slices.SortedFunc(cluster.All[*cluster.Pool](state), func(a, b *cluster.Pool) int { return cmp.Compare(a.Name.Name, b.Name.Name) })
+	pools = slices.DeleteFunc(pools, func(pool *cluster.Pool) bool { return !pool.IsOpenTo(namespace) })
 	for _, subnet := range subnets {
 		if !subnet.Steerable() || near != nil && state.VPCOf(subnet) != state.VPCOf(near) {
 			continue

@@ -62,5 +62,8 @@ func (in *ServiceL2Status) DeepCopyObject() runtime.Object {
 
 // DeepCopyObject implements runtime.Object.
 func (in *IPAddressPool) DeepCopyObject() runtime.Object {
-	return &IPAddressPool{in.TypeMeta, *in.DeepCopy(), PoolSpec{slices.Clone(in.Spec.Addresses)}}
+	out := &IPAddressPool{in.TypeMeta, *in.DeepCopy(), in.Spec}
+	out.Spec.Addresses = slices.Clone(in.Spec.Addresses)
+	out.Spec.ServiceAllocation.Namespaces = slices.Clone(in.Spec.ServiceAllocation.Namespaces)
+	return out
 }

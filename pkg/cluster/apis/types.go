@@ -166,4 +166,13 @@ type IPAddressPool struct {
 type PoolSpec struct {
 	// Addresses are CIDRs, or first-last.
 	Addresses []string `json:"addresses,omitempty"`
+	// ServiceAllocation reserves the pool for some Services.
+	ServiceAllocation ServiceAllocation `json:"serviceAllocation,omitzero"`
+}
+
+// ServiceAllocation says which Services may use a pool. What the selectors hold is not read.
+type ServiceAllocation struct {
+	Namespaces         []string   `json:"namespaces,omitempty"`
+	NamespaceSelectors []struct{} `json:"namespaceSelectors,omitempty"`
+	ServiceSelectors   []struct{} `json:"serviceSelectors,omitempty"`
 }

@@ -3,6 +3,7 @@ package breakage_test
 import (
 	"context"
 	"encoding/xml"
+	"fmt"
 	"os"
 	"strings"
 
@@ -55,6 +56,11 @@ func expectNothingLeft() {
 
 var _ = Describe("check", func() {
 	It("proves each use in each family, at the restricted level", func() {
+		// These pools are reserved for others, and come first by name.
+		for i, allocation := range []string{"namespaces: [other]", "namespaceSelectors: [{matchLabels: {a: b}}]", "serviceSelectors: [{matchLabels: {a: b}}]"} {
+			l.Given(fmt.Sprintf(`{apiVersion: metallb.io/v1beta1, kind: IPAddressPool, metadata: {name: reserved-%d, namespace: %s},
+				spec: {addresses: [%s/32], serviceAllocation: {%s}}}`, i, lab.MetalLBNamespace, wire.Pool(16+i).V4(), allocation))
+		}
 		session := startCheck(l.Outside)
 		announce(l.Nodes[1])
 		Eventually(session, 3*Patience).Should(gexec.Exit(0))
