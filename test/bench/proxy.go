@@ -47,7 +47,6 @@ func benchProxy(s *settings) {
 	withLab(lab.Options{ServiceCIDR: serviceCIDR}, func(l *lab.Lab) {
 		r := &proxyRig{api: newAPI(l), node: l.Nodes[0]}
 		// This is kube-proxy's best case. The iptables 1.8.9 that writes nftables had not loaded 10,000 Services after 13 minutes.
-		// The iptables that writes nftables takes over 13 minutes for 10,000 Services.
 		check(l.UseLegacyIPTables())
 		// The backends of the probed apps are on the node itself, so no switch is measured.
 		check(r.node.AddLocalRange(netip.MustParsePrefix("203.0.113.0/24")))
@@ -58,6 +57,7 @@ func benchProxy(s *settings) {
 			r.grow(size)
 			heading("The hosts: %d Services of %d backends, on one node", size, backendsPer)
 			ours := r.measure("ovnlb", func() *lab.Process { return must(r.node.StartProxy(lab.ProgramOptions{})).Process })
+			r.measureRestart()
 			kubeProxy := func(mode lab.KubeProxyMode) proxyFigures {
 				return r.measure("kube-proxy, "+string(mode), func() *lab.Process {
 					check(r.node.StartKubeProxy(mode))
@@ -154,6 +154,18 @@ func (r *proxyRig) measure(name string, start func() *lab.Process) (f proxyFigur
 	figure(name+": peak memory", "%.0f MiB, and %.0f MiB in a program that it runs", f.peakMiB, helperMiB)
 	figure(name+": new connections", "%.0f a second, each %.2f times as long as with no proxy", f.rate, f.connectionCost)
 	return f
+}
+
+// measureRestart starts ovnlb's proxy over its own table. A rule that names no VPC makes it read that.
+func (r *proxyRig) measureRestart() {
+	const rule = `{apiVersion: kubeovn.io/v1, kind: SwitchLBRule, metadata: {name: restart},
+		spec: {vip: 192.0.2.1, selector: ["app:none"], ports: [{port: 80}]}}`
+	check(r.Apply(rule))
+	p := must(r.node.StartProxy(lab.ProgramOptions{}))
+	check(p.WaitReady())
+	figure("ovnlb: restart, with a rule", "%s of CPU, %.0f MiB", short(settledCPU(p.Process)), peakMiB(p.Process))
+	check(p.Kill())
+	check(r.Delete(rule))
 }
 
 // awaitLive waits until the node's own connection to an app reaches one of its present pods.

@@ -157,7 +157,7 @@ func (p *Proxy) adopt() {
 	if len(owners) == 0 {
 		return
 	}
-	stored, err := nft.Read()
+	stored, err := nft.Read(host.AdoptedRoles()...)
 	if err != nil {
 		klog.ErrorS(err, "Cannot read the table, so this node does not serve refused owners, or rules whose VPC is not known")
 	}

@@ -22,6 +22,9 @@ func (p *Planner) OwnersToAdopt() map[string]lb.Owner {
 	return owners
 }
 
+// AdoptedRoles are those of the Sets that Adopt needs. The backends, which are most of the table, are never adopted.
+func AdoptedRoles() []Role { return []Role{Frontends, Remote, Restricted, Sources} }
+
 // Adopt lets owners, given by UID, keep their addresses among the stored Frontends. Call it before the first Update.
 func (p *Planner) Adopt(owners map[string]lb.Owner, stored map[lb.Address]*Frontend) {
 	var vpc string

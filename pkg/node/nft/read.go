@@ -20,7 +20,8 @@ func Exists() (bool, error) {
 }
 
 // Read returns the Frontends in the kernel. Without our table there are none.
-func Read() (map[lb.Address]*host.Frontend, error) {
+// If any roles are given, the Frontends have only what the Sets of those roles hold.
+func Read(roles ...host.Role) (map[lb.Address]*host.Frontend, error) {
 	if exists, err := Exists(); !exists {
 		return nil, err
 	}
@@ -32,7 +33,7 @@ func Read() (map[lb.Address]*host.Frontend, error) {
 	var elements []host.Element
 	for _, set := range sets {
 		s, err := host.ParseSet(set.Name)
-		if err != nil || s.Role == host.Pins {
+		if err != nil || s.Role == host.Pins || len(roles) > 0 && !slices.Contains(roles, s.Role) {
 			continue
 		}
 		stored, err := conn.GetSetElements(set)
