@@ -100,7 +100,7 @@ func migrationSpecs() {
 		for i := range *gapServices {
 			manifests = append(manifests, fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: more-%d}, spec: {ipFamilies: [IPv6], selector: {app: web}, %s}}", i, HTTPPort))
 		}
-		Do(l.Apply(strings.Join(manifests, "\n---\n")))
+		l.Given(manifests...)
 		c.upgrade(ctx, "v1.15.14")
 		follow("kubectl-install")
 		served := From(client.Host, Port80(external, lab.UDP)).Reaches(web...)
