@@ -66,14 +66,8 @@ func (r *Reader) readFile(path string) error {
 	return r.readAll(path, file, info.Size())
 }
 
-// Read takes YAML documents or JSON values, in UTF-8 or UTF-16.
-func (r *Reader) Read(file string, data []byte) {
-	if err := r.readAll(file, bytes.NewReader(data), int64(len(data))); err != nil {
-		r.Errors = append(r.Errors, err)
-	}
-}
-
-// readAll holds the text once if it is given its size, which is zero for a pipe.
+// readAll takes YAML documents or JSON values, in UTF-8 or UTF-16. It holds the text once if
+// it is given its size, which is zero for a pipe.
 func (r *Reader) readAll(name string, in io.Reader, size int64) error {
 	tooLarge := fmt.Errorf("%s is larger than the limit of %d MiB; split it, or leave out the kinds that ovnlb does not read", name, maxFileSize>>20)
 	if size > maxFileSize {
