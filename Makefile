@@ -12,7 +12,7 @@ TESTFLAGS ?=
 # A program built with -race otherwise waits a second before it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-without-packets test-unit test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-e2e-newest-locality test-kernel test-kernel-proxy test-long fuzz soak conformance matrix
+.PHONY: help setup setup-lab setup-kernel setup-race build build-race build-test-image demo test test-packages-meanwhile test-unit test-packages test-model test-e2e test-e2e-pool test-e2e-deadlines test-e2e-newest test-kernel test-kernel-proxy test-long fuzz soak conformance matrix
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,14 +47,14 @@ demo: setup-lab build ## Run the examples with real packets; KEEP=1 leaves the l
 SEED ?= 1
 export OVNLB_SEED = $(SEED)
 
-# The suites that hold ovnlb to a deadline mostly wait, so the tests without packets take what they leave of the cores.
+# The suites that hold ovnlb to a deadline mostly wait, so the packages' tests take what they leave of the cores.
 # An emulated guest keeps one core busy.
 test: export OVNLB_SHORT = 1
 test: setup setup-tools setup-kernel ## Run the tests under the race detector, but for those of test-long
 	@$(MAKE) $(steps) timed-build-test-image
 	@$(MAKE) $(steps) timed-test-e2e-pool
-	@$(MAKE) $(steps) -j2 timed-test-e2e-deadlines test-without-packets timed-test-e2e-newest
-	@$(MAKE) $(steps) -j2 timed-test-kernel timed-test-kernel-proxy timed-test-e2e-newest-locality
+	@$(MAKE) $(steps) -j2 timed-test-e2e-deadlines test-packages-meanwhile
+	@$(MAKE) $(steps) -j2 timed-test-kernel timed-test-kernel-proxy timed-test-e2e-newest timed-test-model timed-fuzz
 
 test-long: setup setup-tools setup-kernel build-test-image ## Run what test leaves out to save time
 	$(call run-suites,2,./test/e2e/proxy ./test/e2e/cli) -ginkgo.label-filter=long
@@ -64,17 +64,21 @@ test-long: setup setup-tools setup-kernel build-test-image ## Run what test leav
 
 steps = --no-print-directory --keep-going --output-sync=target
 
-test-without-packets:
-	@nice -n 15 $(MAKE) $(steps) -j1 timed-test-unit timed-fuzz
+test-packages-meanwhile:
+	@nice -n 15 $(MAKE) $(steps) -j1 timed-test-packages
 
 timed-%:
 	@hack/timed.sh $* $(MAKE) --no-print-directory $(if $(filter build-%,$*),,--assume-old=build-race --assume-old=build-test-image) $*
 
 MODEL_SEED ?= 1
 
-test-unit: setup-lab setup-race ## Run the tests that send no packets; the model takes MODEL_SEED
+test-unit: test-packages test-model ## Run the tests that send no packets; the model takes MODEL_SEED
+
+test-packages: setup-lab setup-race
 	$(GO) test -race -vet=off $$($(GO) list ./... | grep -v '^github.com/ovnlb/ovnlb/test/') ./test/scenario
-	@echo "The model's seed is $(MODEL_SEED). To repeat this run: make test-unit MODEL_SEED=$(MODEL_SEED)"
+
+test-model: setup-lab setup-race
+	@echo "The model's seed is $(MODEL_SEED). To repeat this run: make test-model MODEL_SEED=$(MODEL_SEED)"
 	$(GO) test -race -vet=off -count=1 -timeout=20m ./test/model -rapid.seed=$(MODEL_SEED)
 
 # These suites hold ovnlb to a deadline.
@@ -95,11 +99,8 @@ test-e2e-deadlines: setup build-race
 	$(call run-suites,2,$(call suites))
 
 test-e2e-newest: setup build-race ## Run the suites that depend on OVN's version on Debian sid's (needs root)
-	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/underlay ./test/e2e/affinity)
+	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality ./test/e2e/underlay ./test/e2e/affinity)
 	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/features) -ginkgo.focus='follows its gateway|outside UDP client'
-
-test-e2e-newest-locality: setup build-race
-	OVN_SUITE=sid OVN_BIN_DIR= $(call run-suites,1,./test/e2e/locality)
 
 # KERNEL_E2E chooses the suites, each of which boots one guest. DATAPATH=kernel-emulated does without KVM.
 KERNEL_E2E ?= ./test/e2e/packets
@@ -108,6 +109,7 @@ DATAPATH ?= kernel
 test-kernel: setup-lab setup-kernel build-race ## Run the examples and the packet tests on the kernel datapath, in a guest (needs root)
 	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,$(KERNEL_E2E)) -timeout=1h
 
+# These are the main specs of the suite proxy.
 test-kernel-proxy: setup-lab setup-kernel build-race
 	OVNLB_LAB_DATAPATH=$(DATAPATH) $(call run-suites,1,./test/e2e/proxy) -ginkgo.label-filter=kernel
 
