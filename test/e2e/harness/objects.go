@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/ovnlb/ovnlb/pkg/cluster"
 	"github.com/ovnlb/ovnlb/test/lab"
 )
 
@@ -118,8 +119,32 @@ func (l *Lab) AwaitAddresses(owner string, vips []netip.Addr, pods ...*lab.Pod) 
 			}
 		}
 	}
+	gomega.Eventually(l.inheritedServices).WithArguments(owner).Should(gomega.BeEmpty())
 	gomega.Eventually(l.Addresses).WithArguments(owner).Should(gomega.ConsistOf(want), "in the rows of %s", owner)
 	Do(l.Sync())
+}
+
+// inheritedServices names the Services that were made for a deleted SwitchLBRule of an owner's name. The
+// new rule can have their backends for a moment, and then none, since their deletion may be on its way.
+func (l *Lab) inheritedServices(owner string) (names []string, err error) {
+	name, isRule := strings.CutPrefix(owner, RuleOwner(""))
+	if !isRule {
+		return nil, nil
+	}
+	rule, err := l.Dynamic.Resource(lab.SwitchLBRules).Get(context.Background(), name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	services, err := l.Kube.CoreV1().Services("").List(context.Background(), metav1.ListOptions{FieldSelector: "metadata.name=slr-" + name})
+	if err != nil {
+		return nil, err
+	}
+	for _, service := range services.Items {
+		if uid, generated := cluster.RuleOf(&service.ObjectMeta); generated && uid != rule.GetUID() {
+			names = append(names, service.Namespace+"/"+service.Name)
+		}
+	}
+	return names, nil
 }
 
 // AwaitVerdict waits until the pods' IPv4 addresses have health checks, and all of those have a verdict.

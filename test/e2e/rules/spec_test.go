@@ -27,6 +27,7 @@ var _ = Describe("A rule", func() {
 			rows := Must(l.Rows(RuleOwner("typed")))
 			Do(l.Delete(manifest))
 			l.AwaitNoRows(RuleOwner("typed"))
+			Eventually(l.Kubectl).WithArguments("get", "services", "-o=name").ShouldNot(ContainSubstring("slr-typed"))
 			for i := range rows {
 				rows[i].UUID = ""
 				delete(rows[i].ExternalIDs, "ovnlb.io/uid")
