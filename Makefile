@@ -145,6 +145,7 @@ manifests: setup-tools ## Generate yamls/ from the chart
 
 check-manifests: setup-tools ## Lint the chart, fail if yamls/ differs from it, and test the alerts
 	@hack/manifests.sh check
+	@hack/setup.sh promtool
 	"$$(hack/setup.sh path)/promtool" test rules test/alerts.yaml
 
 dist: setup-tools ## Build the release archives, the chart and their checksums into bin/dist/

@@ -5,7 +5,8 @@
 #   hack/setup.sh          OVN, Open vSwitch, etcd and Kubernetes
 #   hack/setup.sh newest   Debian sid's OVN and Open vSwitch, whatever OVN_SUITE and OVN_BIN_DIR say
 #   hack/setup.sh kernel   QEMU, and a kernel for the guest that has Open vSwitch's kernel datapath
-#   hack/setup.sh tools    helm, golangci-lint, actionlint and promtool
+#   hack/setup.sh tools    helm, golangci-lint and actionlint
+#   hack/setup.sh promtool Prometheus' tool, which tests the alerts
 #   hack/setup.sh image    the files that the image takes from Debian, for ARCH; prints their directory
 #   hack/setup.sh race     install a C compiler, if there is none, for Go's race detector
 #   hack/setup.sh path     print the directory that holds the tools
@@ -261,6 +262,7 @@ setup_promtool() {
 		wrap "$dir" promtool
 		touch "$dir/done"
 	fi
+	mkdir -p "$CACHE/tools/bin"
 	ln -sf "$dir/bin/promtool" "$CACHE/tools/bin/"
 }
 
@@ -275,8 +277,8 @@ main() {
 		return
 		;;
 	image) ARCH=${ARCH:-$(dpkg --print-architecture)} ;;
-	lab | newest | kernel | tools) ARCH= ;;
-	*) die "usage: $0 [newest|kernel|tools|image|race|path]" ;;
+	lab | newest | kernel | tools | promtool) ARCH= ;;
+	*) die "usage: $0 [newest|kernel|tools|promtool|image|race|path]" ;;
 	esac
 
 	mkdir -p "$CACHE"
@@ -287,10 +289,8 @@ main() {
 	trap 'rm -rf "$CACHE/apt"' EXIT
 
 	case ${1:-lab} in
-	tools)
-		setup_tools
-		setup_promtool
-		;;
+	tools) setup_tools ;;
+	promtool) setup_promtool ;;
 	image) setup_image ;;
 	kernel) setup_kernel ;;
 	newest) setup_ovn "$NEWEST_SUITE" ;;
