@@ -76,7 +76,12 @@ func (s sockets) follow(change func()) time.Duration {
 	GinkgoHelper()
 	change()
 	began := time.Now()
-	Eventually(s.strays).WithTimeout(lab.Stretch(promised + grace)).WithPolling(10 * time.Millisecond).Should(BeEmpty())
+	limit := promised + grace
+	if lab.Emulated() {
+		// Emulation says nothing about speed, so there this is a wait like any other.
+		limit = lab.Stretch(Patience)
+	}
+	Eventually(s.strays).WithTimeout(limit).WithPolling(10 * time.Millisecond).Should(BeEmpty())
 	return time.Since(began)
 }
 
@@ -96,7 +101,6 @@ func expectPrompt(what string, tries int, try func(i int) time.Duration) {
 	prompt, _ := slices.BinarySearch(times, promised)
 	median := times[len(times)/2]
 	fmt.Printf("\nMEASURED %s: %d of %d within %s, median %s, slowest %s\n", what, prompt, len(times), promised, median, slices.Max(times))
-	// Emulation says nothing about speed, so there only the cap on each try holds.
 	if !lab.Emulated() {
 		Expect(median).To(BeNumerically("<", promised))
 	}
