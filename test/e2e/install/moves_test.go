@@ -151,7 +151,7 @@ func haltSpec(c *migration) {
 			Expect(halt).To(ContainSubstring("- Service/default/both %s/TCP, from client.default\n", netip.AddrPortFrom(both[family], 80)))
 		}
 		Expect(halt).To(ContainSubstring("- SwitchLBRule/moved %s:80/TCP, from client.default\n", ruleVIP))
-		Expect(halt).To(ContainSubstring("To undo that step:\n  %s --force\n", strings.TrimSpace(commandsOf("migrate-back")[0])))
+		Expect(halt).To(ContainSubstring("To undo that step:\n  kubectl ovnlb migrate --back --force\n"))
 		Expect(halt).NotTo(Or(ContainSubstring("Service/default/web"), ContainSubstring("Service/default/shop"), ContainSubstring("[6/7]")))
 		for _, bridge := range []string{"br-int", l.Provider(underlay.Provider).Bridge} {
 			for _, node := range l.Nodes {
@@ -163,6 +163,7 @@ func haltSpec(c *migration) {
 		// The played Kube-OVN serves no IPv6.
 		Do(announcement.Withdraw())
 		Must(l.Kubectl("delete", "service/both", "service/dual"))
+		Expect(halt).To(ContainSubstring("%s --force\n", strings.TrimSpace(commandsOf("migrate-back")[0])), "the manual's command is the one that was printed")
 		undo := c.startMove("migrate-back", "--force", "--probe")
 		c.awaitOutput(ctx, undo, "ENABLE_LB=true")
 		c.restart(ctx, kubeOVNFlags{balancer: true})
